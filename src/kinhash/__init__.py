@@ -1,0 +1,49 @@
+"""Recommend better together, without sharing users' data."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from kinhash.errors import KinhashError as KinhashError
+
+if TYPE_CHECKING:
+    from kinhash.collaboration.simulation import simulate as simulate
+    from kinhash.data.interactions import Interactions as Interactions
+    from kinhash.data.reading import read as read
+    from kinhash.evaluation.audit import audit as audit
+    from kinhash.hashing.index import HashIndex as HashIndex
+    from kinhash.models.base import Model as Model
+    from kinhash.models.recommender import Recommender as Recommender
+    from kinhash.models.registry import load as load
+    from kinhash.models.results import Ranking as Ranking
+    from kinhash.models.simhash_cf import SimHashCF as SimHashCF
+    from kinhash.models.sparsity_lsh import SparsityLSH as SparsityLSH
+    from kinhash.protocol.agreement import Agreement as Agreement
+
+__version__ = "0.1.0"
+
+# Each name loads on first use, so that a short command pays only for what it touches.
+_HOMES = {
+    "Agreement": "protocol.agreement",
+    "HashIndex": "hashing.index",
+    "Interactions": "data.interactions",
+    "Model": "models.base",
+    "Ranking": "models.results",
+    "Recommender": "models.recommender",
+    "SimHashCF": "models.simhash_cf",
+    "SparsityLSH": "models.sparsity_lsh",
+    "audit": "evaluation.audit",
+    "load": "models.registry",
+    "read": "data.reading",
+    "simulate": "collaboration.simulation",
+}
+
+if not TYPE_CHECKING:
+    __all__ = ["KinhashError", *_HOMES]
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'kinhash' has no attribute {name!r}")
+        return getattr(import_module(f"kinhash.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

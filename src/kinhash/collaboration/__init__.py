@@ -1,0 +1,1 @@
+"""A member, which joins its rounds to its ledger and its model, and the simulation."""

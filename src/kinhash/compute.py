@@ -1,0 +1,115 @@
+"""Serial Numba kernels, and the one thread pool that runs them."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property, update_wrapper
+from typing import Any, TypeVar, cast
+
+from kinhash.errors import KinhashError
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+R = TypeVar("R")
+
+_POOL_NAME = "kinhash-pool"
+
+
+class _Kernel:
+    """Stands in for a Numba function until its first call, since importing Numba is slow."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self._function, self._options = function, options
+        update_wrapper(self, function)
+
+    @cached_property
+    def _compiled(self) -> Any:
+        import numba
+
+        compiled: Any = numba.njit(nogil=True, error_model="numpy", **self._options)(self._function)
+        with suppress(RuntimeError):  # No folder is writable: each process compiles for itself.
+            compiled.enable_caching()
+        return compiled
+
+    @property
+    def _numba_type_(self) -> Any:
+        # Numba asks for this when one kernel calls another.
+        return self._compiled._numba_type_
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._compiled(*arguments)
+
+
+def kernel(function: F) -> F:
+    """Compile a function on first use, to run without the GIL. Its arguments are positional."""
+    return cast(F, _Kernel(function, {}))
+
+
+def vector_kernel(function: F) -> F:
+    """A kernel whose sums may be reordered to use vector instructions. NaN keeps its meaning."""
+    return cast(F, _Kernel(function, {"fastmath": {"reassoc", "contract", "arcp", "nsz"}}))
+
+
+def thread_count() -> int:
+    """`KINHASH_THREADS`, or else the number of cores that this process may use."""
+    if wanted := os.environ.get("KINHASH_THREADS"):
+        if not wanted.isdecimal() or int(wanted) < 1:
+            raise KinhashError(f'KINHASH_THREADS is "{wanted}"; set it to a whole number above 0')
+        return int(wanted)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    # Keyed by process, because a forked child inherits a pool but not its threads.
+    return ThreadPoolExecutor(threads, thread_name_prefix=_POOL_NAME)
+
+
+def each(work: Callable[[T], R], tasks: Iterable[T], executor: Executor | None = None) -> list[R]:
+    """Do every task, on the executor or else on the shared threads. Results keep their order."""
+    tasks = list(tasks)
+    if executor is None:
+        nested = threading.current_thread().name.startswith(_POOL_NAME)
+        if len(tasks) < 2 or nested or thread_count() == 1:
+            return [work(task) for task in tasks]
+        executor = _pool(thread_count(), os.getpid())
+    return list(executor.map(work, tasks))
+
+
+def in_blocks(work: Callable[[int, int], R], count: int, size: int) -> list[R]:
+    """Call `work(start, stop)` over `range(count)` on the shared threads.
+
+    The blocks follow from `size` alone, so sums over them do not depend on the number of threads.
+    """
+    return each(lambda start: work(start, min(start + size, count)), range(0, count, size))
+
+
+class _Blas:
+    lock = threading.Lock()
+    holders = 0
+    limit: Any = None
+
+
+@cache
+def _blas_libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread: its own would fight the pool's, and change how sums round."""
+    with _Blas.lock:
+        if _Blas.holders == 0:
+            _Blas.limit = _blas_libraries().limit(limits=1, user_api="blas")
+        _Blas.holders += 1
+    try:
+        yield
+    finally:
+        with _Blas.lock:
+            _Blas.holders -= 1
+            if _Blas.holders == 0:
+                _Blas.limit.restore_original_limits()

@@ -1,0 +1,1 @@
+"""Ids, interactions, their readers, and the values that protocols hand to models."""

@@ -1,0 +1,236 @@
+"""The one place where users' own ids become positions, and back."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
+from uuid import UUID
+
+import numpy as np
+
+from kinhash.data.arrays import Array, Ints, Mask
+from kinhash.errors import KinhashError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Id: TypeAlias = int | str
+
+_LARGEST = 2**63 - 1
+
+
+def as_id(value: object) -> Id:
+    """The plain `int` or `str` that a caller's id stands for."""
+    if isinstance(value, str | UUID):
+        return str(value)
+    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+        return int(value)
+    if isinstance(value, float | np.floating) and abs(float(value)) < 2**53 and value == int(value):
+        return int(value)
+    raise KinhashError(f"{value!r} is not an id; an id is text or a whole number")
+
+
+def mix(numbers: Array) -> Array:
+    """Scramble unsigned 64-bit numbers with SplitMix64's finaliser. Not for secrets."""
+    numbers = numbers + np.uint64(0x9E3779B97F4A7C15)
+    numbers = (numbers ^ (numbers >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    numbers = (numbers ^ (numbers >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return numbers ^ (numbers >> np.uint64(31))
+
+
+def _number(text: str) -> int:
+    """64 bits for an id: its own value if it is written as a plain number, else a digest."""
+    if text.isascii() and text.isdigit() and len(text) < 20:
+        number = int(text)
+        if number <= _LARGEST and str(number) == text:
+            return number
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
+def _column(ids: Any) -> pl.Series | None:
+    """The ids as a Polars column of text or integers, where they need no look one by one."""
+    import polars as pl
+
+    if not isinstance(ids, pl.Series):
+        return None
+    if ids.null_count():
+        raise KinhashError("an id is missing; drop that row or give it an id")
+    if isinstance(ids.dtype, pl.Categorical | pl.Enum):
+        return ids.cast(pl.String)
+    return ids if ids.dtype == pl.String or ids.dtype.is_integer() else None
+
+
+def _naturals(ids: Any) -> Array | None:
+    """The ids as int64, if they are an array of whole numbers from 0 up."""
+    dtype = getattr(ids, "dtype", None)
+    if dtype is None or "int" not in str(dtype).lower():
+        return None
+    array = np.asarray(ids)
+    if array.ndim != 1 or array.dtype.kind not in "iu":
+        return None
+    if len(array) and (array.min() < 0 or array.max() > _LARGEST):
+        return None
+    return array.astype(np.int64, copy=False)
+
+
+def _plain(ids: Iterable[Any]) -> Any:
+    """Any collection of ids as an integer array, a text column or a list of `int` and `str`."""
+    import polars as pl
+
+    if (column := _column(ids)) is not None:
+        return column if column.dtype == pl.String else column.to_list()
+    listed = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+    types = set(map(type, listed))
+    if types == {str}:
+        return pl.Series(listed, dtype=pl.String)
+    if not types <= {int, str}:
+        listed = [as_id(value) for value in listed]
+        types = set(map(type, listed))
+    if types <= {int} and min(listed, default=0) >= 0 and max(listed, default=0) <= _LARGEST:
+        return np.array(listed, dtype=np.int64)
+    return listed
+
+
+@dataclass(frozen=True, eq=False)
+class Ids:
+    """Distinct ids, sorted by the length of their text and then by the text.
+
+    That is numeric order for numbers, whether they came as `7` or as `"7"`, so positions depend
+    only on which ids there are. `values` is int64, or else holds `int` and `str` objects.
+    """
+
+    values: Array
+
+    @staticmethod
+    def of(ids: Iterable[Any]) -> Ids:
+        """The distinct ids in a collection."""
+        return ids if isinstance(ids, Ids) else Ids.encode(ids)[0]
+
+    @staticmethod
+    def encode(ids: Any) -> tuple[Ids, Ints]:
+        """The distinct ids in a column, and each entry's position among them (int32)."""
+        numbers = _naturals(ids)
+        column = _plain(ids) if numbers is None else numbers
+        if isinstance(column, np.ndarray):
+            distinct, positions = distinct_numbers(column)
+            return Ids(distinct), positions
+        if isinstance(column, list):
+            first = {str(value): value for value in reversed(column)}
+            order = sorted(first, key=lambda text: (len(text), text))
+            found = Ids(np.array([first[text] for text in order], dtype=object))
+        else:
+            texts = column.unique().sort()
+            texts = texts.gather(np.argsort(texts.str.len_chars().to_numpy(), kind="stable"))
+            found = Ids(np.array(texts.to_list(), dtype=object))
+        return found, found.positions(column)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __iter__(self) -> Any:
+        return iter(self.values.tolist())
+
+    def __contains__(self, value: object) -> bool:
+        return self.position(value) >= 0
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Ids) or len(self) != len(other):
+            return False
+        if self.numeric and other.numeric:
+            return self is other or np.array_equal(self.values, other.values)
+        return self is other or self.texts == other.texts
+
+    def __hash__(self) -> int:
+        return len(self)
+
+    @property
+    def numeric(self) -> bool:
+        """Whether `values` is an int64 array."""
+        return bool(self.values.dtype != object)
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """Each id as text, the form in which ids are compared."""
+        return list(map(str, self.values.tolist()))
+
+    @cached_property
+    def hashes(self) -> Array:
+        """A uint64 for each id that is the same on every platform. Not secret."""
+        if self.numeric:
+            return mix(self.values.astype(np.uint64))
+        return mix(np.array([_number(text) for text in self.texts], dtype=np.uint64))
+
+    @cached_property
+    def _lookup(self) -> dict[str, int]:
+        return dict(zip(self.texts, range(len(self)), strict=True))
+
+    def position(self, value: object) -> int:
+        """Where one id is, or -1."""
+        return self._lookup.get(str(as_id(value)), -1)
+
+    def positions(self, ids: Any) -> Ints:
+        """Where each id is (int32), with -1 for the unknown ones."""
+        if isinstance(ids, Ids):
+            if ids is self:
+                return np.arange(len(self), dtype=np.int32)
+            ids = ids.values
+        if isinstance(ids, list | tuple | set) and len(ids) <= 1000:
+            return np.array([self.position(value) for value in ids], dtype=np.int32)
+        numbers = _naturals(ids)
+        column = _plain(ids) if numbers is None else numbers
+        if isinstance(column, np.ndarray) and self.numeric:
+            return self._number_positions(column)
+
+        import polars as pl
+
+        column = pl.Series(list(map(str, column)) if isinstance(column, list) else column)
+        found = column.cast(pl.String).cast(self._categories, strict=False).to_physical()
+        return found.cast(pl.Int32).fill_null(-1).to_numpy(writable=True)
+
+    @cached_property
+    def _categories(self) -> pl.Enum:
+        import polars as pl
+
+        return pl.Enum(self.texts)
+
+    def _number_positions(self, numbers: Array) -> Ints:
+        if not len(self):
+            return np.full(len(numbers), -1, dtype=np.int32)
+        top = int(self.values[-1])
+        if top < 8 * len(numbers):
+            table = np.full(top + 2, -1, dtype=np.int32)
+            table[self.values] = np.arange(len(self))
+            return table.take(numbers, mode="clip")
+        at = np.searchsorted(self.values, numbers).clip(max=len(self) - 1)
+        return np.where(self.values[at] == numbers, at, -1).astype(np.int32)
+
+    def take(self, chosen: Mask | Ints) -> Ids:
+        """The ids under a mask, or at ascending positions."""
+        return Ids(self.values[chosen])
+
+    def union(self, other: Ids) -> Ids:
+        """The ids of both. One that both hold keeps this side's type."""
+        new = other.values[self.positions(other) < 0]
+        return Ids.of(np.concatenate([self.values, new])) if len(new) else self
+
+    def column(self, positions: Ints) -> pl.Series:
+        """The ids at these positions, for a frame. Numbers mixed with text become text."""
+        import polars as pl
+
+        numbers = self.values if self.numeric else self.values.tolist()
+        whole = self.numeric or all(type(n) is int and abs(n) <= _LARGEST for n in numbers)
+        return pl.Series(numbers if whole else self.texts).gather(positions)
+
+
+def distinct_numbers(numbers: Array) -> tuple[Array, Ints]:
+    """The sorted distinct values of whole numbers from 0 up, and each one's position (int32)."""
+    top = int(numbers.max(initial=0))
+    if top < 8 * len(numbers):
+        seen = np.zeros(top + 1, dtype=bool)
+        seen[numbers] = True
+        return np.flatnonzero(seen), (np.cumsum(seen, dtype=np.int32) - 1).take(numbers)
+    distinct, positions = np.unique(numbers, return_inverse=True)
+    return distinct, positions.astype(np.int32)

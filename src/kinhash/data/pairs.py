@@ -1,0 +1,65 @@
+"""One entry for each user and item, stored user by user."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kinhash.data.arrays import Floats, Ints, Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """A sparse users x items matrix in CSR form, with items ascending within each user."""
+
+    starts: Ints  # int64 (users + 1,)
+    item: Ints  # int32 (pairs,)
+    values: Floats  # float64 (pairs, value columns); NaN where nothing was measured
+    item_count: int
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    @property
+    def user_count(self) -> int:
+        return len(self.starts) - 1
+
+    @cached_property
+    def lengths(self) -> Ints:
+        """How many items each user has."""
+        return np.diff(self.starts)
+
+    @cached_property
+    def user(self) -> Ints:
+        """Each pair's user (int32)."""
+        return np.repeat(np.arange(self.user_count, dtype=np.int32), self.lengths)
+
+    def items_of(self, user: int) -> Ints:
+        """One user's items."""
+        return self.item[self.starts[user] : self.starts[user + 1]]
+
+    def where(self, keep: Mask) -> Pairs:
+        """The pairs under a mask. Users and items keep their positions."""
+        if keep.all():
+            return self
+        starts = np.concatenate([[0], np.cumsum(keep)])[self.starts]
+        return Pairs(starts, self.item[keep], self.values[keep], self.item_count)
+
+    def of_users(self, users: Ints) -> Pairs:
+        """These users' rows, in the order given."""
+        starts, entries = gather_rows(self.starts, users)
+        return Pairs(starts, self.item[entries], self.values[entries], self.item_count)
+
+    def measured(self, column: int = 0) -> Pairs:
+        """One value column, without the pairs that lack it."""
+        values = np.ascontiguousarray(self.values[:, column : column + 1])
+        return Pairs(self.starts, self.item, values, self.item_count).where(~np.isnan(values[:, 0]))
+
+
+def gather_rows(starts: Ints, rows: Ints) -> tuple[Ints, Ints]:
+    """For some rows of a CSR matrix: their own `starts`, and where their entries lie."""
+    lengths = starts[rows + 1] - starts[rows]
+    own = np.concatenate([[0], np.cumsum(lengths)])
+    return own, np.repeat(starts[rows] - own[:-1], lengths) + np.arange(own[-1])

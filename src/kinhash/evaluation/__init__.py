@@ -1,0 +1,1 @@
+"""Comparisons, the audit, reports and the papers' experiments."""

@@ -1,0 +1,1 @@
+"""Hyperplanes, SimHash, probing and exact Hamming search."""

@@ -1,0 +1,1 @@
+"""The recommenders, their shared base and their file format."""

@@ -1,0 +1,91 @@
+"""The immutable values that a fitted model consists of."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from kinhash.data.arrays import Ints, Mask
+from kinhash.data.attributes import Attributes
+from kinhash.data.ids import Ids
+from kinhash.data.interactions import Interactions
+from kinhash.data.neighbours import Neighbours
+from kinhash.data.pairs import Pairs
+from kinhash.data.prior import Prior
+from kinhash.models.averages import Averages
+
+L = TypeVar("L")
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Everything that a model learns from."""
+
+    data: Interactions
+    user_table: Attributes | None = None
+    item_table: Attributes | None = None
+    prior: Prior | None = None
+    neighbours: Neighbours | None = None
+
+    def aligned(self) -> Inputs:
+        """With `data` ordered, over the ids that have events or that another input names."""
+        data = self.data.trimmed()
+        users, items = data.users, data.items
+        if self.user_table:
+            users = users.union(self.user_table.ids)
+        if self.item_table:
+            items = items.union(self.item_table.ids)
+        for shared in (self.prior, self.neighbours):
+            if shared:
+                items = items.union(shared.items)
+        return replace(self, data=data.over(users, items).ordered)
+
+    def without(self, users: Ids) -> Inputs:
+        """With no trace of these users. Released totals stay."""
+        stays = users.positions(self.data.users) < 0
+        table = self.user_table and self.user_table.without(users)
+        return replace(self, data=self.data.take(stays[self.data.user]), user_table=table)
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """Whom to answer: known users, or one user with a history that the model has not stored."""
+
+    users: Ints  # ascending positions in the model's users; -1 for a visitor
+    history: Interactions | None = None  # all of that one user's events, over the model's items
+
+
+@dataclass(frozen=True, eq=False)
+class State(Generic[L]):
+    """A fitted model. A change makes a new state, so a query in flight never sees half of one."""
+
+    inputs: Inputs
+    averages: Averages
+    learned: L
+
+    @property
+    def data(self) -> Interactions:
+        return self.inputs.data
+
+    def events(self, query: Query) -> Interactions:
+        """The events of a query's users, who are numbered from 0 in the query's order."""
+        return self.data.of_users(query.users) if query.history is None else query.history
+
+    def rows(self, query: Query) -> Pairs:
+        """The rows of a query's users."""
+        if query.history is not None:
+            return query.history.pairs
+        return self.data.pairs.of_users(query.users)
+
+    @cached_property
+    def unavailable(self) -> Mask | None:
+        """The items that the item table keeps out of every list."""
+        table = self.inputs.item_table
+        if table is None or table.available is None:
+            return None
+        mask = np.zeros(len(self.data.items), dtype=bool)
+        mask[self.data.items.positions(table.ids)] = ~table.available
+        return mask

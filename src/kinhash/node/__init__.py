@@ -1,0 +1,1 @@
+"""A member on a real machine: event store, relay, sync client and serving."""

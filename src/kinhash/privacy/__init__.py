@@ -1,0 +1,1 @@
+"""Clipping, noise, accounting and the secure sum."""

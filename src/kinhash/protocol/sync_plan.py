@@ -1,0 +1,90 @@
+"""The rounds of one private sync. They follow from the agreement and released totals alone."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from kinhash.data.arrays import Ints
+from kinhash.data.prior import Prior, Release
+from kinhash.protocol.census import Census, census_round, read_census
+from kinhash.protocol.rounds import Part, Round, Task
+
+if TYPE_CHECKING:
+    from kinhash.protocol.agreement import Agreement
+
+
+class SyncPlan:
+    """Gives a sync's rounds one by one. Feeding it stored totals again resumes a sync.
+
+    Args:
+        terms: A "dp" or "aggregate" agreement.
+        earlier: The releases of earlier syncs, as every member holds them.
+        sync: This sync's number.
+    """
+
+    def __init__(self, terms: Agreement, earlier: Prior, sync: int) -> None:
+        self._catalogue, self._sync = earlier.items, sync
+        self._rounds = _rounds(terms, earlier)
+        self._users = [0.0, 0.0]
+        self.round: Round | None = next(self._rounds)
+
+    def advance(
+        self, total: Ints, variance: float, own: Ints, own_variance: float
+    ) -> tuple[list[Release], list[Release]]:
+        """Take the current round's total, and move `round` on, to None after the last.
+
+        Args:
+            total: The secure sum.
+            variance: Of all members' noise in each entry.
+            own: The vector that this member put in, noise included.
+            own_variance: Of that noise.
+
+        Returns:
+            The releases to keep: as everyone holds them, for later syncs, and with this member's
+            part taken out, for its model. Its own rows would flatter the totals in its checks.
+        """
+        assert self.round is not None
+        views = []
+        for at, view in enumerate([(total, variance), (total - own, variance - own_variance)]):
+            releases = self.round.releases(*view, self._catalogue, self._sync)
+            if releases[0].name == "users":
+                self._users[at] = float(releases[0].total[0, 0])
+            views.append([replace(release, users=self._users[at]) for release in releases])
+        kept = [at for at, part in enumerate(self.round.parts) if part.kept]
+        try:
+            self.round = self._rounds.send({release.name: release for release in views[0]})
+        except StopIteration:
+            self.round = None
+        return [views[0][at] for at in kept], [views[1][at] for at in kept]
+
+
+def _rounds(terms: Agreement, earlier: Prior) -> Generator[Round, dict[str, Release], None]:
+    exact = terms.privacy == "aggregate"
+    first = census_round(terms, earlier)
+    census = read_census(terms, earlier, (yield first))
+    tasks = _tasks(terms, census)
+    whole = sum(tasks.values())
+    answers: dict[str, Release] | None = None
+    number = 1
+    while True:
+        parts: list[Part] = []
+        for task, claim in list(tasks.items()):
+            try:
+                asked, share = task.send(answers)  # type: ignore[arg-type]
+            except StopIteration:
+                del tasks[task]
+                continue
+            share *= (1 - first.share) * claim / whole / sum(part.weight for part in asked)
+            parts += [replace(part, weight=part.weight * share) for part in asked]
+        if not parts:
+            return
+        share = sum(part.weight for part in parts) * (1 - 1e-9)
+        answers = yield Round(f"sketch {number}", tuple(parts), share, exact)
+        number += 1
+
+
+def _tasks(terms: Agreement, census: Census) -> dict[Task, float]:
+    """The tasks that follow the census, each with its claim on the remaining budget."""
+    return {}
