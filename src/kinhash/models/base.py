@@ -368,7 +368,8 @@ class Model(ABC, Generic[L]):
         query = Query(users)
         scores = self._rank(state, query, weights) if len(users) else np.empty((0, 0))
         top = choose(query, scores) if len(users) else np.empty((0, 0), dtype=np.int32)
-        if (fallback := (top[:, :1] < 0).any(axis=1)).any():
+        fallback: Mask = np.asarray((top[:, :1] < 0).any(axis=1))
+        if fallback.any():
             general = np.tile(self._rank_for_anyone(state, weights), (int(fallback.sum()), 1))
             top[fallback], scores[fallback] = choose(Query(users[fallback]), general), general
         row, rank = np.nonzero(top >= 0)
