@@ -1,0 +1,50 @@
+"""Errors of predictions and quality of lists, on arrays."""
+
+import numpy as np
+
+from kinhash.data.arrays import Floats, Ints, Mask
+from kinhash.data.pairs import Pairs
+from kinhash.scoring.intervals import Score
+
+
+def mean_of(values: Floats, user: Ints, users: int) -> Score:
+    """The mean of one value a case. `user` gives each case's position among `users` users."""
+    return Score(np.bincount(user, values, users), np.bincount(user, minlength=users))
+
+
+def mae(errors: Floats, user: Ints, users: int) -> Score:
+    """The mean absolute error."""
+    return mean_of(np.abs(errors), user, users)
+
+
+def rmse(errors: Floats, user: Ints, users: int) -> Score:
+    """The root of the mean squared error."""
+    squares = mean_of(np.square(errors), user, users)
+    return Score(squares.totals, squares.counts, root=True)
+
+
+def hits(lists: Ints, relevant: Pairs) -> Mask:
+    """Which places of `lists` (users x n, negative for no item) hold one of the user's items."""
+    if not len(relevant):
+        return np.zeros(lists.shape, dtype=bool)
+    wanted = relevant.user.astype(np.int64) * relevant.item_count + relevant.item
+    listed = np.arange(len(lists))[:, None] * relevant.item_count + lists
+    return (wanted.take(np.searchsorted(wanted, listed), mode="clip") == listed) & (lists >= 0)
+
+
+def ndcg(hit: Mask, relevant: Ints) -> Score:
+    """nDCG with binary gains, over the users whose number of `relevant` items is not 0."""
+    places = hit.shape[1]
+    discounts = 1 / np.log2(np.arange(places) + 2)
+    ideal = np.cumsum(discounts)[relevant.clip(1, places) - 1]
+    return Score((hit * discounts).sum(axis=1) / ideal, np.sign(relevant))
+
+
+def recall(hit: Mask, relevant: Ints) -> Score:
+    """The share of a user's `relevant` items that their list holds."""
+    return Score(hit.sum(axis=1) / relevant.clip(1), np.sign(relevant))
+
+
+def coverage(lists: Ints, items: int) -> float:
+    """The share of the catalogue that is in anyone's list."""
+    return np.count_nonzero(np.bincount(lists[lists >= 0])) / items

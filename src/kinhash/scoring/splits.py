@@ -1,0 +1,104 @@
+"""Dividing events into training and test sets, and users among platforms.
+
+Every part keeps the ids of the whole, so scores of different parts line up user by user. No
+split depends on the order of the rows.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kinhash.data.arrays import Ints, Mask
+from kinhash.data.interactions import Interactions
+from kinhash.errors import KinhashError
+
+
+class Split(NamedTuple):
+    """Events to learn from, and events to test on."""
+
+    train: Interactions
+    test: Interactions
+
+
+def by_pair(data: Interactions, test: float = 0.2, seed: int = 0) -> Split:
+    """Hold out each pair, with all of its events, with probability `test`."""
+    _check_share("the test share", test)
+    held_out = _generator(seed).random(len(data.pair_starts)) < test
+    return _divide(data.ordered, _events_of(data, held_out))
+
+
+def by_time(data: Interactions, test: float = 0.2) -> Split:
+    """Hold out about the latest `test` of the events. Undated ones count as early."""
+    _check_share("the test share", test)
+    data = data.ordered
+    if data.time is None or np.isnan(data.time).all():
+        raise KinhashError("the data has no times; name the time column, or split at random")
+    times, counts = np.unique(data.time[~np.isnan(data.time)], return_counts=True)
+    if len(times) < 2:
+        raise KinhashError("all events have the same time; split at random")
+    later = counts.sum() - np.cumsum(counts[:-1])
+    return _divide(data, data.time > times[np.abs(later - test * len(data)).argmin()])
+
+
+def by_density(
+    data: Interactions, density: float, seed: int = 0, cells: int | None = None
+) -> Split:
+    """Train on `density` of the matrix's `cells`, by default users x items, as QoS papers do.
+
+    The other pairs are the test set, but for those of users and items with no training value.
+    """
+    _check_share("the density", density)
+    cells = cells or len(data.users) * len(data.items)
+    pairs, wanted = len(data.pair_starts), int(cells * density)
+    if wanted >= pairs:
+        raise KinhashError(f"the data fills {pairs / cells:.1%} of the matrix; use a lower density")
+    held_out = _generator(seed).permutation(pairs) >= wanted
+    train, test = _divide(data.ordered, _events_of(data, held_out))
+    return Split(train, test.take(np.isin(test.user, train.user) & np.isin(test.item, train.item)))
+
+
+def in_turn(data: Interactions, platforms: int) -> Ints:
+    """Each user's platform, dealt in the order of their ids."""
+    if not 1 <= platforms <= len(data.users):
+        raise KinhashError(
+            f"cannot deal {len(data.users):,} users to {platforms} platforms; "
+            "give a number from 1 up to that of the users"
+        )
+    return np.arange(len(data.users)) % platforms
+
+
+def to_platforms(
+    data: Interactions, platform: Ints, names: Sequence[str] | None = None
+) -> dict[str, Interactions]:
+    """Each platform's events, given each user's `platform` as a position in `names`.
+
+    The names default to p1, p2 and so on. A platform with no event is left out.
+    """
+    count = int(platform.max()) + 1
+    names = names or [f"p{number:0{len(str(count))}}" for number in range(1, count + 1)]
+    order = np.argsort(platform[data.user], kind="stable")
+    starts = np.searchsorted(platform[data.user][order], np.arange(len(names) + 1))
+    parts = zip(names, starts[:-1], starts[1:], strict=True)
+    return {name: data.take(order[start:stop]) for name, start, stop in parts if stop > start}
+
+
+def _generator(seed: int) -> np.random.Generator:
+    if seed < 0:
+        raise KinhashError(f"seed is {seed}; give a whole number from 0 up")
+    return np.random.default_rng(seed)
+
+
+def _check_share(name: str, share: float) -> None:
+    if not 0 < share < 1:
+        raise KinhashError(f"{name} is {share}; give a number between 0 and 1, such as 0.2")
+
+
+def _events_of(data: Interactions, pairs: Mask) -> Mask:
+    return np.repeat(pairs, np.diff(data.pair_starts, append=len(data.ordered)))
+
+
+def _divide(data: Interactions, held_out: Mask) -> Split:
+    if held_out.all() or not held_out.any():
+        raise KinhashError(f"{len(data):,} events are too few to both train and test on")
+    return Split(data.take(~held_out), data.take(held_out))
