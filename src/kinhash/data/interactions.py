@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from kinhash.data.arrays import Floats, Ints, Mask
 from kinhash.data.ids import Ids, distinct_numbers
 from kinhash.data.pairs import Pairs, gather_rows
 from kinhash.errors import KinhashError
+
+if TYPE_CHECKING:
+    import polars as pl
 
 Kind: TypeAlias = Literal["ratings", "implicit", "qos"]
 Better: TypeAlias = Literal["lower", "higher"]
@@ -72,6 +75,22 @@ class Interactions:
     def __repr__(self) -> str:
         sizes = f"{len(self):,} events, {len(self.users):,} users, {len(self.items):,} items"
         return f"<Interactions: {self.schema}, {sizes}>"
+
+    def to_frame(self) -> pl.DataFrame:
+        """The events as a Polars frame of `user`, `item`, each value and, if dated, `time` (UTC).
+
+        Implicit events that each count 1 have no value column, so they read back as implicit.
+        """
+        import polars as pl
+
+        columns = {"user": self.users.column(self.user), "item": self.items.column(self.item)}
+        if self.schema.kind != "implicit" or (self.values != 1).any():
+            for name, values in zip(self.schema.names, self.values.T, strict=True):
+                columns[name] = pl.Series(values, nan_to_null=True)
+        if self.time is not None:
+            micros = pl.Series((self.time * 1e6).round(), nan_to_null=True)
+            columns["time"] = micros.cast(pl.Int64).cast(pl.Datetime("us"))
+        return pl.DataFrame(columns)
 
     def map(self, work: Callable[..., R], *arguments: Any) -> Iterator[R]:
         """Serve as `Shards` with a single part."""

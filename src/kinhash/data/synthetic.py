@@ -1,0 +1,216 @@
+"""Generated events that behave like real ones, for demos, documentation, tests and benchmarks.
+
+Users and items have hidden tastes. Popularity and history lengths are skewed, and users mostly
+choose what they like. The same arguments always give the same events.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kinhash.compute import in_blocks
+from kinhash.data.arrays import Floats, Ints
+from kinhash.data.ids import Ids
+from kinhash.data.interactions import Better, Interactions, Schema
+from kinhash.errors import KinhashError
+
+_RANK = 8
+_NICHES = 24
+_BLOCK_EVENTS = 1 << 18
+_YEAR_START, _YEAR = 1_735_689_600, 365 * 86_400  # 2025, in seconds
+_QOS: dict[str, Better] = {"rt": "lower", "tp": "higher"}
+
+
+def ratings(
+    users: int = 500,
+    items: int = 300,
+    events: int | None = None,
+    *,
+    seed: int = 0,
+    times: bool = False,
+    text_ids: bool = False,
+) -> Interactions:
+    """Ratings from 1 to 5, in a value named `rating`.
+
+    Args:
+        users: How many users. Each has at least one event.
+        items: The catalogue's size. An item that nobody chose is left out.
+        events: How many events, each of a different pair. By default 30 a user, or as many as
+            fill a quarter of the matrix.
+        seed: Picks the tastes and the events.
+        times: Date the events within 2025.
+        text_ids: Use ids such as "u7" and "i12" in place of numbers from 0.
+    """
+    world = _World.of(users, items, seed)
+
+    def rate(rng: np.random.Generator, user: Ints, item: Ints) -> Floats:
+        biases = 0.35 * world.user_bias[user] + 0.4 * world.item_bias[item]
+        stars = 3.1 + biases + 0.6 * world.match(user, item) + rng.normal(0, 0.6, len(user))
+        return stars.round().clip(1, 5)[:, None]
+
+    return world.events(events, Schema("ratings", ("rating",)), rate, times, text_ids)
+
+
+def implicit(
+    users: int = 500,
+    items: int = 300,
+    events: int | None = None,
+    *,
+    seed: int = 0,
+    times: bool = False,
+    text_ids: bool = False,
+) -> Interactions:
+    """Clicks or purchases, each counting 1. The arguments are those of `ratings`."""
+
+    def count(rng: np.random.Generator, user: Ints, item: Ints) -> Floats:
+        return np.ones((len(user), 1))
+
+    return _World.of(users, items, seed).events(events, Schema("implicit"), count, times, text_ids)
+
+
+def qos(
+    users: int = 100,
+    items: int = 200,
+    events: int | None = None,
+    *,
+    seed: int = 0,
+    times: bool = False,
+    text_ids: bool = False,
+    values: Sequence[str] = ("rt",),
+    failures: float = 0.0,
+) -> Interactions:
+    """Calls from sites to services, with a heavy tail. Other arguments are those of `ratings`.
+
+    Args:
+        values: Any of "rt" (response time in seconds) and "tp" (throughput in kbit/s).
+        failures: About this share of calls fail and have the value -1. Services differ in it.
+    """
+    if not values or not set(values) <= set(_QOS):
+        raise KinhashError(f'values is {values!r}; give a list of "rt", "tp" or both')
+    world = _World.of(users, items, seed)
+
+    def call(rng: np.random.Generator, user: Ints, item: Ints) -> Floats:
+        biases = 0.4 * world.user_bias[user] + 0.7 * world.item_bias[item]
+        quality = biases + 0.5 * world.match(user, item)
+        jitter = 0.15 * rng.standard_t(4, (2, len(user))).clip(-12, 12)
+        measured = {"rt": np.exp(jitter[0] - quality - 0.5), "tp": np.exp(jitter[1] + quality + 3)}
+        columns = np.stack([measured[name] for name in values], axis=1).round(3).clip(0.001)
+        flakiness = np.exp(-world.item_bias[item] - 0.5)  # Its mean over services is 1.
+        columns[rng.random(len(user)) < failures * flakiness] = -1
+        return columns
+
+    schema = Schema("qos", tuple(values), tuple(_QOS[name] for name in values))
+    return world.events(events, schema, call, times, text_ids)
+
+
+@dataclass(frozen=True)
+class _World:
+    """Item `i` lies in niche `i % niches`, and is less popular the larger `i` is."""
+
+    seed: int
+    tastes: Floats  # (users, rank)
+    niches: Floats  # (niches, rank)
+    traits: Floats  # (items, rank)
+    user_bias: Floats
+    item_bias: Floats
+    activity: Floats  # (users,)
+    item_ids: Ints  # shuffled, so that an id says nothing of niche or popularity
+
+    @staticmethod
+    def of(users: int, items: int, seed: int) -> _World:
+        if min(users, items) < 1:
+            raise KinhashError("generated data needs at least one user and one item")
+        rng = np.random.default_rng(seed)
+        niches = rng.standard_normal((min(_NICHES, items), _RANK), dtype=np.float32)
+        own = rng.standard_normal((items, _RANK), dtype=np.float32)
+        return _World(
+            seed,
+            tastes=rng.standard_normal((users, _RANK), dtype=np.float32) / _RANK**0.5,
+            niches=niches,
+            traits=0.85 * niches[np.arange(items) % len(niches)] + 0.5 * own,
+            user_bias=rng.standard_normal(users),
+            item_bias=rng.standard_normal(items),
+            activity=rng.lognormal(0, 0.9, users),
+            item_ids=rng.permutation(items).astype(np.int32),
+        )
+
+    def match(self, user: Ints, item: Ints) -> Floats:
+        """How well each item suits its user, with a variance of about 1."""
+        return np.einsum("er,er->e", self.tastes[user], self.traits[item])
+
+    def events(
+        self,
+        count: int | None,
+        schema: Schema,
+        measure: Callable[[np.random.Generator, Ints, Ints], Floats],
+        times: bool,
+        text_ids: bool,
+    ) -> Interactions:
+        users, items = len(self.tastes), len(self.traits)
+        lengths = self._lengths(users * min(30, -(-items // 4)) if count is None else count)
+
+        def block(first: int, last: int) -> tuple[Ints, Ints, Floats, Floats]:
+            rng = np.random.default_rng([self.seed, first, 1])
+            user, item = self._choose(rng, first, lengths[first:last])
+            values = measure(rng, user, item)
+            time = _YEAR_START + rng.integers(0, _YEAR, len(user) if times else 0)
+            return user, self.item_ids[item], values, time.astype(np.float64)
+
+        size = max(1, _BLOCK_EVENTS * users // int(lengths.sum()))
+        user, item, values, time = map(
+            np.concatenate, zip(*in_blocks(block, users, size), strict=True)
+        )
+        ids = Ids(np.arange(users)), Ids(np.arange(items))
+        data = Interactions(*ids, user, item, values, schema, time if times else None).trimmed()
+        if text_ids:
+            return replace(data, users=_named("u", data.users), items=_named("i", data.items))
+        return data
+
+    def _lengths(self, count: int) -> Ints:
+        users, items = len(self.tastes), len(self.traits)
+        if not users <= count <= users * items:
+            raise KinhashError(
+                f"{users:,} users and {items:,} items allow {users:,} to {users * items:,} "
+                f"events, not {count:,}"
+            )
+        longest = min(items, max(items // 2, 2 * -(-count // users)))
+        rng = np.random.default_rng([self.seed, 0, 2])
+        lengths = np.ones(users, dtype=np.int64)
+        while left := count - int(lengths.sum()):
+            shares = self.activity * (lengths < longest)
+            lengths = (lengths + rng.multinomial(left, shares / shares.sum())).clip(max=longest)
+        return lengths
+
+    def _choose(self, rng: np.random.Generator, first: int, lengths: Ints) -> tuple[Ints, Ints]:
+        """Different items for each user of a block, drawn until each has enough."""
+        items, niches, block = len(self.traits), len(self.niches), np.arange(len(lengths))
+        liking = np.exp(1.5 * np.einsum("ur,nr->un", self.tastes[first + block], self.niches))
+        liking = liking.astype(np.float64)
+        liking /= liking.sum(axis=1, keepdims=True)
+        depth = -(-items // niches)
+        done, keys, short = [], np.empty(0, dtype=np.int64), lengths
+        attempt = 0
+        while len(active := np.flatnonzero(short)):
+            user = np.repeat(active, short[active])
+            if attempt < 8:
+                counts = rng.multinomial(short[active], liking[active]).ravel()
+                niche = np.repeat(np.tile(np.arange(niches), len(active)), counts)
+                place = ((depth + 1) ** rng.random(len(user)) - 1).astype(np.int64)  # Zipf's law
+                item = (place * niches + niche) % items
+            else:  # These users have used up the popular items of their niches.
+                item = rng.integers(0, items, len(user))
+            keys = np.sort(np.concatenate([keys, user * items + item]))
+            keys = keys[np.diff(keys, prepend=-1) > 0]
+            owner = keys // items
+            short = np.where(short > 0, lengths - np.bincount(owner, minlength=len(block)), 0)
+            done.append(keys[short[owner] == 0])
+            keys, attempt = keys[short[owner] > 0], attempt + 1
+        user, item = np.divmod(np.sort(np.concatenate(done)), items)
+        return (first + user).astype(np.int32), item
+
+
+def _named(prefix: str, ids: Ids) -> Ids:
+    return Ids(np.array([prefix + text for text in ids.texts], dtype=object))
