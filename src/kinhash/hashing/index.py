@@ -1,0 +1,143 @@
+"""Exact search among binary codes by Hamming distance."""
+
+from __future__ import annotations
+
+import threading
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from kinhash.compute import each, in_blocks, thread_count
+from kinhash.data.arrays import Array, Ints
+from kinhash.errors import KinhashError
+from kinhash.hashing import hamming
+from kinhash.hashing.hamming import LANES, ROW_BITS
+
+MOST_BITS = 2**16
+
+# A thread is worth waking for this many words of codes, counted once for each query.
+_WORTH_A_THREAD = 1 << 19
+_QUERIES_A_TASK = 256
+
+
+class HashIndex:
+    """An exact index of packed binary codes. Many threads may search it, also during `add`.
+
+    Codes are `uint8` arrays with a row for each code, as `numpy.packbits` makes them. Rows are
+    numbered from 0 in the order of adding, and the earlier row wins a tie.
+
+    Args:
+        bits: The codes' length, up to 65,536. Spare bits in the last byte are ignored.
+    """
+
+    def __init__(self, bits: int) -> None:
+        self.bits = _whole("bits", bits, 1)
+        if bits > MOST_BITS:
+            raise KinhashError(f"bits is {bits}; codes can have at most {MOST_BITS:,} bits")
+        self._words = -(-self.bits // 64)
+        self._stored = _aligned_blocks(0, self._words), 0
+        self._adding = threading.Lock()
+
+    def __len__(self) -> int:
+        return self._stored[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A lock cannot be copied, so a copy gets a new one.
+        return type(self), (self.bits,), {"_stored": (self._stored[0].copy(), len(self))}
+
+    def add(self, codes: Any) -> None:
+        """Append one code or several."""
+        words = self._as_words(codes)
+        with self._adding:
+            blocks, count = self._stored
+            needed = -(-(count + len(words)) // LANES)
+            if needed > len(blocks):
+                grown = _aligned_blocks(max(needed, 2 * len(blocks)), self._words)
+                grown[: len(blocks)] = blocks
+                blocks = grown
+            rows = np.arange(count, count + len(words))
+            blocks[rows // LANES, :, rows % LANES] = words
+            self._stored = blocks, count + len(words)
+
+    def search(self, queries: Any, k: int = 10) -> tuple[Ints, Ints]:
+        """Find each query's `k` nearest codes, or all codes where the index holds fewer.
+
+        Returns:
+            Distances (int32) and rows (int64), each queries x k, nearest first.
+        """
+        words, (blocks, count) = self._as_words(queries), self._stored
+        k = min(_whole("k", k, 0), count)
+        if not k or not len(words):
+            return _unpacked(np.empty((len(words), k), dtype=np.int64))
+        threads = min(thread_count(), max(1, words.size * count // _WORTH_A_THREAD))
+        # Threads share out the queries, or the codes where queries are few.
+        ranges = threads if len(words) < 8 * threads else 1
+        batch = min(_QUERIES_A_TASK, -(-len(words) * ranges // threads))
+        span = -(-count // (ranges * LANES)) * LANES
+        heaps = np.full((ranges, len(words), k), np.iinfo(np.int64).max)
+
+        def scan(task: tuple[int, int]) -> None:
+            start, some = task[0] * span, slice(task[1], task[1] + batch)
+            hamming.nearest(
+                blocks, start, min(start + span, count), words[some], heaps[task[0], some]
+            )
+
+        each(scan, [(part, at) for part in range(ranges) for at in range(0, len(words), batch)])
+        return _unpacked(np.sort(np.concatenate(heaps, axis=1), axis=1)[:, :k])
+
+    def within(self, queries: Any, radius: int) -> tuple[Ints, Ints, Ints]:
+        """Find every code at a distance of `radius` or less.
+
+        Returns:
+            Starts, distances and rows. Query `q` owns `starts[q] : starts[q + 1]`, in row order.
+        """
+        words, (blocks, count) = self._as_words(queries), self._stored
+        radius = min(_whole("radius", radius, 0), self.bits)
+
+        def scan(start: int, stop: int) -> tuple[Ints, Ints]:
+            ends, room = np.empty(stop - start, dtype=np.int64), 2**16
+            while True:
+                keys = np.empty(room, dtype=np.int64)
+                hamming.within(blocks, count, words[start:stop], radius, keys, ends)
+                if ends[-1] <= room:
+                    return keys[: ends[-1]], np.diff(ends, prepend=0)
+                room = ends[-1]
+
+        found = in_blocks(scan, len(words), max(16, _WORTH_A_THREAD // max(count * self._words, 1)))
+        keys = np.concatenate([np.empty(0, dtype=np.int64), *(part[0] for part in found)])
+        return np.concatenate([[0], *(part[1] for part in found)]).cumsum(), *_unpacked(keys)
+
+    def _as_words(self, codes: Any) -> Array:
+        width = -(-self.bits // 8)
+        if not isinstance(codes, np.ndarray) or codes.dtype != np.uint8:
+            given = getattr(codes, "dtype", type(codes).__name__)
+            raise KinhashError(f"codes must be a uint8 array, not {given}; use numpy.packbits")
+        if codes.ndim not in (1, 2) or codes.shape[-1] != width:
+            raise KinhashError(
+                f"this index holds {self.bits}-bit codes, of shape (n, {width}), but got shape "
+                f"{codes.shape}; make the codes with the same number of bits"
+            )
+        padded = np.zeros((codes.size // width, 8 * self._words), dtype=np.uint8)
+        padded[:, :width] = codes
+        if spare := -self.bits % 8:
+            padded[:, width - 1] &= 256 - (1 << spare)
+        return padded.view(np.uint64)
+
+
+def _aligned_blocks(count: int, words: int) -> Array:
+    """Zeroed blocks that start on a cache line, so that no vector load straddles two."""
+    size = count * words * LANES
+    memory = np.zeros(size + 8, dtype=np.uint64)
+    first = -memory.ctypes.data % 64 // 8
+    return memory[first : first + size].reshape(count, words, LANES)
+
+
+def _unpacked(keys: Ints) -> tuple[Ints, Ints]:
+    return (keys >> ROW_BITS).astype(np.int32), keys & (2**ROW_BITS - 1)
+
+
+def _whole(name: str, number: Any, least: int) -> int:
+    if isinstance(number, bool) or not isinstance(number, Integral) or int(number) < least:
+        raise KinhashError(f"{name} is {number!r}; give a whole number from {least} up")
+    return int(number)
