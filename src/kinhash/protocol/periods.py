@@ -1,0 +1,90 @@
+"""The stretches of time for which a budget is granted. They follow the calendar, in UTC."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+
+from kinhash.errors import KinhashError
+
+_NAMED = {"day": "1d", "week": "7d", "month": "1mo", "quarter": "3mo", "year": "12mo"}
+_LENGTH = re.compile(r"([1-9]\d{0,2})\s*(d|w|mo|y)")
+_UNITS = {"d": (1, "d"), "w": (7, "d"), "mo": (1, "mo"), "y": (12, "mo")}
+_DATE = re.compile(r"(\d{4})(?:-?q([1-4])|-(\d\d)(?:-(\d\d))?)?")
+_MONDAY = datetime(1970, 1, 5, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Span:
+    """From `start` up to but not including `end`, in seconds since 1970. By default, all time."""
+
+    start: float = -math.inf
+    end: float = math.inf
+
+    def __str__(self) -> str:
+        if self.start == -math.inf:
+            return "all time"
+        return f"{day_of(self.start)} to {day_of(self.end - 1)}"
+
+    def overlaps(self, other: Span) -> bool:
+        return self.start < other.end and other.start < self.end
+
+
+def day_of(moment: float) -> date:
+    """The date of a moment in seconds since 1970."""
+    return datetime.fromtimestamp(moment, UTC).date()
+
+
+def period_name(period: str) -> str:
+    """One spelling for each length of period: "3mo" and "Quarter" both give "quarter"."""
+    count, unit = _length(period)
+    names = {length: name for name, length in _NAMED.items()}
+    return names.get(f"{count}{unit}", f"{count}{unit}")
+
+
+def span_of(period: str | None, when: str | None, now: float) -> Span:
+    """The period that holds the date `when`, or else the last one that has ended."""
+    if period is None:
+        if when is not None:
+            raise KinhashError("this agreement has no period, so a sync cannot name one")
+        return Span()
+    if when is None:
+        return _around(period, _around(period, now).start - 1)
+    span = _around(period, _moment(when))
+    if span.start > now:
+        raise KinhashError(f"the period {span} has not begun; name an earlier one")
+    return span
+
+
+def _length(period: str) -> tuple[int, str]:
+    text = str(period).strip().lower()
+    if not (match := _LENGTH.fullmatch(_NAMED.get(text, text))):
+        raise KinhashError(f'period is {period!r}; give {", ".join(_NAMED)}, "90d" or "6mo"')
+    factor, unit = _UNITS[match[2]]
+    return int(match[1]) * factor, unit
+
+
+def _moment(when: str) -> float:
+    try:
+        if not (match := _DATE.fullmatch(when.strip().lower())) or not 1970 <= int(match[1]) < 9000:
+            raise ValueError
+        month = 3 * int(match[2]) - 2 if match[2] else int(match[3] or 1)
+        return datetime(int(match[1]), month, int(match[4] or 1), tzinfo=UTC).timestamp()
+    except ValueError:
+        raise KinhashError(
+            f"{when!r} names no period; give a date in it, such as 2026-04-01, 2026-04 or 2026-Q2"
+        ) from None
+
+
+def _around(period: str, moment: float) -> Span:
+    count, unit = _length(period)
+    inside = datetime.fromtimestamp(moment, UTC)
+    if unit == "d":
+        length = timedelta(days=count)
+        start = _MONDAY + (inside - _MONDAY) // length * length
+        return Span(start.timestamp(), (start + length).timestamp())
+    first = ((inside.year - 1970) * 12 + inside.month - 1) // count * count
+    edges = [datetime(1970 + at // 12, at % 12 + 1, 1, tzinfo=UTC) for at in (first, first + count)]
+    return Span(edges[0].timestamp(), edges[1].timestamp())
