@@ -117,14 +117,12 @@ class Ids:
         if isinstance(column, np.ndarray):
             distinct, positions = distinct_numbers(column)
             return Ids(distinct), positions
-        if isinstance(column, list):
-            first = {str(value): value for value in reversed(column)}
-            order = sorted(first, key=lambda text: (len(text), text))
-            found = Ids(np.array([first[text] for text in order], dtype=object))
-        else:
-            texts = column.unique().sort()
-            texts = texts.gather(np.argsort(texts.str.len_chars().to_numpy(), kind="stable"))
-            found = Ids(np.array(texts.to_list(), dtype=object))
+        if not isinstance(column, list):
+            texts, positions = distinct_texts(column)
+            return Ids(texts.to_numpy()), positions
+        first = {str(value): value for value in reversed(column)}
+        order = sorted(first, key=lambda text: (len(text), text))
+        found = Ids(np.array([first[text] for text in order], dtype=object))
         return found, found.positions(column)
 
     def __len__(self) -> int:
@@ -234,3 +232,12 @@ def distinct_numbers(numbers: Array) -> tuple[Array, Ints]:
         return np.flatnonzero(seen), (np.cumsum(seen, dtype=np.int32) - 1).take(numbers)
     distinct, positions = np.unique(numbers, return_inverse=True)
     return distinct, positions.astype(np.int32)
+
+
+def distinct_texts(column: pl.Series) -> tuple[pl.Series, Ints]:
+    """The distinct values of a text column in the order of `Ids`, and each one's position."""
+    texts = column.unique().sort()
+    texts = texts.gather(np.argsort(texts.str.len_chars().to_numpy(), kind="stable"))
+    import polars as pl
+
+    return texts, column.cast(pl.Enum(texts)).to_physical().cast(pl.Int32).to_numpy(writable=True)

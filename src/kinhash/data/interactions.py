@@ -69,6 +69,12 @@ class Interactions:
     schema: Schema
     time: Floats | None = None  # float64 (events,), seconds since 1970; NaN where undated
 
+    @staticmethod
+    def empty(schema: Schema) -> Interactions:
+        """No events, users or items."""
+        nobody, none = Ids(np.empty(0, dtype=np.int64)), np.empty(0, dtype=np.int32)
+        return Interactions(nobody, nobody, none, none, np.empty((0, len(schema.names))), schema)
+
     def __len__(self) -> int:
         return len(self.user)
 

@@ -1,0 +1,52 @@
+"""The sizes past which input is refused before it can exhaust the machine."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from kinhash.errors import KinhashError
+
+ROWS = 2**31 - 1  # Positions are 32-bit.
+COLUMNS = 100_000
+LINE_BYTES = 1 << 22
+ID_BYTES = 4096
+VALUE = 1e18  # Squares stay finite in single precision.
+GZIP_RATIO = 200  # Tables shrink 3 to 20 times.
+
+# The least that reading takes at its peak, as measured on short rows.
+_BYTES_A_ROW = 48
+
+
+def check_rows(name: str, rows: int) -> None:
+    """Refuse more rows than one process can number or hold."""
+    if rows > ROWS:
+        raise KinhashError(
+            f"{name} has {rows:,} rows, past the limit of {ROWS:,} for one process; {_SPLIT}"
+        )
+    check_memory(name, rows * _BYTES_A_ROW)
+
+
+def check_memory(name: str, needed: int) -> None:
+    """Refuse work that takes more bytes than this process may have."""
+    if needed > (available := _memory()):
+        raise KinhashError(
+            f"reading {name} needs over {needed / 1e9:.1f} GB of memory, and this process may "
+            f"use {available / 1e9:.1f} GB; {_SPLIT}"
+        )
+
+
+_SPLIT = "store it as Parquet partitioned by user, and pass executor= (--scheduler)"
+
+
+def _memory() -> int:
+    """The least of the machine's memory, the container's and the process's own cap."""
+    if sys.platform == "win32":
+        return sys.maxsize
+    import resource
+
+    caps = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    caps += [resource.getrlimit(cap)[0] for cap in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    with suppress(OSError, ValueError):
+        caps.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(cap for cap in caps if cap > 0)

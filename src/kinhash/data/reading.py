@@ -1,0 +1,290 @@
+"""Files, frames, matrices and queries as `Interactions`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from typing import Any, Unpack, cast, get_args
+
+import numpy as np
+import polars as pl
+
+from kinhash.compute import each
+from kinhash.data import matrices
+from kinhash.data.arrays import Mask
+from kinhash.data.interactions import Better, Interactions, Kind, Schema
+from kinhash.data.options import ReadOptions
+from kinhash.data.tables import id_table
+from kinhash.data.tabular.cells import Notation, as_text, ids_of, numbers_of
+from kinhash.data.tabular.names import DELAYS, plain
+from kinhash.data.tabular.roles import Wanted, assign
+from kinhash.data.tabular.sniffing import Expected
+from kinhash.data.tabular.sources import open_table
+from kinhash.data.tabular.table import Column, Format, Table, option, quoted
+from kinhash.data.tabular.times import times_of
+from kinhash.errors import KinhashError
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """Events, and how their source was understood."""
+
+    data: Interactions
+    name: str = "the data"
+    columns: dict[str, list[str]] = field(default_factory=dict)  # by role, and "unused"
+    separator: str | None = None
+    header: bool | None = None
+    titles: int = 0  # lines passed over above the header
+    skipped: int = 0  # rows with no value
+    extra: pl.Series | None = None  # each event's text in the column that `keep` named
+
+
+def read(source: Any, **options: Unpack[ReadOptions]) -> Interactions:
+    """Read events: who chose, rated or measured what, and perhaps when.
+
+    Columns are recognised by name, or taken as user, item, value and time where there is no header.
+    What cannot be told for sure is an error that names the option which settles it.
+
+    Args:
+        source: A text or Parquet file (also gzipped), a glob or folder of them, an open file, a
+            pandas, Polars or Arrow frame, a list of tuples or dicts, a SciPy matrix of users by
+            items, or a database address.
+        **options: See below. A column is given by its name, or by its position from 0.
+
+    Keyword Args:
+        user (str | int): The column of users.
+        item (str | int): The column of items.
+        value (str | int | list): The column of values, several, or `[]` for none.
+        time (str | int | bool): The column of times, or `False` for none.
+        kind (str): "ratings", "implicit" or "qos". By default implicit if there is no value
+            column, and otherwise ratings.
+        better (str | dict): "lower" or "higher", or one for each value by name. QoS data needs it.
+        layout (str): "long", with a row for each event, or "wide", with a row for each user and a
+            column for each item.
+        missing (float | str | list): What stands for no value, such as `-1` or `"n/a"`.
+        encoding (str): Of a text file that is not UTF-8.
+        separator (str): The text between cells; `" "` is any run of spaces.
+        header (bool): Whether the first row names the columns.
+        decimal (str): The decimal mark, "." or ",".
+        time_format (str): How times are written, such as `"%d/%m/%Y %H:%M"`.
+        user_ids (list | Path): The id of each row of a matrix.
+        item_ids (list | Path): The id of each column of a matrix.
+        query (str): The SQL to run, where the source is a database address.
+    """
+    return understand(source, options).data
+
+
+def read_like(source: Any, schema: Schema, **options: Unpack[ReadOptions]) -> Interactions:
+    """Read more events for data that has this schema. There may be none."""
+    return understand(source, options, like=schema).data
+
+
+def understand(
+    source: Any, options: ReadOptions, *, like: Schema | None = None, keep: Column | None = None
+) -> Reading:
+    """`read` or `read_like`, with an account of it, and with one more column if `keep` names it."""
+    options = _checked(options, like)
+    if isinstance(source, Interactions):
+        if keep is not None:
+            raise KinhashError(f"these events have no column {quoted(keep)}")
+        if options.keys() - {"kind"} or options.get("kind") not in (None, source.schema.kind):
+            raise KinhashError(f"these events were read as {source.schema}; pass their source")
+        return Reading(source)
+    notation = Notation.of(options.get("decimal"), options.get("missing"))
+    given = Format(
+        options.get("encoding") or "utf-8",
+        options.get("separator"),
+        options.get("header"),
+        options.get("query"),
+    )
+    sparse = "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(source)
+    if sparse or options.get("layout") == "wide":
+        if keep is not None:
+            raise KinhashError(f"a matrix has no column {quoted(keep)}; give a table of users")
+        reading = _matrix(source, sparse, options, given, notation, like)
+    elif options.keys() & {"user_ids", "item_ids"}:
+        raise KinhashError(f"lists of ids label a matrix; pass {option('layout', 'wide')}")
+    else:
+        time = options.get("time")
+        wanted = Wanted(options.get("user"), options.get("item"), _values(options), time, keep)
+        names = wanted.names + (like.names if like else ())
+        table = open_table(source, given, Expected(names, notation.missing))
+        reading = _long(table, wanted, options, notation, like)
+    if like is None and not len(reading.data):
+        lacks = "row with a value" if reading.skipped else "rows"
+        raise KinhashError(f"{reading.name} has no {lacks}")
+    return reading
+
+
+def _checked(options: Mapping[str, Any], like: Schema | None) -> ReadOptions:
+    known = list(ReadOptions.__annotations__)
+    for name in options.keys() - known:
+        near = get_close_matches(name, known, n=1, cutoff=0.4) or known
+        raise KinhashError(f"read has no option {name}=; try {', '.join(near)}")
+    options = {name: value for name, value in options.items() if value is not None}
+    for name, allowed in (("kind", get_args(Kind)), ("layout", ("long", "wide"))):
+        if options.get(name, allowed[0]) not in allowed:
+            raise KinhashError(f"{name} is {quoted(options[name])}; choose {' or '.join(allowed)}")
+    if like is not None and options.setdefault("kind", like.kind) != like.kind:
+        raise KinhashError(f"cannot add {options['kind']} data to {like} data")
+    return cast(ReadOptions, options)
+
+
+def _values(options: ReadOptions) -> Sequence[Column] | None:
+    value = options.get("value")
+    if value is None and isinstance(better := options.get("better"), Mapping):
+        return list(better)
+    return [value] if isinstance(value, str | int) else value
+
+
+def _long(
+    table: Table, wanted: Wanted, options: ReadOptions, notation: Notation, like: Schema | None
+) -> Reading:
+    if not len(table):
+        return Reading(Interactions.empty(like or Schema("implicit")), table.name)
+    if like is not None and wanted.values is None:
+        wanted = replace(wanted, values=_columns_like(table, like))
+    roles = assign(table, wanted, cast(Kind | None, options.get("kind")))
+    names = [table.label(at) if table.header else _unnamed(roles.values, at) for at in roles.values]
+    schema = _schema(table.name, names, options, like)
+
+    def times() -> Any:
+        if roles.time is None:
+            return None
+        return times_of(table, roles.time, notation, options.get("time_format"))
+
+    jobs = [lambda: ids_of(table, roles.user), lambda: ids_of(table, roles.item), times]
+    jobs += [lambda at=at: numbers_of(table, at, notation) for at in roles.values]  # type: ignore[misc]
+    (users, user), (items, item), time, *columns = each(lambda job: job(), jobs)
+    columns = columns or [np.ones(len(table))]
+    values = np.stack(columns, axis=1) if len(columns) > 1 else _own(columns[0])[:, None]
+    time = None if time is None or np.isnan(time).all() else _own(time)
+    data = Interactions(users, items, user, item, values, schema, time)
+    if schema.kind == "implicit" and (values < 0).any():
+        raise table.fault(int(np.argmax(values < 0)), roles.values[0], _NEGATIVE_COUNT)
+
+    filled = _filled(data)
+    extra = None
+    if wanted.extra is not None:
+        extra = as_text(table.columns[table.find(wanted.extra)]).filter(pl.Series(filled))
+    used = {"user": [roles.user], "item": [roles.item], "value": roles.values}
+    used["time"] = [] if roles.time is None else [roles.time]
+    used["unused"] = sorted(set(range(len(table.columns))).difference(*used.values()))
+    return Reading(
+        data if filled.all() else data.take(filled).trimmed(),
+        table.name,
+        {role: list(map(table.label, chosen)) for role, chosen in used.items()},
+        table.separator,
+        table.header is not None,
+        table.titles,
+        len(filled) - int(np.count_nonzero(filled)),
+        extra,
+    )
+
+
+_NEGATIVE_COUNT = (
+    f"a count cannot be negative; remove such rows, name the number with {option('missing')}, "
+    "or count each row once with value=[] (--no-value)"
+)
+
+
+def _own(numbers: Any) -> Any:
+    """Polars lends read-only arrays, for which Numba would compile each kernel again."""
+    return numbers if numbers.flags.writeable else numbers.copy()
+
+
+def _unnamed(values: list[int], at: int) -> str:
+    return "value" if len(values) == 1 else str(at)
+
+
+def _filled(data: Interactions) -> Mask:
+    """The events that have a value. A count of 0 says that nothing happened."""
+    if data.schema.kind == "implicit":
+        return data.values[:, 0] > 0
+    return ~np.isnan(data.values).all(axis=1)
+
+
+def _columns_like(table: Table, like: Schema) -> Sequence[Column] | None:
+    """The columns of a schema's values, or None to have a lone value recognised."""
+    if table.header is None:
+        return None if len(like.names) == 1 else range(2, 2 + len(like.names))
+    if len(like.names) == 1 and table.look_up(like.names[0]) is None:
+        return None
+    return like.names
+
+
+def _matrix(
+    source: Any,
+    sparse: bool,
+    options: ReadOptions,
+    given: Format,
+    notation: Notation,
+    like: Schema | None,
+) -> Reading:
+    users, items = (
+        None if ids is None else matrices.labels_of(*id_table(ids, given.encoding))
+        for ids in (options.get("user_ids"), options.get("item_ids"))
+    )
+    if sparse:
+        reading = Reading(matrices.from_sparse(source, notation, users, items), "the matrix")
+    else:
+        table = open_table(source, given, Expected(missing=notation.missing, matrix=True))
+        if not len(table):
+            raise KinhashError(f"{table.name} has no rows")
+        data = matrices.from_wide(table, given.header, notation, users, items)
+        reading = Reading(data, table.name, separator=table.separator, titles=table.titles)
+    data = reading.data
+    if sparse and "kind" not in options and np.isin(data.values, (0, 1)).all():
+        options = options | {"kind": "implicit"}
+    names = list(map(str, _values(options) or ["value"]))
+    if len(names) > 1 or options.keys() & {"user", "item", "time"}:
+        raise KinhashError("a matrix holds one value, and has no columns of users, items or times")
+    data = replace(data, schema=_schema(reading.name, names, options, like))
+    if data.schema.kind == "implicit" and (data.values < 0).any():
+        raise KinhashError(f"{reading.name}: {_NEGATIVE_COUNT}")
+    filled = _filled(data)
+    return replace(reading, data=data if filled.all() else data.take(filled))
+
+
+def _schema(source: str, names: list[str], options: ReadOptions, like: Schema | None) -> Schema:
+    kind, better = cast(Kind | None, options.get("kind")), options.get("better")
+    if not names and kind in ("ratings", "qos"):
+        raise KinhashError(f"{source} has no column of values, which {kind} data needs")
+    if like is not None:
+        if len(names or ["value"]) != len(like.names):
+            raise KinhashError(f"cannot add {len(names)} values a row to {like} data")
+        return like
+    if kind == "implicit" or not names:
+        if len(names) > 1 or better is not None:
+            raise KinhashError("implicit data has at most one value, a count, and no better=")
+        return Schema("implicit", tuple(names or ["value"]))
+    directions = _directions(names, better)
+    delay = next((name for name in names if plain(name) in DELAYS), None)
+    if kind is None and ("lower" in directions or delay):
+        raise KinhashError(
+            f"{source}: {quoted(delay or names[directions.index('lower')])} reads as a "
+            f"measurement, not a rating; pass {option('kind', 'qos')} with "
+            f'{option("better", "lower")}, or else kind="ratings"'
+        )
+    if None in directions and kind == "qos":
+        raise KinhashError(
+            f"is a lower or a higher {quoted(names[directions.index(None)])} better? "
+            f'Say so with {option("better", "lower")} or "higher"'
+        )
+    if "lower" in directions and kind == "ratings":
+        raise KinhashError(f"a higher rating is better; otherwise pass {option('kind', 'qos')}")
+    return Schema(kind or "ratings", tuple(names), tuple(way or "higher" for way in directions))
+
+
+def _directions(names: list[str], better: Any) -> list[Better | None]:
+    if not isinstance(better, Mapping):
+        better = dict.fromkeys(names, better)
+    ways = {plain(str(name)): way for name, way in better.items()}
+    if strangers := ways.keys() - set(map(plain, names)):
+        raise KinhashError(f"better= names {quoted(min(strangers))}, which is not among the values")
+    for way in ways.values():
+        if way not in (None, *get_args(Better)):
+            raise KinhashError(f'better is {quoted(way)}; choose "lower" or "higher"')
+    return [ways.get(plain(name)) for name in names]

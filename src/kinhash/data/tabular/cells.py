@@ -1,0 +1,205 @@
+"""A table's columns as ids and as numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from kinhash.data import limits
+from kinhash.data.arrays import Floats, Ints
+from kinhash.data.ids import Ids, as_id, distinct_texts
+from kinhash.data.tabular.table import Table, option, quoted
+from kinhash.errors import KinhashError
+
+WIDE_HINT = f"if this is a matrix of users by items, pass {option('layout', 'wide')}"
+
+_WHOLE = r"^(0|[1-9][0-9]{0,17})$"
+_ROUNDED = r"^[0-9][.,][0-9]+E\+[0-9]{2}$"
+
+
+def first_row(mask: pl.Series) -> int | None:
+    """The first row under a mask."""
+    return int(mask.arg_true()[0]) if mask.any() else None
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """Any column as text."""
+    if column.dtype == pl.Object or column.dtype.is_nested() or column.dtype == pl.Binary:
+        cells = [None if cell is None or cell != cell else str(cell) for cell in column.to_list()]
+        return pl.Series(cells, dtype=pl.String)
+    return column.cast(pl.String)
+
+
+def ids_of(table: Table, at: int) -> tuple[Ids, Ints]:
+    """A column's distinct ids, and each row's position among them.
+
+    A text file cannot say whether 7 is a number, so a column of plain numbers is read as numbers.
+    """
+    column = table.columns[at]
+    if column.dtype.is_float():
+        column = column.fill_nan(None)
+    if (row := first_row(column.is_null())) is not None:
+        raise table.fault(row, at, "the id is missing; fill it in or remove the row")
+    if column.dtype.is_float():
+        exact = 2 ** (24 if column.dtype == pl.Float32 else 53)
+        if (row := first_row((column != column.floor()) | (column.abs() >= exact))) is not None:
+            problem = f"{column[row]} is not an id, which is text or a whole number"
+            raise table.fault(row, at, f"{problem}; {WIDE_HINT}")
+        column = column.cast(pl.Int64)
+    elif column.dtype.is_decimal() or isinstance(column.dtype, pl.Categorical | pl.Enum):
+        column = column.cast(pl.String)
+    if column.dtype == pl.String:
+        return _text_ids(table, at, column)
+    if column.dtype.is_integer() and column.dtype not in (pl.Int128, pl.UInt128):
+        return Ids.encode(column)
+    cells = column.to_list()
+    for row, cell in enumerate(cells):
+        try:
+            cells[row] = as_id(cell)
+        except KinhashError as error:
+            raise table.fault(row, at, str(error)) from error
+    return Ids.encode(cells)
+
+
+def _text_ids(table: Table, at: int, column: pl.Series) -> tuple[Ids, Ints]:
+    texts, positions = distinct_texts(column)
+    problems = {
+        "is empty; fill it in or remove the row": texts == "",
+        f"is longer than the limit of {limits.ID_BYTES:,} bytes": (
+            texts.str.len_bytes() > limits.ID_BYTES
+        ),
+    }
+    if table.separator is not None:
+        for ending in ("", ".0"):  # pandas writes whole numbers as 7.0 once a column had a gap.
+            bare = texts.str.strip_suffix(ending) if ending else texts
+            if texts.str.ends_with(ending).all() and bare.str.contains(_WHOLE).all():
+                return Ids(bare.cast(pl.Int64).to_numpy()), positions
+        rounded = "was rounded by a spreadsheet; format the column as text and export it again"
+        problems[rounded] = texts.str.contains(_ROUNDED)
+    for problem, mask in problems.items():
+        if (row := first_row(mask.gather(positions) if mask.any() else mask)) is not None:
+            raise table.fault(row, at, f"the id {quoted(column[row])} {problem}")
+    return Ids(texts.to_numpy()), positions
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How numbers are written: the decimal mark, if known, and what stands for no value."""
+
+    decimal: str | None = None
+    missing: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(decimal: str | None, missing: Any) -> Notation:
+        if decimal not in (None, ".", ","):
+            raise KinhashError(f'{option("decimal")} is "." or ",", not {quoted(decimal)}')
+        single = isinstance(missing, str) or not isinstance(missing, Iterable)
+        marks = [] if missing is None else [missing] if single else missing
+        return Notation(decimal, tuple(str(mark).strip() for mark in marks))
+
+    def blanked(self, text: pl.Series) -> pl.Series:
+        """Trimmed text, with null for each cell that is empty or stands for no value."""
+        text = text.str.strip_chars()
+        marks = ["", *(mark.lower() for mark in self.missing)]
+        return text.set(text.str.to_lowercase().is_in(marks).fill_null(False), None)
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        numbers = []
+        for mark in self.missing:
+            with suppress(ValueError):
+                numbers.append(float(mark))
+        return numbers
+
+
+def numbers_of(table: Table, at: int, notation: Notation) -> Floats:
+    """A column as float64, with NaN where there is no value."""
+    column = table.columns[at]
+    if column.dtype == pl.Duration:
+        column = column.dt.total_nanoseconds() / 1e9
+    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+        parsed = column.cast(pl.Float64)
+    else:
+        parsed = _parsed(table, at, as_text(column), notation)
+    numbers = parsed.to_numpy()
+    if notation.missing_numbers:
+        numbers = np.where(np.isin(numbers, notation.missing_numbers), np.nan, numbers)
+    if max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0)) > limits.VALUE:
+        row = int(np.argmax(np.abs(numbers) > limits.VALUE))
+        raise table.fault(
+            row,
+            at,
+            f"{numbers[row]:g} is past the limit of {limits.VALUE:g}; "
+            f"pass {option('missing', str(numbers[row]))} to skip such rows",
+        )
+    return numbers
+
+
+def _parsed(table: Table, at: int, text: pl.Series, notation: Notation) -> pl.Series:
+    # Where semicolons separate cells, a point may well group thousands.
+    if notation.decimal == "." or (notation.decimal is None and table.separator != ";"):
+        numbers = text.cast(pl.Float64, strict=False)
+        if numbers.null_count() == text.null_count() and numbers.is_finite().all():
+            return numbers
+    written = notation.blanked(text)
+    text = written.str.replace("\N{MINUS SIGN}", "-", literal=True)
+    mark = notation.decimal or _decimal_mark(table, at, text)
+    grouped = text.str.contains(_grouped(mark))
+    bare = text.str.replace_all(rf"[^-+0-9{mark}]", "").zip_with(grouped.fill_null(False), text)
+    numbers = bare.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)
+    wrong = text.is_not_null() & ~numbers.is_finite().fill_null(False)
+    if mark == ",":
+        wrong |= bare.str.contains(".", literal=True)
+    if (row := first_row(wrong)) is not None:
+        cell = written[row]
+        if set(cell) <= set("0123456789.,-") and set(cell) & set(".,"):
+            problem = f'is not a number with "{mark}" as its decimal mark, as others here are'
+            raise table.fault(row, at, f"{quoted(cell)} {problem}; write them all one way")
+        advice = f"pass {option('missing', cell[:60])} to skip such rows"
+        raise table.fault(row, at, f"{quoted(cell)} is not a number; {advice}")
+    return numbers
+
+
+def _grouped(mark: str) -> str:
+    """The pattern of a number with groups of thousands, such as 1,234.5."""
+    groups = ("," if mark == "." else ".") + r"\s'\u2019"
+    return rf"^[-+]?[1-9][0-9]{{0,2}}([{groups}][0-9]{{3}})+([{mark}][0-9]+)?$"
+
+
+def _decimal_mark(table: Table, at: int, text: pl.Series) -> str:
+    """The mark that the column shows beyond doubt. 1,234 alone could be either."""
+    doubtful = text.str.contains(r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$")
+    sure = text.filter(~doubtful)
+    votes = {
+        mark: (
+            sure.str.contains(rf"^[-+]?[0-9]*[{mark}][0-9]+([eE][-+]?[0-9]+)?$")
+            | (sure.str.contains(_grouped(mark)) & sure.str.contains("[.,]"))
+        ).sum()
+        for mark in ".,"
+    }
+    if any(votes.values()):
+        return max(votes, key=lambda mark: votes[mark])
+    if table.separator != ";":
+        doubtful &= text.str.contains(",", literal=True)
+    if (row := first_row(doubtful)) is not None:
+        raise table.fault(
+            row,
+            at,
+            f"{quoted(text[row])} could have decimals or thousands; "
+            f'name the decimal mark with {option("decimal", ",")} or "."',
+        )
+    return "."
+
+
+def is_numeric(column: pl.Series) -> bool:
+    """Whether a column's first cells are mostly numbers."""
+    if column.dtype.is_numeric():
+        return True
+    cells = as_text(column.head(1000)).drop_nulls()
+    numeric = cells.str.contains(r"^\s*[-+]?[0-9.,]*[0-9]([eE][-+]?[0-9]+)?\s*$")
+    return not column.dtype.is_temporal() and 2 * numeric.sum() > len(cells)

@@ -1,0 +1,166 @@
+"""The one reader of tables, whatever they are stored in."""
+
+from __future__ import annotations
+
+import glob
+import gzip
+import io
+import os
+import zlib
+from bisect import bisect_right
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import polars as pl
+
+from kinhash.data import limits
+from kinhash.data.tabular import database
+from kinhash.data.tabular.delimited import read_delimited
+from kinhash.data.tabular.frames import from_memory, from_polars
+from kinhash.data.tabular.sniffing import Expected
+from kinhash.data.tabular.table import Format, Table, option
+from kinhash.errors import KinhashError
+
+_PARQUET, _GZIP = b"PAR1", b"\x1f\x8b"
+_UNREAD = {
+    b"PK\x03\x04": "a workbook or a zip archive; save it as CSV, or unpack it",
+    b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
+    b"SQLite format 3": f"a database; give it as sqlite://PATH with {option('query')}",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
+    b"\xfd7zXZ": "compressed with xz; unpack it first",
+}
+_CHUNK = 1 << 24
+
+
+def open_table(source: Any, given: Format, expected: Expected) -> Table:
+    """A file, a folder or glob of files, an open file, a query, a frame or rows."""
+    if given.separator is not None and (not given.separator or set(given.separator) & set('"\r\n')):
+        raise KinhashError(f'{option("separator")} is the text between cells, such as ";"')
+    if given.query is not None or database.is_address(source):
+        frame = database.run_query(source, given.query)
+        return from_polars(database.public_name(source), frame)
+    if isinstance(source, str | os.PathLike):
+        tables = [_from_file(path, given, expected) for path in files_of(source)]
+        return _stacked(str(source), tables)
+    if isinstance(source, io.IOBase):
+        contents = source.read()
+        if isinstance(contents, str):
+            contents, given = contents.encode(), replace(given, encoding="utf-8")
+        return _from_bytes(str(getattr(source, "name", "the file")), contents, given, expected)
+    return from_memory(source, row_labels=expected.matrix)
+
+
+def files_of(source: str | os.PathLike[str]) -> list[Path]:
+    """The file, the Parquet files under the folder, or what the pattern matches, in order."""
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib raises on an unknown user)
+    if os.path.isdir(path):  # noqa: PTH112 (pathlib raises on a name that is too long)
+        found = sorted(path.rglob("*.parquet"))
+        if not found:
+            raise KinhashError(f"{path} is a folder with no Parquet files; name a file in it")
+        return found
+    if os.path.exists(path) or not glob.has_magic(str(path)):  # noqa: PTH110
+        return [path]
+    found = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    if not (found := [match for match in found if match.is_file()]):
+        raise KinhashError(f"no file matches {path}")
+    return found
+
+
+def _from_file(path: Path, given: Format, expected: Expected) -> Table:
+    try:
+        with path.open("rb") as file:
+            if file.peek(4).startswith(_PARQUET) and file.seekable():
+                return _with_folder_columns(_from_parquet(str(path), path), path)
+            limits.check_memory(str(path), 2 * os.fstat(file.fileno()).st_size)
+            raw = file.raw.readall() if file.seekable() and not file.raw.seek(0) else file.read()
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise KinhashError(f"cannot read {path}: {reason}") from error
+    return _from_bytes(str(path), raw, given, expected)
+
+
+def _from_bytes(name: str, raw: bytes, given: Format, expected: Expected) -> Table:
+    if raw.startswith(_GZIP):
+        raw = _unzipped(name, raw)
+    if raw.startswith(_PARQUET):
+        return _from_parquet(name, raw)
+    for start, what in _UNREAD.items():
+        if raw.startswith(start):
+            raise KinhashError(f"{name} is {what}")
+    if raw[:64].lstrip(b"[ \r\n").startswith(b'{"'):
+        raise KinhashError(f"{name} is JSON; read it into a frame first, or save it as CSV")
+    return read_delimited(name, raw, given, expected)
+
+
+def _unzipped(name: str, raw: bytes) -> bytes:
+    whole = io.BytesIO()
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(raw)) as file:
+            while whole.write(file.read(_CHUNK)):
+                if whole.tell() > max(_CHUNK, limits.GZIP_RATIO * file.fileobj.tell()):  # type: ignore[union-attr, attr-defined]
+                    raise KinhashError(
+                        f"{name} unpacks to over {limits.GZIP_RATIO} times its size, which is "
+                        "the limit; if it is a real table, unpack it first"
+                    )
+                limits.check_memory(name, 2 * whole.tell())
+    except (OSError, EOFError, zlib.error) as error:
+        raise KinhashError(f"{name} is a damaged gzip file ({error}); copy it again") from error
+    return whole.getvalue()
+
+
+def _from_parquet(name: str, source: Path | bytes) -> Table:
+    try:
+        scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
+        limits.check_rows(name, scan.select(pl.len()).collect().item())
+        return from_polars(name, scan.collect())
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        reason = str(error).partition("\n")[0]
+        raise KinhashError(f"{name} is a damaged Parquet file ({reason}); copy it again") from error
+
+
+def _with_folder_columns(table: Table, path: Path) -> Table:
+    """A partitioned data set keeps some columns in its folders' names, as in `country=DE/`."""
+    for folder in path.parent.parts:
+        name, equals, cell = map(unquote, folder.partition("="))
+        if equals and table.header and name not in table.header:
+            column = pl.repeat(cell, len(table), eager=True)
+            table = replace(table, columns=[*table.columns, column], header=(*table.header, name))
+    return table
+
+
+def _stacked(name: str, tables: list[Table]) -> Table:
+    """Several files as one table, with their columns matched by name."""
+    tables = [table for table in tables if len(table)] or tables[:1]
+    first = tables[0]
+    if len(tables) == 1:
+        return first
+    frames = []
+    for table in tables:
+        if len(table.columns) != len(first.columns) or {*(table.header or ())} != {
+            *(first.header or ())
+        }:
+            raise KinhashError(
+                f"{table.name} has the columns {table.listed()}, and {first.name} has "
+                f"{first.listed()}; read them apart"
+            )
+        order: Any = range(len(first.columns))
+        if table.header != first.header:
+            order = map(table.find, first.header or ())
+        frames.append(pl.DataFrame({str(to): table.columns[at] for to, at in enumerate(order)}))
+    try:
+        columns = pl.concat(frames, how="vertical_relaxed").get_columns()
+    except pl.exceptions.PolarsError as error:
+        raise KinhashError(
+            f"the files of {name} differ in their columns' types: {error}"
+        ) from error
+    starts = [0, *accumulate(map(len, tables))]
+    places = [table.place for table in tables]
+
+    def place(row: int) -> str:
+        file = bisect_right(starts, row) - 1
+        return places[file](row - starts[file])
+
+    return replace(first, name=name, columns=columns, place=place)
