@@ -1,0 +1,354 @@
+"""A platform's events in SQLite, as batches of columns, which load far faster than rows."""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from kinhash.data.arrays import Array, Floats, Mask
+from kinhash.data.attributes import Attributes
+from kinhash.data.ids import Ids, mix
+from kinhash.data.interactions import Interactions, Schema
+from kinhash.data.packing import pack, unpack
+from kinhash.errors import KinhashError
+from kinhash.node.database import Database
+from kinhash.node.item_map import ItemMap
+from kinhash.privacy.keys import Identity, new_secret
+
+T = TypeVar("T")
+
+VERSION = 1
+_TABLES = (
+    # `source` is 'import', 'request' (one call of /v1/events) or 'requests' (many, merged).
+    "batches (number INTEGER PRIMARY KEY AUTOINCREMENT, source TEXT, arrived REAL,"
+    " earliest REAL, latest REAL, events BLOB)",
+    # The number and the summed fingerprints of each imported file's undated events.
+    "imports (count INTEGER, digest INTEGER, PRIMARY KEY (count, digest))",
+    "erased (user INTEGER PRIMARY KEY, until REAL)",
+    "counters (name TEXT PRIMARY KEY, count INTEGER)",
+    "notes (name TEXT PRIMARY KEY, value BLOB)",
+)
+_BATCH = 1 << 21
+_MERGE = 200
+# An export in local time can date an event up to a day after the moment it happened.
+_TIME_ZONES = 86400.0
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    """What the operator has imported beside events, in local ids."""
+
+    item_map: ItemMap | None = None
+    users: Attributes | None = None
+    items: Attributes | None = None
+
+
+@dataclass(frozen=True)
+class Imported:
+    """How many events were new, were there already, or belong to erased users."""
+
+    added: int = 0
+    repeated: int = 0
+    erased: int = 0
+
+
+@dataclass(frozen=True)
+class Revision:
+    """Counts that rise with each change: the last batch, changes of tables, and erasures."""
+
+    batch: int = 0
+    tables: int = 0
+    erasures: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """The store at one moment."""
+
+    events: Interactions | None
+    tables: Tables
+    revision: Revision
+    batches: list[tuple[int, float]]  # each one's number of events, and when they arrived
+
+    def arrived(self) -> Floats:
+        """When each event was stored, in seconds since 1970."""
+        return np.repeat([when for _, when in self.batches], [size for size, _ in self.batches])
+
+
+class EventStore:
+    """Any number of processes may use one at once. The file appears with the first write."""
+
+    def __init__(self, path: Path) -> None:
+        self._database = Database(path, VERSION, _TABLES)
+
+    def add(self, files: Iterable[Interactions], tables: Tables | None = None) -> Imported:
+        """Import events, and replace the tables that are given. All of it happens, or none."""
+        added = repeated = erased = 0
+        with self._database.transaction(write=True) as db:
+            for file in files:
+                events = _conformed(db, file)
+                prints = _fingerprints(events)
+                gone = _erased(db, events, _TIME_ZONES)
+                new = _unseen(db, events, prints) & ~gone
+                rows = np.flatnonzero(new)
+                for start in range(0, len(rows), _BATCH):
+                    _insert(db, "import", events.take(rows[start : start + _BATCH]), time.time())
+                added, erased = added + len(rows), erased + int(gone.sum())
+                repeated += int((~new & ~gone).sum())
+            if tables is not None:
+                _replace_tables(db, tables)
+        return Imported(added, repeated, erased)
+
+    def record(self, events: Interactions) -> tuple[Imported, int]:
+        """Store a request's events, and give the last batch's number.
+
+        They all have times, so one that is stored or replayed twice counts once.
+        """
+        with self._database.transaction(write=True) as db:
+            gone = _erased(db, events)
+            if not gone.all():
+                _insert(db, "request", events.take(~gone), time.time())
+                _merge_requests(db)
+            return Imported(int((~gone).sum()), 0, int(gone.sum())), _revision(db).batch
+
+    def erase(self, users: Ids) -> int:
+        """Remove these users from every page of the file, and give the number of their events.
+
+        A keyed hash of each id stays, and bars events that are undated or dated before now.
+        """
+        removed, until = 0, np.full(len(users), time.time())
+        with self._database.transaction(write=True) as db:
+            for (number,) in db.execute("SELECT number FROM batches").fetchall():
+                (batch,) = _batches(db, "number = ?", number)
+                who = users.positions(batch.users)[batch.user]
+                if (theirs := who >= 0).any():
+                    removed += int(theirs.sum())
+                    np.fmax.at(until, who[theirs], _times(batch)[theirs])
+                    rest = pack(batch.take(~theirs).trimmed())
+                    db.execute("UPDATE batches SET events = ? WHERE number = ?", (rest, number))
+            if _note(db, "key", bytes) is None:
+                _keep(db, "key", new_secret())
+            db.executemany(
+                "INSERT INTO erased VALUES (?1, ?2)"
+                " ON CONFLICT DO UPDATE SET until = max(until, ?2)",
+                zip(_keyed(db, users), until.tolist(), strict=True),
+            )
+            tables = _tables(db)
+            _keep(db, "tables", replace(tables, users=tables.users and tables.users.without(users)))
+            _count(db, "erasures")
+        self._database.rewrite()
+        return removed
+
+    def erased_in(self, events: Interactions) -> Ids:
+        """The erased users of whom these events hold a trace from before the erasure."""
+        if not self._database.path.exists():
+            return Ids.of([])
+        with self._database.transaction() as db:
+            stale = np.isfinite(_erased_until(db, events.users))
+            returned = np.bincount(events.user, minlength=len(events.users)) > 0
+            returned[events.user[_erased(db, events)]] = False
+        return events.users.take(stale & ~returned)
+
+    def contents(self) -> Contents:
+        """Every event in the order of arrival, in local ids, with the tables."""
+        with self._database.transaction() as db:
+            batches, tables, revision = _batches(db, "true"), _tables(db), _revision(db)
+            arrivals = db.execute("SELECT arrived FROM batches ORDER BY number")
+            sizes = [(len(batch), when) for batch, (when,) in zip(batches, arrivals, strict=True)]
+        return Contents(_joined(batches), tables, revision, sizes)
+
+    def recorded_after(self, batch: int) -> tuple[Interactions | None, int]:
+        """The events of later requests, and the last batch's number."""
+        with self._database.transaction() as db:
+            batches = _batches(db, "number > ? AND source != 'import'", batch)
+            return _joined(batches), _revision(db).batch
+
+    def revision(self) -> Revision:
+        if not self._database.path.exists():
+            return Revision()
+        with self._database.transaction() as db:
+            return _revision(db)
+
+    def schema(self) -> Schema | None:
+        """What the values mean, as the first import fixed it."""
+        return self.note("schema", Schema)
+
+    def note(self, name: str, shape: type[T]) -> T | None:
+        """A value that `keep` stored."""
+        with self._database.transaction() as db:
+            return _note(db, name, shape)
+
+    def keep(self, name: str, value: object) -> None:
+        with self._database.transaction(write=True) as db:
+            _keep(db, name, value)
+
+
+def _note(db: sqlite3.Connection, name: str, shape: type[T]) -> T | None:
+    row = db.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
+    return None if row is None else _unpacked(shape, row[0])
+
+
+def _keep(db: sqlite3.Connection, name: str, value: object) -> None:
+    db.execute("REPLACE INTO notes VALUES (?, ?)", (name, pack(value)))
+
+
+def _unpacked(shape: type[T], packed: bytes) -> T:
+    try:
+        return unpack(shape, packed)
+    except ValueError as error:
+        raise KinhashError(f"the event store is damaged: {error}; restore a backup") from error
+
+
+def _count(db: sqlite3.Connection, name: str) -> None:
+    db.execute(
+        "INSERT INTO counters VALUES (?, 1) ON CONFLICT DO UPDATE SET count = count + 1", (name,)
+    )
+
+
+def _revision(db: sqlite3.Connection) -> Revision:
+    last = db.execute("SELECT max(number) FROM batches").fetchone()[0]
+    return Revision(last or 0, **dict(db.execute("SELECT name, count FROM counters")))
+
+
+def _tables(db: sqlite3.Connection) -> Tables:
+    return _note(db, "tables", Tables) or Tables()
+
+
+def _replace_tables(db: sqlite3.Connection, given: Tables) -> None:
+    old, users = _tables(db), given.users
+    if users is not None:
+        users = users.without(users.ids.take(np.isfinite(_erased_until(db, users.ids))))
+    new = Tables(given.item_map or old.item_map, users or old.users, given.items or old.items)
+    if pack(new) != pack(old):
+        _keep(db, "tables", new)
+        _count(db, "tables")
+
+
+def _conformed(db: sqlite3.Connection, events: Interactions) -> Interactions:
+    """The events under the store's schema. A lone value may change its name between files."""
+    ours, theirs = _note(db, "schema", Schema), events.schema
+    if ours is None:
+        _keep(db, "schema", theirs)
+        return events
+    if len(ours.names) == len(theirs.names) == 1:
+        theirs = replace(theirs, names=ours.names)
+    if theirs != ours:
+        raise KinhashError(
+            f"this node holds {ours} data, and the import is {events.schema}; read it with the "
+            "same --kind, --value and --better, or give it a node of its own"
+        )
+    return replace(events, schema=ours)
+
+
+def _times(events: Interactions) -> Floats:
+    return np.full(len(events), np.nan) if events.time is None else events.time
+
+
+def _fingerprints(events: Interactions) -> Array:
+    """64 bits for each event, which follow from its ids, values and time."""
+    prints = mix(events.users.hashes)[events.user] ^ events.items.hashes[events.item]
+    for column in (*events.values.T, _times(events)):
+        # Each number has one pattern of bits: NaN becomes infinity, and adding 0 mends -0.
+        prints = mix(mix(prints) ^ (np.where(np.isnan(column), np.inf, column) + 0.0).view("u8"))
+    return prints
+
+
+def _unseen(db: sqlite3.Connection, events: Interactions, prints: Array) -> Mask:
+    """The events of a file that the store does not hold yet."""
+    import polars as pl
+
+    times = _times(events)
+    new = np.isnan(times)
+    new[new] = np.arange(new.sum()) >= _undated_seen(db, prints[new])
+    if len(dated := np.flatnonzero(~np.isnan(times))):
+        span = times[dated].min(), times[dated].max()
+        held = [_fingerprints(b) for b in _batches(db, "latest >= ? AND earliest <= ?", *span)]
+        first = pl.Series(np.concatenate([*held, prints[dated]])).is_first_distinct()
+        new[dated] = first.tail(len(dated)).to_numpy()
+    return new
+
+
+def _undated_seen(db: sqlite3.Connection, prints: Array) -> int:
+    """How many of a file's undated events came before: all of a file, or its start if it grew.
+
+    Two undated clicks may be alike and both real, so they are known only by their company.
+    """
+    if not len(prints):
+        return 0
+    sums = np.cumsum(prints).view(np.int64)
+    earlier = db.execute("SELECT count, digest FROM imports WHERE count <= ?", (len(sums),))
+    seen = max((count for count, digest in earlier if sums[count - 1] == digest), default=0)
+    db.execute("INSERT OR IGNORE INTO imports VALUES (?, ?)", (len(sums), int(sums[-1])))
+    return int(seen)
+
+
+def _keyed(db: sqlite3.Connection, users: Ids) -> list[int]:
+    return Identity(_note(db, "key", bytes) or b"").tags(users.texts).view(np.int64).tolist()
+
+
+def _erased_until(db: sqlite3.Connection, users: Ids) -> Floats:
+    """When each user was erased, or minus infinity."""
+    if db.execute("SELECT 1 FROM erased").fetchone() is None:
+        return np.full(len(users), -np.inf)
+    keys = _keyed(db, users)
+    if len(keys) <= 500:
+        marks = ", ".join("?" * len(keys))
+        until = dict(db.execute(f"SELECT user, until FROM erased WHERE user IN ({marks})", keys))
+    else:
+        until = dict(db.execute("SELECT user, until FROM erased"))
+    return np.array([until.get(key, -np.inf) for key in keys], dtype=np.float64)
+
+
+def _erased(db: sqlite3.Connection, events: Interactions, margin: float = 0.0) -> Mask:
+    """The events that may date from before their user's erasure."""
+    until = _erased_until(db, events.users)[events.user]
+    return np.isfinite(until) & ~(_times(events) > until + margin)
+
+
+def _insert(db: sqlite3.Connection, source: str, events: Interactions, arrived: float) -> None:
+    times = _times(events)
+    db.execute(
+        "INSERT INTO batches (source, arrived, earliest, latest, events) VALUES (?, ?, ?, ?, ?)",
+        (source, arrived, np.fmin.reduce(times), np.fmax.reduce(times), pack(events.trimmed())),
+    )
+
+
+def _merge_requests(db: sqlite3.Connection) -> None:
+    """Turn a long run of small batches into one."""
+    before = db.execute(
+        "SELECT number FROM batches WHERE source != 'request' ORDER BY number DESC LIMIT 1"
+    ).fetchone()
+    start = before[0] if before else 0
+    if _revision(db).batch - start >= _MERGE and (
+        run := _joined(_batches(db, "number > ?", start))
+    ):
+        gone = db.execute("DELETE FROM batches WHERE number > ? RETURNING arrived", (start,))
+        _insert(db, "requests", run, min(gone.fetchall())[0])
+
+
+def _batches(db: sqlite3.Connection, where: str, *values: float) -> list[Interactions]:
+    rows = db.execute(f"SELECT events FROM batches WHERE {where} ORDER BY number", values)
+    return [_unpacked(Interactions, packed) for (packed,) in rows]
+
+
+def _joined(batches: Sequence[Interactions]) -> Interactions | None:
+    if len(batches := [batch for batch in batches if len(batch)]) < 2:
+        return batches[0] if batches else None
+
+    def column(ids: list[Ids], positions: list[Array]) -> tuple[Ids, Array]:
+        distinct, moved = Ids.encode(np.concatenate([part.values for part in ids]))
+        parts = np.split(moved, np.cumsum([len(part) for part in ids[:-1]]))
+        return distinct, np.concatenate([p[at] for p, at in zip(parts, positions, strict=True)])
+
+    users, user = column([b.users for b in batches], [b.user for b in batches])
+    items, item = column([b.items for b in batches], [b.item for b in batches])
+    values = np.concatenate([batch.values for batch in batches])
+    dated = any(batch.time is not None for batch in batches)
+    times = np.concatenate([_times(batch) for batch in batches]) if dated else None
+    return Interactions(users, items, user, item, values, batches[-1].schema, times)

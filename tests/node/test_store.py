@@ -1,0 +1,154 @@
+import sqlite3
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from node_rows import events_of, files_holding, rows_of
+
+from kinhash import KinhashError
+from kinhash.data import synthetic
+from kinhash.data.attributes import Attribute, Attributes
+from kinhash.data.ids import Ids
+from kinhash.node.store import EventStore, Imported, Tables
+
+
+@pytest.fixture
+def store(tmp_path):
+    return EventStore(tmp_path / "events.sqlite")
+
+
+def test_events_come_back_as_they_went_in(store, monkeypatch):
+    monkeypatch.setattr("kinhash.node.store._BATCH", 2)
+    first = [("007", 7, 1.0, 5.0), ("Zoë", 8, 2.0, None), ("NA", 7, 3.0, 6.0)]
+    second = [(7, "a/b", 4.0, None)]
+    store.add([events_of(first), events_of(second)])
+    assert rows_of(store.contents().events) == first + second
+
+
+@pytest.mark.parametrize("times", [True, False])
+def test_the_same_file_twice_changes_nothing(store, times):
+    events = synthetic.implicit(50, 40, times=times)
+    assert store.add([events]) == Imported(added=len(events))
+    before = store.revision()
+    shuffled = events.take(np.random.default_rng(0).permutation(len(events)))
+    assert store.add([events, shuffled]) == Imported(repeated=2 * len(events))
+    assert store.revision() == before
+
+
+@pytest.mark.parametrize("times", [True, False])
+def test_an_export_that_grew_adds_only_its_new_rows(store, times):
+    events = synthetic.implicit(50, 40, times=times)
+    store.add([events.take(np.arange(300)).trimmed()])
+    assert store.add([events]) == Imported(added=len(events) - 300, repeated=300)
+    assert rows_of(store.contents().events) == rows_of(events)
+
+
+def test_a_timed_event_counts_once_whatever_its_ids_types(store):
+    store.add([events_of([(7, 1, 0.0, 10.0)])])
+    again = [("7", "1", -0.0, 10.0), (1, 7, 0.0, 10.0), (7, 1, 2.0, 10.0), (7, 1, 2.0, 10.0)]
+    assert store.add([events_of(again)]) == Imported(added=2, repeated=2)
+
+
+def test_like_undated_clicks_in_different_files_all_count(store):
+    click = ("a", "x", 1.0, None)
+    store.add([events_of([click, click, ("b", "x", 1.0, None)]), events_of([click])])
+    assert rows_of(store.contents().events).count(click) == 3
+
+
+def test_an_import_is_all_or_nothing(store):
+    with pytest.raises(KinhashError, match="holds ratings"):
+        store.add([synthetic.ratings(20, 20), synthetic.implicit(20, 20)])
+    assert store.contents().events is None
+    assert store.add([synthetic.implicit(20, 20)]).added
+
+
+def test_a_full_disk_leaves_the_store_whole(store, tmp_path):
+    events = synthetic.ratings(50, 40, times=True)
+    store.add([events])
+    script = """
+import pathlib, resource, sys
+from kinhash import KinhashError
+from kinhash.data import synthetic
+from kinhash.node.store import EventStore
+more = synthetic.ratings(5000, 400, times=True)
+resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+try:
+    EventStore(pathlib.Path(sys.argv[1])).add([more])
+except KinhashError as error:
+    print(error)
+"""
+    command = [sys.executable, "-c", script, tmp_path / "events.sqlite"]
+    assert "free space" in subprocess.run(command, capture_output=True, text=True).stdout
+    assert rows_of(store.contents().events) == rows_of(events)
+
+
+def test_erasure_leaves_the_id_in_no_file(store, tmp_path):
+    gone = "someone-to-erase"
+    store.add([events_of([(gone, "x", 1.0, 1.0), ("b", "x", 2.0, None)])])
+    for second in range(230):  # enough to split pages and to merge batches
+        store.record(events_of([(gone if second % 3 == 0 else "b", "y", 1.0, float(second))]))
+    country = Attribute("country", np.int32([0, 1]), np.int32([0, 1]), ("fi", "only-theirs"))
+    store.add([], Tables(users=Attributes(Ids.of(["b", gone]), (country,))))
+    assert files_holding(tmp_path, gone)
+
+    assert store.erase(Ids.of([gone])) == 78
+    assert not files_holding(tmp_path, gone)
+    assert not files_holding(tmp_path, "only-theirs")
+    assert [row[0] for row in rows_of(store.contents().events)] == ["b"] * 154
+
+
+def test_an_old_export_does_not_bring_a_user_back_but_new_activity_does(store):
+    now = time.time()
+    store.erase(Ids.of([7]))
+    old = [("7", "x", 1.0, None), (7, "y", 1.0, now - 60), (7, "z", 1.0, now + 9 * 3600)]
+    table = Attributes(Ids.of([7, 8]), ())
+    assert store.add([events_of(old)], Tables(users=table)) == Imported(erased=3)
+    assert list(store.contents().tables.users.ids) == [8]
+    assert store.add([events_of([(7, "x", 1.0, now + 3 * 86400)])]) == Imported(added=1)
+    assert store.record(events_of([(7, "x", 1.0, time.time())]))[0] == Imported(added=1)
+
+
+def test_erasure_covers_events_dated_in_the_future(store):
+    export = events_of([("a", "x", 1.0, time.time() + 1e8), ("b", "x", 1.0, 0.0)])
+    store.add([export])
+    store.erase(Ids.of(["a"]))
+    assert store.add([export]) == Imported(repeated=1, erased=1)
+
+
+def test_writers_at_once_lose_nothing(store):
+    def write(thread):
+        for second in range(25):
+            store.record(events_of([(thread, "x", 1.0, float(second))]))
+            store.add([events_of([(thread, "y", 1.0, float(second))])])
+        store.erase(Ids.of([f"nobody {thread}"]))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(4)))
+    assert len(store.contents().events) == 200
+
+
+def test_merging_requests_keeps_each_for_a_reader_that_lags(store, monkeypatch):
+    monkeypatch.setattr("kinhash.node.store._MERGE", 5)
+    rows = [("a", "x", 1.0, float(second)) for second in range(12)]
+    numbers = [store.record(events_of([row]))[1] for row in rows]
+    assert len(store.contents().batches) == 4
+    for at, number in enumerate(numbers[:-1]):
+        assert set(rows[at + 1 :]) <= set(rows_of(store.recorded_after(number)[0]))
+
+
+def test_a_lone_value_may_change_its_name(store):
+    events = synthetic.ratings(20, 20, times=True)
+    renamed = replace(events, schema=replace(events.schema, names=("stars",)))
+    assert store.add([events, renamed]) == Imported(len(events), len(events))
+
+
+def test_a_newer_store_is_refused(store, tmp_path):
+    database = sqlite3.connect(tmp_path / "events.sqlite")
+    database.execute("PRAGMA user_version = 2")
+    database.close()
+    with pytest.raises(KinhashError, match=r"version 2.*upgrade"):
+        store.contents()
