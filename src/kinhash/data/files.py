@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from kinhash.errors import KinhashError
@@ -21,3 +22,15 @@ def write_private(path: Path, contents: bytes) -> None:
             Path(name).unlink(missing_ok=True)
     except OSError as error:
         raise KinhashError(f"cannot write {path}: {error.strerror}") from error
+
+
+def check_output(path: Path | None, *inputs: str | Path | None) -> None:
+    """Refuse, before any long work, a file that cannot be written or that is one of the inputs."""
+    if path is None:
+        return
+    if not path.parent.is_dir() or path.is_dir():
+        raise KinhashError(f"cannot write {path}: name a file in a folder that exists")
+    for source in filter(None, inputs):
+        with suppress(OSError, ValueError):
+            if path.samefile(source):
+                raise KinhashError(f"{path} is also an input; write to another file")

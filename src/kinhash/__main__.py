@@ -1,0 +1,7 @@
+"""`python -m kinhash`."""
+
+import sys
+
+from kinhash.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,37 @@
+"""`kinhash datasets`."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument
+
+from kinhash.cli.options import Json
+from kinhash.cli.output import note, progress, say, show_json, show_table
+from kinhash.data import datasets
+
+app = typer.Typer(help="List and fetch public data sets.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_sets(as_json: Json = False) -> None:
+    """Show the data sets, and where each is on this machine."""
+    rows = [
+        {"name": name, "contents": entry.contents, "terms": entry.terms, "here": _here(name)}
+        for name, entry in datasets.SETS.items()
+    ]
+    show_json(rows) if as_json else show_table(rows)
+
+
+@app.command()
+def fetch(name: Annotated[str, Argument(metavar="NAME")], as_json: Json = False) -> None:
+    """Download a data set and check it. Its name then serves as DATA in any command."""
+    with progress(f"Fetching {name}") as advance:
+        folder = datasets.fetch(name, lambda step, total: advance(step, total=total))
+    entry = datasets.SETS[name]
+    note(f"{entry.credit}. Terms: {entry.terms}.")
+    show_json({"name": name, "folder": str(folder)}) if as_json else say(folder)
+
+
+def _here(name: str) -> str | None:
+    found = datasets.find(name)
+    return found and f"{found.path}{' (a sample)' * found.sample}"

@@ -1,0 +1,49 @@
+"""`kinhash fit`."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from kinhash.cli.options import ItemTable, Json, Seed, Settings, UserTable, build_model
+from kinhash.cli.output import progress, say, show_json
+from kinhash.cli.source import Source, reads_data
+from kinhash.data.files import check_output
+from kinhash.models.registry import MODELS
+
+app = typer.Typer()
+
+
+@app.command()
+@reads_data
+def fit(
+    source: Source,
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
+    method: Annotated[str, Option(metavar="NAME", help=", ".join(MODELS) + ".")] = "factors",
+    refine: Annotated[bool, Option("--refine", help="Improve on a paper's method.")] = False,
+    half_life: Annotated[
+        str | None, Option(metavar="TIME", help="Halve the weight of events this old, as in 30d.")
+    ] = None,
+    settings: Settings = None,
+    users: UserTable = None,
+    items: ItemTable = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Fit a model and save it. The file holds the data, so only you can read it."""
+    model = build_model(method, settings, seed=seed, refine=refine, half_life=half_life)
+    check_output(output, source.location, users, items)
+    data, start = source.read(), time.perf_counter()
+    with progress("Fitting"):
+        model.fit(data, users=source.attributes(users), items=source.attributes(items))
+        model.save(output)
+    seconds = time.perf_counter() - start
+    sizes = {"events": len(data), "users": len(data.users), "items": len(data.items)}
+    if as_json:
+        facts = {"model": str(output), "method": method, "kind": data.schema.kind}
+        show_json(facts | sizes | {"seconds": seconds})
+    else:
+        counted = ", ".join(f"{count:,} {name}" for name, count in sizes.items())
+        say(f"Fitted {method} on {data.schema}: {counted}, in {seconds:.1f} s. Saved {output}.")

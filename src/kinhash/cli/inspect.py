@@ -1,0 +1,58 @@
+"""`kinhash inspect`."""
+
+from typing import Any
+
+import typer
+
+from kinhash.cli.options import Json
+from kinhash.cli.output import note, say, show_fields, show_json, show_table
+from kinhash.cli.source import Source, reads_data
+
+app = typer.Typer()
+
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
+
+
+@app.command()
+@reads_data
+def inspect(source: Source, as_json: Json = False) -> None:
+    """Show how a data file is understood, and what it holds."""
+    from kinhash.data.summary import summarise
+    from kinhash.data.tabular.names import COUNTS, plain
+
+    facts = summarise(source.understand())
+    if as_json:
+        show_json(facts)
+        return
+    show_fields({name: words for name, words in _in_words(facts).items() if words})
+    for rows in (facts["values"], facts["first_rows"]):
+        say()
+        show_table(rows)
+    name = facts["values"][0]["name"]
+    if "kind" not in source.options and facts["kind"] == "ratings" and plain(name) in COUNTS:
+        note(f'\nIf "{name}" counts plays or purchases, pass --kind implicit.')
+
+
+def _in_words(facts: dict[str, Any]) -> dict[str, Any]:
+    from kinhash.data.summary import REPEATS
+
+    separator, time = facts["separator"], facts["time"]
+    layout = [f"separated by {_SEPARATORS.get(separator, separator)}"] * bool(separator)
+    layout += ["no header"] * (facts["header"] is False)
+    layout += [f"{facts['title_lines']} title lines passed over"] * bool(facts["title_lines"])
+    columns = [f"{role}: {', '.join(names)}" for role, names in facts["columns"].items() if names]
+    spread = "from {min:,} to {max:,}, median {median:,}"
+    return {
+        "source": facts["source"],
+        "layout": ", ".join(layout),
+        "columns": "; ".join(columns),
+        "kind": facts["kind"],
+        "events": f"{facts['events']:,}, filling {100 * facts['density']:.3g}% of the matrix",
+        "skipped": facts["skipped"] and f"{facts['skipped']:,} rows with no value",
+        "duplicates": facts["duplicates"] and f"{facts['duplicates']:,} timed events, kept once",
+        "repeats": facts["repeats"] and f"{facts['repeats']:,}; {REPEATS[facts['kind']]}",
+        "users": f"{facts['users']:,}, with items {spread.format(**facts['items_per_user'])}",
+        "items": f"{facts['items']:,}, with users {spread.format(**facts['users_per_item'])}",
+        "time": time and f"{time['first']} to {time['last']}",
+        "undated": time and time["undated"] and f"{time['undated']:,} events",
+    }

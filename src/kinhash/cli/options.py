@@ -1,0 +1,78 @@
+"""Arguments and options that several commands take."""
+
+from collections.abc import Iterable
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
+
+from typer import Argument, Option
+
+from kinhash.errors import KinhashError
+
+if TYPE_CHECKING:
+    from kinhash.models.base import Model
+
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `kinhash fit` wrote.")]
+Output = Annotated[
+    Path | None, Option("--output", "-o", help="Write the rows to a .csv or .parquet file.")
+]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="Of files that are not UTF-8.")]
+UserTable = Annotated[
+    Path | None, Option("--users", help="A table of users' attributes, id column first.")
+]
+ItemTable = Annotated[
+    Path | None, Option("--items", help="A table of items' attributes, id column first.")
+]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="A setting of the model. Repeat it for several."),
+]
+
+
+def assignments(flag: str, given: Iterable[str] | None) -> dict[str, str]:
+    """The values of a repeated `--flag NAME=VALUE`, by name."""
+    found = {}
+    for text in given or ():
+        name, equals, value = text.rpartition("=")
+        if not equals or not name:
+            raise KinhashError(f'{flag} takes NAME=VALUE, not "{text}"')
+        found[name.strip()] = value.strip()
+    return found
+
+
+def numbers(flag: str, given: Iterable[str] | None) -> dict[str, float]:
+    """The same for values that are numbers."""
+    try:
+        return {name: float(value) for name, value in assignments(flag, given).items()}
+    except ValueError as error:
+        raise KinhashError(f"{flag} takes NAME=NUMBER: {error}") from error
+
+
+def build_model(method: str, given: Iterable[str] | None, **named: Any) -> "Model[Any]":
+    """A model from `--set` and from options of its own, of which None and False are not set."""
+    from kinhash.models.registry import model_class
+
+    kind = model_class(method)
+    texts = {name.replace("-", "_"): text for name, text in assignments("--set", given).items()}
+    settings = {name: v for name, v in named.items() if v is not None and v is not False}
+    known = [field.name for field in fields(kind) if field.init]
+    for name in (texts.keys() | settings.keys()) - set(known):
+        raise KinhashError(f'"{method}" has no setting {name}; it has {", ".join(known)}')
+    for name, text in texts.items():
+        settings[name] = _setting(name, text, get_type_hints(kind)[name])
+    return kind(**settings)
+
+
+def _setting(name: str, text: str, annotation: Any) -> Any:
+    from pydantic import TypeAdapter, ValidationError
+
+    adapter = TypeAdapter(annotation)
+    try:
+        return adapter.validate_json(text)
+    except ValidationError:
+        try:
+            return adapter.validate_python(None if text.lower() == "none" else text)
+        except ValidationError as error:
+            raise KinhashError(f"--set {name}={text}: {error.errors()[0]['msg']}") from error

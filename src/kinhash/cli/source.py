@@ -1,0 +1,153 @@
+"""The DATA argument, and the options that say how to read it."""
+
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+from typer import Argument, Option
+
+from kinhash.cli.options import Encoding, assignments
+from kinhash.cli.output import note, progress
+from kinhash.data.options import ReadOptions
+from kinhash.errors import KinhashError
+
+if TYPE_CHECKING:
+    from kinhash.data.attributes import Attributes
+    from kinhash.data.datasets import Dataset
+    from kinhash.data.interactions import Interactions, Schema
+    from kinhash.data.reading import Reading
+
+_HELP = (
+    "A CSV-like or Parquet file, a quoted glob, a data set's name, a database address, "
+    "or env:NAME for an address kept in that variable."
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a command's events are, and how to read them."""
+
+    location: str = field(repr=False)  # may hold a password
+    options: ReadOptions
+
+    def read(self, like: "Schema | None" = None) -> "Interactions":
+        """The events, with a note of any rows that were passed over."""
+        reading = self.understand(like=like)
+        if reading.skipped:
+            note(f"Skipped {reading.skipped:,} rows with no value.")
+        return reading.data
+
+    def understand(self, *, like: "Schema | None" = None, keep: str | None = None) -> "Reading":
+        """The events and how they were understood, with one more column if `keep` names it."""
+        from kinhash.data.reading import understand
+
+        with progress("Reading"):
+            source = self.dataset.data if self.dataset else self.location
+            return understand(source, self.options, like=like, keep=keep)
+
+    @cached_property
+    def dataset(self) -> "Dataset | None":
+        """The public data set that DATA names, unless there is a file of that name."""
+        from kinhash.data import datasets
+
+        if self.location not in datasets.SETS or Path(self.location).is_file():
+            return None
+        found = datasets.load(self.location)
+        if found.sample:
+            note(f"This copy of {self.location} is a sample.")
+        return found
+
+    def attributes(self, path: Path | None) -> "Attributes | None":
+        """An attribute table that goes with the events."""
+        from kinhash.data.tables import read_attributes
+
+        return path and read_attributes(path, encoding=self.options.get("encoding"))
+
+
+def _text(flag: str, metavar: str, help: str) -> Any:
+    return Option(flag, metavar=metavar, help=help)
+
+
+def _read_options(
+    user: Annotated[str | None, _text("--user", "COLUMN", "By name, or position from 0.")] = None,
+    item: Annotated[str | None, _text("--item", "COLUMN", "The column of items.")] = None,
+    value: Annotated[list[str] | None, _text("--value", "COLUMN", "Repeat for several.")] = None,
+    no_value: Annotated[bool, Option("--no-value", help="Count each row once.")] = False,
+    time: Annotated[str | None, _text("--time", "COLUMN", "The column of times.")] = None,
+    no_time: Annotated[bool, Option("--no-time", help="Leave the events undated.")] = False,
+    kind: Annotated[str | None, _text("--kind", "KIND", "ratings, implicit or qos.")] = None,
+    better: Annotated[
+        list[str] | None, _text("--better", "WAY", "lower or higher; or rt=lower, for each value.")
+    ] = None,
+    missing: Annotated[
+        list[str] | None, _text("--missing", "TEXT", "What stands for no value, such as -1.")
+    ] = None,
+    layout: Annotated[
+        str | None, _text("--layout", "LAYOUT", "wide, for a matrix of users by items.")
+    ] = None,
+    user_ids: Annotated[Path | None, Option("--user-ids", help="A matrix's row ids.")] = None,
+    item_ids: Annotated[Path | None, Option("--item-ids", help="A matrix's column ids.")] = None,
+    encoding: Encoding = None,
+    separator: Annotated[str | None, _text("--separator", "TEXT", "Between cells.")] = None,
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Whether the first row names columns.")
+    ] = None,
+    decimal: Annotated[str | None, _text("--decimal", "MARK", "A point or a comma.")] = None,
+    time_format: Annotated[
+        str | None, _text("--time-format", "FORMAT", "Such as %d/%m/%Y.")
+    ] = None,
+    query: Annotated[str | None, _text("--query", "SQL", "For a database address.")] = None,
+) -> ReadOptions:
+    options = dict(locals())
+    del options["no_value"], options["no_time"]
+    options["value"] = [] if no_value else value or None
+    options["time"] = False if no_time else time
+    options["separator"] = separator and separator.replace("\\t", "\t")
+    options["missing"] = missing or None
+    lone = better and len(better) == 1 and "=" not in better[0]
+    options["better"] = better[0] if better and lone else assignments("--better", better) or None
+    return cast(ReadOptions, {name: given for name, given in options.items() if given is not None})
+
+
+def _located(location: str) -> str:
+    """An address given as env:NAME stays out of the shell's history and the process list."""
+    if not location.startswith("env:"):
+        return location
+    if not (found := os.environ.get(location[4:])):
+        raise KinhashError(f"the environment variable {location[4:]} is not set")
+    return found
+
+
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Turn a command's parameter `source` into the DATA argument and the reading options.
+
+    DATA is optional if the parameter has the default None. Put this below `@app.command()`.
+    """
+    shared = inspect.signature(_read_options).parameters
+    # The prefix keeps these apart from the command's own parameters.
+    added = [
+        parameter.replace(name=f"read_{name}", kind=inspect.Parameter.KEYWORD_ONLY)
+        for name, parameter in shared.items()
+        if name != "encoding"
+    ]
+    added.append(shared["encoding"].replace(kind=inspect.Parameter.KEYWORD_ONLY))
+    signature = inspect.signature(command, eval_str=True)
+    data = Annotated[str | None, Argument(metavar="DATA", help=_HELP)]
+    own = [
+        parameter.replace(annotation=data) if name == "source" else parameter
+        for name, parameter in signature.parameters.items()
+    ]
+
+    @wraps(command)
+    def with_source(source: str | None, **arguments: Any) -> None:
+        given = {extra.name.removeprefix("read_"): arguments.pop(extra.name) for extra in added}
+        found = None if source is None else Source(_located(source), _read_options(**given))
+        command(source=found, **arguments)
+
+    with_source.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+    with_source.__annotations__ = {each.name: each.annotation for each in own + added}
+    return with_source
