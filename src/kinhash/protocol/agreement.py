@@ -212,10 +212,11 @@ class Agreement:
 
     def check_complete(self) -> None:
         """Refuse terms that only `simulate` could complete."""
+        needs_range = self.kind != "implicit" and self.privacy != "paper"
         lacking = {
             "a catalogue (items)": self.items is None,
             "a kind of data": self.kind is None,
-            "a value_range": self.kind != "implicit" and self.value_range is None,
+            "a value_range": needs_range and self.value_range is None,
             "members": not self.members,
         }
         if missing := [term for term, lacks in lacking.items() if lacks]:
@@ -380,7 +381,7 @@ def _range(edges: Any) -> tuple[float, float]:
 
 
 def _number(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) < 1e100:
+    if isinstance(value, bool) or not isinstance(value, Real) or not -1e100 < value < 1e100:
         raise KinhashError(f"{name} is {value!r}; give a finite number")
     return float(value)
 

@@ -1,0 +1,333 @@
+"""The real protocol between members that live in one process."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kinhash.collaboration.account import Account
+from kinhash.collaboration.home import Shared, fit_at_home, unfitted
+from kinhash.collaboration.ledger import Cap, Ledger
+from kinhash.collaboration.member import Member
+from kinhash.collaboration.shareable import check_schema, in_agreed_order
+from kinhash.collaboration.sync import Sync
+from kinhash.compute import each
+from kinhash.data.arrays import Ints
+from kinhash.data.attributes import Attributes
+from kinhash.data.ids import Ids
+from kinhash.data.interactions import Interactions
+from kinhash.data.neighbours import Neighbours
+from kinhash.data.prior import Prior
+from kinhash.data.reading import read, read_like
+from kinhash.data.tables import read_attributes
+from kinhash.errors import KinhashError
+from kinhash.models.criteria import check_count
+from kinhash.privacy.keys import Identity, digest, new_secret
+from kinhash.privacy.noise import Noise
+from kinhash.protocol.agreement import Agreement
+from kinhash.protocol.guarantee import Guarantee
+from kinhash.protocol.messages import EVERYONE, Message
+from kinhash.protocol.periods import day_of
+from kinhash.protocol.rounds import Round
+
+if TYPE_CHECKING:
+    from kinhash.models.base import Model
+
+_LAST_DATE = 2e11  # seconds; later times are in another unit, and name no period
+
+
+@dataclass(frozen=True, eq=False)
+class SummedRound:
+    """One round, with what no member sees: each one's noisy vector."""
+
+    round: Round
+    noise: Noise
+    total: Ints
+    vectors: dict[str, Ints]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """What a simulated sync gave. Everything is by platform name, unless it is the same for all.
+
+    Attributes:
+        terms: The agreement, completed.
+        taken: The terms that were taken from the data, which real members must agree beforehand.
+        guarantee: What a real run would promise.
+        data: Each platform's events.
+        models: Each platform's fitted model. A platform without events has none.
+        shared: What each model took from the others.
+        summaries: How many `users` took part, and how many values were `clamped`.
+        rounds: This sync's rounds.
+        messages: All that the relay carried in this sync, in order.
+        opened: In "paper" mode, what each member decrypted: step, sender and contents.
+    """
+
+    terms: Agreement
+    taken: tuple[str, ...]
+    guarantee: Guarantee
+    data: dict[str, Interactions]
+    models: dict[str, Model[Any]]
+    shared: dict[str, Shared]
+    summaries: dict[str, dict[str, int]]
+    rounds: list[SummedRound]
+    messages: list[Message]
+    opened: dict[str, list[tuple[str, str, bytes]]]
+    _number: int
+    _federation: _Federation
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.data)} platforms, {sum(self.bytes_sent.values()):,} bytes sent"
+        taken = f"; {' and '.join(self.taken)} taken from the data" if self.taken else ""
+        return f"<Run: {self.terms.method}, {self.terms.privacy}, {sizes}{taken}>"
+
+    @property
+    def released(self) -> list[Ints]:
+        """The totals as they left the secure sum: one flat integer array a round, in order."""
+        return [summed.total for summed in self.rounds]
+
+    @cached_property
+    def prior(self) -> Prior:
+        """Every release so far, as all members hold it."""
+        member = next(iter(self._federation.members.values()))
+        return Account(member.ledger, self.terms).prior("shared", before=self._number + 1)
+
+    @property
+    def priors(self) -> dict[str, Prior]:
+        """The releases less each platform's own part, as its model takes them."""
+        return {name: one.prior for name, one in self.shared.items() if one.prior}
+
+    @property
+    def neighbours(self) -> dict[str, Neighbours]:
+        """In "paper" mode, what each platform learned of the others' users."""
+        return {name: one.neighbours for name, one in self.shared.items() if one.neighbours}
+
+    @property
+    def bytes_sent(self) -> dict[str, int]:
+        """What each platform posted to the relay."""
+        sent = dict.fromkeys(self.data, 0)
+        for message in self.messages:
+            sent[message.sender] += message.size
+        return sent
+
+    def sync(self, rows: Mapping[str, Any] | None = None, period: str | None = None) -> Run:
+        """Add rows to some platforms, and run the federation's next sync.
+
+        Users who have spent their budget stay out, and the new releases join the earlier ones.
+        """
+        data = dict(self._federation.data)
+        for name, more in (rows or {}).items():
+            if (name := str(name)) not in data:
+                raise KinhashError(f'there is no platform "{name}"; there are: {", ".join(data)}')
+            data[name] = data[name].extended(read_like(more, data[name].schema))
+        return self._federation.sync(data, period)
+
+
+def simulate(
+    platforms: Mapping[str, Any],
+    terms: Agreement | None = None,
+    seed: int = 0,
+    *,
+    period: str | None = None,
+    users: Any = None,
+    items: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    executor: Executor | None = None,
+    fit: bool = True,
+) -> Run:
+    """Run a sync between some platforms, with the members' real code, and fit their models.
+
+    It protects nothing and charges no real ledger: it reports what a real run would give.
+
+    Args:
+        platforms: Each platform's data by name, as anything that `read` takes.
+        terms: The agreement. Its members are replaced by these platforms.
+        seed: Of the noise. Real members take theirs from the operating system.
+        period: A date in the period to cover. By default that of the latest event.
+        users: A table of users' attributes, or one for each platform by name.
+        items: The same for items.
+        settings: For each platform's model, such as `{"half_life": "30d"}`.
+        executor: Fits the models. By default threads do.
+        fit: Pass False to leave `models` empty.
+    """
+    check_count("seed", seed)
+    if not isinstance(platforms, Mapping) or not platforms:
+        raise KinhashError('platforms maps names to data, as in {"north": a, "south": b}')
+    if len({str(name) for name in platforms}) < len(platforms):
+        raise KinhashError("two platforms have the same name; give each its own")
+    terms = Agreement() if terms is None else terms
+    data = {str(name): _read(source, terms) for name, source in platforms.items()}
+    identities = {name: Identity(new_secret()) for name in data}
+    taken = _from_data(terms, data)
+    keys = {name: identity.public for name, identity in identities.items()}
+    terms = replace(terms, **taken, members=keys, signatures={})
+    if settings:
+        unfitted(terms, settings)
+    tables = _own_users(_tables(users, data), data), _tables(items, data)
+    labels = tuple(term for term in taken if term != "kind")
+    federation = _Federation(terms, labels, tables, dict(settings or {}), executor, fit)
+    cap = Cap(terms.epsilon, terms.delta, terms.period)
+    for name, identity in identities.items():
+        member = _SeededMember(identity, Ledger.create(None, cap), lambda: federation.now)
+        member.noise_keys = map(partial(digest, str(seed), name), map(str, itertools.count()))
+        member.accept(terms)
+        federation.members[name] = member
+    return federation.sync(data, period)
+
+
+class _SeededMember(Member):
+    """The only kind of member whose noise can be foreseen."""
+
+    noise_keys: Any
+
+    def _noise_key(self) -> bytes:
+        return next(self.noise_keys)
+
+
+@dataclass(eq=False)
+class _Federation:
+    terms: Agreement
+    taken: tuple[str, ...]
+    tables: tuple[dict[str, Attributes], dict[str, Attributes]]
+    settings: dict[str, Any]
+    executor: Executor | None
+    fit: bool
+    members: dict[str, Member] = field(default_factory=dict)
+    data: dict[str, Interactions] = field(default_factory=dict)
+    now: float = 0.0
+
+    def sync(self, data: dict[str, Interactions], period: str | None) -> Run:
+        times = [events.time for events in data.values() if events.time is not None]
+        latest = max((np.fmax.reduce(time, initial=-np.inf) for time in times), default=-np.inf)
+        if self.terms.period:
+            if not 0 <= latest < _LAST_DATE:
+                raise KinhashError("an agreement with a period needs dates; read them with time=")
+            period = period or str(day_of(latest))
+        self.data, self.now = data, max(time.time(), float(latest))
+
+        syncs = {name: m.sync(self.terms, data[name], period) for name, m in self.members.items()}
+        messages = carry(syncs)
+        first = next(iter(self.members))
+        sendings = {name: sync.sending for name, sync in syncs.items() if sync.sending}
+        rounds = [
+            SummedRound(
+                summed.round,
+                summed.noise,
+                summed.total,
+                {name: sending.summed[index].vector for name, sending in sendings.items()},
+            )
+            for index, summed in enumerate(sendings[first].summed)
+        ]
+        opened = {name: sending.opened for name, sending in sendings.items()}
+        summaries = {name: sync.summary for name, sync in syncs.items()}
+        number = syncs[first].number
+        del syncs, sendings  # Each holds its own copy of every total.
+
+        shared = {name: member.shared(self.terms) for name, member in self.members.items()}
+        names = [name for name in data if self.fit and len(data[name])]
+        inputs = [(data[n], shared[n], *(table.get(n) for table in self.tables)) for n in names]
+        models = each(partial(_fit, self.terms, self.settings), inputs, self.executor)
+        return Run(
+            self.terms,
+            self.taken,
+            self.members[first].guarantee(self.terms),
+            data,
+            dict(zip(names, models, strict=True)),
+            shared,
+            summaries,
+            rounds,
+            messages,
+            opened,
+            number,
+            self,
+        )
+
+
+def carry(syncs: Mapping[str, Sync]) -> list[Message]:
+    """Play the relay until every member is done. Returns what was posted."""
+    log: list[Message] = []
+    posted = [sync.start() for sync in syncs.values()]
+    while news := [Message.read(raw) for raw in itertools.chain(*posted)]:
+        log += news
+        posted = each(partial(_deliver, news), syncs.items())
+    assert all(sync.done for sync in syncs.values())
+    return log
+
+
+def _deliver(news: list[Message], member: tuple[str, Sync]) -> list[bytes]:
+    name, sync = member
+    return sync.receive(message.raw for message in news if message.recipient in (EVERYONE, name))
+
+
+def _fit(terms: Agreement, settings: dict[str, Any], inputs: tuple[Any, ...]) -> Model[Any]:
+    return fit_at_home(terms, settings, *inputs)
+
+
+def _read(source: Any, terms: Agreement) -> Interactions:
+    if isinstance(source, Interactions):
+        return source
+    values = list(terms.names) if len(terms.names) > 1 else None
+    return read(source, kind=terms.kind, value=values, better=terms.better)
+
+
+def _from_data(terms: Agreement, data: dict[str, Interactions]) -> dict[str, Any]:
+    """The terms that the agreement leaves open."""
+    filled = [events for events in data.values() if len(events)]
+    if not filled and (terms.items is None or terms.kind is None):
+        raise KinhashError("no platform has any events")
+    taken: dict[str, Any] = {}
+    if terms.items is None:
+        taken["items"] = reduce(Ids.union, [events.items for events in filled])
+    if terms.kind is None:
+        taken["kind"] = filled[0].schema.kind
+    if terms.value_range is None and taken.get("kind", terms.kind) != "implicit" and filled:
+        taken["value_range"] = _ranges(filled)
+    completed = replace(terms, **taken)
+    for name, events in data.items():
+        try:
+            check_schema(completed, events.schema)
+        except KinhashError as error:
+            raise KinhashError(f'platform "{name}": {error}') from error
+    return taken
+
+
+def _ranges(data: list[Interactions]) -> Any:
+    schema = data[0].schema
+    # Data with other values is refused later, by the platform's name.
+    alike = [e for e in data if len(schema.names) == 1 or set(e.schema.names) == set(schema.names)]
+    ranges = {}
+    for column, name in enumerate(schema.names):
+        values = np.concatenate([in_agreed_order(e, schema.names).values[:, column] for e in alike])
+        values = values[values >= 0] if schema.kind == "qos" else values[~np.isnan(values)]
+        low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
+        ranges[name] = (low, high if high > low else low + max(1.0, abs(low)))
+    return ranges if len(ranges) > 1 else ranges[schema.names[0]]
+
+
+def _tables(given: Any, data: dict[str, Interactions]) -> dict[str, Attributes]:
+    def table(source: Any) -> Attributes:
+        return source if isinstance(source, Attributes) else read_attributes(source)
+
+    if isinstance(given, Mapping) and all(str(name) in data for name in given):
+        return {str(name): table(source) for name, source in given.items()}
+    return {} if given is None else dict.fromkeys(data, table(given))
+
+
+def _own_users(
+    tables: dict[str, Attributes], data: dict[str, Interactions]
+) -> dict[str, Attributes]:
+    """Each platform's table without the users whom only the others have."""
+    if not tables:
+        return tables
+    everyone = Ids.of(np.concatenate([events.users.values for events in data.values()]))
+    return {
+        name: table.without(everyone.take(data[name].users.positions(everyone) < 0))
+        for name, table in tables.items()
+    }

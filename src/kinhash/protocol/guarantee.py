@@ -1,0 +1,98 @@
+"""What an agreement promises each user."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from kinhash.privacy.accounting import UNIT, epsilon_of, rho_of, variance_for
+from kinhash.privacy.clipping import BOUND
+
+if TYPE_CHECKING:
+    from kinhash.protocol.agreement import Agreement, Privacy
+    from kinhash.protocol.periods import Span
+    from kinhash.protocol.record import Record
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """A promise of differential privacy, or the lack of one. It prints as plain words.
+
+    Attributes:
+        privacy: The agreement's mode. Only "dp" promises anything; otherwise the figures are None.
+        unit: What is protected.
+        epsilon: With `delta`, the bound on what can be learned of one unit.
+        delta: See `epsilon`.
+        colluders: How many members may pool what they know, with or without the relay.
+        members: How many there are.
+        epsilon_if_all_collude: The epsilon that holds if all the other members collude.
+        epsilon_so_far: For a user who was in every sync so far, over all periods.
+        period: The length of the periods for which the budget is granted, if any.
+    """
+
+    privacy: Privacy
+    unit: str
+    epsilon: float | None
+    delta: float | None
+    colluders: int
+    members: int
+    epsilon_if_all_collude: float | None = None
+    epsilon_so_far: float | None = None
+    period: str | None = None
+
+    @staticmethod
+    def of(terms: Agreement, record: Record | None = None) -> Guarantee:
+        """The promise of an agreement, given the syncs so far."""
+        colluders, members = terms.tolerated, len(terms.members)
+        if terms.privacy != "dp":
+            return Guarantee(terms.privacy, "nothing", None, None, colluders, members)
+        spent: dict[Span, int] = {}
+        # The noise is shared among the members who do not collude, so one alone has its share.
+        sharers = max(1, members - colluders)
+        for sync in (record or {}).values():
+            spent[sync.span] = min(terms.budget, spent.get(sync.span, 0) + sum(sync.costs))
+            sharers = max(sharers, len(sync.members) - sync.colluders)
+        alone = rho_of(BOUND, variance_for(BOUND, terms.budget) / sharers)
+        unit = "a user's events in one period" if terms.period else "a user's whole history"
+        return Guarantee(
+            "dp",
+            f"{unit} on one platform",
+            terms.epsilon,
+            terms.delta,
+            colluders,
+            members,
+            epsilon_of(alone, terms.delta),
+            epsilon_of(sum(spent.values()) / UNIT, terms.delta),
+            terms.period,
+        )
+
+    def __str__(self) -> str:
+        if self.privacy == "paper":
+            return (
+                "No privacy guarantee: the published protocol promises nothing. Every member gets "
+                "each user's hash, from which ratings can be recovered, and the rows of the "
+                "neighbours that it asks for."
+            )
+        if self.privacy == "aggregate":
+            return (
+                "No formal privacy guarantee. Members learn exact sums over users, and each item's "
+                "numbers of users and of members. A member can remove its own share, so two "
+                "together may read a rare value."
+            )
+        words = (
+            f"Differential privacy with epsilon {self.epsilon:g} and delta {self.delta:g}, for "
+            f"{self.unit}: what the other members learn is nearly the same with or without any one "
+            "user."
+        )
+        if self.members > 1:
+            words += (
+                f" This holds even if the relay and {self.colluders} of the {self.members} members "
+                "pool what they know. If all the other members do, epsilon is "
+                f"{self.epsilon_if_all_collude:.3g}."
+            )
+        if self.period:
+            words += (
+                f" The budget is granted for each period ({self.period}). Over all periods so far, "
+                f"epsilon is at most {self.epsilon_so_far:.3g}."
+            )
+        return words

@@ -1,0 +1,43 @@
+"""The messages of one secure sum."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kinhash.data.arrays import Array, Ints
+from kinhash.errors import KinhashError
+from kinhash.privacy.keys import new_secret
+from kinhash.privacy.secure_sum import WORD, masked, padded, unpadded
+from kinhash.protocol.conversation import Conversation, Steps
+
+
+def secure_total(talk: Conversation, label: str, vector: Ints, collector: str) -> Steps[Ints]:
+    """The sum of every member's vector. The members must have shown new keys just before.
+
+    Only the collector downloads the masked vectors. It learns the total and no more, as the others
+    do, and it signs the total, so the relay cannot change it.
+    """
+    words = masked(
+        vector, talk.name, {peer: talk.secret_with(peer, "mask") for peer in talk.others}
+    )
+
+    def read(sender: str, body: memoryview) -> Array:
+        if body.nbytes != words.nbytes:
+            raise KinhashError(f"{sender!r} sent a vector of the wrong length, so the sync stops")
+        return np.frombuffer(body, dtype=WORD)
+
+    def add(sender: str, body: memoryview) -> None:
+        np.add(words, read(sender, body), out=words)
+
+    if talk.name == collector:
+        yield from talk.listen(f"{label} vector", talk.others, add)
+        secret = new_secret()
+        talk.say(f"{label} total", padded(words, secret).data)
+        for peer in talk.others:
+            talk.whisper(f"{label} pad", secret, to=peer)
+        return words.astype(np.int64)
+
+    talk.say(f"{label} vector", words.data, to=collector)
+    total = yield from talk.hear(f"{label} total", [collector])
+    pad = yield from talk.hear_whispers(f"{label} pad", [collector])
+    return unpadded(read(collector, total[collector]), pad[collector])

@@ -1,0 +1,73 @@
+"""An agreement in plain words, for the operator who decides on it."""
+
+from __future__ import annotations
+
+from kinhash.protocol.agreement import Agreement
+from kinhash.protocol.guarantee import Guarantee
+
+VOIDS = (
+    "Accepting this agreement voids the differential privacy guarantee for every user who takes "
+    "part, whatever the node's cap and its other agreements say."
+)
+
+_KEYS = {
+    "factors": "weighted by a key from each user's hash",
+    "lsh": "in each hash bucket",
+    "simhash": "in each SimHash bucket",
+}
+
+
+def what_leaves(terms: Agreement) -> str:
+    """What crosses a member's border."""
+    if terms.privacy == "paper":
+        return (
+            "Each user's id and hash go to every other member, and a user's rows in the catalogue "
+            "go to each member that asks for them. The relay sees only encrypted messages."
+        )
+    sums = (
+        "sums over users: how many there are, how many have each item, and their "
+        f"{'choices' if terms.kind == 'implicit' else 'choices and values'}, {_KEYS[terms.method]}."
+    )
+    if terms.privacy == "dp":
+        detail = f"Only noisy {sums} Each user's part is clipped to a fixed size."
+    else:
+        detail = (
+            f"Exact {sums} The counts cover every item. Other sums are sent only where 3 members "
+            f"and {terms.min_users} users stand behind them."
+        )
+    return (
+        f"{detail} No id, row or hash of a user leaves. The sums are masked, so members learn only "
+        "the total over all members, and the relay learns nothing but sizes and times."
+    )
+
+
+def describe(terms: Agreement) -> str:
+    """The terms, what leaves and the promise, as lines of text."""
+    lines = {}
+    if terms.items is not None and terms.members:
+        lines["Fingerprint"] = terms.fingerprint
+    if terms.amends:
+        lines["Amends"] = terms.amends[-1]
+    members = [
+        f"{name} (key {key[:16]}, {'signed' if name in terms.signatures else 'not signed'})"
+        for name, key in terms.members.items()
+    ]
+    lines["Members"] = "; ".join(members) or "not named yet"
+    if terms.relay:
+        pinned = "its certificate is pinned" if terms.certificate else "no certificate is pinned"
+        lines["Relay"] = f"{terms.relay} ({pinned})"
+    names = terms.names or ("values",)
+    data: list[str] = [terms.kind or "kind not given"]
+    data += [f"{n} from {s.low:g} to {s.high:g}" for n, s in zip(names, terms.scales, strict=False)]
+    data += [] if terms.items is None else [f"{len(terms.catalogue):,} items"]
+    lines["Data"] = ", ".join(data)
+    settings = [f"{name}={value}" for name, value in terms.settings.items()]
+    lines["Method"] = ", ".join([terms.method, *["refined"] * terms.refine, *settings])
+    if terms.privacy != "paper":
+        lines["Who takes part"] = (
+            f"Each user with at least {terms.min_rows} of the catalogue's items, once "
+            + (f"in each period ({terms.period})." if terms.period else "in their life.")
+        )
+    lines["What leaves"] = what_leaves(terms)
+    lines["Promise"] = str(Guarantee.of(terms))
+    return "\n".join(f"{label}: {text}" for label, text in lines.items())
