@@ -1,0 +1,202 @@
+"""A fitted ranking model, and the scores that it gives to any history.
+
+A history with weights x scores item j as
+
+    outward[j] * (x Din V diag(gains) V' + x Din W)[j]  +  crowd * sum|x| * for_anyone[j]
+
+where Din is `diag(inward)`, V is `vectors`, and W holds `strengths` at `links`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kinhash.compute import in_blocks
+from kinhash.data.arrays import Floats, Ints
+from kinhash.data.pairs import Pairs, gather_rows
+from kinhash.models.factors.ranking_kernels import dots, fold_in, follow_links
+from kinhash.models.factors.ranking_rows import Rows, Weighing
+
+# Up to this many users are scored in plain NumPy, which needs no compiler.
+_FEW = 16
+_BLOCK = 512
+
+
+@dataclass(frozen=True)
+class Blend:
+    """How much each term counts. `fit` learns it from held-out entries."""
+
+    bands: tuple[float, ...] = (0.0, 0.0, 0.0, 1.0)  # filters of doubling rank
+    links: float = 0.2
+    echoes: float = -0.2  # the part of each link that the vectors already give
+    keenness: float = 0.0
+    fame: float = 0.0  # tilts every score toward popular items, or away from them
+    crowd: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Ranker:
+    """Item-side arrays alone, so a stored user and a visitor are scored alike."""
+
+    weighing: Weighing
+    blend: Blend
+    vectors: Floats  # float32 (items, rank)
+    values: Floats  # (rank,), their eigenvalues
+    gains: Floats  # (rank,)
+    inward: Floats  # float32 (items,)
+    outward: Floats  # float32 (items,)
+    links: Ints  # int32 (items, width)
+    strengths: Floats  # float32 (items, width)
+    for_anyone: Floats  # (items,), the share of users who choose and like each item
+    newcomers: Ints  # ascending positions of the users who have attributes and no events
+    newcomer_tastes: Floats  # float32 (newcomers, rank)
+    trust: float = 0.0  # the weight of the federation's stand-in users; 0 where totals are unused
+    blended_at: int = 0  # how many entries there were when `blend` was learned
+    pending: int = 0  # events that have come since the vectors were learned
+
+    @cached_property
+    def lengths(self) -> Floats:
+        """The norm of each item's vector."""
+        return np.sqrt(np.einsum("ij,ij->i", self.vectors, self.vectors))
+
+
+@dataclass(frozen=True, eq=False)
+class Histories:
+    """The users to score."""
+
+    rows: Pairs
+    users: Ints  # each row's position among the model's users; -1 for a visitor
+    fading: Floats | None = None  # for each entry, from `Recency.of_pairs`
+
+
+def weighted(ranker: Ranker, who: Histories) -> Rows:
+    """The histories as weights x."""
+    weight = ranker.weighing.liking(who.rows)
+    if ranker.blend.keenness:
+        weight += np.float32(ranker.blend.keenness) * ranker.weighing.keenness(who.rows)
+    if who.fading is not None:
+        weight *= who.fading.astype(np.float32)
+    return Rows(who.rows.starts, who.rows.item, weight)
+
+
+def scores(ranker: Ranker, who: Histories) -> Floats:
+    """A users x items array, with a row of NaN for a user of whom nothing is known."""
+    rows = weighted(ranker, who)
+    return np.array([_scores(ranker, who, rows, row, None) for row in range(len(who.users))])
+
+
+def pair_scores(ranker: Ranker, who: Histories, user: Ints, item: Ints) -> Floats:
+    """`scores(ranker, who)[user, item]`."""
+    order = np.argsort(user, kind="stable")
+    asked, starts = np.unique(user[order], return_index=True)
+    starts, item = np.append(starts, len(user)), item[order].astype(np.int32)
+    who = _some(who, asked)
+    rows, found = weighted(ranker, who), np.empty(len(user), dtype=np.float32)
+    one_by_one = np.arange(len(asked))
+    if len(asked) > _FEW:
+        sizes = rows.sums(np.abs(rows.weight))
+        found = low_rank_at(ranker, tastes(ranker, rows) * ranker.gains, starts, item)
+        found += linked_at(ranker, rows, ranker.strengths, starts, item)
+        found *= ranker.outward[item]
+        found += np.repeat(ranker.blend.crowd * sizes, np.diff(starts)) * ranker.for_anyone[item]
+        one_by_one = np.flatnonzero(sizes == 0)
+    for row in one_by_one:
+        cells = slice(starts[row], starts[row + 1])
+        found[cells] = _scores(ranker, who, rows, row, item[cells])
+    answers = np.empty(len(user))
+    answers[order] = found
+    return answers
+
+
+def drivers(ranker: Ranker, who: Histories, item: int) -> Floats:
+    """For each entry of one history, its part in an item's score. The parts add up to the score."""
+    _, own, weight = weighted(ranker, who).arrays
+    parts = ranker.vectors[own] @ (ranker.vectors[item] * ranker.gains)
+    parts += (ranker.strengths[own] * (ranker.links[own] == item)).sum(axis=1)
+    parts *= weight * ranker.inward[own] * ranker.outward[item]
+    return parts + ranker.blend.crowd * np.abs(weight) * ranker.for_anyone[item]
+
+
+def user_vectors(ranker: Ranker, who: Histories) -> Floats:
+    """Vectors whose cosines say how alike users are."""
+    found = tastes(ranker, weighted(ranker, who))
+    new = np.flatnonzero(np.isin(who.users, ranker.newcomers) & (who.rows.lengths == 0))
+    found[new] = ranker.newcomer_tastes[np.searchsorted(ranker.newcomers, who.users[new])]
+    found *= _emphasis(ranker)
+    return found
+
+
+def item_vectors(ranker: Ranker) -> Floats:
+    """Vectors whose cosines say how alike items are."""
+    return ranker.vectors * (_emphasis(ranker) * np.sqrt(ranker.values, dtype=np.float32))
+
+
+def tastes(ranker: Ranker, rows: Rows) -> Floats:
+    """`x Din V` for each row."""
+    found = np.zeros((len(rows.lengths), len(ranker.gains)), dtype=np.float32)
+    weight = rows.weight * ranker.inward[rows.item]
+
+    def fill(start: int, stop: int) -> None:
+        fold_in(rows.starts[start : stop + 1], rows.item, weight, ranker.vectors, found[start:stop])
+
+    in_blocks(fill, len(found), _BLOCK)
+    return found
+
+
+def low_rank_at(ranker: Ranker, left: Floats, starts: Ints, item: Ints) -> Floats:
+    """`left V'` at the cells of a CSR pattern."""
+    left, found = left.astype(np.float32, copy=False), np.empty(len(item), dtype=np.float32)
+
+    def fill(start: int, stop: int) -> None:
+        dots(left[start:stop], ranker.vectors, starts[start : stop + 1], item, found)
+
+    in_blocks(fill, len(left), _BLOCK)
+    return found
+
+
+def linked_at(ranker: Ranker, rows: Rows, strengths: Floats, starts: Ints, item: Ints) -> Floats:
+    """`x Din W` at the cells of a CSR pattern, for these strengths."""
+    weight, found = rows.weight * ranker.inward[rows.item], np.empty(len(item), dtype=np.float32)
+
+    def fill(start: int, stop: int) -> None:
+        block = slice(start, stop + 1)
+        links = ranker.links, strengths
+        follow_links(rows.starts[block], rows.item, weight, *links, starts[block], item, found)
+
+    in_blocks(fill, len(rows.lengths), _BLOCK)
+    return found
+
+
+def _emphasis(ranker: Ranker) -> Floats:
+    peak = np.abs(ranker.gains).max()
+    return np.sqrt(ranker.gains.clip(0) / (peak or 1), dtype=np.float32)
+
+
+def _some(who: Histories, chosen: Ints) -> Histories:
+    fading = None if who.fading is None else who.fading[gather_rows(who.rows.starts, chosen)[1]]
+    return Histories(who.rows.of_users(chosen), who.users[chosen], fading)
+
+
+def _scores(ranker: Ranker, who: Histories, rows: Rows, row: int, at: Ints | None) -> Floats:
+    """One user's scores, for all items or those `at` some positions.
+
+    Sums are taken in float64 and rounded once, so they do not depend on how the terms are ordered.
+    """
+    entries, cells = slice(*rows.starts[row : row + 2]), slice(None) if at is None else at
+    own, weight = rows.item[entries], rows.weight[entries].astype(np.float64)
+    vectors, size = ranker.vectors[cells], np.abs(weight).sum()
+    weight *= ranker.inward[own]
+    taste = weight @ ranker.vectors[own]
+    if not size:
+        place = np.flatnonzero(ranker.newcomers == who.users[row])
+        if not len(place):
+            return np.full(len(vectors), np.nan, dtype=np.float32)
+        taste, size = ranker.newcomer_tastes[place[0]], 1.0
+    linked = (weight[:, None] * ranker.strengths[own]).ravel()
+    total = np.einsum("ij,j->i", vectors, taste * ranker.gains)
+    total += np.bincount(ranker.links[own].ravel(), linked, len(ranker.links))[cells]
+    total *= ranker.outward[cells]
+    return (total + ranker.blend.crowd * size * ranker.for_anyone[cells]).astype(np.float32)

@@ -1,0 +1,124 @@
+"""The ranking model's loops over sparse rows. `starts`, `item` and `weight` are a CSR matrix X."""
+
+import numpy as np
+
+from kinhash.compute import vector_kernel
+from kinhash.data.arrays import Floats, Ints
+
+
+@vector_kernel
+def add_gram_product(
+    starts: Ints, item: Ints, weight: Floats, slot: Ints, basis: Floats, out: Floats
+) -> None:
+    """Add `X' X basis` to `out`. Item i is row `slot[i]` of each, or left out past its end."""
+    width = basis.shape[1]
+    taste = np.empty(width, dtype=np.float32)
+    for user in range(len(starts) - 1):
+        for axis in range(width):
+            taste[axis] = 0
+        for entry in range(starts[user], starts[user + 1]):
+            row, amount = slot[item[entry]], weight[entry]
+            if row < len(basis):
+                for axis in range(width):
+                    taste[axis] += amount * basis[row, axis]
+        for entry in range(starts[user], starts[user + 1]):
+            row, amount = slot[item[entry]], weight[entry]
+            if row < len(out):
+                for axis in range(width):
+                    out[row, axis] += amount * taste[axis]
+
+
+@vector_kernel
+def fold_in(starts: Ints, item: Ints, weight: Floats, vectors: Floats, out: Floats) -> None:
+    """Add `X vectors` to `out`."""
+    for user in range(len(out)):
+        for entry in range(starts[user], starts[user + 1]):
+            row, amount = item[entry], weight[entry]
+            for axis in range(out.shape[1]):
+                out[user, axis] += amount * vectors[row, axis]
+
+
+@vector_kernel
+def dots(left: Floats, right: Floats, starts: Ints, at: Ints, out: Floats) -> None:
+    """`left right'` at the cells of the CSR pattern `starts`, `at`."""
+    for row in range(len(left)):
+        for cell in range(starts[row], starts[row + 1]):
+            total, other = np.float32(0), at[cell]
+            for axis in range(left.shape[1]):
+                total += left[row, axis] * right[other, axis]
+            out[cell] = total
+
+
+@vector_kernel
+def follow_links(
+    starts: Ints,
+    item: Ints,
+    weight: Floats,
+    links: Ints,
+    strengths: Floats,
+    cell_starts: Ints,
+    at: Ints,
+    out: Floats,
+) -> None:
+    """`X W` at the cells of a CSR pattern, where row i of W holds `strengths[i]` at `links[i]`."""
+    sums = np.zeros(len(links), dtype=np.float32)
+    for user in range(len(starts) - 1):
+        for cell in range(cell_starts[user], cell_starts[user + 1]):
+            sums[at[cell]] = 0
+        for entry in range(starts[user], starts[user + 1]):
+            row, amount = item[entry], weight[entry]
+            for link in range(links.shape[1]):
+                sums[np.uint32(links[row, link])] += amount * strengths[row, link]
+        for cell in range(cell_starts[user], cell_starts[user + 1]):
+            out[cell] = sums[at[cell]]
+
+
+@vector_kernel
+def strongest_products(
+    left: tuple[Ints, Ints, Floats],
+    right: tuple[Ints, Ints, Floats],
+    first: int,
+    scale: Floats,
+    links: Ints,
+    sums: Floats,
+) -> None:
+    """For each row of `left right`, which is item `first` onward, keep its largest other cells.
+
+    Cells are compared after multiplying by `scale`. A cut is sought that leaves `links` three
+    quarters full or more; cells that tie across it are all left out, so their order is no matter.
+    """
+    left_starts, middle, left_weight = left
+    starts, item, weight = right
+    items, room = len(scale), links.shape[1]
+    row_sums, found = np.zeros(items), np.empty(items + 1, dtype=np.uint32)
+    merits = np.empty(items, dtype=np.float32)
+    for row in range(len(links)):
+        count = 0
+        for step in range(left_starts[row], left_starts[row + 1]):
+            amount, through = np.float64(left_weight[step]), middle[step]
+            for entry in range(np.uint64(starts[through]), np.uint64(starts[through + 1])):
+                other = np.uint32(item[entry])
+                found[np.uint64(count)] = other
+                count += row_sums[other] == 0
+                row_sums[other] += amount * weight[entry]
+        row_sums[first + row] = 0
+        low, cut = 0.0, 0.0
+        for at in range(count):
+            merits[at] = row_sums[found[at]] * scale[found[at]]
+            cut = max(cut, merits[at]) if count > room else 0.0
+        for _ in range(16 if count > room else 0):
+            trial, above = np.float32(0.618 * low + 0.382 * cut), 0
+            for at in range(count):
+                above += merits[at] > trial
+            if above > room:
+                low = trial
+            else:
+                cut = trial
+                if 4 * above >= 3 * room:
+                    break
+        held = 0
+        for at in range(count):
+            if merits[at] > cut:
+                links[row, held], sums[row, held] = found[at], row_sums[found[at]]
+                held += 1
+            row_sums[found[at]] = 0

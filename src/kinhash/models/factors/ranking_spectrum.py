@@ -1,0 +1,128 @@
+"""The leading eigenpairs of `Z' Z + F F'`, by subspace iteration over the users' rows.
+
+Z is the training rows with each item's column scaled by `inward`. F holds the federation's
+stand-in users, scaled alike.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinhash.compute import in_blocks
+from kinhash.data.arrays import Floats, Ints
+from kinhash.data.ids import mix
+from kinhash.data.interactions import Interactions, Shards
+from kinhash.models.factors.ranking_kernels import add_gram_product
+from kinhash.models.factors.ranking_prior import Borrowed
+from kinhash.models.factors.ranking_rows import View, training
+
+# Only this many of the most chosen items are iterated on. The last pass places all the others.
+_CORE = 1 << 15
+_LEAST_CORE = 512
+_CORE_DEGREE = 2.5
+_BLOCK = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    vectors: Floats  # float32 (items, width)
+    values: Floats  # (width,), falling
+    own: Floats  # (width,), the part of each value that comes from the platform's own users
+
+
+def random_start(hashes: Ints, width: int) -> Floats:
+    """Signs that follow from each item's hash."""
+    words = mix(hashes[:, None] + np.arange(-(-width // 64), dtype=np.uint64))
+    return np.unpackbits(words.view(np.uint8), axis=1)[:, :width].astype(np.float32) - 0.5
+
+
+def decompose(
+    data: Shards,
+    view: View,
+    borrowed: Borrowed,
+    inward: Floats,
+    width: int,
+    passes: int,
+    start: Spectrum | None,
+) -> Spectrum:
+    """Improve on `start`, or on random vectors, by some passes over the data."""
+    order = np.argsort(-borrowed.degrees.astype(np.float32), kind="stable")
+    slot = np.empty(len(order), dtype=np.int32)
+    slot[order] = np.arange(len(order))
+    used = np.count_nonzero(borrowed.degrees)
+    core = int(np.clip((borrowed.degrees > _CORE_DEGREE).sum(), _LEAST_CORE, _CORE))
+    core = max(min(core, used), 1)
+    scale = inward[order, None]
+    lent = slot[borrowed.items]
+    stand_ins = np.zeros((max(core, lent.max(initial=0) + 1), borrowed.users.shape[1]), np.float32)
+    stand_ins[lent] = borrowed.users * scale[lent]
+
+    basis = random_start(view.hashed(data.items.hashes[order[:core]]), width)
+    if start is not None:
+        known = min(width, np.count_nonzero(start.values))
+        basis *= 2 / np.sqrt(core)
+        basis[:, :known] = start.vectors[order[:core], :known]
+    values = np.zeros(width)
+    for remaining in range(passes - 1, -1, -1):
+        rows = core if remaining else max(used, len(stand_ins))
+        parts = data.map(_gram_product, view, slot, basis * scale[:core], rows)
+        product = next(parts)
+        for part in parts:
+            product += part
+        product *= scale[:rows]
+        if stand_ins.size:
+            product[: len(stand_ins)] += stand_ins @ (stand_ins[:core].T @ basis)
+        if remaining and values[-1]:
+            # Centring the unwanted eigenvalues on zero makes them die out about twice as fast.
+            product -= np.float32(values[-1] / 2) * basis
+        last_shift = values[-1] / 2 if remaining else 0.0
+        values, turn = _principal_axes(product[:core])
+        basis = _turned(product, turn, np.arange(core) if remaining else order, rows)
+        if remaining == passes - 1 and start is None and remaining:
+            values[:] = 0  # Those of random vectors say nothing of the eigenvalues.
+        else:
+            values += last_shift
+    lent_values = ((stand_ins[:core].T @ basis[order[:core]]) ** 2).sum(axis=0)
+    return Spectrum(basis, values, (values - lent_values).clip(0))
+
+
+def _principal_axes(matrix: Floats) -> tuple[Floats, Floats]:
+    """The singular values, and what turns the matrix into its left singular vectors."""
+
+    def gram(start: int, stop: int) -> Floats:
+        block = matrix[start:stop].astype(np.float64)
+        return block.T @ block
+
+    squares, axes = np.linalg.eigh(sum(in_blocks(gram, len(matrix), _BLOCK)))
+    values = np.sqrt(squares[::-1].clip(0))
+    real = values > 1e-5 * values[0]  # The rest is rounding error.
+    return values * real, (axes[:, ::-1] * real / np.where(real, values, 1)).astype(np.float32)
+
+
+def _turned(matrix: Floats, turn: Floats, places: Ints, rows: int) -> Floats:
+    turned = np.zeros((len(places), turn.shape[1]), dtype=np.float32)
+
+    def fill(start: int, stop: int) -> None:
+        turned[places[start:stop]] = matrix[start:stop] @ turn
+
+    in_blocks(fill, rows, _BLOCK)
+    return turned
+
+
+def _gram_product(part: Interactions, view: View, slot: Ints, basis: Floats, rows: int) -> Floats:
+    starts, item, weight = part.kept(training, view).rows.arrays
+
+    def product(start: int, stop: int) -> Floats:
+        out = np.zeros((rows, basis.shape[1]), dtype=np.float32)
+        add_gram_product(starts[start : stop + 1], item, weight, slot, basis, out)
+        return out
+
+    # Each block has a sum of its own, which must stay small beside the block's work.
+    blocks = 1 if len(item) < 4 * rows else 2 * min(1 + len(item) // (256 * rows), 8)
+    users = max(len(starts) - 1, 1)
+    first, *others = in_blocks(product, users, -(-users // blocks))
+    for other in others:
+        first += other
+    return first
