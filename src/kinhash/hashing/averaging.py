@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class Links:
     weight: Floats  # float64 (links,)
     steps: dict[str, Array] = field(default_factory=dict)  # how each was found, for `explain`
 
-    @property
+    @cached_property
     def target(self) -> Ints:
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
@@ -38,11 +39,30 @@ class Links:
         return self.take(order[np.arange(len(order)) - self.starts[target] < count])
 
 
-def average(links: Links, rows: Pairs, damping: float = 0.0) -> Floats:
-    """Targets x items averages over the linked `rows`. NaN where no neighbour has the item."""
-    means = np.empty((len(links.starts) - 1, rows.item_count))
-    _over_links(links.starts, links.neighbour, links.weight, *csr(rows), float(damping), means)
-    return means
+def average(
+    links: Links, rows: Pairs, damping: float = 0.0, zeros: bool = False, at: Pairs | None = None
+) -> Floats:
+    """Targets x items averages over the linked `rows`. NaN where no neighbour has the item.
+
+    Args:
+        links: Each target's neighbours among the rows.
+        rows: One value column.
+        damping: Draws an average with little weight behind it toward 0.
+        zeros: Count a neighbour who lacks the item as a 0.
+        at: Give only the averages at these entries, in any order of items, as a flat array.
+    """
+    targets, size = len(links.starts) - 1, rows.item_count
+    if at is None:
+        first = np.zeros(targets, dtype=np.int64)
+        wanted, means = (
+            (first, first + size, np.arange(size, dtype=np.int32)),
+            np.empty(targets * size),
+        )
+    else:
+        wanted, means = (at.starts[:-1], at.starts[1:], at.item), np.empty(len(at))
+    lists, sums = (links.starts, links.neighbour, links.weight), np.zeros(2 * size)
+    _over_links(*lists, *csr(rows), *wanted, float(damping), zeros, sums, means)
+    return means.reshape(targets, size) if at is None else means
 
 
 def average_at(weights: Floats, raters: Pairs, target: Ints, item: Ints, limit: int) -> Floats:
@@ -75,21 +95,34 @@ def _over_links(
     starts: Ints,
     item: Ints,
     values: Floats,
+    first_wanted: Ints,
+    last_wanted: Ints,
+    wanted: Ints,
     damping: float,
+    zeros: bool,
+    sums: Floats,  # each item's total and weight, side by side
     means: Floats,
 ) -> None:
-    sums = np.zeros(2 * means.shape[1])  # each item's total and weight, side by side
-    for target in range(len(means)):
+    done = 0
+    for target in range(len(lists) - 1):
+        whole, touched = 0.0, 0
         for link in range(lists[target], lists[target + 1]):
             first, last, share = starts[neighbour[link]], starts[neighbour[link] + 1], weight[link]
-            # Unsigned positions spare Numba its test for negative ones, a third of this loop.
+            whole, touched = whole + share, touched + last - first
+            # Unsigned positions spare Numba its test for negative ones.
             for entry in range(np.uint64(first), np.uint64(last)):
                 at = np.uint64(2) * np.uint32(item[entry])
-                sums[at] += share * values[entry]
-                sums[at + np.uint64(1)] += share
-        for column in range(means.shape[1]):
-            means[target, column] = _mean(sums[2 * column], sums[2 * column + 1], damping)
-        sums.fill(0)
+                total, present = sums[at] + share * values[entry], sums[at + np.uint64(1)] + share
+                sums[at], sums[at + np.uint64(1)] = total, present
+        for column in wanted[first_wanted[target] : last_wanted[target]]:
+            means[done] = _mean(sums[2 * column], whole if zeros else sums[2 * column + 1], damping)
+            done += 1
+        if 8 * touched > len(sums):
+            sums.fill(0)
+            continue
+        for link in range(lists[target], lists[target + 1]):
+            for entry in range(starts[neighbour[link]], starts[neighbour[link] + 1]):
+                sums[2 * item[entry]] = sums[2 * item[entry] + 1] = 0
 
 
 @kernel

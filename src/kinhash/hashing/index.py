@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,7 @@ from kinhash.data.arrays import Array, Ints
 from kinhash.errors import KinhashError
 from kinhash.hashing import hamming
 from kinhash.hashing.hamming import LANES, ROW_BITS
-
-MOST_BITS = 2**16
+from kinhash.hashing.limits import MOST_CODE_BITS, whole
 
 # A thread is worth waking for this many words of codes, counted once for each query.
 _WORTH_A_THREAD = 1 << 19
@@ -32,9 +30,7 @@ class HashIndex:
     """
 
     def __init__(self, bits: int) -> None:
-        self.bits = _whole("bits", bits, 1)
-        if bits > MOST_BITS:
-            raise KinhashError(f"bits is {bits}; codes can have at most {MOST_BITS:,} bits")
+        self.bits = whole("bits", bits, 1, MOST_CODE_BITS)
         self._words = -(-self.bits // 64)
         self._stored = _aligned_blocks(0, self._words), 0
         self._adding = threading.Lock()
@@ -67,7 +63,7 @@ class HashIndex:
             Distances (int32) and rows (int64), each queries x k, nearest first.
         """
         words, (blocks, count) = self._as_words(queries), self._stored
-        k = min(_whole("k", k, 0), count)
+        k = min(whole("k", k, 0), count)
         if not k or not len(words):
             return _unpacked(np.empty((len(words), k), dtype=np.int64))
         threads = min(thread_count(), max(1, words.size * count // _WORTH_A_THREAD))
@@ -93,7 +89,7 @@ class HashIndex:
             Starts, distances and rows. Query `q` owns `starts[q] : starts[q + 1]`, in row order.
         """
         words, (blocks, count) = self._as_words(queries), self._stored
-        radius = min(_whole("radius", radius, 0), self.bits)
+        radius = min(whole("radius", radius, 0), self.bits)
 
         def scan(start: int, stop: int) -> tuple[Ints, Ints]:
             ends, room = np.empty(stop - start, dtype=np.int64), 2**16
@@ -135,9 +131,3 @@ def _aligned_blocks(count: int, words: int) -> Array:
 
 def _unpacked(keys: Ints) -> tuple[Ints, Ints]:
     return (keys >> ROW_BITS).astype(np.int32), keys & (2**ROW_BITS - 1)
-
-
-def _whole(name: str, number: Any, least: int) -> int:
-    if isinstance(number, bool) or not isinstance(number, Integral) or int(number) < least:
-        raise KinhashError(f"{name} is {number!r}; give a whole number from {least} up")
-    return int(number)

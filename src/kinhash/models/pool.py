@@ -1,0 +1,156 @@
+"""The users among whom a paper's model searches: its own, and those that other platforms sent."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from kinhash.data.arrays import Array, Floats, Ints
+from kinhash.data.ids import Id, Ids
+from kinhash.data.neighbours import Basis, Neighbours
+from kinhash.data.pairs import Pairs
+from kinhash.hashing.averaging import Links
+from kinhash.hashing.pearson import centred
+from kinhash.hashing.refining import residuals
+from kinhash.hashing.searches import Finder, Search, pooled_order, value_rows
+from kinhash.models.state import Inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """Users to be answered."""
+
+    rows: Pairs  # as in `Pool`
+    entries: Array
+    bias: Floats
+    own: Ints  # each one's row in the pool, or -1
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """One value's index and rows, for every user with something to hash, in order of id."""
+
+    basis: Basis  # over the model's items
+    rows: Pairs  # what neighbours average: values, or with `refine` their residuals
+    bias: Floats  # of each user, with `refine`
+    entries: Array
+    who: Ints  # each row's position among the model's users, followed by the received ones
+    place: Ints  # for each of the model's users, their row, or -1
+
+    @staticmethod
+    def of(
+        search: Search,
+        basis: Basis,
+        inputs: Inputs,
+        column: int,
+        earlier: tuple[Array, Ints] | None = None,
+    ) -> Pool:
+        """Hash everyone, except where `earlier` gives an old index and each user's row in it."""
+        data = inputs.data
+        rows = value_rows(_everyone(inputs), data.schema.kind, column)
+        who = np.arange(rows.user_count)
+        if inputs.neighbours is not None:
+            who = pooled_order(_platforms(inputs, inputs.neighbours))
+        hashed = rows if basis.hashed.all() else rows.where(basis.hashed[rows.item])
+        who = who[hashed.lengths[who] > 0]
+        place = np.full(rows.user_count, -1, dtype=np.int32)
+        place[who] = np.arange(len(who))
+        if not np.array_equal(who, np.arange(rows.user_count)):
+            rows = rows.of_users(who)
+        if earlier is None:
+            entries = search.entries(basis, data.items, rows)
+        else:
+            old = earlier[1][who]
+            fresh = search.entries(basis, data.items, rows.of_users(np.flatnonzero(old < 0)))
+            entries = np.empty((len(who), *fresh.shape[1:]), dtype=fresh.dtype)
+            entries[old < 0], entries[old >= 0] = fresh, earlier[0][old[old >= 0]]
+        return Pool(basis, *_averaged(basis, rows), entries, who, place[: len(data.users)])
+
+    def updated(self, search: Search, old: Inputs, new: Inputs, column: int, changed: Ints) -> Pool:
+        """With only the `changed` users hashed anew, under the same basis."""
+        grown = len(new.data.users) - len(old.data.users)
+        moved = np.concatenate([new.data.users.positions(old.data.users), [0]])
+        own = self.who < len(old.data.users)
+        who = np.where(own, moved.take(self.who, mode="clip"), self.who + grown)
+        received = new.neighbours.received.values() if new.neighbours else ()
+        rows = np.full(len(new.data.users) + sum(len(sent.users) for sent in received), -1)
+        rows[who] = np.arange(len(who))
+        rows[changed] = -1
+        basis = basis_over(self.basis, old.data.items, new.data.items, new.neighbours is None)
+        return Pool.of(search, basis, new, column, (self.entries, rows))
+
+    def members(self, own: Ints) -> Targets:
+        """Users who are in the pool."""
+        return Targets(self.rows.of_users(own), self.entries[own], self.bias[own], own)
+
+    def visitor(self, search: Search, items: Ids, row: Pairs, own: Ints) -> Targets:
+        """A user with a row that the pool does not hold."""
+        rows, bias = _averaged(self.basis, row)
+        return Targets(rows, search.entries(self.basis, items, row), bias, own)
+
+    def find(self, search: Search, targets: Targets) -> Links:
+        """The targets' candidates, from the index alone."""
+        return self.finder(search)(targets.entries, targets.own)
+
+    def finder(self, search: Search) -> Finder:
+        """The lookup structure, which is built once and is left out of model files."""
+        if "_finder" not in self.__dict__:
+            self.__dict__["_finder"] = search.finder(self.entries)
+        return self.__dict__["_finder"]
+
+    @cached_property
+    def centred(self) -> Pairs:
+        """`rows` as Pearson's formula takes them."""
+        return centred(self.rows)[0]
+
+    def names(self, inputs: Inputs, rows: Ints) -> list[tuple[str, Id]]:
+        """The platform and id of some rows' users."""
+        platforms = _platforms(inputs, inputs.neighbours)
+        ends, listed = np.cumsum([len(ids) for ids in platforms.values()]), list(platforms.items())
+        found = []
+        for who in self.who[rows]:
+            at = np.searchsorted(ends, who, side="right")
+            platform, ids = listed[at]
+            found.append((platform, ids.values[[who - ends[at]]].tolist()[0]))
+        return found
+
+
+def basis_over(basis: Basis, old: Ids, new: Ids, hash_new: bool) -> Basis:
+    """A basis over more items. The new ones have no bias and no part in refined hyperplanes."""
+    at = new.positions(old)
+
+    def moved(rows: Array, absent: float = 0) -> Array:
+        grown = np.full((len(new), *rows.shape[1:]), absent, dtype=rows.dtype)
+        grown[at] = rows
+        return grown
+
+    centring = basis.centring and replace(basis.centring, item_bias=moved(basis.centring.item_bias))
+    directions = None if basis.directions is None else moved(basis.directions)
+    return Basis(moved(basis.hashed, hash_new), basis.norms, centring, directions)
+
+
+def _averaged(basis: Basis, rows: Pairs) -> tuple[Pairs, Floats]:
+    return residuals(basis.centring, rows) if basis.centring else (rows, np.zeros(rows.user_count))
+
+
+def _platforms(inputs: Inputs, neighbours: Neighbours | None) -> dict[str, Ids]:
+    if neighbours is None:
+        return {"local": inputs.data.users}
+    received = {name: sent.users for name, sent in neighbours.received.items()}
+    return {neighbours.home: inputs.data.users} | received
+
+
+def _everyone(inputs: Inputs) -> Pairs:
+    own = inputs.data.pairs
+    if inputs.neighbours is None:
+        return own
+    parts = [sent.rows for sent in inputs.neighbours.received.values()]
+    position = inputs.data.items.positions(inputs.neighbours.items)
+    return Pairs(
+        np.concatenate([[0], own.lengths, *(part.lengths for part in parts)]).cumsum(),
+        np.concatenate([own.item, *(position[part.item] for part in parts)]),
+        np.concatenate([own.values, *(part.values for part in parts)]),
+        own.item_count,
+    )

@@ -1,0 +1,76 @@
+"""SerRec_SimHash: probable friends by SimHash, and real ones by Pearson correlation."""
+
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+
+from kinhash.compute import in_blocks
+from kinhash.data.arrays import Floats, Ints
+from kinhash.errors import KinhashError
+from kinhash.hashing.averaging import Links
+from kinhash.models.criteria import check_count
+from kinhash.models.neighbourhood import NeighbourModel, correlations
+from kinhash.models.pool import Pool, Targets
+
+
+@dataclass(kw_only=True, eq=False)
+class SimHashCF(NeighbourModel):
+    """The mean of the friends whom SimHash and Pearson correlation find, by default as published.
+
+    Args:
+        seed: Chooses the items' codes.
+        refine: Hash centred rows with hyperplanes fitted to them, take the 400 nearest codes as
+            probable friends, and weigh friends' departures from the biases by their correlation.
+        bits: The code's length. By default `ceil(log2(items))`, and with `refine` 256.
+        radius: A probable friend's greatest Hamming distance. `refine` does not use it.
+        threshold: The paper's P, a real friend's least correlation. By default 0.5; with `refine`
+            or implicit data, any correlation above 0 will do.
+        friends: How many real friends to keep. By default 3, and with `refine` all.
+        weighted: Weigh friends by their correlation, which the paper does not.
+    """
+
+    name = "simhash"
+
+    bits: int | None = None
+    radius: int = 2
+    threshold: float | None = None
+    friends: int | None = None
+    weighted: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.friends is not None:
+            check_count("friends", self.friends, 1)
+        least = self.threshold
+        if least is not None and not (isinstance(least, Real) and 0 <= least <= 1):
+            raise KinhashError(f"threshold is {least!r}; give a correlation from 0 to 1")
+
+    def probable_friends(self) -> Ints:
+        """How many probable friends each of `data.users` has."""
+        pool = self._state.learned.pools[0]
+
+        def count(start: int, stop: int) -> Ints:
+            return np.diff(pool.find(self._search, pool.members(np.arange(start, stop))).starts)
+
+        return np.concatenate([*in_blocks(count, len(pool.who), 128), [0]])[pool.place]
+
+    def _weigh(self, pool: Pool, targets: Targets, found: Links, implicit: bool) -> Links:
+        pearson = correlations(pool, targets, found, implicit, doubt=self.refine)
+        least = self.threshold
+        if least is None:
+            least = 0 if self.refine or implicit else 0.5
+        found = replace(found, weight=pearson, steps=found.steps | {"pearson": pearson})
+        real = found.take((pearson >= least) & (pearson > 0))
+        if self.friends or not self.refine:
+            real = real.strongest(self.friends or 3)
+        return replace(real, weight=real.weight ** (2 if self.refine else int(self.weighted)))
+
+    def _likeness(self, links: Links) -> Floats:
+        return links.steps["pearson"]
+
+    def _method(self) -> str:
+        return "the best correlated of the users with near SimHash codes"
+
+    def _damping(self) -> float:
+        return 0.15
