@@ -39,7 +39,9 @@ def _in_words(facts: dict[str, Any]) -> dict[str, Any]:
     separator, time = facts["separator"], facts["time"]
     layout = [f"separated by {_SEPARATORS.get(separator, separator)}"] * bool(separator)
     layout += ["no header"] * (facts["header"] is False)
-    layout += [f"{facts['title_lines']} title lines passed over"] * bool(facts["title_lines"])
+    layout += [f"{facts['title_lines']} lines of titles or totals passed over"] * bool(
+        facts["title_lines"]
+    )
     columns = [f"{role}: {', '.join(names)}" for role, names in facts["columns"].items() if names]
     spread = "from {min:,} to {max:,}, median {median:,}"
     return {

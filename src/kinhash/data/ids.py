@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Id: TypeAlias = int | str
 
 _LARGEST = 2**63 - 1
+_BLOCK = 1 << 16  # rows whose scratch arrays stay in the processor's cache
 
 
 def as_id(value: object) -> Id:
@@ -236,8 +237,42 @@ def distinct_numbers(numbers: Array) -> tuple[Array, Ints]:
 
 def distinct_texts(column: pl.Series) -> tuple[pl.Series, Ints]:
     """The distinct values of a text column in the order of `Ids`, and each one's position."""
-    texts = column.unique().sort()
-    texts = texts.gather(np.argsort(texts.str.len_chars().to_numpy(), kind="stable"))
-    import polars as pl
+    texts, codes = _numbered(column, slots=len(column) // 4)
+    order = texts.arg_sort().to_numpy()
+    order = order[np.argsort(texts.str.len_chars().to_numpy()[order], kind="stable")]
+    places = np.empty(len(order), dtype=np.int32)
+    places[order] = np.arange(len(order), dtype=np.int32)
+    for start in range(0, len(codes), _BLOCK):
+        codes[start : start + _BLOCK] = places.take(codes[start : start + _BLOCK])
+    return texts.gather(order), codes
 
-    return texts, column.cast(pl.Enum(texts)).to_physical().cast(pl.Int32).to_numpy(writable=True)
+
+def _numbered(column: pl.Series, slots: int, seed: int = 0) -> tuple[pl.Series, Ints]:
+    """Distinct texts in any order, and each row's number, faster than a Polars dictionary.
+
+    One text claims each slot of a hash table. Rows that find another there go round again.
+    """
+    bits = max(slots.bit_length(), 10)
+    table = np.full(1 << bits, -1, dtype=np.int32)
+    codes = np.empty(len(column), dtype=np.int32)
+    blocks = [slice(start, start + _BLOCK) for start in range(0, len(column), _BLOCK)]
+    texts = column.clear()
+    for block in blocks:
+        slot = (column[block].hash(seed).to_numpy() >> np.uint64(64 - bits)).view(np.int64)
+        found = table.take(slot, out=codes[block], mode="clip")
+        new = np.flatnonzero((found < 0) & np.append(True, slot[1:] != slot[:-1]))
+        if len(new):
+            table[slot[new]] = new
+            new = new[table[slot[new]] == new]
+            table[slot[new]] = np.arange(len(texts), len(texts) + len(new))
+            table.take(slot, out=found, mode="clip")
+            texts.append(column[block].gather(new))
+    texts = texts.rechunk()
+    crowded = np.zeros(len(column), dtype=bool)
+    for block in blocks:
+        crowded[block] = (texts.gather(codes[block].view(np.uint32)) != column[block]).to_numpy()
+    if len(rows := np.flatnonzero(crowded)):
+        others, numbers = _numbered(column.gather(rows), 2 * len(rows), seed + 1)
+        codes[rows] = len(texts) + numbers
+        texts.append(others)
+    return texts, codes

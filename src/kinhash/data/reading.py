@@ -17,7 +17,7 @@ from kinhash.data.arrays import Mask
 from kinhash.data.interactions import Better, Interactions, Kind, Schema
 from kinhash.data.options import ReadOptions
 from kinhash.data.tables import id_table
-from kinhash.data.tabular.cells import Notation, as_text, ids_of, numbers_of
+from kinhash.data.tabular.cells import MissingIdError, Notation, as_text, has_id, ids_of, numbers_of
 from kinhash.data.tabular.names import DELAYS, plain
 from kinhash.data.tabular.roles import Wanted, assign
 from kinhash.data.tabular.sniffing import Expected
@@ -36,8 +36,8 @@ class Reading:
     columns: dict[str, list[str]] = field(default_factory=dict)  # by role, and "unused"
     separator: str | None = None
     header: bool | None = None
-    titles: int = 0  # lines passed over above the header
-    skipped: int = 0  # rows with no value
+    titles: int = 0  # lines of titles and totals that were passed over
+    skipped: int = 0  # rows with no value, or with no id under missing=""
     extra: pl.Series | None = None  # each event's text in the column that `keep` named
 
 
@@ -63,12 +63,14 @@ def read(source: Any, **options: Unpack[ReadOptions]) -> Interactions:
         better (str | dict): "lower" or "higher", or one for each value by name. QoS data needs it.
         layout (str): "long", with a row for each event, or "wide", with a row for each user and a
             column for each item.
-        missing (float | str | list): What stands for no value, such as `-1` or `"n/a"`.
+        missing (float | str | list): What stands for no value, such as `-1` or `"n/a"`. With `""`
+            among them, a row that lacks an id is skipped too.
         encoding (str): Of a text file that is not UTF-8.
         separator (str): The text between cells; `" "` is any run of spaces.
         header (bool): Whether the first row names the columns.
         decimal (str): The decimal mark, "." or ",".
-        time_format (str): How times are written, such as `"%d/%m/%Y %H:%M"`.
+        time_format (str): How times are written, such as `"%d/%m/%Y %H:%M"`; or for numbers,
+            "seconds" or "spreadsheet".
         user_ids (list | Path): The id of each row of a matrix.
         item_ids (list | Path): The id of each column of a matrix.
         query (str): The SQL to run, where the source is a database address.
@@ -110,7 +112,9 @@ def understand(
         time = options.get("time")
         wanted = Wanted(options.get("user"), options.get("item"), _values(options), time, keep)
         names = wanted.names + (like.names if like else ())
-        table = open_table(source, given, Expected(names, notation.missing))
+        literal = options.keys() & {"user", "item", "decimal", "time_format"} or keep is not None
+        expected = Expected(names, notation.missing, plain_numbers=not literal)
+        table = open_table(source, given, expected)
         reading = _long(table, wanted, options, notation, like)
     if like is None and not len(reading.data):
         lacks = "row with a value" if reading.skipped else "rows"
@@ -147,6 +151,9 @@ def _long(
     if like is not None and wanted.values is None:
         wanted = replace(wanted, values=_columns_like(table, like))
     roles = assign(table, wanted, cast(Kind | None, options.get("kind")))
+    rows = len(table)
+    if "" in notation.missing:
+        table = table.where(has_id(table.columns[roles.user]) & has_id(table.columns[roles.item]))
     names = [table.label(at) if table.header else _unnamed(roles.values, at) for at in roles.values]
     schema = _schema(table.name, names, options, like)
 
@@ -157,10 +164,13 @@ def _long(
 
     jobs = [lambda: ids_of(table, roles.user), lambda: ids_of(table, roles.item), times]
     jobs += [lambda at=at: numbers_of(table, at, notation) for at in roles.values]  # type: ignore[misc]
-    (users, user), (items, item), time, *columns = each(lambda job: job(), jobs)
+    try:
+        (users, user), (items, item), time, *columns = each(lambda job: job(), jobs)
+    except MissingIdError as error:
+        raise KinhashError(f"{error}, or skip such rows with {option('missing', '')}") from error
     columns = columns or [np.ones(len(table))]
-    values = np.stack(columns, axis=1) if len(columns) > 1 else _own(columns[0])[:, None]
-    time = None if time is None or np.isnan(time).all() else _own(time)
+    values = np.stack(columns, axis=1) if len(columns) > 1 else columns[0][:, None]
+    time = None if time is None or np.isnan(time).all() else np.require(time, requirements="W")
     data = Interactions(users, items, user, item, values, schema, time)
     if schema.kind == "implicit" and (values < 0).any():
         raise table.fault(int(np.argmax(values < 0)), roles.values[0], _NEGATIVE_COUNT)
@@ -179,7 +189,7 @@ def _long(
         table.separator,
         table.header is not None,
         table.titles,
-        len(filled) - int(np.count_nonzero(filled)),
+        rows - int(np.count_nonzero(filled)),
         extra,
     )
 
@@ -190,11 +200,6 @@ _NEGATIVE_COUNT = (
 )
 
 
-def _own(numbers: Any) -> Any:
-    """Polars lends read-only arrays, for which Numba would compile each kernel again."""
-    return numbers if numbers.flags.writeable else numbers.copy()
-
-
 def _unnamed(values: list[int], at: int) -> str:
     return "value" if len(values) == 1 else str(at)
 
@@ -203,7 +208,7 @@ def _filled(data: Interactions) -> Mask:
     """The events that have a value. A count of 0 says that nothing happened."""
     if data.schema.kind == "implicit":
         return data.values[:, 0] > 0
-    return ~np.isnan(data.values).all(axis=1)
+    return np.logical_or.reduce([column == column for column in data.values.T])
 
 
 def _columns_like(table: Table, like: Schema) -> Sequence[Column] | None:

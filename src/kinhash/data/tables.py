@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from kinhash.data.tabular.roles import Wanted, assign
 from kinhash.data.tabular.sniffing import Expected
 from kinhash.data.tabular.sources import open_table
 from kinhash.data.tabular.table import Column, Format, Table, quoted
+from kinhash.data.tabular.times import looks_like_times, times_of
 from kinhash.errors import KinhashError
 
 # In an attribute, unlike in a value or an id, these say "unknown". "NA" is also Namibia.
@@ -190,18 +192,15 @@ def _attribute(table: Table, at: int, row: Ints) -> Attribute:
 
 
 def _numbers(table: Table, at: int) -> Floats | None:
-    """The column as numbers, if all of it is. Codes with leading zeros are categories."""
+    """The column as numbers, if it is all numbers or all dates. A code such as 007 is neither."""
     column = table.columns[at]
-    if column.dtype in (pl.Date, pl.Datetime):
-        return column.dt.epoch("s").cast(pl.Float64).to_numpy()
-    if column.dtype.is_nested() or as_text(column).str.contains(r"^0\d").any():
-        return None
-    if not is_numeric(_UNKNOWN_NUMBER.blanked(as_text(column)).drop_nulls()):
-        return None
-    try:
-        return numbers_of(table, at, _UNKNOWN_NUMBER)
-    except KinhashError:
-        return None
+    text = _UNKNOWN_NUMBER.blanked(as_text(column)).str.strip_chars("$€£¥% \xa0")
+    with suppress(KinhashError):
+        if not text.str.contains(r"^\d+$").all() and looks_like_times(text):
+            return times_of(replace(table, columns=[text]), 0, _UNKNOWN_NUMBER, None)
+        if is_numeric(text.drop_nulls()) and not text.str.contains(r"^0\d").any():
+            return numbers_of(replace(table, columns=[text]), 0, _UNKNOWN_NUMBER)
+    return None
 
 
 def _tags(column: pl.Series) -> pl.Series:

@@ -19,7 +19,20 @@ from kinhash.errors import KinhashError
 WIDE_HINT = f"if this is a matrix of users by items, pass {option('layout', 'wide')}"
 
 _WHOLE = r"^(0|[1-9][0-9]{0,17})$"
-_ROUNDED = r"^[0-9][.,][0-9]+E\+[0-9]{2}$"
+# pandas writes 7 as 7.0 once its column had a gap, and NumPy writes it with an exponent.
+_WHOLE_AS_FLOAT = r"^((0|[1-9][0-9]{0,14})\.0|[0-9]\.[0-9]{18}e\+(0[0-9]|1[0-4]))$"
+_ROUNDED = r"^[0-9]([.,][0-9]+)?E\+[0-9]{2}$"
+
+
+class MissingIdError(KinhashError):
+    """A row has no id."""
+
+
+def has_id(column: pl.Series) -> pl.Series:
+    """The cells that are not empty."""
+    return (as_text(column.fill_nan(None) if column.dtype.is_float() else column) != "").fill_null(
+        False
+    )
 
 
 def first_row(mask: pl.Series) -> int | None:
@@ -43,8 +56,9 @@ def ids_of(table: Table, at: int) -> tuple[Ids, Ints]:
     column = table.columns[at]
     if column.dtype.is_float():
         column = column.fill_nan(None)
-    if (row := first_row(column.is_null())) is not None:
-        raise table.fault(row, at, "the id is missing; fill it in or remove the row")
+    if column.has_nulls():
+        row = column.is_null().arg_true()[0]
+        raise MissingIdError(table.fault(row, at, "the id is missing; fill it in"))
     if column.dtype.is_float():
         exact = 2 ** (24 if column.dtype == pl.Float32 else 53)
         if (row := first_row((column != column.floor()) | (column.abs() >= exact))) is not None:
@@ -75,10 +89,14 @@ def _text_ids(table: Table, at: int, column: pl.Series) -> tuple[Ids, Ints]:
         ),
     }
     if table.separator is not None:
-        for ending in ("", ".0"):  # pandas writes whole numbers as 7.0 once a column had a gap.
-            bare = texts.str.strip_suffix(ending) if ending else texts
-            if texts.str.ends_with(ending).all() and bare.str.contains(_WHOLE).all():
-                return Ids(bare.cast(pl.Int64).to_numpy()), positions
+        if texts.head(1).str.contains("^[0-9]").all():
+            if texts.str.contains(_WHOLE).all():
+                return Ids(texts.cast(pl.Int64).to_numpy(writable=True)), positions
+            if texts.str.contains(_WHOLE_AS_FLOAT).all():
+                numbers = texts.cast(pl.Float64).to_numpy()
+                if (numbers % 1 == 0).all() and len(np.unique(numbers)) == len(numbers):
+                    ids, moved = Ids.encode(numbers.astype(np.int64))
+                    return ids, moved[positions]
         rounded = "was rounded by a spreadsheet; format the column as text and export it again"
         problems[rounded] = texts.str.contains(_ROUNDED)
     for problem, mask in problems.items():
@@ -126,10 +144,14 @@ def numbers_of(table: Table, at: int, notation: Notation) -> Floats:
         parsed = column.cast(pl.Float64)
     else:
         parsed = _parsed(table, at, as_text(column), notation)
-    numbers = parsed.to_numpy()
+    # A read-only array, as Polars would lend, makes Numba compile each kernel again.
+    numbers = np.concatenate([chunk.to_numpy() for chunk in parsed.get_chunks()] or [np.empty(0)])
     if notation.missing_numbers:
         numbers = np.where(np.isin(numbers, notation.missing_numbers), np.nan, numbers)
-    if max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0)) > limits.VALUE:
+    if (
+        np.fmax.reduce(numbers, initial=0) > limits.VALUE
+        or np.fmin.reduce(numbers, initial=0) < -limits.VALUE
+    ):
         row = int(np.argmax(np.abs(numbers) > limits.VALUE))
         raise table.fault(
             row,

@@ -4,28 +4,40 @@ from __future__ import annotations
 
 import csv
 import io
+import math
+import mmap
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice, zip_longest
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import polars as pl
 
 from kinhash.data import limits
-from kinhash.data.tabular.sniffing import Expected, sniff, with_one_character
+from kinhash.data.tabular.names import NAMES, plain
+from kinhash.data.tabular.sniffing import Expected, Shape, is_number, sniff, with_one_character
 from kinhash.data.tabular.table import Format, Table, numbered, option, quoted
 from kinhash.errors import KinhashError
 
+Raw: TypeAlias = bytes | mmap.mmap  # A map is of the file at `name`, which Polars opens itself.
+
 _SAMPLE = 1 << 16
+_MEASURES = NAMES["value"] + NAMES["time"]
+_FOOTERS = ("total", "total:", "totals", "grand total", "```")
 _BOM = b"\xef\xbb\xbf"
 
 
-def read_delimited(name: str, raw: bytes, given: Format, expected: Expected) -> Table:
+def read_delimited(name: str, raw: Raw, given: Format, expected: Expected) -> Table:
     """Parse a file's bytes."""
     if given.encoding.lower().replace("-", "") != "utf8":
         raw = _decoded(name, raw, given.encoding).encode(errors="replace")
-    raw = raw.removeprefix(_BOM)
+    if raw[:3] == _BOM:
+        raw = raw[3:]
     if b"\n" not in raw[:_SAMPLE] and b"\r" in raw[: _SAMPLE - 1]:
-        raw = raw.replace(b"\r", b"\n")
+        raw = raw[:].replace(b"\r", b"\n")
     sample = _sample(name, raw)
     if not sample.strip():
         return Table(name, [], None, numbered(name))
@@ -40,7 +52,7 @@ def read_delimited(name: str, raw: bytes, given: Format, expected: Expected) -> 
         raw = with_one_character(_decoded(name, raw, "utf-8"), shape.separator)[0].encode()
     first = shape.start + shape.header
     lines = _Lines(name, raw, separator, first)
-    frame = lines.parse(shape.width)
+    frame = lines.parse(shape.width, _float_columns(shape) if expected.plain_numbers else [])
     columns = _trimmed(frame, raw, separator).get_columns()
     header = None
     if shape.header:
@@ -49,13 +61,13 @@ def read_delimited(name: str, raw: bytes, given: Format, expected: Expected) -> 
     return _tidied(Table(name, columns, header, lines.place, shape.separator, titles))
 
 
-def _decoded(name: str, raw: bytes, encoding: str) -> str:
+def _decoded(name: str, raw: Raw, encoding: str) -> str:
     try:
-        return raw.decode(encoding)
+        return str(raw, encoding)
     except LookupError as error:
         raise KinhashError(f'there is no encoding {quoted(encoding)}; try "cp1252"') from error
     except UnicodeError as error:
-        line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        line = raw[: getattr(error, "start", 0)].count(b"\n") + 1
         raise _wrong_encoding(f"{name}, line {line}", encoding) from error
 
 
@@ -66,7 +78,7 @@ def _wrong_encoding(place: str, encoding: str) -> KinhashError:
     )
 
 
-def _sample(name: str, raw: bytes) -> str:
+def _sample(name: str, raw: Raw) -> str:
     """The first whole lines."""
     start = found.start() if (found := re.search(rb"\S", raw[: limits.LINE_BYTES])) else 0
     end = start + _SAMPLE
@@ -87,25 +99,39 @@ def _sample(name: str, raw: bytes) -> str:
 class _Lines:
     """The rows of a file from `first` on."""
 
-    def __init__(self, name: str, raw: bytes, separator: str, first: int) -> None:
+    def __init__(self, name: str, raw: Raw, separator: str, first: int) -> None:
         self._name, self._raw, self._separator, self._first = name, raw, separator, first
 
-    def parse(self, width: int) -> pl.DataFrame:
-        """Every cell as text. Polars is strict about quotes, so `csv` reads what it refuses."""
+    def parse(self, width: int, floats: list[int]) -> pl.DataFrame:
+        """Every cell as text, but those in the columns `floats` as numbers if they all are."""
         schema = dict.fromkeys(map(str, range(width)), pl.String)
-        padded_quotes = b'"' in self._raw and f'{self._separator} "'.encode() in self._raw
+        padded_quotes = _holds(self._raw, '"') and _holds(self._raw, f'{self._separator} "')
+        if floats and not padded_quotes:
+            with suppress(pl.exceptions.PolarsError):
+                typed = schema | dict.fromkeys(map(str, floats), pl.Float64)
+                frame = self._scan(typed, skip=self._first)
+                if all(math.isfinite(frame[:, at].sum()) for at in floats):
+                    return frame
         if not padded_quotes:
-            try:
-                return pl.scan_csv(
-                    self._raw,
-                    has_header=False,
-                    separator=self._separator,
-                    schema=schema,
-                    missing_columns="insert",
-                    raise_if_empty=False,
-                ).collect()[self._first :]
-            except pl.exceptions.PolarsError:
-                pass
+            with suppress(pl.exceptions.PolarsError):
+                return self._scan(schema, skip=0)[self._first :]
+        return self._parse_leniently(schema)
+
+    def _scan(self, schema: Mapping[str, Any], skip: int) -> pl.DataFrame:
+        return pl.scan_csv(
+            self._raw if isinstance(self._raw, bytes) else Path(self._name).absolute(),
+            glob=False,
+            has_header=False,
+            separator=self._separator,
+            schema=schema,
+            skip_rows=skip,
+            missing_columns="insert",
+            raise_if_empty=False,
+        ).collect()
+
+    def _parse_leniently(self, schema: Mapping[str, Any]) -> pl.DataFrame:
+        """Polars refuses a stray quote and names no line, so `csv` reads what it will not."""
+        width = len(schema)
         rows = []
         for line, row in self._rows():
             if any(cell.strip() for cell in row[width:]):
@@ -117,7 +143,7 @@ class _Lines:
     def place(self, row: int) -> str:
         """Rows are lines, unless a quoted cell holds a line break."""
         line = self._first + row + 1
-        if b'"' in self._raw:
+        if _holds(self._raw, '"'):
             line = next(islice(self._rows(), row, None), (line,))[0]
         return f"{self._name}, line {line}"
 
@@ -144,6 +170,26 @@ class _Lines:
             ) from error
 
 
+def _holds(raw: Raw, text: str) -> bool:
+    # Maps find single bytes quickly, and longer text slowly.
+    return all(raw.find(bytes([byte]), 0) >= 0 for byte in text.encode()) and (
+        raw.find(text.encode(), 0) >= 0
+    )
+
+
+def _float_columns(shape: Shape) -> list[int]:
+    """The columns of values and times in a clean file, which are quicker to parse as numbers."""
+    if shape.start or shape.separator == ";":
+        return []
+    rows = shape.rows[shape.header :]
+    return [
+        at
+        for at in range(2, min(len(shape.rows[0]), 20))
+        if not shape.header or any(plain(shape.rows[0][at]) in names for names in _MEASURES)
+        if all(is_number(row[at]) for row in rows if at < len(row) and row[at])
+    ]
+
+
 def _too_many(place: str, width: int) -> KinhashError:
     return KinhashError(
         f"{place} has more than the table's {width} cells; put quotes around a cell that holds "
@@ -151,12 +197,11 @@ def _too_many(place: str, width: int) -> KinhashError:
     )
 
 
-def _trimmed(frame: pl.DataFrame, raw: bytes, separator: str) -> pl.DataFrame:
+def _trimmed(frame: pl.DataFrame, raw: Raw, separator: str) -> pl.DataFrame:
     # Looking for a byte is far quicker than trimming every cell.
-    suspects = {b" ", b"\t", b'"', b"\xa0"} - {separator.encode()}
-    if not any(suspect in raw for suspect in suspects):
+    if not any(_holds(raw, suspect) for suspect in set(' \t"\xa0') - {separator}):
         return frame
-    return frame.select(pl.all().str.strip_chars().replace("", None))
+    return frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
 
 
 def _tidied(table: Table) -> Table:
@@ -174,10 +219,24 @@ def _tidied(table: Table) -> Table:
         row = columns[used[-1]].is_not_null().arg_true()[0]
         raise _too_many(table.place(row), named[-1] + 1)
     columns, header = columns[span], header and header[span]
-    table = Table(table.name, columns, header, table.place, table.separator, table.titles)
+    table = replace(table, columns=columns, header=header)
     if all(column.has_nulls() for column in columns):
         filled = pl.DataFrame(columns).select(pl.any_horizontal(pl.all().is_not_null()))
         table = table.where(filled.to_series())
     if header and len(header) > 1 and header[0] and (again := table.columns[0] == header[0]).any():
         table = table.where(~(again & (table.columns[1] == header[1])).fill_null(False))
-    return table
+    return _without_footer(table)
+
+
+def _without_footer(table: Table) -> Table:
+    """Without the row of totals that a spreadsheet puts last."""
+    if len(table) < 3:
+        return table
+    label, *cells = (column[-1] for column in table.columns)
+    if (label or "").lower() not in _FOOTERS or (table.columns[0] == label).sum() > 1:
+        return table
+    if not all(cell is None or is_number(str(cell)) for cell in cells) or (
+        label.isalpha() and not cells
+    ):
+        return table
+    return replace(table, columns=[c[:-1] for c in table.columns], titles=table.titles + 1)

@@ -29,6 +29,7 @@ class Expected:
     missing: tuple[str, ...] = ()  # cells that stand for no value
     one_column: bool = False  # a list may do without a separator
     headed: bool = False  # a first row of text is a header unless it looks like the others
+    plain_numbers: bool = False  # values and times need not be kept as they were written
     matrix: bool = False  # the reader tells ids from values itself
 
 
@@ -139,7 +140,11 @@ def _extent(row: list[str]) -> int:
 def _is_remark(cells: list[str]) -> bool:
     """Whether a row reads as words, such as "Exported by Sales, 3 May" or "Filter:,all"."""
     words = " " in cells[0] and not _DATE.fullmatch(cells[0]) and not is_known(cells[0])
-    return cells[0].startswith("#") or cells[0].endswith(":") or (words and len(cells) == 1)
+    return (
+        cells[0].startswith(("#", "```", "sep="))
+        or cells[0].endswith(":")
+        or (words and len(cells) == 1)
+    )
 
 
 def _is_title(row: list[str], usual: int) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import gzip
 import io
+import mmap
 import os
 import zlib
 from bisect import bisect_right
@@ -18,7 +19,7 @@ import polars as pl
 
 from kinhash.data import limits
 from kinhash.data.tabular import database
-from kinhash.data.tabular.delimited import read_delimited
+from kinhash.data.tabular.delimited import Raw, read_delimited
 from kinhash.data.tabular.frames import from_memory, from_polars
 from kinhash.data.tabular.sniffing import Expected
 from kinhash.data.tabular.table import Format, Table, option
@@ -74,33 +75,34 @@ def _from_file(path: Path, given: Format, expected: Expected) -> Table:
         with path.open("rb") as file:
             if file.peek(4).startswith(_PARQUET) and file.seekable():
                 return _with_folder_columns(_from_parquet(str(path), path), path)
-            limits.check_memory(str(path), 2 * os.fstat(file.fileno()).st_size)
-            raw = file.raw.readall() if file.seekable() and not file.raw.seek(0) else file.read()
+            size = os.fstat(file.fileno()).st_size
+            limits.check_memory(str(path), 2 * size)
+            raw = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else file.read()
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise KinhashError(f"cannot read {path}: {reason}") from error
     return _from_bytes(str(path), raw, given, expected)
 
 
-def _from_bytes(name: str, raw: bytes, given: Format, expected: Expected) -> Table:
-    if raw.startswith(_GZIP):
+def _from_bytes(name: str, raw: Raw, given: Format, expected: Expected) -> Table:
+    if raw[:2] == _GZIP:
         raw = _unzipped(name, raw)
-    if raw.startswith(_PARQUET):
-        return _from_parquet(name, raw)
+    if raw[:4] == _PARQUET:
+        return _from_parquet(name, raw[:])
     for start, what in _UNREAD.items():
-        if raw.startswith(start):
+        if raw[: len(start)] == start:
             raise KinhashError(f"{name} is {what}")
     if raw[:64].lstrip(b"[ \r\n").startswith(b'{"'):
         raise KinhashError(f"{name} is JSON; read it into a frame first, or save it as CSV")
     return read_delimited(name, raw, given, expected)
 
 
-def _unzipped(name: str, raw: bytes) -> bytes:
-    whole = io.BytesIO()
+def _unzipped(name: str, raw: Raw) -> bytes:
+    packed, whole = io.BytesIO(raw), io.BytesIO()
     try:
-        with gzip.GzipFile(fileobj=io.BytesIO(raw)) as file:
+        with gzip.GzipFile(fileobj=packed) as file:
             while whole.write(file.read(_CHUNK)):
-                if whole.tell() > max(_CHUNK, limits.GZIP_RATIO * file.fileobj.tell()):  # type: ignore[union-attr, attr-defined]
+                if whole.tell() > max(_CHUNK, limits.GZIP_RATIO * packed.tell()):
                     raise KinhashError(
                         f"{name} unpacks to over {limits.GZIP_RATIO} times its size, which is "
                         "the limit; if it is a real table, unpack it first"

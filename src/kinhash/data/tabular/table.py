@@ -27,14 +27,14 @@ class Format:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns by position. Those of a text file hold trimmed text, and null for an empty cell."""
+    """Columns by position. In those of a text file, text is trimmed and an empty cell is null."""
 
     name: str
     columns: list[pl.Series]
     header: tuple[str, ...] | None
     place: Callable[[int], str]  # a row's number -> "ratings.csv, line 3"
     separator: str | None = None  # of a text file
-    titles: int = 0  # lines passed over above the header
+    titles: int = 0  # lines of titles and totals that were passed over
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0

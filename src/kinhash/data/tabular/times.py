@@ -10,6 +10,8 @@ from kinhash.data.tabular.cells import Notation, as_text, first_row, is_numeric,
 from kinhash.data.tabular.table import Table, option, quoted
 from kinhash.errors import KinhashError
 
+_EARLIEST, _LATEST = -62_135_596_800, 253_402_300_799
+_SERIAL_1970, _SERIAL_2100 = 25_569, 73_051  # Spreadsheets count days from the end of 1899.
 _ISO = ("%Y-%m-%d", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z")
 _PARTS = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?(?<date>.+?)"
@@ -26,7 +28,10 @@ def looks_like_times(column: pl.Series) -> bool:
     """Whether an unnamed column starts with dates, or with Unix times after 1973."""
     if column.dtype in (pl.Date, pl.Datetime):
         return True
-    cells = as_text(column.head(100)).drop_nulls()
+    cells = column.head(100).drop_nulls()
+    if column.dtype.is_numeric():
+        return len(cells) > 0 and (cells >= 1e8).all()
+    cells = as_text(cells)
     pattern = r"^[1-9]\d{8,}(\.\d+)?$|^\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2,4}|^\w+ \d+, \d{4}"
     return len(cells) > 0 and cells.str.contains(pattern).all()
 
@@ -35,22 +40,34 @@ def times_of(table: Table, at: int, notation: Notation, time_format: str | None)
     """A column as float64 seconds, with NaN where there is no time."""
     column = table.columns[at]
     if column.dtype in (pl.Date, pl.Datetime):
-        return _seconds(column).to_numpy()
+        return _on_the_calendar(table, at, _seconds(column).to_numpy())
+    if time_format in ("seconds", "spreadsheet"):
+        numbers = numbers_of(table, at, notation)
+        seconds = numbers if time_format == "seconds" else _from_serials(numbers)
+        return _on_the_calendar(table, at, seconds)
     if time_format is None:
         if is_numeric(column) and not _has_dotted_dates(column):
-            return _from_numbers(table, at, notation)
+            return _on_the_calendar(table, at, _from_numbers(table, at, notation))
         fitting = [way for way in _ISO if _fits(as_text(column.head(20)), way) is not None]
         if fitting and (found := _fits(as_text(column), fitting[0])) is not None:
-            return found.to_numpy()
+            return _on_the_calendar(table, at, found.to_numpy())
     text = notation.blanked(as_text(column))
-    if time_format is None:
-        seconds = _from_text(table, at, text)
-    else:
-        seconds = _with_format(text, time_format)
-    if (row := first_row(seconds.is_null() & text.is_not_null())) is not None:
+    found = _with_format(text, time_format) if time_format else _from_text(table, at, text)
+    if (row := first_row(found.is_null() & text.is_not_null())) is not None:
         advice = f"write it as 2025-01-31 14:30:00, or describe it with {option('time_format')}"
         raise table.fault(row, at, f"{quoted(text[row])} is not a known time; {advice}")
-    return seconds.to_numpy()
+    return _on_the_calendar(table, at, found.to_numpy())
+
+
+def _on_the_calendar(table: Table, at: int, seconds: Floats) -> Floats:
+    if (outside := (seconds < _EARLIEST) | (seconds > _LATEST)).any():
+        problem = "the time lies outside the years 1 to 9999; mend or empty the cell"
+        raise table.fault(int(outside.argmax()), at, problem)
+    return seconds
+
+
+def _from_serials(days: Floats) -> Floats:
+    return ((days - _SERIAL_1970) * 86400).round()
 
 
 def parse_time(time: object) -> float:
@@ -97,12 +114,16 @@ def _from_numbers(table: Table, at: int, notation: Notation) -> Floats:
         days = pl.Series(numbers, nan_to_null=True).cast(pl.Int64).cast(pl.String)
         if (dates := _with_format(days, "%Y%m%d")).null_count() == days.null_count():
             return dates.to_numpy()
+    if _SERIAL_1970 < low <= high < _SERIAL_2100:
+        if "date" in table.label(at).lower():
+            return _from_serials(numbers)
+        raise KinhashError(
+            f"{table.name}, column {quoted(table.label(at))}: these could be a spreadsheet's day "
+            f'numbers; pass {option("time_format", "spreadsheet")} if so, or else "seconds"'
+        )
     # No event lies past the year 5000, so larger numbers are milli-, micro- or nanoseconds.
     for _ in range(3 if high > 1e11 else 0):
         numbers = np.where(numbers > 1e11, numbers / 1000, numbers)
-    if max(-low, high / 1e9) > 1e11:
-        row = int(np.argmax(np.abs(numbers) > 1e11))
-        raise table.fault(row, at, f"{quoted(column[row])} is not a time; mend or empty the cell")
     return numbers
 
 
