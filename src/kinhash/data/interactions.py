@@ -154,14 +154,18 @@ class Interactions:
                 "kind=, value= and better="
             )
         users, items = self.users.union(later.users), self.items.union(later.items)
-        parts = [self.over(users, items), later.over(users, items)]
-        times = [np.full(len(p), np.nan) if p.time is None else p.time for p in parts]
+        return self.over(users, items).followed_by([later.over(users, items)])
+
+    def followed_by(self, later: list[Interactions]) -> Interactions:
+        """`extended`, for events that have these very ids and this schema."""
+        parts = [self, *later]
+        times = (np.full(len(p), np.nan) if p.time is None else p.time for p in parts)
         return replace(
-            parts[0],
+            self,
             user=np.concatenate([part.user for part in parts]),
             item=np.concatenate([part.item for part in parts]),
             values=np.concatenate([part.values for part in parts]),
-            time=None if self.time is None and later.time is None else np.concatenate(times),
+            time=None if all(part.time is None for part in parts) else np.concatenate([*times]),
         )
 
     @property

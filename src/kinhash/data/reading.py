@@ -27,6 +27,10 @@ from kinhash.data.tabular.times import times_of
 from kinhash.errors import KinhashError
 
 
+class NoRowsError(KinhashError):
+    """A source holds no events."""
+
+
 @dataclass(frozen=True, eq=False)
 class Reading:
     """Events, and how their source was understood."""
@@ -118,7 +122,7 @@ def understand(
         reading = _long(table, wanted, options, notation, like)
     if like is None and not len(reading.data):
         lacks = "row with a value" if reading.skipped else "rows"
-        raise KinhashError(f"{reading.name} has no {lacks}")
+        raise NoRowsError(f"{reading.name} has no {lacks}")
     return reading
 
 
