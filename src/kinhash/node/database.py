@@ -1,4 +1,4 @@
-"""SQLite files with a format version, and locks that a killed process gives up."""
+"""Private folders, SQLite files with a format version, and locks that end with their process."""
 
 import fcntl
 import os
@@ -87,3 +87,15 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
         yield
     finally:
         os.close(handle)
+
+
+def make_private(folder: Path, empty: bool = False) -> None:
+    """Make sure of a folder that only its owner can enter."""
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if empty and any(folder.iterdir()):
+            raise KinhashError(f"{folder} is not empty; name a new folder, so that no key is lost")
+        if folder.stat().st_mode & 0o077:
+            folder.chmod(0o700)
+    except OSError as error:
+        raise KinhashError(f"cannot use the folder {folder}: {error.strerror}") from error

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from kinhash.collaboration.shareable import in_agreed_order
 from kinhash.data.arrays import Array, Floats, Mask
 from kinhash.data.attributes import Attributes
 from kinhash.data.ids import Ids, mix
@@ -111,6 +112,7 @@ class EventStore:
         They all have times, so one that is stored or replayed twice counts once.
         """
         with self._database.transaction(write=True) as db:
+            events = _conformed(db, events)
             gone = _erased(db, events)
             if not gone.all():
                 _insert(db, "request", events.take(~gone), time.time())
@@ -238,12 +240,20 @@ def _conformed(db: sqlite3.Connection, events: Interactions) -> Interactions:
         return events
     if len(ours.names) == len(theirs.names) == 1:
         theirs = replace(theirs, names=ours.names)
+    elif set(ours.names) == set(theirs.names):
+        events = in_agreed_order(events, ours.names)
+        theirs = events.schema
     if theirs != ours:
         raise KinhashError(
-            f"this node holds {ours} data, and the import is {events.schema}; read it with the "
-            "same --kind, --value and --better, or give it a node of its own"
+            f"the store holds {ours} data, and these events are {events.schema}; read them with "
+            "the same --kind, --value and --better, or give them a node of their own"
         )
     return replace(events, schema=ours)
+
+
+def count_undated(events: Interactions) -> int:
+    """How many of the events have no time."""
+    return int(np.isnan(_times(events)).sum())
 
 
 def _times(events: Interactions) -> Floats:

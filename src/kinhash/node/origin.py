@@ -1,0 +1,71 @@
+"""Where a served model comes from: its file, and the store of what has happened since."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kinhash.data.ids import Ids
+from kinhash.models.base import Model
+from kinhash.models.registry import load
+from kinhash.node.database import locked
+from kinhash.node.item_map import ItemMap
+from kinhash.node.store import EventStore, Revision
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a model file was made from."""
+
+    revision: Revision = field(default_factory=Revision)
+    item_map: ItemMap = field(default_factory=ItemMap)
+    agreement: str = ""  # its fingerprint
+    syncs: int = 0
+
+
+class Origin:
+    """A model file with its events beside it. A node is one that can also refit."""
+
+    def __init__(self, model_path: Path, store_path: Path | None = None) -> None:
+        self.model_path = model_path
+        self._store_path = store_path or model_path.with_name(f"{model_path.name}.events")
+        self.store = EventStore(self._store_path)
+
+    def _writing_model(self, wait: bool = True) -> AbstractContextManager[None]:
+        return locked(self.model_path.with_name(f"{self.model_path.name}.lock"), wait)
+
+    def fitted(self) -> Fitted:
+        """What the model file was made from. A bare one holds none of the store's events."""
+        return Fitted()
+
+    def load(self, wait: bool = True) -> tuple[Model[Any], Fitted]:
+        """The model, without the users who have been erased since it was saved."""
+        # Until something is stored there is nothing to race with, and the folder may be read-only.
+        with self._writing_model(wait) if self._store_path.exists() else nullcontext():
+            model, fitted = load(self.model_path), self.fitted()
+        return model.forget(self.store.erased_in(model.data)), fitted
+
+    def forget(self, users: Ids) -> int:
+        """Remove users from the store and the model file. Gives the number of their events."""
+        with self._writing_model():
+            model = load(self.model_path)
+            events = len(model.data)
+            known = users.take(model.data.users.positions(users) >= 0)
+            model.forget(known)
+            removed = self.store.erase(users)
+            if len(known):
+                self._save(model)
+        return removed + events - len(model.data)
+
+    def _save(self, model: Model[Any] | None) -> None:
+        # A process killed while it saved leaves a copy of the data that no erasure would reach.
+        for path in self.model_path.parent.iterdir():
+            stem, _, suffix = path.name.rpartition(".")
+            if stem == f".{self.model_path.name}" and len(suffix) == 8:
+                path.unlink()
+        if model is None:
+            self.model_path.unlink(missing_ok=True)
+        else:
+            model.save(self.model_path)
