@@ -1,0 +1,207 @@
+"""A node: one folder with a member's key, ledger, events and model."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kinhash.collaboration.ledger import Cap, Ledger
+from kinhash.collaboration.member import Member
+from kinhash.collaboration.shareable import check_schema
+from kinhash.data.attributes import Attributes
+from kinhash.data.files import write_private
+from kinhash.data.ids import Ids
+from kinhash.data.interactions import Interactions
+from kinhash.errors import KinhashError
+from kinhash.models.base import Model
+from kinhash.models.recency import seconds
+from kinhash.models.registry import model_class
+from kinhash.node.database import locked, make_private
+from kinhash.node.item_map import ItemMap
+from kinhash.node.origin import Fitted, Origin
+from kinhash.node.store import Contents, EventStore, Imported, Tables, count_undated
+from kinhash.privacy.keys import Identity, new_secret
+from kinhash.protocol.agreement import Agreement
+
+FORMAT, VERSION = "kinhash node", 1
+CARD = "member.json"
+_SETTINGS, _KEY, _LEDGER, _EVENTS = "node.json", "secret.key", "ledger.sqlite", "events.sqlite"
+_REMAINS = {
+    "hash": "A keyed hash of each id, with its spending, so that neither an old export nor a "
+    "return resets the budget.",
+    "dp": "Their part in noisy totals that all members hold. A total cannot be retracted, and "
+    "the guarantee goes on covering them.",
+    "aggregate": "Their part in exact totals that all members hold. A total cannot be retracted.",
+    "paper": "Their hashes, and any rows that were asked for, at the other members until the next "
+    "sync. Only those members can erase their own copies.",
+    "copies": "Whatever your backups and exports hold. Add the ids to your list of erasures, "
+    "which `kinhash node recover` needs after a restore.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Holdings:
+    """The store's contents under the ids that the model and the syncs use."""
+
+    stored: Contents
+    item_map: ItemMap
+    events: Interactions | None
+    items: Attributes | None
+
+
+class Node(Origin):
+    """Commands in several processes may use one node at once."""
+
+    def __init__(self, folder: Path, name: str, half_life: str | None) -> None:
+        super().__init__(folder / "model.kinhash", folder / _EVENTS)
+        self.folder, self.name, self.half_life = folder, name, half_life
+        self.identity = Identity(_read(folder / _KEY))
+
+    @staticmethod
+    def create(folder: Path, name: str, cap: Cap, half_life: str | None = None) -> Node:
+        """Make a node in a new or empty folder."""
+        secret = new_secret()
+        card = {"name": name, "key": Identity(secret).public}
+        Agreement(members={name: card["key"]})  # It knows what may name a member.
+        if half_life is not None:
+            seconds(half_life)
+        make_private(folder, empty=True)
+        write_private(folder / _KEY, secret)
+        Ledger.create(folder / _LEDGER, cap).close()
+        EventStore(folder / _EVENTS).schema()
+        write_private(folder / CARD, _json(card))
+        settings = {"format": FORMAT, "version": VERSION, "name": name, "half_life": half_life}
+        write_private(folder / _SETTINGS, _json(settings))
+        return Node.open(folder)
+
+    @staticmethod
+    def open(folder: str | Path) -> Node:
+        """The node in a folder."""
+        path = Path(folder) / _SETTINGS
+        try:
+            settings = json.loads(_read(path))
+            if settings["format"] != FORMAT:
+                raise ValueError("it names another format")
+            if settings["version"] != VERSION:
+                raise KinhashError(
+                    f"{path} has format version {settings['version']}, newer than the {VERSION} "
+                    "that this kinhash reads; upgrade kinhash"
+                )
+            node = Node(path.parent, str(settings["name"]), settings["half_life"])
+        except (ValueError, TypeError, LookupError, RecursionError) as error:
+            raise KinhashError(f"{path} is damaged ({error}); restore it") from error
+        if not (node.folder / _EVENTS).exists():  # An empty store would forget the erasures.
+            raise KinhashError(f"{node.folder / _EVENTS} is missing; restore it from a backup")
+        make_private(node.folder)  # A restored copy may have lost its modes.
+        return node
+
+    @property
+    def cap(self) -> Cap:
+        """The most that any user may spend."""
+        with closing(Ledger(self.folder / _LEDGER)) as ledger:
+            return ledger.cap
+
+    def member(self) -> Member:
+        """The node's part in its federations, for use on the calling thread."""
+        return Member(self.identity, Ledger(self.folder / _LEDGER))
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        """Keep other commands from accepting, syncing or recovering meanwhile."""
+        return locked(self.folder / "sync.lock", wait=False)
+
+    def terms(self) -> Agreement | None:
+        """The agreement whose totals the model uses: the one last synced, or else the newest."""
+        accepted, synced = self.member().agreements(), self.store.note("federation", str)
+        return max(reversed(accepted), key=lambda one: one.federation == synced, default=None)
+
+    def add(self, files: Sequence[Interactions], tables: Tables) -> Imported:
+        """Import events and tables, all or none."""
+        terms = self.terms()
+        period = self.cap.period or (terms and terms.period)
+        undated = sum(map(count_undated, files))
+        if period and undated:
+            raise KinhashError(
+                f"{undated:,} events have no time, and budgets here are granted by the {period}; "
+                "date them, or name the time column with --time"
+            )
+        if terms and files:
+            check_schema(terms, files[0].schema)
+        return self.store.add(files, tables)
+
+    def holdings(self, terms: Agreement | None) -> Holdings:
+        """The events and the item table as they are now, mapped to an agreement's catalogue."""
+        stored, catalogue = self.store.contents(), terms.catalogue if terms else None
+        if (events := stored.events) is None:
+            return Holdings(stored, ItemMap(), None, None)
+        table = stored.tables.items
+        names = (stored.tables.item_map or ItemMap()).against(catalogue, table, events.items)
+        return Holdings(stored, names, names.events(events), names.table(table, catalogue))
+
+    def fit(
+        self, terms: Agreement | None, held: Holdings, events: Interactions, shared: bool = True
+    ) -> Model[Any]:
+        """A model of these events, with or without what the federation has released."""
+        tables: dict[str, Any] = {"users": held.stored.tables.users, "items": held.items}
+        timed = self.half_life and (terms is None or terms.method == "factors")
+        settings: dict[str, Any] = {"half_life": self.half_life} if timed else {}
+        if terms is None:
+            return model_class("factors")(**settings).fit(events, **tables)
+        return self.member().fit(terms, events, shared=shared, **tables, **settings)
+
+    def fitted(self) -> Fitted:
+        return self.store.note("fitted", Fitted) or Fitted()
+
+    def is_stale(self) -> bool:
+        """Whether anything has been stored or released since the model was fitted."""
+        fitted, now = self.fitted(), (self.store.revision(), self._shared(self.terms()))
+        then = fitted.revision, (fitted.agreement, fitted.syncs)
+        return then != now or not self.model_path.exists()
+
+    def _shared(self, terms: Agreement | None) -> tuple[str, int]:
+        return ("", 0) if terms is None else (terms.fingerprint, self.member().syncs(terms))
+
+    def refit(self) -> bool:
+        """Bring the model file up to date, and say whether it changed."""
+        with self._writing_model():
+            if not self.is_stale():
+                return False
+            terms = self.terms()
+            shared, held = self._shared(terms), self.holdings(terms)
+            self._save(None if held.events is None else self.fit(terms, held, held.events))
+            self.store.keep("fitted", Fitted(held.stored.revision, held.item_map, *shared))
+        return held.events is not None
+
+    def forget(self, users: Ids) -> int:
+        """Remove users from the store, the ledger and the model. Gives their number of events."""
+        removed = self.store.erase(users)
+        self.member().forget(users)
+        try:
+            self.refit()
+        except KinhashError:
+            self._save(None)  # The old model holds their events.
+            raise
+        return removed
+
+    def remains(self, users: Ids) -> list[str]:
+        """What an erasure of these users leaves, and why."""
+        member = self.member()
+        modes = {entry.privacy for user in users for entry in member.log(user)}
+        return [_REMAINS[what] for what in _REMAINS if what in {"hash", "copies", *modes}]
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise KinhashError(
+            f"{path.parent} is not a node ({path.name}: {error.strerror}); "
+            "make one with `kinhash node init FOLDER`"
+        ) from error
+
+
+def _json(value: object) -> bytes:
+    return (json.dumps(value, indent=2) + "\n").encode()

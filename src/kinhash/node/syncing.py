@@ -1,0 +1,80 @@
+"""A node's runs with its peers: syncing, and recovering after a restored backup."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from kinhash.node.courier import Courier
+from kinhash.node.folder import Node
+from kinhash.protocol.agreement import Agreement
+
+if TYPE_CHECKING:
+    from kinhash.collaboration.sync import Sync
+
+
+class _ErasedError(Exception):
+    """A user was erased while a sync held their events in memory."""
+
+
+@dataclass
+class Runner:
+    """Runs a node's side of the protocol, and tells `report` what it is waiting for."""
+
+    node: Node
+    seconds: float
+    report: Callable[[str], None]
+    _stage: str = ""
+
+    def sync(self, terms: Agreement, period: str | None) -> Sync | None:
+        """Run or resume one sync, then refit. None means that only the refit was left to do."""
+        node, sync = self.node, None
+        with node.exclusive():
+            fitted = node.fitted()
+            # Killed between its last message and its refit, a node must not begin the next sync.
+            if fitted.agreement not in ("", terms.fingerprint, *terms.amends) or (
+                fitted.syncs >= node.member().syncs(terms)
+            ):
+                sync = self._synced(terms, period)
+            node.store.keep("federation", terms.federation)
+            self.report("Refitting the model")
+            node.refit()
+        return sync
+
+    def _synced(self, terms: Agreement, period: str | None) -> Sync:
+        courier, began = Courier(terms, self.node.identity), time.monotonic()
+        while True:
+            held = self.node.holdings(terms)
+
+            def watch(sync: Sync, erasures: int = held.stored.revision.erasures) -> None:
+                if self.node.store.revision().erasures != erasures:
+                    raise _ErasedError
+                self._tell(sync)
+
+            with suppress(_ErasedError):
+                sync = self.node.member().sync(terms, held.events, period)
+                courier.carry(sync, began, self.seconds, watch)
+                return sync
+
+    def recover(self, lost: Agreement | None) -> list[Agreement]:
+        """Check each federation's record with its peers, but for one whose peers are `lost`."""
+        member, began = self.node.member(), time.monotonic()
+        with self.node.exclusive():
+            if not member.behind():
+                member.distrust()
+            if lost is not None:
+                member.write_off(lost)
+            for terms in (behind := member.behind()):
+                courier = Courier(terms, self.node.identity)
+                courier.carry(member.recover(terms), began, self.seconds, self._tell)
+            self.node.refit()
+        return behind
+
+    def _tell(self, sync: Sync) -> None:
+        stage = f"At {sync.stage}, waiting for {', '.join(sync.waiting_for) or 'the relay'}"
+        if stage != self._stage:
+            self._stage = stage
+            self.report(stage)

@@ -1,0 +1,171 @@
+"""A node by itself."""
+
+import json
+import shutil
+import stat
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from node_network import command
+from node_processes import TOKEN, Process, eventually
+from node_rows import files_holding
+
+import kinhash as kh
+from kinhash.cli.main import main
+from kinhash.data import synthetic
+from kinhash.node.folder import Node
+
+SALES = "user,item\nann,a\nann,b\nbob,a\nbob,c\ncarol-to-erase,b\ncarol-to-erase,c\n"
+
+
+@pytest.fixture
+def node(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sales.csv").write_text(SALES)
+    command("node", "init", "north")
+    return tmp_path / "north"
+
+
+@pytest.fixture
+def refusal(capsys):
+    def refused(*arguments):
+        assert main(list(map(str, arguments))) == 2
+        return capsys.readouterr().err
+
+    return refused
+
+
+def accept(node, **terms):
+    node = Node.open(node)
+    node.member().accept(kh.Agreement(members={node.name: node.identity.public}, **terms))
+
+
+def client_of(server):
+    headers = {"Authorization": f"Bearer {TOKEN}"}
+    return httpx.Client(base_url=f"{server.url}/v1/", headers=headers, trust_env=False, timeout=120)
+
+
+def test_only_the_owner_can_read_a_node_also_after_a_careless_copy(node):
+    command("node", "import", node, "sales.csv")
+    assert {stat.S_IMODE(path.stat().st_mode) for path in node.iterdir()} == {0o600}
+    assert stat.S_IMODE(node.stat().st_mode) == 0o700
+    node.chmod(0o755)
+    command("node", "status", node)
+    assert stat.S_IMODE(node.stat().st_mode) == 0o700
+
+
+def test_a_node_is_never_overwritten_and_a_newer_one_is_refused(node, refusal):
+    key = command("node", "status", node)["key"]
+    assert "not empty" in refusal("node", "init", node)
+    assert json.loads((node / "member.json").read_text()) == {"name": "north", "key": key}
+    assert "node init" in refusal("node", "status", "elsewhere")
+    settings = json.loads((node / "node.json").read_text())
+    (node / "node.json").write_text(json.dumps(settings | {"version": 2}))
+    assert "upgrade kinhash" in refusal("node", "status", node)
+
+
+def test_a_lost_ledger_or_store_is_not_replaced_by_an_empty_one(node, refusal):
+    for name in ("events.sqlite", "ledger.sqlite"):
+        (node / name).rename("aside")
+        assert name in refusal("node", "import", node, "sales.csv")
+        shutil.move("aside", node / name)
+
+
+def test_a_glob_of_undated_files_counts_each_file_once(node, tmp_path):
+    for week in (1, 2, 3):
+        (tmp_path / f"week{week}.csv").write_text(f"user,item\nann,a\nbob,{week}\n")
+    assert command("node", "import", node, "week[12].csv")["added"] == 4
+    assert command("node", "import", node, "week[23].csv")["added"] == 2
+    fitted = (node / "model.kinhash").stat().st_mtime_ns
+    assert command("node", "import", node, "week*.csv") == {"added": 0, "repeated": 6, "erased": 0}
+    assert (node / "model.kinhash").stat().st_mtime_ns == fitted
+
+
+def test_one_bad_row_stops_the_whole_import(node, tmp_path, refusal):
+    (tmp_path / "a.csv").write_text("user,item,rating\nann,a,4\n")
+    (tmp_path / "b.csv").write_text("user,item,rating\nbob,a,4\nbob,b,good\n")
+    (tmp_path / "map.csv").write_text("local,catalogue\na,x\n")
+    assert "b.csv, line 3" in refusal("node", "import", node, "?.csv", "--item-map", "map.csv")
+    assert command("node", "status", node)["events"] == 0
+    assert Node.open(node).store.contents().tables.item_map is None
+
+
+def test_undated_events_are_refused_where_the_cap_has_a_period(node, refusal):
+    command("node", "init", "south", "--period", "quarter")
+    assert "6 events have no time" in refusal("node", "import", "south", "sales.csv")
+
+
+def test_nothing_is_sent_or_compared_without_an_accepted_agreement(node, refusal):
+    for verb in ("sync", "evaluate"):
+        assert "agreement accept" in refusal("node", verb, node)
+    assert "no events yet" in refusal("serve", node, "--port", 0)
+    assert "--erasures" in refusal("node", "recover", node)
+
+
+def test_status_shows_how_much_matches_the_catalogue(node, tmp_path, capsys):
+    accept(node, items=["a", "x"], kind="implicit")
+    command("node", "import", node, "sales.csv")
+    (standing,) = command("node", "status", node)["agreements"]
+    assert (standing["matched"], standing["unmatched"]) == (pytest.approx(2 / 6), ["b", "c"])
+    (tmp_path / "map.csv").write_text("local,catalogue\nb,x\n")
+    command("node", "import", node, "--item-map", "map.csv")
+    assert main(["node", "status", str(node)]) == 0
+    assert "66.7% of events match" in capsys.readouterr().out
+
+
+def test_forgetting_reaches_every_file_and_outlasts_the_export(node, capsys):
+    command("node", "import", node, "sales.csv")
+    shutil.copy(node / "model.kinhash", node / ".model.kinhash.k1ll3d_x")  # as a kill leaves it
+    assert main(["node", "forget", str(node), "carol-to-erase"]) == 0
+    assert "Erased 2 events" in capsys.readouterr().out
+    assert command("node", "import", node, "sales.csv")["erased"] == 2
+    assert not files_holding(node, "carol-to-erase")
+    command("node", "forget", node, "ann", "bob")
+    assert command("node", "status", node)["model"] == "none"
+
+
+def test_a_served_node_speaks_local_ids_while_other_commands_change_it(node, tmp_path):
+    (tmp_path / "map.csv").write_text("local,catalogue\nc,x\nc-large,x\nd,y\n")
+    accept(node, items=["a", "b", "x", "y"], kind="implicit")
+    command("node", "import", node, "sales.csv", "--item-map", "map.csv")
+    with Process("serve", node, "--port", 0) as server, client_of(server) as client:
+
+        def ids(**query):
+            return client.post("recommend", json=query).raise_for_status().json()["ids"]
+
+        assert ids(user="ann") == ["c"]
+        assert ids(user="ann", candidates=["c-large"]) == ["c-large"]
+        assert ids(history=["c-large"], exclude=["a"]) == ["b"]
+        answer = client.post("predict", json={"users": "ann", "items": ["c", "c-large"]}).json()
+        assert answer["fallback"] == [False, False]
+
+        def post(count):
+            rows = [{"user": f"web-{count}", "item": "c-large"}]
+            client.post("events", json={"rows": rows}).raise_for_status()
+            assert "c" not in ids(user=f"web-{count}")
+
+        (tmp_path / "more.csv").write_text("user,item\ndan,d\ndan,a\n")
+        with ThreadPoolExecutor(2) as pool:
+            posts = pool.map(post, range(20))
+            command("node", "import", node, "more.csv")
+            command("node", "forget", node, "carol-to-erase")
+            list(posts)
+        eventually(lambda: "d" in ids(user="ann"))
+        assert client.post("forget", json={"users": "web-3"}).json() == {"events": 1}
+        assert "c" in ids(user="web-3")
+    assert command("node", "status", node)["events"] == 6 + 20 + 2 - 2 - 1
+    assert not files_holding(node, "web-3")
+    assert not files_holding(node, "carol-to-erase")
+
+
+def test_served_values_keep_their_names_when_the_agreement_orders_them_otherwise(node, tmp_path):
+    synthetic.qos(30, 10, values=("rt", "tp")).to_frame().write_csv("calls.csv")
+    ways = "--kind", "qos", "--better", "rt=lower", "--better", "tp=higher"
+    command("node", "import", node, "calls.csv", *ways)
+    accept(node, items=range(10), kind="qos", value_range={"tp": (0, 1000), "rt": (0, 20)})
+    with Process("serve", node, "--port", 0) as server, client_of(server) as client:
+        client.post("events", json={"rows": [{"user": "new", "item": 1, "rt": 0.5, "tp": 30}]})
+        query = {"users": "new", "items": 1, "value": "rt"}
+        assert client.post("predict", json=query).json()["values"] < 2
+    assert Node.open(node).store.contents().events.values[-1].tolist() == [0.5, 30]

@@ -1,0 +1,86 @@
+"""A relay and nodes on loopback, for the tests of whole federations."""
+
+import contextlib
+import io
+import json
+from contextlib import ExitStack
+
+import watched_node
+from node_processes import PATIENCE, Process
+
+from kinhash import Agreement
+from kinhash.cli.main import main
+from kinhash.collaboration.account import Account
+from kinhash.node.folder import Node
+
+NAMES = ("east", "north", "south")
+
+
+def command(*arguments):
+    """Run a command in this process, and give its JSON."""
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        assert main([*map(str, arguments), "--json"]) == 0
+    return json.loads(output.getvalue())
+
+
+class Network(ExitStack):
+    """Every process that it starts ends with it."""
+
+    def __init__(self, folder, watched=False):
+        super().__init__()
+        self.folder, self.watched = folder, watched
+
+    def start(self, *arguments, **options):
+        return self.enter_context(Process(*arguments, **options))
+
+    def start_relay(self, port=0, **how):
+        self.relay = self.start("relay", self.folder / "relay", "--port", port, **how)
+        self.url = self.relay.url
+
+    def restart_relay(self):
+        self.relay.kill()
+        self.start_relay(self.url.rpartition(":")[2])
+
+    def node(self, name):
+        return Node.open(self.folder / name)
+
+    def run(self, verb, name, *arguments):
+        return command("node", verb, self.folder / name, *arguments)
+
+    def join(self, name, events=None, *options):
+        """Make a node, and import a frame of events."""
+        self.run("init", name, *options)
+        if events is not None:
+            self.feed(name, events)
+
+    def feed(self, name, events, *options):
+        events.write_parquet(path := self.folder / f"{name}.parquet")
+        return self.run("import", name, path, *options)
+
+    def agree(self, names, **terms):
+        self.terms = Agreement(
+            members={name: self.node(name).identity.public for name in names},
+            relay=self.url,
+            certificate=(self.folder / "relay" / "certificate.pem").read_text(),
+            **terms,
+        )
+        self.terms.save(self.folder / "relay" / "agreements" / self.terms.fingerprint)
+        for name in names:
+            self.node(name).member().accept(self.terms)
+
+    def start_sync(self, name, *options):
+        arguments = "node", "sync", self.folder / name, "--deadline", PATIENCE, *options
+        if not self.watched:
+            return self.start(*arguments)
+        tally = {"TALLY": str(self.folder / f"{name}.tally")}
+        return self.start(*arguments, program=watched_node.PROGRAM, env=tally)
+
+    def tally(self, name):
+        return watched_node.tally_in(self.folder / f"{name}.tally")
+
+    def sync(self, names, *options):
+        for process in [self.start_sync(name, *options) for name in names]:
+            process.finish()
+
+    def releases(self, name):
+        return Account(self.node(name).member().ledger, self.terms).prior("shared").releases
