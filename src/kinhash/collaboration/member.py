@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,6 +32,9 @@ from kinhash.protocol.record import check_current, next_budget, open_sync
 
 if TYPE_CHECKING:
     from kinhash.models.base import Model
+
+# A node asks for its agreement often, and a large catalogue takes a while to parse.
+_parsed = lru_cache(maxsize=4)(Agreement.from_text)
 
 
 class Member:
@@ -76,7 +80,7 @@ class Member:
 
     def _accepted(self, condition: str, *values: object) -> list[Agreement]:
         query = f"SELECT file FROM agreements WHERE {condition} ORDER BY rowid"
-        return [Agreement.from_text(text) for (text,) in self.ledger.rows(query, *values)]
+        return [_parsed(text) for (text,) in self.ledger.rows(query, *values)]
 
     def agreements(self) -> list[Agreement]:
         """For each federation, the agreement that was accepted last."""

@@ -67,7 +67,8 @@ class Sending:
         return self.account.enrol(self.number, self.planned, self.shareable.survey, self.tags)
 
     @cached_property
-    def _events(self) -> Shards:
+    def events(self) -> Shards:
+        """Their events. Every round gets the same object, and may keep its work on it."""
         return self.shareable.of(self.cohort)
 
     def sums(self, settled: int) -> Steps[None]:
@@ -110,7 +111,7 @@ class Sending:
             raise self._abandon(
                 f"a round has over {LONGEST_VECTOR:,} sums; use a smaller catalogue"
             )
-        vector = round_.contribution(self._events) + noise.draw(round_.size, self.noise_key())
+        vector = round_.contribution(self.events) + noise.draw(round_.size, self.noise_key())
         names = ", ".join(part.name for part in round_.parts)
         kind = "noisy" if noise.rate else "exact"
         self._charge(cost, plan, vector, f"{round_.size:,} {kind} sums over users ({names})")
@@ -131,7 +132,7 @@ class Sending:
         """A paper's protocol, with each message sealed for its recipient."""
         from kinhash.protocol import published
 
-        talk, account, events = self.talk, self.account, self._events
+        talk, account, events = self.talk, self.account, self.events
         if not isinstance(events, Interactions):
             raise KinhashError("the papers' protocols need the events in memory, not in partitions")
         if account.vector(self.number, 0) is None:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -62,6 +62,7 @@ class Run:
         taken: The terms that were taken from the data, which real members must agree beforehand.
         guarantee: What a real run would promise.
         data: Each platform's events.
+        entered: Those that went into this sync: over the catalogue, with values clamped.
         models: Each platform's fitted model. A platform without events has none.
         shared: What each model took from the others.
         summaries: How many `users` took part, and how many values were `clamped`.
@@ -74,6 +75,7 @@ class Run:
     taken: tuple[str, ...]
     guarantee: Guarantee
     data: dict[str, Interactions]
+    entered: dict[str, Interactions]
     models: dict[str, Model[Any]]
     shared: dict[str, Shared]
     summaries: dict[str, dict[str, int]]
@@ -226,6 +228,9 @@ class _Federation:
             for index, summed in enumerate(sendings[first].summed)
         ]
         opened = {name: sending.opened for name, sending in sendings.items()}
+        entered = {name: cast(Interactions, sending.events) for name, sending in sendings.items()}
+        for events in entered.values():
+            events.release()
         summaries = {name: sync.summary for name, sync in syncs.items()}
         number = syncs[first].number
         del syncs, sendings  # Each holds its own copy of every total.
@@ -239,6 +244,7 @@ class _Federation:
             self.taken,
             self.members[first].guarantee(self.terms),
             data,
+            entered,
             dict(zip(names, models, strict=True)),
             shared,
             summaries,

@@ -287,9 +287,16 @@ class Agreement:
     def to_text(self) -> str:
         """The agreement's file: JSON, with the catalogue last."""
         self.check_complete()
-        last = {"signatures": self.signatures, "items": list(self.catalogue)}
-        whole = {"format": FORMAT, "version": VERSION} | self._terms() | last
-        return json.dumps(whole, indent=2, ensure_ascii=False) + "\n"
+        terms = {
+            "format": FORMAT,
+            "version": VERSION,
+            **self._terms(),
+            "signatures": self.signatures,
+        }
+        head = json.dumps(terms, indent=2, ensure_ascii=False).removesuffix("\n}")
+        # Indenting takes JSON's slow path, which a catalogue of millions would feel.
+        items = json.dumps(list(self.catalogue), separators=(",\n    ", ": "), ensure_ascii=False)
+        return f'{head},\n  "items": [\n    {items[1:-1]}\n  ]\n}}\n'
 
     @staticmethod
     def from_text(text: str | bytes) -> Agreement:

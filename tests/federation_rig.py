@@ -1,0 +1,137 @@
+"""Real members with ledgers on disk or in memory, and a relay that a test can steer."""
+
+import shutil
+from datetime import UTC, datetime
+
+import numpy as np
+
+from kinhash import Agreement
+from kinhash.collaboration.ledger import Cap, Ledger
+from kinhash.collaboration.member import Member
+from kinhash.data.ids import Ids
+from kinhash.data.interactions import Interactions, Schema
+from kinhash.privacy.keys import Identity, new_secret
+from kinhash.protocol.messages import Message
+
+ITEMS = 12
+
+
+def moment(text):
+    return datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp()
+
+
+def events_of(rows, schema=None):
+    """From tuples of user, item, value and perhaps time."""
+    (users, user), (items, item) = (Ids.encode([row[at] for row in rows]) for at in (0, 1))
+    values = np.array([row[2] for row in rows], dtype=float).reshape(len(rows), -1)
+    time = np.array([row[3] for row in rows], dtype=float) if len(rows[0]) > 3 else None
+    return Interactions(users, items, user, item, values, schema or Schema("ratings"), time)
+
+
+def crowd(prefix, users=8, at=None, seed=0):
+    """Users who each rate half of the catalogue."""
+    random, time = np.random.default_rng(seed), () if at is None else (moment(at),)
+    return events_of(
+        [
+            (f"{prefix}{user}", int(item), random.integers(1, 6), *time)
+            for user in range(users)
+            for item in random.choice(ITEMS, ITEMS // 2, replace=False)
+        ]
+    )
+
+
+def unsynced(ledger):
+    """No test here cuts the power, so none need wait for the disk."""
+    ledger.rows("PRAGMA synchronous = OFF")
+    return ledger
+
+
+class Rig:
+    """A federation whose members have accepted its agreement."""
+
+    def __init__(self, names="abc", folder=None, cap=None, **terms):
+        self.folder, self.cap, self.now = folder, cap or Cap(), moment("2025-07-10")
+        self.members, self.events, self.log = {}, {}, []
+        keys = {name: self.join(name) for name in names}
+        usual = {"items": range(ITEMS), "kind": "ratings", "value_range": (1, 5), "method": "lsh"}
+        self.accept(Agreement(members=keys, **usual | terms))
+
+    def __getitem__(self, name):
+        return self.members[name]
+
+    def join(self, name):
+        ledger = unsynced(Ledger.create(self.folder and self.folder / name, self.cap))
+        self.members[name] = Member(Identity(new_secret()), ledger, lambda: self.now)
+        self.events[name] = crowd(name, seed=len(self.members))
+        return self[name].identity.public
+
+    def accept(self, terms):
+        self.terms, self.log = terms, []
+        for name in terms.members:
+            self[name].accept(terms)
+
+    def add(self, name, events):
+        self.events[name] = self.events[name].extended(events)
+
+    def back_up(self, name):
+        shutil.copy(self.folder / name, self.folder / f"{name}.backup")
+
+    def restore(self, name):
+        self[name].ledger.close()
+        shutil.copy(self.folder / f"{name}.backup", self.folder / name)
+        self[name].ledger = unsynced(Ledger(self.folder / name))
+
+    def start(self, name, period=None, recover=False):
+        """A new process of one member, which reads the relay's log from its start."""
+        member = self[name]
+        if recover:
+            return Process(name, member.recover(self.terms), self.log)
+        return Process(name, member.sync(self.terms, self.events[name], period), self.log)
+
+    def start_all(self, period=None):
+        return {name: self.start(name, period) for name in self.terms.members}
+
+    def sync(self, period=None):
+        processes = self.start_all(period)
+        play(processes)
+        assert all(process.sync.done for process in processes.values())
+        return {name: process.sync for name, process in processes.items()}
+
+    def stop_at(self, step, period=None):
+        """Run a sync until all die, as the first message of a step is posted."""
+        first = len(self.log)
+        play(self.start_all(period), lambda: step in self.steps(max(first, len(self.log) - 5)))
+        assert step in self.steps(first)
+
+    def steps(self, first=0):
+        return [Message.read(raw).step for raw in self.log[first:]]
+
+
+class Process:
+    def __init__(self, name, sync, log):
+        self.name, self.sync, self.log, self.read = name, sync, log, 0
+        log += sync.start()
+
+    def step(self, relay=None):
+        """Take one message from the log. False if there is none."""
+        if self.sync.done or self.read == len(self.log):
+            return False
+        raw = self.log[self.read]
+        self.read += 1
+        self.log += self.sync.receive((relay or honestly)(self.name, raw))
+        return True
+
+
+def honestly(name, raw):
+    return [raw] if Message.read(raw).recipient in ("", name) else []
+
+
+def play(processes, until=lambda: False, relay=None):
+    """Let the members take turns until none can go on."""
+    moved = True
+    while moved:
+        moved = False
+        for process in processes.values():
+            moved |= process.step(relay)
+            if until():
+                return
