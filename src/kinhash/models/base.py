@@ -4,29 +4,28 @@ from __future__ import annotations
 
 import os
 import threading
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from kinhash.compute import each, in_blocks, serial_blas
+from kinhash.compute import each, serial_blas
 from kinhash.data.arrays import Floats, Ints, Mask
-from kinhash.data.attributes import Attributes
-from kinhash.data.ids import Ids, as_id
-from kinhash.data.interactions import Interactions, Schema
+from kinhash.data.ids import Id, Ids, as_id
+from kinhash.data.interactions import Interactions
 from kinhash.data.neighbours import Neighbours
 from kinhash.data.prior import Prior
 from kinhash.errors import KinhashError
-from kinhash.models import criteria, file, similarity
+from kinhash.models import criteria, file
+from kinhash.models.algorithm import Algorithm
+from kinhash.models.arguments import as_barred, as_events, as_many, as_query, as_table, is_single
 from kinhash.models.averages import Averages
-from kinhash.models.criteria import Bound
-from kinhash.models.history import joined, read_history
+from kinhash.models.lists import Weights as Weights
+from kinhash.models.lists import Wish, choose
 from kinhash.models.results import Explanation, Ranking
-from kinhash.models.selection import best, best_of_rows
 from kinhash.models.state import Inputs, Query, State
 
 if TYPE_CHECKING:
@@ -34,18 +33,13 @@ if TYPE_CHECKING:
 
 L = TypeVar("L")
 
-Weights = dict[int, float] | None  # by value column; None where the caller gave none
-
-# Users are scored in blocks of about this many cells, which stay in the processor's cache.
-_CELLS = 1 << 19
-
 
 @dataclass(kw_only=True, eq=False)
-class Model(ABC, Generic[L]):
+class Model(Algorithm[L]):
     """A recommender. Any number of threads may query one, also while it is updated.
 
     A new model is a dataclass of settings with a `name`, a frozen dataclass `Learned` of arrays,
-    and the methods `_learn` and `_score`. The other hooks have defaults.
+    and the methods `_learn` and `_score`. `Algorithm` has the other hooks.
     """
 
     name: ClassVar[str]
@@ -62,75 +56,6 @@ class Model(ABC, Generic[L]):
         # A lock cannot be copied, so a copy or an executor's worker gets a new one.
         settings = {k: v for k, v in vars(self).items() if not k.startswith("_")}
         return partial(type(self), **settings), (), {"_fitted": self._fitted}
-
-    # What a model defines. Users and items are positions here.
-
-    @abstractmethod
-    def _learn(self, inputs: Inputs, averages: Averages) -> L:
-        """Fit."""
-
-    @abstractmethod
-    def _score(self, state: State[L], query: Query, column: int) -> Floats:
-        """A new users x items array of one value's predictions, NaN where none is personal."""
-
-    def _relearn(self, old: State[L], inputs: Inputs, averages: Averages, changed: Ints) -> L:
-        """Take in the new events of the `changed` users. New ids have shifted the positions."""
-        return self._learn(inputs, averages)
-
-    def _predict(self, state: State[L], user: Ints, item: Ints, column: int) -> Floats:
-        """`_score` for single pairs of known users and items."""
-        order = np.argsort(user, kind="stable")
-        users, starts = np.unique(user[order], return_index=True)
-        starts, found = np.append(starts, len(user)), np.empty(len(user))
-
-        def fill(first: int, last: int) -> None:
-            pairs = order[starts[first] : starts[last]]
-            scores = self._score(state, Query(users[first:last]), column)
-            found[pairs] = scores[np.searchsorted(users[first:last], user[pairs]), item[pairs]]
-
-        in_blocks(fill, len(users), _block(state))
-        return found
-
-    def _guess(self, state: State[L], user: Ints, item: Ints, column: int) -> Floats:
-        """Predictions that are not personal. An unknown user or item is -1."""
-        if state.data.schema.kind == "implicit":
-            return np.where(item >= 0, state.averages.popularity[item] / len(state.data.users), 0)
-        return state.averages.guess(item, column)
-
-    def _rank(self, state: State[L], query: Query, weights: Weights) -> Floats:
-        """A new users x items array by which lists are sorted, NaN where it is not personal."""
-        return _blend(state, weights, lambda column: self._score(state, query, column))
-
-    def _rank_for_anyone(self, state: State[L], weights: Weights) -> Floats:
-        """`_rank`'s one row for a user of whom nothing is known."""
-        items = np.arange(len(state.data.items), dtype=np.int32)
-        nobody = np.full_like(items, -1)
-        return _blend(state, weights, lambda column: self._guess(state, nobody, items, column))
-
-    def _quantile(self, state: State[L], user: Ints, item: Ints, column: int, at: float) -> Floats:
-        """The value that a pair stays under with this probability. Unknown ids are -1."""
-        raise KinhashError(f"{type(self).__name__} has no quantiles; use Recommender")
-
-    def _chance(self, state: State[L], query: Query, bounds: list[Bound]) -> Floats:
-        """For one user, each item's probability of meeting all of the bounds."""
-        raise KinhashError(f"{type(self).__name__} cannot judge require=; use Recommender")
-
-    def _value_names(self, schema: Schema) -> tuple[str, ...]:
-        """The values that this model predicts."""
-        return schema.names
-
-    def _similar_users(self, state: State[L], user: int, n: int) -> Ranking:
-        return nearest(state.data.users, similarity.like_user(state.data, user), user, n)
-
-    def _similar_items(self, state: State[L], item: int, n: int) -> Ranking:
-        scores = similarity.like_item(state.data, item)
-        return nearest(state.data.items, _available(state, scores), item, n)
-
-    def _explain(self, state: State[L], user: int, item: int) -> tuple[str, list[dict[str, Any]]]:
-        """A sentence, and rows of plain values with the user's own ids. `item` may be -1."""
-        return (type(self).__doc__ or "").partition("\n")[0], []
-
-    # What every model offers.
 
     @property
     def _state(self) -> State[L]:
@@ -161,7 +86,7 @@ class Model(ABC, Generic[L]):
             prior: Totals that a federation released. `simulate` and nodes pass it.
             neighbours: Other platforms' users, from the papers' protocols.
         """
-        inputs = Inputs(_events(data), _table(users), _table(items), prior, neighbours)
+        inputs = Inputs(as_events(data), as_table(users), as_table(items), prior, neighbours)
         with self._changing:
             self._refit(inputs)
         return self
@@ -179,7 +104,7 @@ class Model(ABC, Generic[L]):
         """Add events, which may bring new users and items. Queries go on meanwhile."""
         with self._changing:
             old = self._state
-            rows = _events(rows, old.data.schema)
+            rows = as_events(rows, old.data.schema)
             if len(rows):
                 inputs = replace(old.inputs, data=old.data.extended(rows.trimmed()).ordered)
                 changed = inputs.data.users.positions(rows.trimmed().users)
@@ -196,7 +121,7 @@ class Model(ABC, Generic[L]):
         Totals that a federation has released stay. An unknown id is an error, and changes nothing.
         """
         with self._changing:
-            state, gone = self._state, Ids.of(_many(users))
+            state, gone = self._state, Ids.of(as_many(users))
             unknown = gone.values[state.data.users.positions(gone) < 0].tolist()
             if unknown:
                 raise KinhashError(f"cannot forget {unknown[0]!r}: the model has no such user")
@@ -216,7 +141,7 @@ class Model(ABC, Generic[L]):
             quantile: Give the value that a new one stays under with this probability.
         """
         values = self.estimate(users, items, value=value, quantile=quantile)[0]
-        return float(values[0]) if _single(users) and _single(items) else values
+        return float(values[0]) if is_single(users) and is_single(items) else values
 
     def estimate(
         self, users: Any, items: Any, *, value: str | None = None, quantile: float | None = None
@@ -224,9 +149,9 @@ class Model(ABC, Generic[L]):
         """`predict`'s array, and a mask of the answers that are fallbacks."""
         state = self._state
         column = criteria.column_of(self._value_names(state.data.schema), value)
-        user = state.data.users.positions(_many(users))
-        item = state.data.items.positions(_many(items))
-        if len(user) != len(item) and not (_single(users) or _single(items)):
+        user = state.data.users.positions(as_many(users))
+        item = state.data.items.positions(as_many(items))
+        if len(user) != len(item) and not (is_single(users) or is_single(items)):
             raise KinhashError(
                 f"got {len(user)} users and {len(item)} items; give one of each a pair"
             )
@@ -270,51 +195,73 @@ class Model(ABC, Generic[L]):
             confidence: The probability with which an item must meet all of the bounds.
         """
         state = self._state
-        items, names = state.data.items, self._value_names(state.data.schema)
-        criteria.check_count("n", n)
+        wish = self._wish(state, n, include_seen, weights, as_barred(state, candidates, exclude))
         criteria.check_share("confidence", confidence)
-        shares = None if weights is None else criteria.read_weights(names, weights)
-        query, unknown = _query(state, user, history)
-        seen = state.rows(query).item
-
-        barred = np.zeros(len(items) + 1, dtype=bool)  # The last place takes unknown ids.
-        if candidates is not None:
-            barred[:] = True
-            barred[items.positions(_many(candidates))] = False
-        if exclude is not None:
-            barred[items.positions(_many(exclude))] = True
-        if _hides_seen(state, include_seen):
-            barred[seen] = True
-        barred = barred[:-1] if state.unavailable is None else barred[:-1] | state.unavailable
-
+        query, unknown = as_query(state, user, history)
         notes = [f"{len(unknown)} of the history's items are unknown."] if unknown else []
         miss = None
-        if require and not barred.all():
-            chance = self._chance(state, query, criteria.read_bounds(names, require))
-            closest = int(np.where(barred, -1, chance).argmax())
-            barred |= chance < confidence
-            if barred.all():
-                miss = items.values[[closest]].tolist()[0]
-                notes.append(
-                    f"Nothing meets the bounds with confidence {confidence:g}. "
-                    f"The nearest miss is {miss}, at {chance[closest]:.2g}."
-                )
+        if require:
+            wish, miss = self._require(state, query, wish, require, confidence, notes)
 
-        def choose(scores: Floats) -> tuple[Ints, Floats]:
-            scores[barred] = np.nan
-            top = best(-scores if _ascending(state, shares) else scores, n)
-            return top, scores[top].astype(np.float64)
-
-        fallback = query.users[0] < 0 and not len(seen)
-        if not fallback:
-            top, scores = choose(self._rank(state, query, shares)[0])
-            fallback = not len(top) and n > 0 and not barred.all()
+        stranger = query.history is not None and query.users[0] < 0 and not len(query.history)
+        top, scores = (
+            self._general(state, query, wish) if stranger else self._top(state, query, wish)
+        )
+        fallback = bool(stranger)
+        if not stranger and top.size and top[0, 0] < 0:
+            top, scores = self._general(state, query, wish)
+            fallback = bool(top[0, 0] >= 0)
         if fallback:
-            top, scores = choose(self._rank_for_anyone(state, shares))
             why = "is unknown" if query.users[0] < 0 else "has too little in common with others"
             notes.append(f"Not personal: the user {why}.")
-        ids = items.values[top].tolist()
-        return Ranking(ids, scores, bool(fallback), " ".join(notes), unknown, miss)
+        top, scores = top[0], scores[0]
+        if len(top) and top[-1] < 0:
+            top, scores = top[top >= 0], scores[top >= 0]
+        ids = state.data.items.values.take(top).tolist()
+        return Ranking(ids, scores, fallback, " ".join(notes), unknown, miss)
+
+    def _wish(
+        self, state: State[L], n: int, include_seen: bool | None, weights: Any, barred: Mask | None
+    ) -> Wish:
+        schema = state.data.schema
+        criteria.check_count("n", n)
+        if weights is not None:
+            weights = criteria.read_weights(self._value_names(schema), weights)
+        hide_seen = schema.kind != "qos" if include_seen is None else not include_seen
+        return Wish(min(int(n), len(state.data.items)), hide_seen, weights, barred)
+
+    def _require(
+        self,
+        state: State[L],
+        query: Query,
+        wish: Wish,
+        require: Any,
+        confidence: float,
+        notes: list[str],
+    ) -> tuple[Wish, Id | None]:
+        """Also bar what is unlikely to meet the bounds. If that is all, note the nearest miss."""
+        items = state.data.items
+        barred = np.zeros(len(items), dtype=bool) if wish.barred is None else wish.barred.copy()
+        if wish.hide_seen:
+            barred[state.rows(query).item] = True
+        if barred.all():
+            return wish, None
+        bounds = criteria.read_bounds(self._value_names(state.data.schema), require)
+        chance, miss = self._chance(state, query, bounds), None
+        closest = int(np.where(barred, -1, chance).argmax())
+        barred |= chance < confidence
+        if barred.all():
+            miss = items.values[[closest]].tolist()[0]
+            notes.append(
+                f"Nothing meets the bounds with confidence {confidence:g}. "
+                f"The nearest miss is {miss}, at {chance[closest]:.2g}."
+            )
+        return wish._replace(barred=barred), miss
+
+    def _general(self, state: State[L], query: Query, wish: Wish) -> tuple[Ints, Floats]:
+        """`_top` for users of whom nothing personal can be said."""
+        general = self._rank_for_anyone(state, wish.weights)
+        return choose(state, query, wish, np.tile(general, (len(query.users), 1)))
 
     def recommend_all(
         self,
@@ -333,19 +280,17 @@ class Model(ABC, Generic[L]):
         import polars as pl
 
         state = self._state
-        criteria.check_count("n", n)
-        names = self._value_names(state.data.schema)
-        shares = None if weights is None else criteria.read_weights(names, weights)
+        wish = self._wish(state, n, include_seen, weights, state.unavailable)
         chosen = np.arange(len(state.data.users), dtype=np.int32)
         if users is not None:
-            chosen = state.data.users.positions(Ids.of(_many(users)))
+            chosen = state.data.users.positions(Ids.of(as_many(users)))
             if (chosen < 0).any():
                 raise KinhashError(
                     f"{(chosen < 0).sum()} of these users are unknown; use recommend"
                 )
-        size = _block(state)
+        size = self._block(state, wish)
         blocks = [chosen[at : at + size] for at in range(0, max(len(chosen), 1), size)]
-        work = partial(self._lists, state, n, _hides_seen(state, include_seen), shares)
+        work = partial(self._lists, state, wish)
         with serial_blas():
             user, item, score, rank, fallback = map(
                 np.concatenate, zip(*each(work, blocks, executor), strict=True)
@@ -356,25 +301,17 @@ class Model(ABC, Generic[L]):
         )
 
     def _lists(
-        self, state: State[L], n: int, hide_seen: bool, weights: Weights, users: Ints
+        self, state: State[L], wish: Wish, users: Ints
     ) -> tuple[Ints, Ints, Floats, Ints, Mask]:
-        def choose(query: Query, scores: Floats) -> Ints:
-            if hide_seen:
-                rows = state.rows(query)
-                scores[rows.user, rows.item] = np.nan
-            _available(state, scores)
-            return best_of_rows(-scores if _ascending(state, weights) else scores, n)
-
-        query = Query(users)
-        scores = self._rank(state, query, weights) if len(users) else np.empty((0, 0))
-        top = choose(query, scores) if len(users) else np.empty((0, 0), dtype=np.int32)
+        top, scores = np.empty((0, 0), dtype=np.int32), np.empty((0, 0))
+        if len(users):
+            top, scores = self._top(state, Query(users), wish)
         fallback: Mask = np.asarray((top[:, :1] < 0).any(axis=1))
-        if fallback.any():
-            general = np.tile(self._rank_for_anyone(state, weights), (int(fallback.sum()), 1))
-            top[fallback], scores[fallback] = choose(Query(users[fallback]), general), general
+        lacking, size = np.flatnonzero(fallback), self._block(state)
+        for rows in (lacking[at : at + size] for at in range(0, len(lacking), size)):
+            top[rows], scores[rows] = self._general(state, Query(users[rows]), wish)
         row, rank = np.nonzero(top >= 0)
-        item = top[row, rank]
-        return users[row], item, scores[row, item].astype(np.float64), rank + 1, fallback[row]
+        return users[row], top[row, rank], scores[row, rank], rank + 1, fallback[row]
 
     def similar_users(self, user: Any, n: int = 10) -> Ranking:
         """The users most like this one. An unknown user gets an empty fallback."""
@@ -423,94 +360,5 @@ class Model(ABC, Generic[L]):
         return model
 
 
-def nearest(ids: Ids, scores: Floats, own: int, n: int) -> Ranking:
-    """The ids with the highest likeness, other than the one asked about."""
-    scores[own] = np.nan
-    top = best(scores, n)
-    return Ranking(ids.values[top].tolist(), scores[top].astype(np.float64))
-
-
 def _unknown(what: str) -> Ranking:
     return Ranking([], np.empty(0), fallback=True, note=f"The {what} is unknown.")
-
-
-def _events(data: Any, like: Schema | None = None) -> Interactions:
-    if isinstance(data, Interactions):
-        return data
-    from kinhash.data.reading import read, read_like
-
-    return read(data) if like is None else read_like(data, like)
-
-
-def _table(table: Any) -> Attributes | None:
-    if table is None or isinstance(table, Attributes):
-        return table
-    from kinhash.data.tables import read_attributes
-
-    return read_attributes(table)
-
-
-def _single(ids: Any) -> bool:
-    return (
-        isinstance(ids, str | bytes)
-        or not isinstance(ids, Iterable)
-        or getattr(ids, "ndim", 1) == 0
-    )
-
-
-def _many(ids: Any) -> Any:
-    return [ids[()] if isinstance(ids, np.ndarray) else ids] if _single(ids) else ids
-
-
-def _block(state: State[Any]) -> int:
-    return max(16, _CELLS // len(state.data.items))
-
-
-def _query(state: State[Any], user: Any, history: Any) -> tuple[Query, list[Any]]:
-    if user is None and history is None:
-        raise KinhashError("give a user, a history=, or both")
-    users = np.array([-1 if user is None else state.data.users.position(user)], dtype=np.int32)
-    if history is None and users[0] >= 0:
-        return Query(users), []
-    given = () if history is None else history
-    events, unknown = read_history(given, state.data.items, state.data.schema)
-    if users[0] >= 0:
-        events = joined(state.data.of_users(users), events)
-    return Query(users, events), unknown
-
-
-def _hides_seen(state: State[Any], include_seen: bool | None) -> bool:
-    return state.data.schema.kind != "qos" if include_seen is None else not include_seen
-
-
-def _available(state: State[Any], scores: Floats) -> Floats:
-    if state.unavailable is not None:
-        scores[..., state.unavailable] = np.nan
-    return scores
-
-
-def weights_in_force(schema: Schema, weights: Weights) -> dict[int, float]:
-    """The caller's weights, or else equal ones."""
-    return weights or dict.fromkeys(range(len(schema.names)), 1 / len(schema.names))
-
-
-def _ascending(state: State[Any], weights: Weights) -> bool:
-    """Lists rise only for a lone value where lower is better, which keeps its own unit."""
-    schema = state.data.schema
-    columns = list(weights_in_force(schema, weights))
-    return len(columns) == 1 and schema.better[columns[0] : columns[0] + 1] == ("lower",)
-
-
-def _blend(state: State[Any], weights: Weights, predicted: Any) -> Floats:
-    """A lone value as it is, or the weighted sum of standard scores with higher being better."""
-    schema, averages = state.data.schema, state.averages
-    shares = weights_in_force(schema, weights)
-    total: Any = 0
-    for column, share in shares.items():
-        if len(shares) == 1:
-            return predicted(column)
-        sign = -1 if schema.better[column] == "lower" else 1
-        total += (
-            sign * share * (predicted(column) - averages.mean[column]) / averages.spread[column]
-        )
-    return np.asarray(total)

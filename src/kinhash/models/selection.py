@@ -5,6 +5,9 @@ import numpy as np
 from kinhash.compute import kernel
 from kinhash.data.arrays import Floats, Ints
 
+# The kernel keeps a list sorted as it goes, which costs the square of its length.
+_LONGEST_INSERTION = 200
+
 
 def best(scores: Floats, n: int) -> Ints:
     """Positions of the `n` highest scores. Plain NumPy, so that one query compiles nothing."""
@@ -17,7 +20,11 @@ def best(scores: Floats, n: int) -> Ints:
 def best_of_rows(scores: Floats, n: int) -> Ints:
     """`best` of each row, with -1 after a short row's end."""
     chosen = np.full((len(scores), min(n, scores.shape[1])), -1, dtype=np.int32)
-    if chosen.size:
+    if len(scores) == 1 or n > _LONGEST_INSERTION:
+        for row, top in zip(scores, chosen, strict=True):
+            found = best(row, n)
+            top[: len(found)] = found
+    elif chosen.size:
         _select(np.ascontiguousarray(scores), chosen)
     return chosen
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from kinhash.data.prior import Prior
 from kinhash.models.averages import Averages
 
 L = TypeVar("L")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +81,17 @@ class State(Generic[L]):
         if query.history is not None:
             return query.history.pairs
         return self.data.pairs.of_users(query.users)
+
+    def kept(self, derive: Callable[..., R], *arguments: Hashable) -> R:
+        """`derive(self, *arguments)`, worked out at the first query that needs it."""
+        store: dict[Hashable, R] = self.__dict__.setdefault("_kept", {})
+        if (derive, arguments) not in store:
+            store[derive, arguments] = derive(self, *arguments)
+        return store[derive, arguments]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy, or an executor's worker, works out again what queries have kept.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def unavailable(self) -> Mask | None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions
-from kinhash.models.base import Weights, _ascending
 from kinhash.models.baselines.pairwise import Nothing, Pairwise, means, uniform
+from kinhash.models.lists import Weights, ascending
 from kinhash.models.state import Query, State
 
 
@@ -45,7 +45,7 @@ class Popularity(Pairwise):
 
     def _rank_for_anyone(self, state: State[Nothing], weights: Weights) -> Floats:
         share = state.averages.popularity / len(state.data.users)
-        return 1 - share if _ascending(state, weights) else share
+        return 1 - share if ascending(state, weights) else share
 
 
 @dataclass(kw_only=True, eq=False)

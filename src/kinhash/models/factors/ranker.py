@@ -2,7 +2,7 @@
 
 A history with weights x scores item j as
 
-    outward[j] * (x Din V diag(gains) V' + x Din W)[j]  +  crowd * sum|x| * for_anyone[j]
+    outward[j] * (x Din V diag(gains) V')[j]  +  (x W)[j]  +  crowd * sum|x| * for_anyone[j]
 
 where Din is `diag(inward)`, V is `vectors`, and W holds `strengths` at `links`.
 """
@@ -99,8 +99,8 @@ def pair_scores(ranker: Ranker, who: Histories, user: Ints, item: Ints) -> Float
     if len(asked) > _FEW:
         sizes = rows.sums(np.abs(rows.weight))
         found = low_rank_at(ranker, tastes(ranker, rows) * ranker.gains, starts, item)
-        found += linked_at(ranker, rows, ranker.strengths, starts, item)
         found *= ranker.outward[item]
+        found += linked_at(ranker, rows, ranker.strengths, starts, item)
         found += np.repeat(ranker.blend.crowd * sizes, np.diff(starts)) * ranker.for_anyone[item]
         one_by_one = np.flatnonzero(sizes == 0)
     for row in one_by_one:
@@ -115,14 +115,18 @@ def drivers(ranker: Ranker, who: Histories, item: int) -> Floats:
     """For each entry of one history, its part in an item's score. The parts add up to the score."""
     _, own, weight = weighted(ranker, who).arrays
     parts = ranker.vectors[own] @ (ranker.vectors[item] * ranker.gains)
+    parts *= ranker.inward[own] * ranker.outward[item]
     parts += (ranker.strengths[own] * (ranker.links[own] == item)).sum(axis=1)
-    parts *= weight * ranker.inward[own] * ranker.outward[item]
-    return parts + ranker.blend.crowd * np.abs(weight) * ranker.for_anyone[item]
+    return weight * parts + ranker.blend.crowd * np.abs(weight) * ranker.for_anyone[item]
 
 
 def user_vectors(ranker: Ranker, who: Histories) -> Floats:
     """Vectors whose cosines say how alike users are."""
-    found = tastes(ranker, weighted(ranker, who))
+    from scipy import sparse
+
+    rows = weighted(ranker, who)
+    entries = rows.weight * ranker.inward[rows.item], rows.item, rows.starts
+    found = sparse.csr_array(entries, (len(who.users), len(ranker.inward))) @ ranker.vectors
     new = np.flatnonzero(np.isin(who.users, ranker.newcomers) & (who.rows.lengths == 0))
     found[new] = ranker.newcomer_tastes[np.searchsorted(ranker.newcomers, who.users[new])]
     found *= _emphasis(ranker)
@@ -158,13 +162,13 @@ def low_rank_at(ranker: Ranker, left: Floats, starts: Ints, item: Ints) -> Float
 
 
 def linked_at(ranker: Ranker, rows: Rows, strengths: Floats, starts: Ints, item: Ints) -> Floats:
-    """`x Din W` at the cells of a CSR pattern, for these strengths."""
-    weight, found = rows.weight * ranker.inward[rows.item], np.empty(len(item), dtype=np.float32)
+    """`x W` at the cells of a CSR pattern, for these strengths."""
+    found = np.empty(len(item), dtype=np.float32)
 
     def fill(start: int, stop: int) -> None:
         block = slice(start, stop + 1)
         links = ranker.links, strengths
-        follow_links(rows.starts[block], rows.item, weight, *links, starts[block], item, found)
+        follow_links(rows.starts[block], rows.item, rows.weight, *links, starts[block], item, found)
 
     in_blocks(fill, len(rows.lengths), _BLOCK)
     return found
@@ -188,15 +192,13 @@ def _scores(ranker: Ranker, who: Histories, rows: Rows, row: int, at: Ints | Non
     entries, cells = slice(*rows.starts[row : row + 2]), slice(None) if at is None else at
     own, weight = rows.item[entries], rows.weight[entries].astype(np.float64)
     vectors, size = ranker.vectors[cells], np.abs(weight).sum()
-    weight *= ranker.inward[own]
-    taste = weight @ ranker.vectors[own]
+    taste = (weight * ranker.inward[own]) @ ranker.vectors[own]
     if not size:
         place = np.flatnonzero(ranker.newcomers == who.users[row])
         if not len(place):
             return np.full(len(vectors), np.nan, dtype=np.float32)
         taste, size = ranker.newcomer_tastes[place[0]], 1.0
     linked = (weight[:, None] * ranker.strengths[own]).ravel()
-    total = np.einsum("ij,j->i", vectors, taste * ranker.gains)
+    total = np.einsum("ij,j->i", vectors, taste * ranker.gains) * ranker.outward[cells]
     total += np.bincount(ranker.links[own].ravel(), linked, len(ranker.links))[cells]
-    total *= ranker.outward[cells]
     return (total + ranker.blend.crowd * size * ranker.for_anyone[cells]).astype(np.float32)

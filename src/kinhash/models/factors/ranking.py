@@ -168,7 +168,7 @@ class _Fitting:
         degrees = borrowed.degrees
         rank = int(_RANK_SHARE * min(tally.users, np.count_nonzero(degrees))) + 1
         rank = min(rank + borrowed.users.shape[1], _WIDTH - 1)
-        width = min(-(-(rank + 8) // 16) * 16, _WIDTH)
+        width = min(-(-(rank + 4) // 32) * 32, _WIDTH)
         passes = _COLD_PASSES if start is None else _WARM_PASSES
         inward = inward_of(degrees)
         spectrum = decompose(self.data, view, borrowed, inward, width, passes, start)

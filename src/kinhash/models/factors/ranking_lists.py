@@ -1,143 +1,190 @@
 """The best few items for each history, exactly, without scoring the whole catalogue.
 
-Items are visited from the longest vector down. By Cauchy-Schwarz none scores more than its length
-times the taste's, so the scan stops once that cannot reach the list.
+Items lie in tiles, longest vectors first. By Cauchy-Schwarz the axes still to come add at most the
+item's length along them times the taste's, so a tile is left once no item in it can make the list.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from kinhash.compute import in_blocks, vector_kernel
 from kinhash.data.arrays import Array, Floats, Ints, Mask
+from kinhash.factoring.lanes import fill, load, store
+from kinhash.factoring.layout import WIDTH
 from kinhash.models.factors.ranker import Ranker
-from kinhash.models.factors.ranking_rows import Rows
+from kinhash.models.factors.ranking_rows import Rows, aligned_zeros
 
 _BLOCK = 256
+# A tile's rows: for each stage of `WIDTH` axes, the items' lengths from there on, then the axes.
+_STAGE = WIDTH + 1
 
 
 @dataclass(frozen=True, eq=False)
 class Shelf:
-    """A ranker's items in the order in which they are scanned."""
+    """A ranker's items, laid out for the scan. A slot is a place in that order."""
 
     ranker: Ranker
-    order: Ints
-    # (2, items) in that order: the vector's length, and the most crowd score from there on.
-    ceilings: Floats
-    reach: Floats  # (items,), each vector's length, by item
+    slots: Ints  # (2, slots): each slot's item or -1, and each item's slot
+    links: Ints  # the ranker's, as slots
+    tiles: Floats  # (tiles x stages x `_STAGE`, `WIDTH`)
+    crowds: Floats  # (slots,)
+    ceilings: Floats  # (2, tiles): the greatest length and crowd score from each tile on
 
     @staticmethod
     def of(ranker: Ranker) -> Shelf:
-        reach = ranker.lengths * ranker.outward
-        order = np.argsort(-reach).astype(np.int32)
-        crowd = (ranker.blend.crowd * ranker.for_anyone[order]).clip(0)
-        ceilings = np.array([reach[order], np.maximum.accumulate(crowd[::-1])[::-1]])
-        return Shelf(ranker, order, ceilings, reach)
+        (items, rank), lengths = ranker.vectors.shape, ranker.lengths * ranker.outward
+        count, stages = -(-items // WIDTH), rank // WIDTH
+        order = np.argsort(-lengths)
+        slots, crowds = np.full((2, count * WIDTH), -1, dtype=np.int32), np.zeros(count * WIDTH)
+        slots[0, :items], slots[1, order] = order, np.arange(items)
+        crowds[:items] = ranker.blend.crowd * ranker.for_anyone[order]
+        tiles = aligned_zeros(count * stages * _STAGE, WIDTH)
+        _lay_out(ranker.vectors, ranker.outward, slots[0], tiles)
+        crowded = np.maximum.accumulate(crowds[::-1])[::-1][::WIDTH].clip(0)
+        ceilings = np.array([lengths[order[::WIDTH]], crowded])
+        return Shelf(ranker, slots, slots[1].take(ranker.links), tiles, crowds, ceilings)
 
-    def top(self, rows: Rows, n: int, barred: Mask, hide_seen: bool) -> tuple[Ints, Floats]:
-        """Each row's best `n` items and their scores, with -1 after a short list's end."""
-        ranker, users = self.ranker, len(rows.starts) - 1
-        items, scores = np.full((users, n), -1, np.int32), np.zeros((users, n), np.float32)
+    @cached_property
+    def _arrays(self) -> tuple[Array, ...]:
+        ranker = self.ranker
+        model = ranker.vectors, ranker.gains, ranker.inward, ranker.outward, ranker.strengths
+        return *model, self.links, self.slots, self.tiles, self.crowds, self.ceilings
 
-        def fill(start: int, stop: int) -> None:
-            _top(
-                (rows.starts[start : stop + 1], rows.item, rows.weight),
-                (ranker.vectors, ranker.gains, ranker.inward, ranker.outward),
-                (ranker.links, ranker.strengths, ranker.for_anyone, ranker.blend.crowd),
-                (self.order, self.ceilings, self.reach),
-                barred,
-                hide_seen,
-                items[start:stop],
-                scores[start:stop],
-            )
+    @cached_property
+    def _nothing(self) -> Mask:
+        return np.zeros(len(self.links), dtype=bool)
 
-        in_blocks(fill, users, _BLOCK)
+    def top(
+        self, rows: Rows, chosen: Ints, n: int, barred: Mask | None, hide_seen: bool
+    ) -> tuple[Ints, Floats]:
+        """The best `n` items of the chosen rows and their scores, with -1 after a list's end."""
+        items, scores = np.empty((len(chosen), n), np.int32), np.empty((len(chosen), n))
+        fixed = *rows.arrays, *self._arrays, self._nothing if barred is None else barred, hide_seen
+        if len(chosen) <= _BLOCK:
+            _top(*fixed, chosen, items, scores)
+        else:
+            work = lambda a, b: _top(*fixed, chosen[a:b], items[a:b], scores[a:b])  # noqa: E731
+            in_blocks(work, len(chosen), _BLOCK)
         return items, scores
 
 
 @vector_kernel
+def _lay_out(vectors: Floats, outward: Floats, order: Ints, tiles: Floats) -> None:
+    stages = vectors.shape[1] // WIDTH
+    for slot in range(len(vectors)):
+        item, lane, square = order[slot], slot % WIDTH, 0.0
+        for stage in range(stages - 1, -1, -1):
+            row = (slot // WIDTH * stages + stage) * _STAGE
+            for axis in range(WIDTH):
+                value = vectors[item, stage * WIDTH + axis] * outward[item]
+                tiles[row + 1 + axis, lane] = value
+                square += value * value
+            tiles[row, lane] = np.sqrt(square)
+
+
+@vector_kernel
 def _top(
-    rows: tuple[Array, ...],
-    low_rank: tuple[Array, ...],
-    others: tuple[Array, Array, Array, float],
-    shelf: tuple[Array, ...],
+    starts: Ints,
+    own: Ints,
+    weight: Floats,
+    vectors: Floats,
+    gains: Floats,
+    inward: Floats,
+    outward: Floats,
+    strengths: Floats,
+    links: Ints,
+    slots: Ints,
+    tiles: Floats,
+    crowds: Floats,
+    ceilings: Floats,
     barred: Mask,
     hide_seen: bool,
+    chosen: Ints,
     best: Ints,
     scores: Floats,
 ) -> None:
-    starts, own, weight = rows
-    vectors, gains, inward, outward = low_rank
-    links, strengths, for_anyone, crowd = others
-    order, ceilings, reach = shelf
-    items, rank, n = len(order), len(gains), best.shape[1]
-    taste, rough = np.empty(rank), np.empty(rank, dtype=np.float32)
-    linked = np.zeros(items)
-    for user in range(len(best)):
+    """Tiles are sifted in float32. What passes is summed in float64, as `ranker.scores` does."""
+    rank, n, count = len(gains), best.shape[1], ceilings.shape[1]
+    stages = rank // WIDTH
+    taste, rough = np.empty(rank), np.empty(rank + stages, dtype=np.float32)
+    linked, touched = np.empty(count * WIDTH), np.empty(count, dtype=np.uint8)
+    sums = np.empty((1, WIDTH), dtype=np.float32)
+    for slot in range(count * WIDTH):
+        linked[slot] = 0
+    for tile in range(count):
+        touched[tile] = 0
+    for user in range(len(chosen)):
         size = 0.0
         for axis in range(rank):
             taste[axis] = 0
-        touched = np.empty((starts[user + 1] - starts[user]) * links.shape[1] + 1, dtype=np.uint32)
-        count = 0
-        for entry in range(starts[user], starts[user + 1]):
-            item = own[entry]
-            amount = np.float64(weight[entry]) * inward[item]
-            size += abs(weight[entry])
-            for axis in range(rank):
-                taste[axis] += amount * vectors[item, axis]
+        for place in range(n):
+            best[user, place], scores[user, place] = -1, -np.inf
+        for entry in range(starts[chosen[user]], starts[chosen[user] + 1]):
+            item, amount = np.uint32(own[entry]), np.float64(weight[entry])
+            size += abs(amount)
             for link in range(links.shape[1]):
                 other = np.uint32(links[item, link])
-                touched[np.uint64(count)] = other
-                count += linked[other] == 0
-                # The speck marks the item as listed, even where its links add up to nothing.
-                linked[other] += amount * strengths[item, link] + 1e-200
-        for entry in range(starts[user], starts[user + 1] if hide_seen else 0):
-            linked[own[entry]] = np.nan
-        length = 0.0
-        for axis in range(rank):
-            taste[axis] *= gains[axis]
-            rough[axis] = taste[axis]
-            length += taste[axis] ** 2
-        length = np.sqrt(length) * 1.001
+                linked[other] += amount * strengths[item, link]
+                touched[other // np.uint32(WIDTH)] = 1
+            if hide_seen:
+                linked[slots[1, item]], touched[slots[1, item] // WIDTH] = -np.inf, 1
+            amount *= inward[item]
+            for axis in range(rank):
+                taste[axis] += amount * vectors[item, axis]
+        square = 0.0
+        for stage in range(stages - 1, -1, -1):
+            for axis in range(stage * WIDTH, (stage + 1) * WIDTH):
+                taste[axis] *= gains[axis]
+                rough[axis] = taste[axis]
+                square += taste[axis] ** 2
+            rough[rank + stage] = np.sqrt(square)
 
-        # Steps run down the shelf, and then through the linked items that it did not reach.
-        held, floor, step = 0, -np.inf, 0 if size else items + count
-        while step < items + count:
-            if step < items:
-                if length * ceilings[0, step] + size * ceilings[1, step] < floor:
-                    step = items
+        floor = -np.inf if size else np.inf
+        for tile in range(count):
+            ceiling = rough[rank] * ceilings[0, tile] + size * ceilings[1, tile]
+            if not touched[tile] and 1.001 * ceiling < floor:
+                continue
+            # Room for float32's rounding. No list is so bad that -3e38 makes it.
+            bar = np.float32(max(floor - 1e-4 * (ceiling + abs(floor)), -3e38) if size else np.inf)
+            first = tile * WIDTH
+            for lane in range(WIDTH):
+                sums[0, lane] = linked[first + lane] + size * crowds[first + lane]
+            even, odd, hopeful = load(sums, 0), fill(0), 0
+            for stage in range(stages):
+                row = (tile * stages + stage) * _STAGE
+                store(sums, 0, even + odd + fill(rough[rank + stage]) * load(tiles, row))
+                hopeful = 0
+                for lane in range(WIDTH):
+                    hopeful |= sums[0, lane] >= bar
+                if not hopeful:
+                    break
+                for axis in range(0, WIDTH, 2):
+                    at = np.uint64(stage * WIDTH + axis)
+                    even = even + fill(rough[at]) * load(tiles, row + 1 + axis)
+                    odd = odd + fill(rough[at + np.uint64(1)]) * load(tiles, row + 2 + axis)
+            store(sums, 0, even + odd)
+            for lane in range(WIDTH if hopeful else 0):
+                item = slots[0, first + lane]
+                if sums[0, lane] < bar or item < 0 or barred[item]:
                     continue
-                item = order[step]
-            else:
-                item = touched[step - items]
-            step += 1
-            extra = linked[item] * outward[item] + crowd * size * for_anyone[item]
-            if linked[item] != 0:
-                linked[item] = np.nan  # Done, should it come up again.
-            if not extra + length * reach[item] >= floor or barred[item]:
-                continue
-            guess = np.float32(0)
-            for axis in range(rank):
-                guess += rough[axis] * vectors[item, axis]
-            if guess * outward[item] + extra + 1e-4 * length * reach[item] < floor:
-                continue
-            exact = 0.0
-            for axis in range(rank):
-                exact += taste[axis] * vectors[item, axis]
-            score = np.float32(exact * outward[item] + extra)
-            at = held
-            while at > 0 and (scores[user, at - 1], item) < (score, best[user, at - 1]):
-                if at < n:
-                    best[user, at], scores[user, at] = best[user, at - 1], scores[user, at - 1]
-                at -= 1
-            if at < n:
-                best[user, at], scores[user, at] = item, score
-            held = min(held + 1, n)
-            if held == n:
-                floor = scores[user, n - 1] - 1e-6 * abs(scores[user, n - 1])
-        for at in range(count):
-            linked[touched[at]] = 0
-        for entry in range(starts[user], starts[user + 1]):
-            linked[own[entry]] = 0
+                exact = 0.0
+                for axis in range(rank):
+                    exact += taste[axis] * vectors[item, axis]
+                extra = linked[first + lane] + size * crowds[first + lane]
+                score, place = np.float64(np.float32(exact * outward[item] + extra)), n
+                while place and (scores[user, place - 1], item) < (score, best[user, place - 1]):
+                    if place < n:
+                        best[user, place] = best[user, place - 1]
+                        scores[user, place] = scores[user, place - 1]
+                    place -= 1
+                if place < n:
+                    best[user, place], scores[user, place] = item, score
+                floor = scores[user, n - 1]
+            if touched[tile]:
+                touched[tile] = 0
+                for lane in range(WIDTH):
+                    linked[first + lane] = 0

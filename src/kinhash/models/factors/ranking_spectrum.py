@@ -73,7 +73,7 @@ def decompose(
             product += part
         product *= scale[:rows]
         if stand_ins.size:
-            product[: len(stand_ins)] += stand_ins @ (stand_ins[:core].T @ basis)
+            product[: len(stand_ins)] += stand_ins[:rows] @ (stand_ins[:core].T @ basis)
         if remaining and values[-1]:
             # Centring the unwanted eigenvalues on zero makes them die out about twice as fast.
             product -= np.float32(values[-1] / 2) * basis

@@ -83,12 +83,18 @@ class Terms:
             dots(vectors[start:stop] * weights, vectors, starts[start : stop + 1], at, found)
 
         in_blocks(fill, items, _BLOCK)
-        return found.reshape(items, width) * (self.links.sums > 0)
+        found *= self.links.sums.ravel() > 0
+        # Links leave out long rows, so they may hold only a share of what the vectors do.
+        share = np.clip(found @ self.direct.ravel() / (found @ found or 1), 0, 1)
+        return found.reshape(items, width) * np.float32(share)
 
     def ranker(self, blend: Blend) -> Ranker:
         # Scaled so that a history's own items, if of typical degree, come back at about 1.
         outward = np.exp((_OUTWARD_POWER - _INWARD_POWER + blend.fame) * self.fame) / self.inward
+        outward = outward.astype(np.float32)
         strengths = np.float32(blend.links) * self.direct + np.float32(blend.echoes) * self.echoes
+        strengths *= outward.take(self.links.items)
+        strengths *= self.inward[:, None]
         return Ranker(
             self.weighing,
             blend,
@@ -96,7 +102,7 @@ class Terms:
             self.spectrum.values,
             np.array(blend.bands) @ self.filters,
             self.inward,
-            outward.astype(np.float32),
+            outward,
             self.links.items,
             strengths,
             self.for_anyone,

@@ -11,7 +11,6 @@ from kinhash.data.arrays import Array, Floats, Ints
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.data.pairs import gather_rows
 from kinhash.models.factors.ranker import Blend, Ranker, linked_at, low_rank_at, tastes
-from kinhash.models.factors.ranking_lists import Shelf
 from kinhash.models.factors.ranking_rows import Rows, View
 from kinhash.models.factors.ranking_terms import Terms
 
@@ -87,8 +86,10 @@ class Trial:
 
     @cached_property
     def _lists(self) -> Ints:
-        unchosen = self.terms.for_anyone < 0
-        return Shelf.of(self._usual).top(self.held.shown, _PERSONAL, unchosen, True)[0]
+        from kinhash.models.factors.ranking_lists import Shelf
+
+        everyone = np.arange(len(self.held.mass), dtype=np.int32)
+        return Shelf.of(self._usual).top(self.held.shown, everyone, _PERSONAL, None, True)[0]
 
     @cached_property
     def gains(self) -> Floats:
@@ -119,12 +120,15 @@ class Trial:
         cells = np.arange(len(lists) + 1) * lists.shape[1], item
         taste = tastes(usual, held.shown)
         found = [low_rank_at(usual, taste * band, *cells) for band in terms.filters]
-        found += [linked_at(usual, held.shown, w, *cells) for w in (terms.direct, terms.echoes)]
+        inward = usual.inward[:, None]
+        found += [
+            linked_at(usual, held.shown, w * inward, *cells) for w in (terms.direct, terms.echoes)
+        ]
         whole = _numbers(Blend())[: len(found)] @ found
         keen = np.zeros_like(whole)
         if held.keenness.weight.any():
             keen = low_rank_at(usual, tastes(usual, held.keenness) * usual.gains, *cells)
-            keen += linked_at(usual, held.keenness, usual.strengths, *cells)
+            keen += linked_at(usual, held.keenness, usual.strengths, *cells) / usual.outward[item]
         personal = np.array([*found, keen, whole * terms.fame[item]]) * usual.outward[item]
         columns = np.vstack([personal, terms.for_anyone[item]]).reshape(-1, *lists.shape)
         hidden = np.where(lists < 0, np.nan, _at(held.hidden, held.hidden.weight, lists))

@@ -1,0 +1,68 @@
+"""Makes one model's lists by the compiled scan, from the moment that is worth its start."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kinhash.data.arrays import Floats, Ints
+from kinhash.models.factors.ranker import Histories, Ranker, scores, weighted
+from kinhash.models.factors.ranking_rows import Rows
+from kinhash.models.lists import Wish
+from kinhash.models.selection import best
+from kinhash.models.state import Query
+
+if TYPE_CHECKING:
+    from kinhash.models.factors.ranking_lists import Shelf
+
+# The scan keeps a list sorted as it goes, which costs the square of its length.
+LONGEST = 200
+# After how many lists it pays to lay the items out, to load Numba, and to weigh all stored rows.
+_WORTH_A_SHELF, _WORTH_NUMBA, _WORTH_WEIGHING = 3, 500, 50
+
+
+@dataclass(eq=False)
+class Lister:
+    """The scan's lists and scores are those of `ranker.scores`, so which of them ran is unseen."""
+
+    ranker: Ranker
+    histories: Callable[[Query], Histories]
+    users: int  # how many the model has
+    asked: int = 0
+
+    @cached_property
+    def _shelf(self) -> Shelf:
+        from kinhash.models.factors.ranking_lists import Shelf
+
+        return Shelf.of(self.ranker)
+
+    @cached_property
+    def _stored(self) -> Rows:
+        return weighted(self.ranker, self.histories(Query(np.arange(self.users, dtype=np.int32))))
+
+    def top(self, query: Query, wish: Wish) -> tuple[Ints, Floats] | None:
+        """The lists, as `lists.choose` gives them, or None while plain scoring is the quicker."""
+        self.asked += len(query.users)
+        if self.asked < (_WORTH_A_SHELF if "numba" in sys.modules else _WORTH_NUMBA):
+            return None
+        if query.history is None and len(query.users) == 1 and self.asked >= _WORTH_WEIGHING:
+            rows, chosen = self._stored, query.users
+        else:
+            rows = weighted(self.ranker, self.histories(query))
+            chosen = np.arange(len(query.users), dtype=np.int32)
+        items, found = self._shelf.top(rows, chosen, wish.n, wish.barred, wish.hide_seen)
+        if len(self.ranker.newcomers):
+            # The scan knows rows alone, and a newcomer has attributes in place of one.
+            for row in np.flatnonzero((items[:, 0] < 0) & (rows.lengths[chosen] == 0)):
+                if query.users[row] >= 0:
+                    own = scores(self.ranker, self.histories(Query(query.users[[row]])))[0]
+                    top = best(
+                        own if wish.barred is None else np.where(wish.barred, np.nan, own), wish.n
+                    )
+                    items[row, : len(top)], found[row, : len(top)] = top, own[top]
+        return items, found

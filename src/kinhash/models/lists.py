@@ -1,0 +1,62 @@
+"""From scores to lists: what is left out, which way they run, and how several values combine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinhash.data.arrays import Floats, Ints, Mask
+from kinhash.data.interactions import Schema
+from kinhash.models.selection import best_of_rows
+from kinhash.models.state import Query, State
+
+Weights = dict[int, float] | None  # by value column; None where the caller gave none
+
+
+class Wish(NamedTuple):
+    """What is wanted of each list."""
+
+    n: int
+    hide_seen: bool
+    weights: Weights
+    barred: Mask | None  # (items,)
+
+
+def choose(state: State[Any], query: Query, wish: Wish, scores: Floats) -> tuple[Ints, Floats]:
+    """Each user's best items and their scores, with -1 after a list's end. Spoils `scores`."""
+    if wish.hide_seen:
+        rows = state.rows(query)
+        scores[rows.user, rows.item] = np.nan
+    if wish.barred is not None:
+        scores[:, wish.barred] = np.nan
+    top = best_of_rows(-scores if ascending(state, wish.weights) else scores, wish.n)
+    return top, scores[np.arange(len(top))[:, None], top].astype(np.float64)
+
+
+def weights_in_force(schema: Schema, weights: Weights) -> dict[int, float]:
+    """The caller's weights, or else equal ones."""
+    return weights or dict.fromkeys(range(len(schema.names)), 1 / len(schema.names))
+
+
+def ascending(state: State[Any], weights: Weights) -> bool:
+    """Lists rise only for a lone value where lower is better, which keeps its own unit."""
+    schema = state.data.schema
+    columns = list(weights_in_force(schema, weights))
+    return len(columns) == 1 and schema.better[columns[0] : columns[0] + 1] == ("lower",)
+
+
+def blend(state: State[Any], weights: Weights, predicted: Callable[[int], Floats]) -> Floats:
+    """A lone value as it is, or the weighted sum of standard scores with higher being better."""
+    schema, averages = state.data.schema, state.averages
+    shares = weights_in_force(schema, weights)
+    total: Any = 0
+    for column, share in shares.items():
+        if len(shares) == 1:
+            return predicted(column)
+        sign = -1 if schema.better[column] == "lower" else 1
+        total += (
+            sign * share * (predicted(column) - averages.mean[column]) / averages.spread[column]
+        )
+    return np.asarray(total)

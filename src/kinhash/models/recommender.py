@@ -1,0 +1,270 @@
+"""The default model: a facade over one model of choices and one of values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+from weakref import proxy
+
+import numpy as np
+
+from kinhash.data.arrays import Floats, Ints
+from kinhash.data.interactions import Schema
+from kinhash.errors import KinhashError
+from kinhash.models.averages import Averages
+from kinhash.models.base import Model
+from kinhash.models.criteria import Bound, value_names
+from kinhash.models.factors import ranking
+from kinhash.models.factors.calls import Jitter
+from kinhash.models.factors.forecast import Asked, Fading, Forecast, ask_pairs, ask_rows
+from kinhash.models.factors.lister import LONGEST, Lister
+from kinhash.models.factors.similar import Directions
+from kinhash.models.factors.values import Valuer, likeness
+from kinhash.models.lists import Weights, Wish, weights_in_force
+from kinhash.models.recency import Recency, seconds
+from kinhash.models.results import Ranking
+from kinhash.models.state import Inputs, Query, State
+
+_MOST_REASONS = 10
+_SCANNED_AT_ONCE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    ranker: ranking.Ranker | None  # for ratings and implicit data
+    valuers: tuple[Valuer, ...]  # for ratings and QoS; the last is `success` if any call failed
+    jitters: tuple[Jitter, ...]  # for QoS
+    recency: Recency | None
+    fitted_events: int  # at the last full fit
+
+    @property
+    def fading(self) -> Fading:
+        return self.recency and self.recency.of_events
+
+
+@dataclass(kw_only=True, eq=False)
+class Recommender(Model[Learned]):
+    """The default model for ratings, implicit data and QoS, with nothing to tune.
+
+    Lists of ratings and implicit data are sorted by how likely the user is to choose and like an
+    item, or with `weights=` by the predicted ratings. QoS lists are sorted by predicted quality,
+    in which failed calls count against a service.
+
+    Args:
+        seed: Decides the random start and which pairs `fit` holds out for its checks.
+        half_life: An event this much older than the latest counts half, such as "30d".
+    """
+
+    name = "factors"
+    Learned = Learned
+
+    half_life: str | float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.half_life is not None:
+            seconds(self.half_life)
+
+    def _learn(self, inputs: Inputs, averages: Averages) -> Learned:
+        return self._fit(inputs, averages, None, np.arange(0))
+
+    def _relearn(
+        self, old: State[Learned], inputs: Inputs, averages: Averages, changed: Ints
+    ) -> Learned:
+        # What a fit learned of noise and ranks no longer holds once the data has grown by half.
+        if len(inputs.data) > 1.5 * old.learned.fitted_events:
+            return self._learn(inputs, averages)
+        return self._fit(inputs, averages, old, changed)
+
+    def _fit(
+        self, inputs: Inputs, averages: Averages, old: State[Learned] | None, changed: Ints
+    ) -> Learned:
+        from kinhash.models.factors import values_fit
+
+        data, kind = inputs.data, inputs.data.schema.kind
+        recency = None if self.half_life is None else Recency.of(data, self.half_life)
+        features = (
+            inputs.user_table.features(data.users) if inputs.user_table else [],
+            inputs.item_table.features(data.items) if inputs.item_table else [],
+        )
+        ranker = None
+        if kind != "qos":
+            side = ranking.Side(self.seed, recency, *features, inputs.prior)
+            if old and old.learned.ranker:
+                ranker = ranking.update(old.learned.ranker, old.data, data, changed, side)
+            else:
+                ranker = ranking.fit(data, side)
+
+        context = values_fit.Context(
+            self.seed, recency and recency.of_events, *features, inputs.prior, averages
+        )
+        valuers = []
+        for column in range(values_fit.column_count(data, inputs.prior)):
+            if old and column < len(old.learned.valuers):
+                change = 1 - len(old.data) / len(data)
+                valuers.append(
+                    values_fit.update(old.learned.valuers[column], old.data, data, change, context)
+                )
+            else:
+                valuers.append(values_fit.fit(data, column, context))
+        jitters = tuple(Jitter.of(data, valuer) for valuer in valuers if kind == "qos")
+        fitted = old.learned.fitted_events if old else len(data)
+        return Learned(ranker, tuple(valuers), jitters, recency, fitted)
+
+    def _value_names(self, schema: Schema) -> tuple[str, ...]:
+        return value_names(schema)
+
+    def _score(self, state: State[Learned], query: Query, column: int) -> Floats:
+        if not state.learned.valuers:
+            return self._rank(state, query, None)
+        return _of_rows(state, query).value(column).reshape(len(query.users), -1)
+
+    def _predict(self, state: State[Learned], user: Ints, item: Ints, column: int) -> Floats:
+        if state.learned.valuers:
+            return _of_pairs(state, user, item).value(column)
+        assert state.learned.ranker is not None
+        users, row = np.unique(user, return_inverse=True)
+        return ranking.pair_scores(state.learned.ranker, _histories(state, Query(users)), row, item)
+
+    def _guess(self, state: State[Learned], user: Ints, item: Ints, column: int) -> Floats:
+        if state.learned.valuers:
+            return _of_pairs(state, user, item).value(column)
+        assert state.learned.ranker is not None
+        return np.where(item >= 0, state.learned.ranker.for_anyone[item], 0)
+
+    def _quantile(
+        self, state: State[Learned], user: Ints, item: Ints, column: int, at: float
+    ) -> Floats:
+        return _of_pairs(_with_values(state), user, item).quantile(column, at)
+
+    def _chance(self, state: State[Learned], query: Query, bounds: list[Bound]) -> Floats:
+        return _of_rows(_with_values(state), query).chance(bounds)
+
+    def _rank(self, state: State[Learned], query: Query, weights: Weights) -> Floats:
+        learned = state.learned
+        if learned.ranker and not (weights and learned.valuers):
+            return ranking.scores(learned.ranker, _histories(state, query))
+        merit = _of_rows(state, query).merit(weights_in_force(state.data.schema, weights))
+        return merit.reshape(len(query.users), -1)
+
+    def _top(self, state: State[Learned], query: Query, wish: Wish) -> tuple[Ints, Floats]:
+        found = state.kept(_lister).top(query, wish) if _scans(state, wish) else None
+        return found or super()._top(state, query, wish)
+
+    def _block(self, state: State[Learned], wish: Wish | None = None) -> int:
+        return _SCANNED_AT_ONCE if wish and _scans(state, wish) else super()._block(state)
+
+    def _rank_for_anyone(self, state: State[Learned], weights: Weights) -> Floats:
+        learned, items = state.learned, np.arange(len(state.data.items))
+        if learned.ranker and not (weights and learned.valuers):
+            return learned.ranker.for_anyone.copy()
+        forecast = _of_pairs(state, np.full_like(items, -1), items)
+        return forecast.merit(weights_in_force(state.data.schema, weights))
+
+    def _similar_users(self, state: State[Learned], user: int, n: int) -> Ranking:
+        found, scores = state.kept(_user_directions, self.seed).nearest(user, n)
+        return Ranking(state.data.users.values[found].tolist(), scores.astype(np.float64))
+
+    def _similar_items(self, state: State[Learned], item: int, n: int) -> Ranking:
+        found, scores = state.kept(_item_directions, self.seed).nearest(item, n, state.unavailable)
+        return Ranking(state.data.items.values[found].tolist(), scores.astype(np.float64))
+
+    def _explain(
+        self, state: State[Learned], user: int, item: int
+    ) -> tuple[str, list[dict[str, Any]]]:
+        if item < 0:
+            return "", []
+        learned, query = state.learned, Query(np.array([user], dtype=np.int32))
+        events, effects = state.events(query), {}
+        summary = "These items of the user's history moved it most."
+        if learned.ranker:
+            effects["choice"] = ranking.drivers(learned.ranker, _histories(state, query), item)
+            summary += ' "choice" is what each adds to the score by which lists are sorted.'
+        if learned.valuers:
+            valuer, fading = learned.valuers[0], learned.fading and learned.fading(events)
+            row, moves = valuer.visitor(user, events, fading)
+            towards, target = valuer.factors.items.mean[item], valuer.factors.target
+            predicted = row.mean @ towards
+            effects["effect"] = target.natural(predicted) - target.natural(
+                predicted - moves @ towards
+            )
+            summary += ' "effect" is how far each moves the prediction.'
+        pairs = events.pairs
+        weight = effects["choice"] if learned.ranker else np.abs(effects["effect"])
+        if not learned.ranker and item in pairs.item:
+            own = pairs.item == item
+            weight[own] = np.inf
+            effects["effect"][own] += self._predict(
+                state, query.users, np.array([item]), 0
+            ) - target.natural(predicted)
+            summary = f"The user's own measurements of it weigh most. {summary}"
+        if not len(pairs):
+            summary = "The user has no events, so this follows from their attributes."
+        return summary, [
+            {
+                "item": state.data.items.values[pairs.item[[at]]].tolist()[0],
+                "value": None if np.isnan(pairs.values[at, 0]) else float(pairs.values[at, 0]),
+                **{name: float(effect[at]) for name, effect in effects.items()},
+            }
+            for at in np.argsort(-weight, kind="stable")[:_MOST_REASONS]
+        ]
+
+
+def _with_values(state: State[Learned]) -> State[Learned]:
+    if not state.learned.valuers:
+        raise KinhashError("implicit data has no values to bound; read it with a value column")
+    return state
+
+
+def _histories(state: State[Learned], query: Query) -> ranking.Histories:
+    recency = state.learned.recency
+    return ranking.Histories(
+        state.rows(query), query.users, recency and recency.of_pairs(state.events(query))
+    )
+
+
+def _scans(state: State[Learned], wish: Wish) -> bool:
+    """Whether such lists come from the ranker's scan, which holds no users x items array."""
+    learned = state.learned
+    return bool(learned.ranker and not (wish.weights and learned.valuers) and 0 < wish.n <= LONGEST)
+
+
+def _lister(state: State[Learned]) -> Lister:
+    assert state.learned.ranker is not None
+    # The state keeps the lister, so a strong reference back would keep old states in memory.
+    return Lister(state.learned.ranker, partial(_histories, proxy(state)), len(state.data.users))
+
+
+def _forecast(state: State[Learned], asked: Asked) -> Forecast:
+    learned = state.learned
+    return Forecast(state.data.schema, state.averages, learned.valuers, learned.jitters, asked)
+
+
+def _of_pairs(state: State[Learned], user: Ints, item: Ints) -> Forecast:
+    return _forecast(state, ask_pairs(state.data, state.learned.fading, user, item))
+
+
+def _of_rows(state: State[Learned], query: Query) -> Forecast:
+    events, width = cache(lambda: state.events(query)), len(state.data.items)
+    return _forecast(
+        state, ask_rows(query.users, events, state.learned.fading, query.history is None, width)
+    )
+
+
+def _user_directions(state: State[Learned], seed: int) -> Directions:
+    learned, everyone = state.learned, Query(np.arange(len(state.data.users), dtype=np.int32))
+    if learned.ranker:
+        vectors = ranking.user_vectors(learned.ranker, _histories(state, everyone))
+    else:
+        vectors = np.hstack([likeness(v.users.mean, v.factors.items.mean) for v in learned.valuers])
+    return Directions.of(vectors, state.data.pairs.lengths, seed)
+
+
+def _item_directions(state: State[Learned], seed: int) -> Directions:
+    learned = state.learned
+    if learned.ranker:
+        vectors = ranking.item_vectors(learned.ranker)
+    else:
+        vectors = np.hstack([likeness(v.factors.items.mean, v.users.mean) for v in learned.valuers])
+    return Directions.of(vectors, state.averages.popularity, seed)
