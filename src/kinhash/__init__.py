@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from kinhash.collaboration.simulation import simulate as simulate
     from kinhash.data.interactions import Interactions as Interactions
     from kinhash.data.reading import read as read
+    from kinhash.data.tables import read_attributes as read_attributes
     from kinhash.evaluation.audit import audit as audit
+    from kinhash.evaluation.comparison import compare as compare
     from kinhash.hashing.index import HashIndex as HashIndex
     from kinhash.models.base import Model as Model
     from kinhash.models.recommender import Recommender as Recommender
@@ -32,8 +34,10 @@ _HOMES = {
     "SimHashCF": "models.simhash_cf",
     "SparsityLSH": "models.sparsity_lsh",
     "audit": "evaluation.audit",
+    "compare": "evaluation.comparison",
     "load": "models.registry",
     "read": "data.reading",
+    "read_attributes": "data.tables",
     "simulate": "collaboration.simulation",
 }
 

@@ -31,7 +31,9 @@ _SCANNED_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
-class Learned:
+class Halves:
+    """What the default model has learned."""
+
     ranker: ranking.Ranker | None  # for ratings and implicit data
     valuers: tuple[Valuer, ...]  # for ratings and QoS; the last is `success` if any call failed
     jitters: tuple[Jitter, ...]  # for QoS
@@ -40,11 +42,11 @@ class Learned:
 
     @property
     def fading(self) -> Fading:
-        return self.recency and self.recency.of_events
+        return self.recency.of_events if self.recency else None
 
 
 @dataclass(kw_only=True, eq=False)
-class Recommender(Model[Learned]):
+class Recommender(Model[Halves]):
     """The default model for ratings, implicit data and QoS, with nothing to tune.
 
     Lists of ratings and implicit data are sorted by how likely the user is to choose and like an
@@ -57,7 +59,7 @@ class Recommender(Model[Learned]):
     """
 
     name = "factors"
-    Learned = Learned
+    Learned = Halves
 
     half_life: str | float | None = None
 
@@ -66,20 +68,20 @@ class Recommender(Model[Learned]):
         if self.half_life is not None:
             seconds(self.half_life)
 
-    def _learn(self, inputs: Inputs, averages: Averages) -> Learned:
+    def _learn(self, inputs: Inputs, averages: Averages) -> Halves:
         return self._fit(inputs, averages, None, np.arange(0))
 
     def _relearn(
-        self, old: State[Learned], inputs: Inputs, averages: Averages, changed: Ints
-    ) -> Learned:
+        self, old: State[Halves], inputs: Inputs, averages: Averages, changed: Ints
+    ) -> Halves:
         # What a fit learned of noise and ranks no longer holds once the data has grown by half.
         if len(inputs.data) > 1.5 * old.learned.fitted_events:
             return self._learn(inputs, averages)
         return self._fit(inputs, averages, old, changed)
 
     def _fit(
-        self, inputs: Inputs, averages: Averages, old: State[Learned] | None, changed: Ints
-    ) -> Learned:
+        self, inputs: Inputs, averages: Averages, old: State[Halves] | None, changed: Ints
+    ) -> Halves:
         from kinhash.models.factors import values_fit
 
         data, kind = inputs.data, inputs.data.schema.kind
@@ -97,7 +99,7 @@ class Recommender(Model[Learned]):
                 ranker = ranking.fit(data, side)
 
         context = values_fit.Context(
-            self.seed, recency and recency.of_events, *features, inputs.prior, averages
+            self.seed, recency.of_events if recency else None, *features, inputs.prior, averages
         )
         valuers = []
         for column in range(values_fit.column_count(data, inputs.prior)):
@@ -110,68 +112,68 @@ class Recommender(Model[Learned]):
                 valuers.append(values_fit.fit(data, column, context))
         jitters = tuple(Jitter.of(data, valuer) for valuer in valuers if kind == "qos")
         fitted = old.learned.fitted_events if old else len(data)
-        return Learned(ranker, tuple(valuers), jitters, recency, fitted)
+        return Halves(ranker, tuple(valuers), jitters, recency, fitted)
 
     def _value_names(self, schema: Schema) -> tuple[str, ...]:
         return value_names(schema)
 
-    def _score(self, state: State[Learned], query: Query, column: int) -> Floats:
+    def _score(self, state: State[Halves], query: Query, column: int) -> Floats:
         if not state.learned.valuers:
             return self._rank(state, query, None)
         return _of_rows(state, query).value(column).reshape(len(query.users), -1)
 
-    def _predict(self, state: State[Learned], user: Ints, item: Ints, column: int) -> Floats:
+    def _predict(self, state: State[Halves], user: Ints, item: Ints, column: int) -> Floats:
         if state.learned.valuers:
             return _of_pairs(state, user, item).value(column)
         assert state.learned.ranker is not None
         users, row = np.unique(user, return_inverse=True)
         return ranking.pair_scores(state.learned.ranker, _histories(state, Query(users)), row, item)
 
-    def _guess(self, state: State[Learned], user: Ints, item: Ints, column: int) -> Floats:
+    def _guess(self, state: State[Halves], user: Ints, item: Ints, column: int) -> Floats:
         if state.learned.valuers:
             return _of_pairs(state, user, item).value(column)
         assert state.learned.ranker is not None
         return np.where(item >= 0, state.learned.ranker.for_anyone[item], 0)
 
     def _quantile(
-        self, state: State[Learned], user: Ints, item: Ints, column: int, at: float
+        self, state: State[Halves], user: Ints, item: Ints, column: int, at: float
     ) -> Floats:
         return _of_pairs(_with_values(state), user, item).quantile(column, at)
 
-    def _chance(self, state: State[Learned], query: Query, bounds: list[Bound]) -> Floats:
+    def _chance(self, state: State[Halves], query: Query, bounds: list[Bound]) -> Floats:
         return _of_rows(_with_values(state), query).chance(bounds)
 
-    def _rank(self, state: State[Learned], query: Query, weights: Weights) -> Floats:
+    def _rank(self, state: State[Halves], query: Query, weights: Weights) -> Floats:
         learned = state.learned
         if learned.ranker and not (weights and learned.valuers):
             return ranking.scores(learned.ranker, _histories(state, query))
         merit = _of_rows(state, query).merit(weights_in_force(state.data.schema, weights))
         return merit.reshape(len(query.users), -1)
 
-    def _top(self, state: State[Learned], query: Query, wish: Wish) -> tuple[Ints, Floats]:
+    def _top(self, state: State[Halves], query: Query, wish: Wish) -> tuple[Ints, Floats]:
         found = state.kept(_lister).top(query, wish) if _scans(state, wish) else None
         return found or super()._top(state, query, wish)
 
-    def _block(self, state: State[Learned], wish: Wish | None = None) -> int:
+    def _block(self, state: State[Halves], wish: Wish | None = None) -> int:
         return _SCANNED_AT_ONCE if wish and _scans(state, wish) else super()._block(state)
 
-    def _rank_for_anyone(self, state: State[Learned], weights: Weights) -> Floats:
+    def _rank_for_anyone(self, state: State[Halves], weights: Weights) -> Floats:
         learned, items = state.learned, np.arange(len(state.data.items))
         if learned.ranker and not (weights and learned.valuers):
             return learned.ranker.for_anyone.copy()
         forecast = _of_pairs(state, np.full_like(items, -1), items)
         return forecast.merit(weights_in_force(state.data.schema, weights))
 
-    def _similar_users(self, state: State[Learned], user: int, n: int) -> Ranking:
+    def _similar_users(self, state: State[Halves], user: int, n: int) -> Ranking:
         found, scores = state.kept(_user_directions, self.seed).nearest(user, n)
         return Ranking(state.data.users.values[found].tolist(), scores.astype(np.float64))
 
-    def _similar_items(self, state: State[Learned], item: int, n: int) -> Ranking:
+    def _similar_items(self, state: State[Halves], item: int, n: int) -> Ranking:
         found, scores = state.kept(_item_directions, self.seed).nearest(item, n, state.unavailable)
         return Ranking(state.data.items.values[found].tolist(), scores.astype(np.float64))
 
     def _explain(
-        self, state: State[Learned], user: int, item: int
+        self, state: State[Halves], user: int, item: int
     ) -> tuple[str, list[dict[str, Any]]]:
         if item < 0:
             return "", []
@@ -211,48 +213,48 @@ class Recommender(Model[Learned]):
         ]
 
 
-def _with_values(state: State[Learned]) -> State[Learned]:
+def _with_values(state: State[Halves]) -> State[Halves]:
     if not state.learned.valuers:
         raise KinhashError("implicit data has no values to bound; read it with a value column")
     return state
 
 
-def _histories(state: State[Learned], query: Query) -> ranking.Histories:
+def _histories(state: State[Halves], query: Query) -> ranking.Histories:
     recency = state.learned.recency
     return ranking.Histories(
-        state.rows(query), query.users, recency and recency.of_pairs(state.events(query))
+        state.rows(query), query.users, recency.of_pairs(state.events(query)) if recency else None
     )
 
 
-def _scans(state: State[Learned], wish: Wish) -> bool:
+def _scans(state: State[Halves], wish: Wish) -> bool:
     """Whether such lists come from the ranker's scan, which holds no users x items array."""
     learned = state.learned
     return bool(learned.ranker and not (wish.weights and learned.valuers) and 0 < wish.n <= LONGEST)
 
 
-def _lister(state: State[Learned]) -> Lister:
+def _lister(state: State[Halves]) -> Lister:
     assert state.learned.ranker is not None
     # The state keeps the lister, so a strong reference back would keep old states in memory.
     return Lister(state.learned.ranker, partial(_histories, proxy(state)), len(state.data.users))
 
 
-def _forecast(state: State[Learned], asked: Asked) -> Forecast:
+def _forecast(state: State[Halves], asked: Asked) -> Forecast:
     learned = state.learned
     return Forecast(state.data.schema, state.averages, learned.valuers, learned.jitters, asked)
 
 
-def _of_pairs(state: State[Learned], user: Ints, item: Ints) -> Forecast:
+def _of_pairs(state: State[Halves], user: Ints, item: Ints) -> Forecast:
     return _forecast(state, ask_pairs(state.data, state.learned.fading, user, item))
 
 
-def _of_rows(state: State[Learned], query: Query) -> Forecast:
+def _of_rows(state: State[Halves], query: Query) -> Forecast:
     events, width = cache(lambda: state.events(query)), len(state.data.items)
     return _forecast(
         state, ask_rows(query.users, events, state.learned.fading, query.history is None, width)
     )
 
 
-def _user_directions(state: State[Learned], seed: int) -> Directions:
+def _user_directions(state: State[Halves], seed: int) -> Directions:
     learned, everyone = state.learned, Query(np.arange(len(state.data.users), dtype=np.int32))
     if learned.ranker:
         vectors = ranking.user_vectors(learned.ranker, _histories(state, everyone))
@@ -261,7 +263,7 @@ def _user_directions(state: State[Learned], seed: int) -> Directions:
     return Directions.of(vectors, state.data.pairs.lengths, seed)
 
 
-def _item_directions(state: State[Learned], seed: int) -> Directions:
+def _item_directions(state: State[Halves], seed: int) -> Directions:
     learned = state.learned
     if learned.ranker:
         vectors = ranking.item_vectors(learned.ranker)

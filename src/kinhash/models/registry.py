@@ -15,6 +15,17 @@ MODELS = {
     "factors": "recommender.Recommender",
     "lsh": "sparsity_lsh.SparsityLSH",
     "simhash": "simhash_cf.SimHashCF",
+    "random": "baselines.simple.Random",
+    "popularity": "baselines.simple.Popularity",
+    "user-mean": "baselines.simple.UserMean",
+    "item-mean": "baselines.simple.ItemMean",
+    "wsrec": "baselines.simple.WSRec",
+    "upcc": "baselines.pcc.UPCC",
+    "ipcc": "baselines.pcc.IPCC",
+    "sbt-rec": "baselines.sbt_rec.SBTRec",
+    "p-uipcc": "baselines.p_uipcc.PUIPCC",
+    "ppicf": "baselines.ppicf.PPICF",
+    "plain-lsh": "baselines.plain_lsh.PlainLSH",
 }
 
 

@@ -40,17 +40,17 @@ def census_round(terms: Agreement, earlier: Prior) -> Round:
         Part("counts", catalogue, 1, partial(_presence, exact, None)),
     ]
     if exact:
-        for column in range(max(len(earlier.scales), 1)):
-            make = partial(_presence, exact, column)
+        for column in range(_columns(terms)):
+            make = partial(_presence, exact, column if column < len(earlier.scales) else None)
             parts.append(Part(f"measured/{column}", catalogue, 1, make, kept=False))
             parts.append(Part(f"members/{column}", catalogue, 1, make, kept=False, members=True))
-    return Round("census", tuple(parts), 0.15, exact)
+    return Round("census", tuple(parts), 0.08, exact)
 
 
 def read_census(terms: Agreement, earlier: Prior, released: dict[str, Release]) -> Census:
     """The first round's totals, as later rounds use them."""
     exact, counts = terms.privacy == "aggregate", released["counts"]
-    allowed = np.ones((len(earlier.items), max(len(earlier.scales), 1)), dtype=bool)
+    allowed = np.ones((len(earlier.items), _columns(terms)), dtype=bool)
     if exact:
         for column in range(allowed.shape[1]):
             users, members = (
@@ -60,6 +60,11 @@ def read_census(terms: Agreement, earlier: Prior, released: dict[str, Release]) 
     first = census_round(terms, earlier)
     share = first.share * first.parts[1].weight / sum(part.weight for part in first.parts)
     return Census(earlier, exact, counts.users, counts, allowed, counts.variance * share)
+
+
+def _columns(terms: Agreement) -> int:
+    """One for each value, with QoS's `success` last. Implicit data has one."""
+    return max(len(terms.scales), 1) + (terms.kind == "qos")
 
 
 def _one(events: Interactions) -> tuple[None, Floats]:

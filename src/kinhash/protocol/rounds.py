@@ -17,6 +17,7 @@ from kinhash.privacy.clipping import BOUND, Outer, clipped_sum
 
 # Exact sums are fixed-point numbers under a bound that no real history reaches.
 _EXACT_UNIT, _EXACT_BOUND = 2**16, 2**30
+_SUMMED_UNIT = 2**28
 
 Make: TypeAlias = Callable[[Interactions], tuple[Floats | None, Floats]]
 
@@ -34,11 +35,12 @@ class Part:
     name: str
     items: Ints | None  # ascending positions in the catalogue; other items' entries are dropped
     width: int
-    make: Make
+    make: Make | None
     weight: float = 1.0  # its claim on the round's budget, against the other parts'
     basis: dict[str, Array] = field(default_factory=dict)  # stored with the release
     kept: bool = True  # False for a step that only later rounds need
-    # The next two serve "aggregate" alone.
+    # The rest serve "aggregate" alone, which needs no bound on one user.
+    summed: Callable[[Interactions], Floats] | None = None  # in place of `make`: the sum itself
     cells: Mask | None = None  # (items, width); nothing is sent for a cell that is False
     members: bool = False  # each member sends 1 where its sum is positive, to count members
 
@@ -68,7 +70,9 @@ class Round:
 
     def _unit(self, part: Part) -> int:
         whole = sum(other.weight for other in self.parts)
-        return _EXACT_UNIT if self.exact else math.isqrt(int(BOUND**2 * part.weight / whole))
+        if self.exact:
+            return _EXACT_UNIT if part.summed is None else _SUMMED_UNIT
+        return math.isqrt(int(BOUND**2 * part.weight / whole))
 
     def contribution(self, events: Shards) -> Ints:
         """The sum of these users' clipped vectors, before noise.
@@ -84,23 +88,30 @@ class Round:
         return vector
 
     def _clipped(self, events: Interactions) -> Ints:
-        products, users = [], len(events.users)
         if not len(events):
             return np.zeros(self.size, dtype=np.int64)
-        for part in self.parts:
-            row, key = part.make(events)
-            if part.items is None:
-                starts, slot, row = np.arange(users + 1), np.zeros(users, np.int32), np.ones(users)
-            else:
-                slots = np.full(len(events.items), -1, dtype=np.int32)
-                slots[part.items] = np.arange(part.rows)
-                starts, slot = events.pairs.starts, slots[events.pairs.item]
-            row = np.ascontiguousarray(row, dtype=np.float64).reshape(len(slot))
-            key = np.ascontiguousarray(key, dtype=np.float64).reshape(users, part.width)
-            unit = self._unit(part)
-            bound = _EXACT_BOUND if self.exact else unit
-            products.append(Outer(starts, slot, row, key, part.rows, unit, bound))
-        return clipped_sum(products)
+        if self.exact:
+            return np.concatenate([self._exact(part, events) for part in self.parts])
+        return clipped_sum([self._outer(part, events) for part in self.parts])
+
+    def _exact(self, part: Part, events: Interactions) -> Ints:
+        if part.summed is None:
+            return clipped_sum([self._outer(part, events)])
+        return np.rint(part.summed(events).ravel() * np.float64(_SUMMED_UNIT)).astype(np.int64)
+
+    def _outer(self, part: Part, events: Interactions) -> Outer:
+        assert part.make is not None
+        users, (row, key) = len(events.users), part.make(events)
+        if part.items is None:
+            starts, slot, row = np.arange(users + 1), np.zeros(users, np.int32), np.ones(users)
+        else:
+            slots = np.full(len(events.items), -1, dtype=np.int32)
+            slots[part.items] = np.arange(part.rows)
+            starts, slot = events.pairs.starts, slots[events.pairs.item]
+        row = np.ascontiguousarray(row, dtype=np.float64).reshape(len(slot))
+        key = np.ascontiguousarray(key, dtype=np.float64).reshape(users, part.width)
+        unit = self._unit(part)
+        return Outer(starts, slot, row, key, part.rows, unit, _EXACT_BOUND if self.exact else unit)
 
     def _blocks(self, vector: Ints) -> list[Ints]:
         ends = np.cumsum([part.rows * part.width for part in self.parts])

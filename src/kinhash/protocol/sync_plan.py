@@ -6,10 +6,17 @@ from collections.abc import Generator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from kinhash.data.arrays import Ints
+from kinhash.data.interactions import Schema
 from kinhash.data.prior import Prior, Release
+from kinhash.protocol.bucket_sketch import sketch_buckets
 from kinhash.protocol.census import Census, census_round, read_census
 from kinhash.protocol.rounds import Part, Round, Task
+from kinhash.protocol.tastes import sketch_tastes
+from kinhash.protocol.value_sketch import sketch_values
+from kinhash.protocol.value_sums import sum_values
 
 if TYPE_CHECKING:
     from kinhash.protocol.agreement import Agreement
@@ -87,4 +94,28 @@ def _rounds(terms: Agreement, earlier: Prior) -> Generator[Round, dict[str, Rele
 
 def _tasks(terms: Agreement, census: Census) -> dict[Task, float]:
     """The tasks that follow the census, each with its claim on the remaining budget."""
-    return {}
+    if terms.method != "factors":
+        columns = range(max(len(terms.scales), 1))
+        return {sketch_buckets(terms, census, column): 1.0 for column in columns}
+    if terms.kind == "qos":
+        return _value_tasks(terms, census, 1.0)
+    if terms.kind == "implicit":
+        return {sketch_tastes(census, terms.seed): 1.0}
+    # Ranking learns from every choice, and so has enough long before the values do.
+    claim = float(np.interp(census.users / np.sqrt(census.noise + 1e-9), [4e3, 3e4], [0.3, 0.1]))
+    return {sketch_tastes(census, terms.seed, claim): claim} | _value_tasks(
+        terms, census, 1 - claim
+    )
+
+
+def _value_tasks(terms: Agreement, census: Census, whole: float) -> dict[Task, float]:
+    """A task for each value, with claims that add up to `whole`. QoS's `success` gets little."""
+    claims = [1.0] * len(terms.scales) + [0.15] * (terms.kind == "qos")
+    schema, tasks = Schema(terms.kind or "ratings", terms.names or ("value",)), {}
+    for column, claim in enumerate(claims):
+        share = whole * claim / sum(claims)
+        if census.exact:
+            tasks[sum_values(census, schema, column, terms.seed)] = share
+        else:
+            tasks[sketch_values(census, column, terms.seed, share)] = share
+    return tasks

@@ -1,0 +1,26 @@
+"""Reading the releases of a fit on exact sums."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kinhash.data.ids import Ids
+from kinhash.data.packing import from_tensors
+from kinhash.data.prior import Prior
+from kinhash.factoring.factors import Factors
+from kinhash.factoring.learning import Anchor
+
+
+def pooled_name(column: int) -> str:
+    return f"factors/{column}"
+
+
+def read_pooled(prior: Prior, column: int, items: Ids) -> tuple[Factors, Anchor, float] | None:
+    """The latest factors, what all syncs' users say of the items, and how many those are."""
+    releases = [release for release in prior.releases if release.name == pooled_name(column)]
+    if not releases:
+        return None
+    factors: Factors = from_tensors(Factors, releases[-1].basis)
+    anchor = Anchor.of(np.sum([release.by(items) for release in releases], axis=0))
+    users = sum(release.users for release in releases)
+    return factors.of_items(releases[-1].items.positions(items)), anchor, users

@@ -1,0 +1,147 @@
+"""What to expect of the next call to a service, from the model and the user's own measurements."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kinhash.data.arrays import Floats
+from kinhash.data.interactions import Interactions, Shards
+from kinhash.models.factors.values import LEVELS, Valuer, quantiles
+
+if TYPE_CHECKING:
+    from kinhash.factoring.targets import Target
+
+# Against the user's own measurements of a pair, the model counts as this many.
+_MODEL_CALLS = 0.1
+# Against a pair's own jitter, the usual jitter counts as this many calls.
+_USUAL_CALLS = 3
+_MOST_SAMPLED = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Own:
+    """Users' own measurements of some pairs, as standard values."""
+
+    mean: Floats
+    calls: Floats  # how many, with old ones faded; 0 for a pair that was not measured
+    squares: Floats  # about the mean
+
+    @staticmethod
+    def of(target: Target, events: Interactions, fading: Floats | None) -> Own:
+        """For each of the events' pairs, and then for one that was not measured."""
+        mean, calls = target.of_pairs(events, fading)
+        squares = np.zeros(len(mean))
+        if len(mean) < len(events.ordered):
+            gaps = np.nan_to_num(target.of_events(events) - _by_event(events, mean))
+            squares = np.add.reduceat(
+                gaps**2 * (1 if fading is None else fading), events.pair_starts
+            )
+        return Own(*(np.append(array, 0) for array in (mean, calls, squares)))
+
+    def at(self, pair: Floats) -> Own:
+        """For these pairs, where -1 is one that was not measured."""
+        return Own(self.mean[pair], self.calls[pair], self.squares[pair])
+
+
+def _by_event(events: Interactions, by_pair: Floats) -> Floats:
+    return np.repeat(by_pair, np.diff(events.pair_starts, append=len(events.ordered)))
+
+
+@dataclass(frozen=True, eq=False)
+class Jitter:
+    """How repeated calls of one pair differ."""
+
+    variance: float
+    averaged: float  # the share of that variance which the pairs' means have averaged out
+    shape: Floats  # the quantiles at `LEVELS` of a call's gap / its pair's deviation
+
+    @staticmethod
+    def of(data: Shards, valuer: Valuer) -> Jitter:
+        parts = list(data.map(_repeats, valuer.factors.target))
+        squares, freedom, inverses, pairs = np.sum([sums for sums, _ in parts], axis=0)
+        # Without any repeat, a quarter of the model's noise is taken to be the call's own.
+        variance = (squares + 0.25 / valuer.factors.precision) / (freedom + 1)
+        gaps, squares, calls = np.hstack([sample for _, sample in parts])
+        # Each gap is judged by the pair's other calls, as the next call will be.
+        others = (squares - gaps**2 * (calls - 1) / calls).clip(0)
+        scales = _deviation(variance, others, calls - 1) * np.sqrt(1 + 1 / (calls - 1))
+        return Jitter(
+            float(variance), float(1 - inverses / max(pairs, 1)), quantiles(gaps / scales)
+        )
+
+
+def _repeats(part: Interactions, target: Target) -> tuple[Floats, Floats]:
+    own = Own.of(target, part, None)
+    counts = own.calls[own.calls > 0]
+    sums = np.array([own.squares.sum(), (counts - 1).sum(), (1 / counts).sum(), len(counts)])
+    mean, calls, squares = (_by_event(part, a[:-1]) for a in (own.mean, own.calls, own.squares))
+    gaps = (target.of_events(part) - mean) * calls / (calls - 1).clip(1)
+    # Sorted before they are thinned, so that the order of the rows does not matter.
+    chosen = np.flatnonzero((calls > 1) & ~np.isnan(gaps))
+    chosen = chosen[np.argsort(gaps[chosen])][:: 1 + len(chosen) // _MOST_SAMPLED]
+    return sums, np.stack([gaps[chosen], squares[chosen], calls[chosen]])
+
+
+def _deviation(usual: float, squares: Floats, calls: Floats) -> Floats:
+    return np.sqrt((squares + _USUAL_CALLS * usual) / ((calls - 1).clip(0) + _USUAL_CALLS))
+
+
+@dataclass(frozen=True, eq=False)
+class Outlook:
+    """The distribution of some pairs' next value, in standard units."""
+
+    centre: Floats
+    errors: Floats  # the shape of the model's error, and its scale for each pair
+    error_scale: Floats
+    jitter: Floats  # the same for a call's own noise
+    jitter_scale: Floats
+
+    @staticmethod
+    def of_rating(valuer: Valuer, predicted: Floats, scale: Floats) -> Outlook:
+        return Outlook(predicted, valuer.errors, scale, valuer.errors, scale * 0)
+
+    @staticmethod
+    def of_call(
+        valuer: Valuer, jitter: Jitter, predicted: Floats, scale: Floats, own: Own
+    ) -> Outlook:
+        # Errors are skewed, and the median is the best guess under absolute error.
+        median, share = np.median(valuer.errors), own_share(own)
+        centre = share * own.mean + (1 - share) * (predicted + median * scale)
+        # A model's error was measured on pairs' means, which hold part of the jitter already.
+        spread = share**2 * (1 + 1 / own.calls.clip(1)) + (1 - share**2) * jitter.averaged
+        deviation = _deviation(jitter.variance, own.squares, own.calls) * np.sqrt(spread)
+        return Outlook(centre, valuer.errors - median, (1 - share) * scale, jitter.shape, deviation)
+
+    def quantile(self, level: Floats | float) -> Floats:
+        """The two sources' quantiles add as deviations do, which is exact for normal ones."""
+        error = np.interp(level, LEVELS, self.errors) * self.error_scale
+        jitter = np.interp(level, LEVELS, self.jitter) * self.jitter_scale
+        square = error * np.abs(error) + jitter * np.abs(jitter)
+        return self.centre + np.sign(square) * np.sqrt(np.abs(square))
+
+    def chance_under(self, limit: float) -> Floats:
+        """The inverse of `quantile`, by bisection."""
+        level = np.full(len(self.centre), 0.5)
+        for step in range(2, 13):
+            level += np.where(self.quantile(level) <= limit, 1, -1) * 0.5**step
+        return level
+
+
+def own_share(own: Own) -> Floats:
+    """How much of an answer comes from the user's own measurements."""
+    return own.calls / (own.calls + _MODEL_CALLS)
+
+
+def success_beta(
+    valuer: Valuer, jitter: Jitter, predicted: Floats, own: Own
+) -> tuple[Floats, Floats]:
+    """The beta distribution of pairs' success rates: the model's, updated by own calls."""
+    target = valuer.factors.target
+    between = 1 / valuer.factors.precision - jitter.variance * (1 - jitter.averaged)
+    strength = np.clip(jitter.variance / max(between, 1e-9), 1, 20)
+    rate = target.natural(predicted).clip(1e-4, 1 - 1e-4)
+    answered = own.calls * target.natural(own.mean).clip(0, 1)
+    return strength * rate + answered, strength * (1 - rate) + own.calls - answered

@@ -1,0 +1,186 @@
+"""The default model's answers about values: predictions, quantiles, chances and rankings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from kinhash.data.arrays import Floats, Ints
+from kinhash.data.interactions import Interactions, Schema
+from kinhash.factoring.factors import Side
+from kinhash.models.averages import Averages
+from kinhash.models.criteria import Bound
+from kinhash.models.factors.calls import Jitter, Outlook, Own, own_share, success_beta
+from kinhash.models.factors.values import Valuer
+
+Fading: TypeAlias = Callable[[Interactions], Floats] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Asked:
+    """Some pairs, and how to look each thing up for them. All results are flat."""
+
+    count: int
+    predicted: Callable[[Valuer], Floats]
+    scale: Callable[[Valuer], Floats]
+    own: Callable[[Valuer], Own]
+
+
+def ask_pairs(data: Interactions, fading: Fading, user: Ints, item: Ints) -> Asked:
+    """Single pairs, where -1 stands for an unknown user or item."""
+    known = (user >= 0) & (item >= 0)
+
+    def predicted(valuer: Valuer) -> Floats:
+        if known.all():
+            return valuer.of_pairs(user, item)
+        users, items = valuer.sides(user, item)
+        return np.einsum("ij,ij->i", users.mean, items.mean)
+
+    def own(valuer: Valuer) -> Own:
+        users, row = np.unique(user.clip(0), return_inverse=True)
+        events, width = data.of_users(users), len(data.items)
+        keys = np.append(events.pairs.user.astype(np.int64) * width + events.pairs.item, -1)
+        wanted = row * width + item
+        at = np.searchsorted(keys[:-1], wanted)
+        measured = Own.of(valuer.factors.target, events, fading and fading(events))
+        return measured.at(np.where(known & (keys[at] == wanted), at, -1))
+
+    return Asked(len(user), predicted, lambda v: v.factors.spread(*v.sides(user, item)), own)
+
+
+def ask_rows(
+    users: Ints, events: Callable[[], Interactions], fading: Fading, stored: bool, width: int
+) -> Asked:
+    """Every item for some stored users, or for one user whose events are not stored."""
+
+    def side(valuer: Valuer) -> Side:
+        if stored:
+            return valuer.users.take(users)
+        return valuer.visitor(int(users[0]), events(), fading and fading(events()))[0]
+
+    def own(valuer: Valuer) -> Own:
+        pairs, at = events().pairs, np.full((len(users), width), -1)
+        at[pairs.user, pairs.item] = np.arange(len(pairs))
+        return Own.of(valuer.factors.target, events(), fading and fading(events())).at(at.ravel())
+
+    return Asked(
+        len(users) * width,
+        lambda valuer: valuer.of_all(side(valuer).mean).ravel(),
+        lambda valuer: valuer.factors.spread_of_all(side(valuer)).ravel(),
+        own,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """Answers for the pairs asked. QoS data has a `success` valuer only if any call failed."""
+
+    schema: Schema
+    averages: Averages
+    valuers: tuple[Valuer, ...]
+    jitters: tuple[Jitter, ...]  # for QoS data
+    asked: Asked
+
+    def value(self, column: int) -> Floats:
+        """The prediction, in the value's own unit."""
+        if column == len(self.schema.names):
+            return self._success()
+        return self._natural(column, self._centre(column))
+
+    def quantile(self, column: int, level: float) -> Floats:
+        if column < len(self.schema.names):
+            return self._natural(column, self._outlook(column).quantile(level))
+        if column == len(self.valuers):
+            return self._success()
+        from scipy.special import betaincinv
+
+        return betaincinv(*self._beta(), level)
+
+    def chance(self, bounds: list[Bound]) -> Floats:
+        """The probability of meeting all of the bounds, with different values independent."""
+        chance = np.ones(self.asked.count)
+        for bound in bounds:
+            under = self._chance_under(bound)
+            chance *= under if bound.at_most else 1 - under
+        return chance
+
+    def merit(self, weights: dict[int, float]) -> Floats:
+        """A lone value in its own unit, or weighted standard scores with higher being better."""
+        if len(weights) == 1 and len(self.schema.names) in weights:
+            return self._success()
+        total = np.zeros(self.asked.count)
+        for column, weight in weights.items():
+            if column == len(self.schema.names):
+                total += weight * (self._success() - 1) * 10  # a tenth failing is one deviation
+            elif len(weights) == 1:
+                standard = self._with_failures(column)
+                if len(self.valuers) == len(self.schema.names):
+                    return self._natural(column, standard)
+                return self.valuers[column].factors.target.natural(standard)
+            else:
+                sign = -1 if self.schema.better[column] == "lower" else 1
+                total += weight * sign * self._with_failures(column)
+        return total
+
+    def _with_failures(self, column: int) -> Floats:
+        """The expected standard value if a failed call lay as far past the worst as the best lies
+        before it, and at least tenfold."""
+        centre, target = self._centre(column), self.valuers[column].factors.target
+        if len(self.valuers) == len(self.schema.names):
+            return centre
+        low, high = target.standard(
+            np.array([self.averages.low[column], self.averages.high[column]])
+        )
+        margin = max(high - low, np.log(10) / target.spread)
+        failed = high + margin if self.schema.better[column] == "lower" else low - margin
+        return failed + self._success() * (centre.clip(min=low) - failed)
+
+    def _natural(self, column: int, standard: Floats) -> Floats:
+        values = self.valuers[column].factors.target.natural(standard)
+        return values.clip(*self.valuers[column].limits)
+
+    def _centre(self, column: int) -> Floats:
+        if self.schema.kind == "qos":
+            return self._outlook(column).centre
+        return self.asked.predicted(self.valuers[column])
+
+    def _outlook(self, column: int) -> Outlook:
+        valuer, asked = self.valuers[column], self.asked
+        predicted, scale = asked.predicted(valuer), asked.scale(valuer)
+        if self.schema.kind == "qos":
+            return Outlook.of_call(
+                valuer, self.jitters[column], predicted, scale, asked.own(valuer)
+            )
+        return Outlook.of_rating(valuer, predicted, scale)
+
+    def _success(self) -> Floats:
+        if len(self.valuers) == len(self.schema.names):
+            return np.ones(self.asked.count)
+        valuer = self.valuers[-1]
+        own, target = self.asked.own(valuer), valuer.factors.target
+        share, model = own_share(own), target.natural(self.asked.predicted(valuer)).clip(0, 1)
+        return (share * target.natural(own.mean) + (1 - share) * model).clip(0, 1)
+
+    def _beta(self) -> tuple[Floats, Floats]:
+        valuer, asked = self.valuers[-1], self.asked
+        return success_beta(valuer, self.jitters[-1], asked.predicted(valuer), asked.own(valuer))
+
+    def _chance_under(self, bound: Bound) -> Floats:
+        """The probability of a value below the limit, or equal to it if the bound is `at_most`."""
+        column, limit = bound.column, bound.limit
+        low, high = (0.0, 1.0) if column < len(self.valuers) else (1.0, 1.0)
+        if column < len(self.schema.names):
+            low, high = self.valuers[column].limits
+        if (limit >= high) if bound.at_most else (limit > high):
+            return np.ones(self.asked.count)
+        if (limit < low) if bound.at_most else (limit <= low):
+            return np.zeros(self.asked.count)
+        if column < len(self.schema.names):
+            standard = self.valuers[column].factors.target.standard(np.array([limit]))[0]
+            return self._outlook(column).chance_under(standard)
+        from scipy.special import betainc
+
+        return betainc(*self._beta(), limit)

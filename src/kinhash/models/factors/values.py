@@ -1,0 +1,77 @@
+"""Predicting one value: a factorisation fitted on the platform's data, alone and with any prior."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from kinhash.compute import in_blocks
+from kinhash.data.arrays import Floats, Ints
+from kinhash.data.interactions import Interactions
+from kinhash.factoring.factors import Factors, Side
+from kinhash.factoring.targets import pair_weights
+
+# The probabilities at which the errors' distribution is kept.
+LEVELS = (np.arange(400) + 0.5) / 400
+
+
+@dataclass(frozen=True, eq=False)
+class Valuer:
+    """A fitted value. All that it gives is standard; `factors.target` turns it back."""
+
+    factors: Factors
+    users: Side
+    leans: Floats | None  # (users, WIDTH): what attributes add to a user's prior mean
+    errors: Floats  # the quantiles at `LEVELS` of held-out error / its expected scale
+    limits: tuple[float, float]  # of any answer, in the value's own unit
+    shared: bool  # whether the prior passed the check on held-out pairs
+
+    def user(self, at: int) -> Side:
+        """A stored user's row, or for -1 that of a user of whom nothing is known."""
+        if at >= 0:
+            return self.users.take(np.array([at]))
+        return self.factors.fold_in(np.arange(0), np.zeros(0), np.zeros(0))[0]
+
+    def visitor(self, at: int, events: Interactions, fading: Floats | None) -> tuple[Side, Floats]:
+        """`Factors.fold_in` for one user's events. `at` is their position, or -1."""
+        values, measurements = self.factors.target.of_pairs(events, fading)
+        lean = self.leans[at] if self.leans is not None and at >= 0 else 0
+        return self.factors.fold_in(events.pairs.item, values, pair_weights(measurements), lean)
+
+    def of_all(self, users: Floats) -> Floats:
+        """Users x items predictions from the users' means."""
+        return users @ self.factors.items.mean.T
+
+    def of_pairs(self, user: Ints, item: Ints) -> Floats:
+        """Predictions for pairs of stored users and known items."""
+        users, items, found = self.users.mean, self.factors.items.mean, np.empty(len(user))
+
+        def fill(start: int, stop: int) -> None:
+            rows = users.take(user[start:stop], axis=0), items.take(item[start:stop], axis=0)
+            found[start:stop] = np.einsum("ij,ij->i", *rows)
+
+        in_blocks(fill, len(user), 4096)
+        return found
+
+    def sides(self, user: Ints, item: Ints) -> tuple[Side, Side]:
+        """The rows of pairs, where -1 stands for an unknown user or item."""
+        users, items = self.users.take(user), self.factors.of_items(item).items
+        users.put(np.flatnonzero(user < 0), self.user(-1))
+        return users, items
+
+
+def likeness(rows: Floats, others: Floats) -> Floats:
+    """One side's rows, stretched so that their dot products are those of their predictions."""
+    values, vectors = np.linalg.eigh(others.T.astype(np.float64) @ others / len(others))
+    return ((rows - rows.mean(axis=0)) @ (vectors * np.sqrt(values.clip(0)))).astype(np.float32)
+
+
+def quantiles(errors: Floats) -> Floats:
+    """The errors' quantiles at `LEVELS`, drawn toward the normal ones where the errors are few."""
+    normal = np.array([NormalDist().inv_cdf(level) for level in LEVELS.tolist()])
+    if not len(errors):
+        return normal
+    share = len(errors) / (len(errors) + 30)
+    return share * np.quantile(errors, LEVELS, method="weibull") + (1 - share) * normal

@@ -1,0 +1,160 @@
+"""Fitting and updating a `Valuer`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kinhash.data.arrays import Floats
+from kinhash.data.interactions import Interactions, Shards
+from kinhash.data.prior import Prior
+from kinhash.factoring import learning, passes
+from kinhash.factoring.factors import Factors, Side
+from kinhash.factoring.layout import WIDTH, new_rows
+from kinhash.factoring.learning import Learner, answered
+from kinhash.factoring.passes import Crowd, Source
+from kinhash.factoring.regression import Features
+from kinhash.factoring.targets import Target
+from kinhash.hashing.hyperplanes import hyperplanes
+from kinhash.models.averages import Averages
+from kinhash.models.factors import values_prior
+from kinhash.models.factors.values import Valuer, quantiles
+
+_HELD_SHARE, _MOST_HELD = 0.1, 20_000
+_LEAST_TO_HOLD = 40  # pairs; with fewer, a check says nothing
+_MANY = 2_000_000  # pairs; with more, each sweep learns so much that fewer are needed
+_LAST_SWEEPS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """What a fit knows beside the events."""
+
+    seed: int
+    fading: Callable[[Interactions], Floats] | None
+    user_features: list[Any]
+    item_features: list[Any]
+    prior: Prior | None
+    averages: Averages
+
+
+def column_count(data: Shards, prior: Prior | None) -> int:
+    """How many values to fit. QoS adds `success` once a call has failed, here or elsewhere."""
+    count = len(data.schema.names)
+    if data.schema.kind != "qos":
+        return count if data.schema.kind == "ratings" else 0
+    return count + (any(data.map(_has_failure)) or values_prior.tells_of_failures(prior, count))
+
+
+def _has_failure(part: Interactions) -> bool:
+    return bool((part.values < 0).any())
+
+
+def fit(data: Shards, column: int, context: Context) -> Valuer:
+    """Sweep with some pairs held out, keep the prior if it helps on them, then take them in."""
+    source, rough = Source(context.seed, context.fading), Target(column)
+    if data.schema.kind == "ratings":
+        rough = Target(column, None, context.averages.mean[column], context.averages.spread[column])
+    target, pairs = answered(learning.measure(source, data.schema, rough), data)
+    random = hyperplanes(data.items, WIDTH, context.seed)
+    choices = answered(learning.survey(source, target, random), data)
+    crowd = Crowd(
+        source, data.users if context.user_features else None, tuple(context.user_features)
+    )
+    features = Features([*choices.of_items(), *context.item_features])
+    first = learning.start(data.schema, target, choices, random, crowd, features)
+    learners = [Learner(first, crowd, features)]
+    if context.prior and (shared := values_prior.start(context.prior, data.items, first)):
+        learners.insert(0, _learner(*shared, crowd.anew(), context))
+
+    hidden = min(_HELD_SHARE, _MOST_HELD / pairs) if pairs >= _LEAST_TO_HOLD else 0.0
+    sweeps = first.style.sweeps if pairs < _MANY else min(first.style.sweeps, 16)
+    checks = []
+    for learner in learners:
+        answered(learner.sweeps(sweeps // 2 if learner.settled else sweeps, hidden), data)
+        checks.append(np.hstack(list(data.map(passes.held_out, learner.orders(hidden)))))
+    losses = [
+        _loss(learner.factors, check) for learner, check in zip(learners, checks, strict=True)
+    ]
+    if column == len(data.schema.names):
+        # A platform that has seen few failures cannot tell that others' warnings are right.
+        losses[-1] += 0.002 * checks[-1].shape[1]
+    best = int(np.argmin(losses))
+    learner, (value, predicted, scale) = learners[best], checks[best]
+    learner.settled = True
+    answered(learner.sweeps(_LAST_SWEEPS), data)
+    errors = quantiles((value - predicted) / scale)
+    return _finished(learner, data, context, errors, shared=best < len(learners) - 1)
+
+
+def update(old: Valuer, before: Shards, data: Shards, change: float, context: Context) -> Valuer:
+    """Sweep on from a fit, with what it learned of noise and priors fixed.
+
+    Args:
+        old: The fit.
+        before: What it was fitted on.
+        data: That and the new events.
+        change: The share of the events that are new.
+        context: As for `fit`, over the new ids.
+    """
+    source, factors = Source(context.seed, context.fading), old.factors
+    factors = factors.of_items(before.items.positions(data.items))
+    known = before.users.positions(data.users)
+    start = old.users.take(known)
+    start.put(np.flatnonzero(known < 0), old.user(-1))
+    crowd = Crowd(source, data.users, tuple(context.user_features), start)
+    anchor = None
+    if old.shared and context.prior:
+        anchor = values_prior.anchor(context.prior, data.items, factors)
+    learner = _learner(factors, anchor, True, crowd, context)
+    answered(learner.sweeps(1 if change < 0.001 else 4 if change < 0.2 else 8), data)
+    return _finished(learner, data, context, old.errors, old.shared)
+
+
+def _learner(
+    factors: Factors, anchor: learning.Anchor | None, settled: bool, crowd: Crowd, context: Context
+) -> Learner:
+    features = Features([*factors.choices.of_items(), *context.item_features])
+    factors = replace(
+        factors,
+        item_prior=factors.item_prior.widened(features.group),
+        user_prior=factors.user_prior.widened(learning.user_groups(factors.choices, crowd)),
+    )
+    return Learner(factors, crowd, features, anchor, settled)
+
+
+def _loss(factors: Factors, check: Floats) -> float:
+    """Squared error for ratings, and absolute error for measurements, in the value's own unit."""
+    errors = factors.target.natural(check[0]) - factors.target.natural(check[1])
+    return float(np.abs(errors).sum() if factors.style.tails else errors @ errors)
+
+
+def _finished(
+    learner: Learner, data: Shards, context: Context, errors: Floats, shared: bool
+) -> Valuer:
+    count = len(data.users)
+    users = Side(new_rows(count), new_rows(count), np.ones(count, dtype=np.float32))
+    for ids, rows in data.map(passes.user_rows, learner.orders()):
+        users.put(data.users.positions(ids), rows)
+    leans = None
+    if context.user_features:
+        features = Features([np.zeros((count, 0)), *context.user_features])
+        leans = features.times(learner.factors.user_prior.weights[-len(features.group) :])
+    return Valuer(learner.factors, users, leans, errors, _limits(data, learner, context), shared)
+
+
+def _limits(data: Shards, learner: Learner, context: Context) -> tuple[float, float]:
+    """Ratings stay on their scale. A measurement may well pass the few seen so far."""
+    column, averages = learner.factors.target.column, context.averages
+    if column == len(data.schema.names):
+        return 0.0, 1.0
+    low, high = float(averages.low[column]), float(averages.high[column])
+    if data.schema.kind == "qos":
+        return low / 10, high * 10
+    if context.prior:
+        scale = context.prior.scales[column]
+        return min(low, scale.low), max(high, scale.high)
+    return low, high

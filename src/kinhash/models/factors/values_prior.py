@@ -1,0 +1,69 @@
+"""A federation's releases as evidence for a local factorisation."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from kinhash.data.arrays import Floats
+from kinhash.data.ids import Ids
+from kinhash.data.prior import Prior
+from kinhash.factoring.factors import Factors, Side
+from kinhash.factoring.layout import ITEM_BIAS, TASTES, WIDTH, as_rows
+from kinhash.factoring.learning import Anchor
+from kinhash.factoring.pooled import pooled_name, read_pooled
+from kinhash.factoring.regression import first_precision
+from kinhash.factoring.sketches import read_syncs, scale_of
+
+
+def start(prior: Prior, items: Ids, alone: Factors) -> tuple[Factors, Anchor, bool] | None:
+    """Where a fit with the prior starts, its anchor, and whether those factors are settled."""
+    if pooled := read_pooled(prior, alone.target.column, items):
+        return pooled[0], pooled[1], True
+    if not (sketched := _sketched(prior, items, alone)):
+        return None
+    anchor, rows = sketched
+    mean = as_rows(np.where(anchor.curvature.any(axis=0), rows, alone.items.mean))
+    return replace(alone, items=Side(mean, alone.items.variance, alone.items.trust)), anchor, False
+
+
+def anchor(prior: Prior, items: Ids, factors: Factors) -> Anchor | None:
+    """`start`'s anchor again, for an update."""
+    found = start(prior, items, factors)
+    return found and found[1]
+
+
+def tells_of_failures(prior: Prior | None, column: int) -> bool:
+    """Whether the releases show, above their noise, that some items fail more than others."""
+    if prior is None:
+        return False
+    if estimate := read_syncs(prior, column, prior.items):
+        return bool((estimate.rows[:, 0] * np.sqrt(estimate.precision[:, 0])).min() < -5)
+    return any(release.name == pooled_name(column) for release in prior.releases)
+
+
+def _sketched(prior: Prior, items: Ids, factors: Factors) -> tuple[Anchor, Floats] | None:
+    """Noisy estimates and their posterior means, moved from the public scale to the local one."""
+    target = factors.target
+    if not (estimate := read_syncs(prior, target.column, items)):
+        return None
+    scale, sizes, shrunk = scale_of(prior, target.column), estimate.sizes, estimate.shrunk()
+
+    def local(bias: Floats) -> Floats:
+        return target.standard(scale.from_unit((sizes.mean + bias).clip(-1, 1)))
+
+    # The two scales bend QoS values differently, so each item takes the slope near its own level.
+    level, nudge = (sizes.mean + shrunk[:, :1]).clip(-0.98, 0.98) - sizes.mean, 0.01
+    slope = (local(level + nudge) - local(level - nudge)) / (2 * nudge)
+    # Tastes are stretched so that a user's are as wide as the local prior expects.
+    stretch = slope * np.append(1, np.sqrt(first_precision()[0, TASTES][: estimate.rank]))
+    offset = np.zeros_like(stretch)
+    offset[:, :1] = local(level) - slope * level - local(np.zeros(1))
+
+    places = [ITEM_BIAS, *range(WIDTH)[TASTES][: estimate.rank]]
+    lean, curvature, rows = np.zeros((3, len(items), WIDTH), dtype=np.float32)
+    curvature[:, places] = (estimate.precision / stretch**2).clip(max=1e6)
+    lean[:, places] = curvature[:, places] * (estimate.rows * stretch + offset)
+    rows[:, places] = shrunk * stretch + offset
+    return Anchor(lean, curvature, np.zeros((len(items), 2), dtype=np.float32)), rows
