@@ -27,7 +27,7 @@ Sums: TypeAlias = Generator[Floats, Floats, R]
 RANK = 32
 LARGEST = 1e100  # stands for infinity in what platforms exchange
 # A bias starts from this many imagined values at the mean.
-DAMPING = {"ratings": 4.0, "qos": 1.0, "implicit": 0.0}
+DAMPING = {"ratings": 3.0, "qos": 0.5, "implicit": 0.0}
 
 _BIAS_PASSES, _DIRECTION_PASSES = 2, 3
 _UNIT = 2.0**24

@@ -7,30 +7,29 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from typing import Any, ClassVar
 
 import numpy as np
 
 from kinhash.compute import in_blocks
 from kinhash.data.arrays import Floats, Ints
-from kinhash.data.neighbours import Basis, Centring
+from kinhash.data.neighbours import Centring
 from kinhash.data.pairs import Pairs
 from kinhash.errors import KinhashError
 from kinhash.hashing.averaging import Links, average
-from kinhash.hashing.pearson import centred, overlap_with
-from kinhash.hashing.refining import alone, from_standard
-from kinhash.hashing.searches import Search, fit_basis, search_for, value_rows
+from kinhash.hashing.refining import DAMPING, from_standard
+from kinhash.hashing.searches import Search, search_for, value_rows
+from kinhash.models import neighbour_reasons, reliance
 from kinhash.models.averages import Averages
 from kinhash.models.base import Model, Weights
-from kinhash.models.pool import Pool, Targets, basis_over
+from kinhash.models.pool import Pool, Targets, stored
+from kinhash.models.profiles import Profiles, Reliance
 from kinhash.models.results import Ranking
-from kinhash.models.selection import best
 from kinhash.models.state import Inputs, Query, State
 
 # Targets are searched this many at a time, which bounds the memory that their links take.
 _BLOCK = 128
-# A correlation over `n` shared items is multiplied by `n / (n + _DOUBT)`.
-_DOUBT = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +41,15 @@ class Pools:
 
 @dataclass(kw_only=True, eq=False)
 class NeighbourModel(Model[Pools]):
-    """A paper's model. It adds its settings, `_weigh`, `_damping` and `_likeness`."""
+    """A paper's model. It adds its settings, and how it weighs neighbours and buckets."""
 
     Learned = Pools
+    paper: ClassVar[str]  # whose search it uses
+    # The weight that `refine` gives to the biases alone, as a share of the biases' own damping.
+    caution: ClassVar[float]
 
     refine: bool = False
+    profiles: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,23 +58,19 @@ class NeighbourModel(Model[Pools]):
                 setattr(self, name, setting.item())
             if isinstance(getattr(type(self), name, None), bool) and setting not in (True, False):
                 raise KinhashError(f"{name} is {setting!r}; give True or False")
-        self._search: Search = search_for(self.name, self.seed, self.refine, vars(self))
+        self._search: Search = search_for(self.paper, self.seed, self.refine, vars(self))
 
     @abstractmethod
     def _weigh(self, pool: Pool, targets: Targets, found: Links, implicit: bool) -> Links:
         """The neighbours among the candidates that the index gave, with their weights."""
 
     @abstractmethod
-    def _likeness(self, links: Links) -> Floats:
-        """The paper's own measure of how alike neighbours are, highest for the most alike."""
+    def _weigh_buckets(self, profiles: Profiles, rows: Pairs, distances: Floats) -> Floats:
+        """Users x tables x buckets: how far each released profile stands in for neighbours."""
 
     @abstractmethod
-    def _method(self) -> str:
-        """How neighbours were chosen, for `explain`."""
-
-    def _damping(self) -> float:
-        """How much weight `refine` gives to the biases alone."""
-        return 0.0
+    def _likeness(self, links: Links) -> Floats:
+        """The paper's own measure of neighbours, highest for the most alike."""
 
     def _counts_zeros(self) -> bool:
         """Whether a neighbour who lacks an item counts as a 0."""
@@ -80,39 +79,60 @@ class NeighbourModel(Model[Pools]):
     # Fitting.
 
     def _learn(self, inputs: Inputs, averages: Averages) -> Pools:
-        columns = range(len(inputs.data.schema.names))
-        return self._ready(
-            [Pool.of(self._search, self._basis(inputs, c), inputs, c) for c in columns]
-        )
+        pools = [
+            Pool.fit(self._search, inputs, column, self._checked_profiles(inputs, column))
+            for column in range(len(inputs.data.schema.names))
+        ]
+        return self._ready(pools)
 
     def _relearn(
         self, old: State[Pools], inputs: Inputs, averages: Averages, changed: Ints
     ) -> Pools:
-        pools = enumerate(old.learned.pools)
-        return self._ready(
-            [p.updated(self._search, old.inputs, inputs, c, changed) for c, p in pools]
-        )
+        pools = [
+            pool.updated(self._search, old.inputs, inputs, column, changed)
+            for column, pool in enumerate(old.learned.pools)
+        ]
+        return self._ready(pools)
 
     def _ready(self, pools: list[Pool]) -> Pools:
         for pool in pools:
             pool.finder(self._search)
         return Pools(tuple(pools))
 
-    def _basis(self, inputs: Inputs, column: int) -> Basis:
-        data, neighbours = inputs.data, inputs.neighbours
-        if neighbours is None:
-            rows = value_rows(data.pairs, data.schema.kind, column)
-            return alone(fit_basis(self._search, data.items, rows, data.schema.kind))
-        if (neighbours.search, len(neighbours.bases)) != (
-            str(self._search),
-            len(data.schema.names),
-        ):
-            raise KinhashError(
-                f"the neighbours were found by {neighbours.search} on {len(neighbours.bases)} "
-                f"value(s), but this model uses {self._search} on {len(data.schema.names)}; "
-                "give it the agreement's method, seed, settings and values"
-            )
-        return basis_over(neighbours.bases[column], neighbours.items, data.items, False)
+    def _checked_profiles(self, inputs: Inputs, column: int) -> Profiles | None:
+        """The released totals, as far as this platform's held-out rows bear them out."""
+        if (profiles := Profiles.of(inputs, column, Reliance())) is None:
+            return None
+        folds = [
+            (replace(inputs, data=train), Averages.of(train), held)
+            for train, held in reliance.folds(inputs.data, column)
+        ]
+
+        @cache
+        def pool(fold: int, levels: float) -> Pool:
+            trial = replace(profiles, reliance=Reliance(levels))
+            return Pool.fit(self._search, folds[fold][0], column, trial)
+
+        def loss(trial: Reliance) -> float:
+            total, relied = 0.0, replace(profiles, reliance=trial) if trial.levels else None
+            for fold, (train, averages, held) in enumerate(folds):
+                fitted = replace(pool(fold, trial.levels * self.refine), profiles=relied)
+                total += self._loss(State(train, averages, Pools((fitted,) * (column + 1))), held)
+            return total
+
+        chosen = reliance.choose(loss, self.profiles and profiles.departures.any())
+        return replace(profiles, reliance=chosen) if chosen.levels else None
+
+    def _loss(self, state: State[Pools], held: Pairs) -> float:
+        """On held-out pairs of the state's last column."""
+        column = len(state.learned.pools) - 1
+        if state.data.schema.kind == "implicit":
+            return reliance.list_loss(lambda query: self._score(state, query, column), state, held)
+        values = self._predict(state, held.user, held.item, column)
+        values = np.where(
+            np.isnan(values), self._guess(state, held.user, held.item, column), values
+        )
+        return float(np.abs(values - held.values[:, 0]).sum())
 
     # Answering.
 
@@ -151,13 +171,12 @@ class NeighbourModel(Model[Pools]):
 
         in_blocks(fill, len(own), _BLOCK)
         if state.data.schema.kind == "qos":
-            measured = _stored(state.data.pairs, user, item, column)
+            measured = stored(state.data.pairs, user, item, column)
             found = np.where(np.isnan(measured), found, measured)
         return found
 
     def _links(self, state: State[Pools], column: int, targets: Targets) -> Links:
-        pool = state.learned.pools[column]
-        implicit = state.data.schema.kind == "implicit"
+        pool, implicit = state.learned.pools[column], state.data.schema.kind == "implicit"
         return self._weigh(pool, targets, pool.find(self._search, targets), implicit)
 
     def _estimates(
@@ -165,19 +184,41 @@ class NeighbourModel(Model[Pools]):
     ) -> Floats:
         """Targets x items predictions, or a flat array of those `at` some entries."""
         pool, links = state.learned.pools[column], self._links(state, column, targets)
-        if state.data.schema.kind == "implicit":
-            return average(links, pool.rows, zeros=True, at=at)
-        if (centring := pool.basis.centring) is None:
-            return average(links, pool.rows, zeros=self._counts_zeros(), at=at)
-        standard = average(links, pool.rows, self._damping(), at=at)
+        implicit, profiles = state.data.schema.kind == "implicit", pool.profiles
+        item = np.arange(len(state.data.items)) if at is None else at.item
+        departure = self._departure(state, column, targets, at)
+        if (centring := pool.basis.centring) is None or implicit:
+            means = average(links, pool.rows, zeros=implicit or self._counts_zeros(), at=at)
+            if profiles is None:
+                return means
+            means = np.where(np.isnan(means), super()._guess(state, item, item, column), means)
+            return profiles.blend(means, item, departure)
+        standard = average(links, pool.rows, self.caution * DAMPING[centring.kind], at=at)
+        if profiles is not None:
+            standard = np.nan_to_num(standard) + profiles.slope(centring) * departure
         standard += targets.bias[:, None] if at is None else targets.bias[at.user]
-        standard += centring.item_bias if at is None else centring.item_bias[at.item]
-        return _values(state, column, centring, standard)
+        return _values(state, column, centring, standard + centring.item_bias[item])
+
+    def _departure(
+        self, state: State[Pools], column: int, targets: Targets, at: Pairs | None
+    ) -> Floats | float:
+        """How the released profiles of the targets' buckets differ from each item's level."""
+        pool = state.learned.pools[column]
+        if (profiles := pool.profiles) is None or not profiles.reliance.profiles:
+            return 0.0
+        rows = targets.history
+        if rows is None:
+            own = state.data.pairs.of_users(pool.who[targets.own])
+            rows = value_rows(own, state.data.schema.kind, column)
+        return profiles.departure(self._weigh_buckets(profiles, *profiles.hashed(rows)), at)
 
     def _guess(self, state: State[Pools], user: Ints, item: Ints, column: int) -> Floats:
         pool = state.learned.pools[column]
         if (centring := pool.basis.centring) is None or centring.kind == "implicit":
-            return super()._guess(state, user, item, column)
+            own = super()._guess(state, user, item, column)
+            if pool.profiles is None:
+                return own
+            return np.where(item >= 0, pool.profiles.blend(own, item, 0.0), own)
         row = np.where(user >= 0, pool.place[user], -1)
         standard = np.append(pool.bias, 0)[row] + np.append(centring.item_bias, 0)[item]
         return _values(state, column, centring, standard)
@@ -188,101 +229,34 @@ class NeighbourModel(Model[Pools]):
             scores[scores <= 0] = np.nan  # No neighbour has the item.
         return scores
 
-    # Reasons.
+    # Reasons, from the first value's index.
 
     def _neighbours(self, state: State[Pools], user: int) -> tuple[Targets, Links]:
         pool = state.learned.pools[0]
         own = pool.place[user : user + 1]
         targets = pool.members(own[own >= 0])
-        return targets, self._links(state, 0, targets)
+        links = self._links(state, 0, targets)
+        return targets, links.take(np.argsort(links.neighbour))
 
     def _similar_users(self, state: State[Pools], user: int, n: int) -> Ranking:
-        pool = state.learned.pools[0]
-        targets, links = self._neighbours(state, user)
+        pool, (targets, links) = state.learned.pools[0], self._neighbours(state, user)
         if not len(links.weight):
             note = "The hash found no neighbour, so these come from a scan of this platform."
             return replace(super()._similar_users(state, user, n), fallback=True, note=note)
-        links = links.take(np.argsort(links.neighbour))
         scores = self._likeness(links)
         if self.refine:
-            implicit = state.data.schema.kind == "implicit"
-            scores = correlations(pool, targets, links, implicit, doubt=True)
-        top = best(scores, n)
-        names = pool.names(state.inputs, links.neighbour[top])
-        home, listed = state.inputs.neighbours, [str(name) for _, name in names]
-        # Another platform's user is written platform/id where the bare id would mislead.
-        ids = [
-            f"{platform}/{name}"
-            if home
-            and platform != home.home
-            and (name in state.data.users or listed.count(str(name)) > 1)
-            else name
-            for platform, name in names
-        ]
-        return Ranking(ids, scores[top])
+            scores = pool.correlations(targets, links, state.data.schema.kind == "implicit", True)
+        return neighbour_reasons.ranking(state.inputs, pool, links, scores, n)
 
     def _explain(
         self, state: State[Pools], user: int, item: int
     ) -> tuple[str, list[dict[str, Any]]]:
-        pool, kind = state.learned.pools[0], state.data.schema.kind
-        links = self._neighbours(state, user)[1]
-        asked = np.full(len(links.neighbour), item)
-        values = _stored(pool.rows, links.neighbour, asked, 0)
-        if (centring := pool.basis.centring) is not None:
-            values += pool.bias[links.neighbour] + centring.item_bias[item]
-            values = from_standard(centring, values).round(12)
-        order = np.lexsort(
-            (links.neighbour, -self._likeness(links), -links.weight, np.isnan(values))
-        )
-        reasons = [
-            {"neighbour": name, "platform": platform}
-            | {step: numbers[at].item() for step, numbers in links.steps.items()}
-            | {"weight": links.weight[at].item()}
-            | {"value": None if np.isnan(values[at]) else values[at].item()}
-            for at, (platform, name) in zip(
-                order, pool.names(state.inputs, links.neighbour[order]), strict=True
-            )
-        ]
-        having = f"{np.count_nonzero(~np.isnan(values))} of {len(values)} neighbours have the item"
-        if kind == "qos" and _stored(state.data.pairs, np.array([user]), np.array([item]), 0) >= 0:
-            return f"The user's own measurement; {having}.", reasons
-        how = "mean of their values"
-        if kind == "implicit":
-            how = "share of them"
-        elif self.refine:
-            how = (
-                "user's and the item's bias, plus the weighted mean of their departures from theirs"
-            )
-        return f"{having}, and this is the {how}. They are {self._method()}.", reasons
-
-
-def correlations(pool: Pool, targets: Targets, links: Links, implicit: bool, doubt: bool) -> Floats:
-    """Pearson's coefficient of each link. Rows of ones have none, so theirs is the cosine."""
-    if implicit:
-        overlap = overlap_with(targets.rows, pool.rows, links.starts, links.neighbour)
-        lengths = targets.rows.lengths[links.target] * pool.rows.lengths[links.neighbour]
-        alike = overlap.shared / np.sqrt(lengths)
-    else:
-        overlap = overlap_with(
-            centred(targets.rows)[0], pool.centred, links.starts, links.neighbour
-        )
-        alike = overlap.pearson
-    return alike * overlap.shared / (overlap.shared + _DOUBT) if doubt else alike
+        pool, links = state.learned.pools[0], self._neighbours(state, user)[1]
+        reasons = neighbour_reasons.rows(state.inputs, pool, links, self._likeness(links), item)
+        return neighbour_reasons.summary(state.data, pool, reasons, user, item), reasons
 
 
 def _values(state: State[Pools], column: int, centring: Centring, standard: Floats) -> Floats:
-    """Standard scores as values, within the range that has been seen."""
+    """Standard scores as values, within the range that has been seen or agreed."""
     low, high = state.averages.low[column], state.averages.high[column]
     return from_standard(centring, standard).clip(min(low, centring.low), max(high, centring.high))
-
-
-def _stored(rows: Pairs, user: Ints, item: Ints, column: int) -> Floats:
-    """The value of each pair, or NaN."""
-    users, user = np.unique(user, return_inverse=True)
-    rows = rows.of_users(users)
-    keys = np.append(rows.user.astype(np.int64) * rows.item_count + rows.item, 2**62)
-    asked = user * rows.item_count + item
-    at = np.searchsorted(keys, asked)
-    return np.where(
-        (keys[at] == asked) & (item >= 0), np.append(rows.values[:, column], 0)[at], np.nan
-    )

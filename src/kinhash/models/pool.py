@@ -11,11 +11,16 @@ from kinhash.data.arrays import Array, Floats, Ints
 from kinhash.data.ids import Id, Ids
 from kinhash.data.neighbours import Basis, Neighbours
 from kinhash.data.pairs import Pairs
+from kinhash.errors import KinhashError
 from kinhash.hashing.averaging import Links
-from kinhash.hashing.pearson import centred
-from kinhash.hashing.refining import residuals
-from kinhash.hashing.searches import Finder, Search, pooled_order, value_rows
+from kinhash.hashing.pearson import centred, overlap_with
+from kinhash.hashing.refining import alone, fit_centring, residuals
+from kinhash.hashing.searches import Finder, Search, basis_for, pooled_order, value_rows
+from kinhash.models.profiles import Profiles
 from kinhash.models.state import Inputs
+
+# With `doubt`, a correlation over `n` shared items is multiplied by `n / (n + _DOUBT)`.
+_DOUBT = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +31,7 @@ class Targets:
     entries: Array
     bias: Floats
     own: Ints  # each one's row in the pool, or -1
+    history: Pairs | None = None  # the values themselves, where the model does not hold them
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +44,27 @@ class Pool:
     entries: Array
     who: Ints  # each row's position among the model's users, followed by the received ones
     place: Ints  # for each of the model's users, their row, or -1
+    profiles: Profiles | None = None
+
+    @staticmethod
+    def fit(search: Search, inputs: Inputs, column: int, profiles: Profiles | None) -> Pool:
+        """Fix a basis, or take the federation's, and hash everyone."""
+        data, neighbours = inputs.data, inputs.neighbours
+        if neighbours is None:
+            rows, centring = value_rows(data.pairs, data.schema.kind, column), None
+            if search.refine:
+                centring = alone(fit_centring(rows, data.schema.kind))
+                centring = profiles.informed(centring, rows) if profiles else centring
+            basis = alone(basis_for(search, data.items, rows, centring))
+        elif neighbours.search != str(search) or len(neighbours.bases) != len(data.schema.names):
+            raise KinhashError(
+                f"the neighbours were found by {neighbours.search} on {len(neighbours.bases)} "
+                f"value(s), but this model uses {search} on {len(data.schema.names)}; give it "
+                "the agreement's method, seed, settings and values"
+            )
+        else:
+            basis = _basis_over(neighbours.bases[column], neighbours.items, data.items, False)
+        return replace(Pool.of(search, basis, inputs, column), profiles=profiles)
 
     @staticmethod
     def of(
@@ -78,8 +105,9 @@ class Pool:
         rows = np.full(len(new.data.users) + sum(len(sent.users) for sent in received), -1)
         rows[who] = np.arange(len(who))
         rows[changed] = -1
-        basis = basis_over(self.basis, old.data.items, new.data.items, new.neighbours is None)
-        return Pool.of(search, basis, new, column, (self.entries, rows))
+        basis = _basis_over(self.basis, old.data.items, new.data.items, new.neighbours is None)
+        profiles = self.profiles and Profiles.of(new, column, self.profiles.reliance)
+        return replace(Pool.of(search, basis, new, column, (self.entries, rows)), profiles=profiles)
 
     def members(self, own: Ints) -> Targets:
         """Users who are in the pool."""
@@ -88,7 +116,7 @@ class Pool:
     def visitor(self, search: Search, items: Ids, row: Pairs, own: Ints) -> Targets:
         """A user with a row that the pool does not hold."""
         rows, bias = _averaged(self.basis, row)
-        return Targets(rows, search.entries(self.basis, items, row), bias, own)
+        return Targets(rows, search.entries(self.basis, items, row), bias, own, row)
 
     def find(self, search: Search, targets: Targets) -> Links:
         """The targets' candidates, from the index alone."""
@@ -100,9 +128,18 @@ class Pool:
             self.__dict__["_finder"] = search.finder(self.entries)
         return self.__dict__["_finder"]
 
+    def correlations(self, targets: Targets, links: Links, implicit: bool, doubt: bool) -> Floats:
+        """Pearson's coefficient of each link. Rows of ones have none, so theirs is the cosine."""
+        rows = (targets.rows, self.rows) if implicit else (centred(targets.rows)[0], self._centred)
+        overlap = overlap_with(*rows, links.starts, links.neighbour)
+        alike = overlap.pearson
+        if implicit:
+            lengths = targets.rows.lengths[links.target] * self.rows.lengths[links.neighbour]
+            alike = overlap.shared / np.sqrt(lengths)
+        return alike * overlap.shared / (overlap.shared + _DOUBT) if doubt else alike
+
     @cached_property
-    def centred(self) -> Pairs:
-        """`rows` as Pearson's formula takes them."""
+    def _centred(self) -> Pairs:
         return centred(self.rows)[0]
 
     def names(self, inputs: Inputs, rows: Ints) -> list[tuple[str, Id]]:
@@ -117,7 +154,18 @@ class Pool:
         return found
 
 
-def basis_over(basis: Basis, old: Ids, new: Ids, hash_new: bool) -> Basis:
+def stored(rows: Pairs, user: Ints, item: Ints, column: int) -> Floats:
+    """The value of each pair, or NaN. An item may be -1."""
+    users, user = np.unique(user, return_inverse=True)
+    rows = rows.of_users(users)
+    keys = np.append(rows.user.astype(np.int64) * rows.item_count + rows.item, 2**62)
+    asked = user * rows.item_count + item
+    at = np.searchsorted(keys, asked)
+    values = np.append(rows.values[:, column], np.nan)
+    return np.where((keys[at] == asked) & (item >= 0), values[at], np.nan)
+
+
+def _basis_over(basis: Basis, old: Ids, new: Ids, hash_new: bool) -> Basis:
     """A basis over more items. The new ones have no bias and no part in refined hyperplanes."""
     at = new.positions(old)
 

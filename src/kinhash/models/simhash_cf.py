@@ -7,11 +7,14 @@ import numpy as np
 
 from kinhash.compute import in_blocks
 from kinhash.data.arrays import Floats, Ints
+from kinhash.data.pairs import Pairs
 from kinhash.errors import KinhashError
 from kinhash.hashing.averaging import Links
+from kinhash.hashing.probing import buckets_of
 from kinhash.models.criteria import check_count
-from kinhash.models.neighbourhood import NeighbourModel, correlations
+from kinhash.models.neighbourhood import NeighbourModel
 from kinhash.models.pool import Pool, Targets
+from kinhash.models.profiles import Profiles
 
 
 @dataclass(kw_only=True, eq=False)
@@ -22,6 +25,7 @@ class SimHashCF(NeighbourModel):
         seed: Chooses the items' codes.
         refine: Hash centred rows with hyperplanes fitted to them, take the 400 nearest codes as
             probable friends, and weigh friends' departures from the biases by their correlation.
+        profiles: Use the bucket profiles of a private sync, beside its item levels.
         bits: The code's length. By default `ceil(log2(items))`, and with `refine` 256.
         radius: A probable friend's greatest Hamming distance. `refine` does not use it.
         threshold: The paper's P, a real friend's least correlation. By default 0.5; with `refine`
@@ -30,7 +34,8 @@ class SimHashCF(NeighbourModel):
         weighted: Weigh friends by their correlation, which the paper does not.
     """
 
-    name = "simhash"
+    name = paper = "simhash"
+    caution = 0.25
 
     bits: int | None = None
     radius: int = 2
@@ -56,7 +61,7 @@ class SimHashCF(NeighbourModel):
         return np.concatenate([*in_blocks(count, len(pool.who), 128), [0]])[pool.place]
 
     def _weigh(self, pool: Pool, targets: Targets, found: Links, implicit: bool) -> Links:
-        pearson = correlations(pool, targets, found, implicit, doubt=self.refine)
+        pearson = pool.correlations(targets, found, implicit, doubt=self.refine)
         least = self.threshold
         if least is None:
             least = 0 if self.refine or implicit else 0.5
@@ -66,11 +71,11 @@ class SimHashCF(NeighbourModel):
             real = real.strongest(self.friends or 3)
         return replace(real, weight=real.weight ** (2 if self.refine else int(self.weighted)))
 
+    def _weigh_buckets(self, profiles: Profiles, rows: Pairs, distances: Floats) -> Floats:
+        buckets = np.arange(profiles.departures.shape[2])
+        near = np.bitwise_count(buckets_of(distances)[:, :, None] ^ buckets) <= self.radius
+        pearson = profiles.correlations(rows).clip(0) * near
+        return pearson / (pearson.sum(axis=2, keepdims=True) / 2 + 0.1)
+
     def _likeness(self, links: Links) -> Floats:
         return links.steps["pearson"]
-
-    def _method(self) -> str:
-        return "the best correlated of the users with near SimHash codes"
-
-    def _damping(self) -> float:
-        return 0.15

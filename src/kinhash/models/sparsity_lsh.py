@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from kinhash.data.arrays import Floats
+from kinhash.data.pairs import Pairs
 from kinhash.errors import KinhashError
 from kinhash.hashing.averaging import Links
 from kinhash.hashing.probing import inner_products
 from kinhash.models.neighbourhood import NeighbourModel
 from kinhash.models.pool import Pool, Targets
+from kinhash.models.profiles import Profiles
 
 
 @dataclass(kw_only=True, eq=False)
@@ -18,6 +22,7 @@ class SparsityLSH(NeighbourModel):
         seed: Chooses the hyperplanes.
         refine: Centre the rows, fit the hyperplanes to them, pick more neighbours, and weigh
             their departures from the biases by how alike they are.
+        profiles: Use the bucket profiles of a private sync, beside its item levels.
         tables: The paper's L.
         bits: The paper's R, the hyperplanes in each table. At most 20.
         neighbours: How many to pick in each table. By default 10, and with `refine` 30.
@@ -25,7 +30,8 @@ class SparsityLSH(NeighbourModel):
         literal: Read equation 5 to the letter: a neighbour who lacks the item counts as a 0.
     """
 
-    name = "lsh"
+    name = paper = "lsh"
+    caution = 0.5
 
     tables: int = 10
     bits: int = 10
@@ -44,14 +50,14 @@ class SparsityLSH(NeighbourModel):
         cosines = inner_products(targets.entries, pool.entries, found).clip(0)
         return replace(found, weight=cosines**2)
 
+    def _weigh_buckets(self, profiles: Profiles, rows: Pairs, distances: Floats) -> Floats:
+        # Every bucket is probed, and weighs less the farther the boundaries crossed to reach it.
+        bits = distances.shape[2]
+        sides = np.where(np.arange(2**bits)[:, None] >> np.arange(bits) & 1, 1, -1)
+        return ((1 + sides * np.tanh(0.6 * distances[:, :, None])) / 2).prod(axis=3)
+
     def _likeness(self, links: Links) -> Floats:
         return -links.steps["pro"]
-
-    def _method(self) -> str:
-        return f"the users with the smallest Pro in the probed buckets of {self.tables} tables"
-
-    def _damping(self) -> float:
-        return 0.7
 
     def _counts_zeros(self) -> bool:
         return self.literal
