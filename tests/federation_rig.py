@@ -8,6 +8,7 @@ import numpy as np
 from kinhash import Agreement
 from kinhash.collaboration.ledger import Cap, Ledger
 from kinhash.collaboration.member import Member
+from kinhash.collaboration.sending import Summed
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.privacy.keys import Identity, new_secret
@@ -110,6 +111,8 @@ class Rig:
 class Process:
     def __init__(self, name, sync, log):
         self.name, self.sync, self.log, self.read = name, sync, log, 0
+        sync.summed = []
+        sync.watch = lambda seen: isinstance(seen, Summed) and sync.summed.append(seen)
         log += sync.start()
 
     def step(self, relay=None):

@@ -13,6 +13,7 @@ from kinhash.collaboration.account import Account
 from kinhash.privacy.keys import Identity, new_secret
 from kinhash.privacy.noise import Noise
 from kinhash.protocol.messages import Message, write
+from kinhash.protocol.periods import Span
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def draws(monkeypatch):
 
 def check_totals(syncs):
     """Each total that any member holds is the sum of all members' vectors."""
-    rounds = [sync.sending.summed if sync.sending else [] for sync in syncs]
+    rounds = [sync.summed for sync in syncs]
     for index in range(max(map(len, rounds))):
         held = [summed[index] for summed in rounds if index < len(summed)]
         assert all(np.array_equal(one.total, held[0].total) for one in held)
@@ -36,7 +37,7 @@ def check_totals(syncs):
 @pytest.mark.parametrize("names", ["ab", "abc", "abcd", "abcdefghijklmnopq"])
 def test_a_total_is_the_sum_of_the_vectors(names):
     syncs = Rig(names).sync()
-    assert len(syncs["a"].sending.summed) > 1
+    assert len(syncs["a"].summed) > 1
     check_totals(list(syncs.values()))
 
 
@@ -65,11 +66,11 @@ def test_members_that_die_at_random_finish_with_one_charge_and_one_draw(seed, dr
 def test_a_retry_sends_the_stored_vector_under_new_masks(draws):
     rig = Rig()
     rig.stop_at("round 1 vector")
-    stored = Account(rig["a"].ledger, rig.terms).vector(1, 0)[1]
+    stored = Account(rig["a"].ledger, rig.terms).vector(1, 0)
     rig.stop_at("round 1 total")
     rig.add("a", crowd("late"))
     syncs = rig.sync()
-    assert np.array_equal(syncs["a"].sending.summed[0].vector, stored)
+    assert np.array_equal(syncs["a"].summed[0].vector, stored)
     assert syncs["a"].summary["users"] == 8
     sent = [m for m in map(Message.read, rig.log) if (m.step, m.sender) == ("round 1 vector", "a")]
     words = np.concatenate([np.frombuffer(message.body, np.uint64) for message in sent])
@@ -131,8 +132,8 @@ def test_repeated_reordered_and_old_messages_change_nothing():
     rig, chance = Rig(), random.Random(0)
     rig.sync()
     old = list(rig.log)
-    syncs = {name: rig[name].sync(rig.terms, rig.events[name]) for name in "abc"}
-    news = [raw for sync in syncs.values() for raw in sync.start()]
+    syncs = {name: process.sync for name, process in rig.start_all().items()}
+    news = rig.log[len(old) :]
     while news:
         old += news
         batch, news = news * 2 + chance.sample(old, 10), []
@@ -204,7 +205,7 @@ def test_the_relay_sees_no_id_and_cannot_add_up_a_total(privacy):
     rig.events = {name: crowd(f"customer-{name}") for name in "abc"}
     syncs = rig.sync()
     assert not any(b"customer-" in raw for raw in rig.log)
-    for number, summed in enumerate(syncs["a"].sending.summed, 1):
+    for number, summed in enumerate(syncs["a"].summed, 1):
         seen = [m for m in map(Message.read, rig.log) if m.step.startswith(f"round {number} ")]
         vectors = sum(np.frombuffer(m.body, np.int64) for m in seen if m.step.endswith("vector"))
         (padded,) = (np.frombuffer(m.body, np.int64) for m in seen if m.step.endswith("total"))
@@ -220,3 +221,18 @@ def test_what_peers_see_of_a_member_does_not_depend_on_its_data():
         rig.stop_at("round 1 total")
         sizes.append([(m.step, m.sender, m.size) for m in map(Message.read, rig.log)])
     assert sizes[0] == sizes[1]
+
+
+@pytest.mark.parametrize(
+    "lie",
+    [{"span": Span(0, 86400)}, {"budget": 10**12}, {"budget": 10**8}, {"totals": 10**9}],
+)
+def test_a_peers_false_record_cannot_widen_a_sync(lie):
+    rig = Rig()
+    rig.stop_at("round 1 vector")
+    account, first = Account(rig["c"].ledger, rig.terms), len(rig.log)
+    account._write(1, account.record()[1].changed(**lie))
+    processes = rig.start_all()
+    with pytest.raises(KinhashError, match=r"cannot be true|contradict"):
+        play({"a": processes["a"]})
+    assert set(rig.steps(first)) == {"hello"}

@@ -110,14 +110,14 @@ def test_an_abandoned_sync_stays_charged_and_the_next_spends_the_rest():
 
 def test_an_amendment_brings_a_joiner_level_and_resets_no_budget():
     rig = Rig()
-    before, first = rig.sync()["a"].sending.summed[0].noise, rig.terms
+    before, first = rig.sync()["a"].summed[0].noise, rig.terms
     keys = {name: rig.join(name) for name in "def"}
     rig.accept(first.amend(items=["new"], add=keys, remove=["c"]))
     syncs = rig.sync()
     assert users_in(syncs) == [0, 0, 8, 8, 8]
     assert shared_totals(rig, "d") == shared_totals(rig, "a")
     assert {sync for sync, *_ in shared_totals(rig, "d")} == {1, 2}
-    after = syncs["d"].sending.summed[0].noise
+    after = syncs["d"].summed[0].noise
     assert (after.members, after.colluders) == (5, 2)
     assert after.safe_variance == pytest.approx(before.safe_variance)
     with pytest.raises(KinhashError, match="moved on"):
@@ -127,11 +127,11 @@ def test_an_amendment_brings_a_joiner_level_and_resets_no_budget():
 def test_a_stored_vector_is_not_sent_among_other_members():
     rig = Rig("abcd")
     rig.stop_at("round 1 vector")
-    stored = Account(rig["a"].ledger, rig.terms).vector(1, 0)[1]
+    stored = Account(rig["a"].ledger, rig.terms).vector(1, 0)
     rig.accept(rig.terms.amend(remove=["d"]))
     syncs = rig.sync()
     assert syncs["a"].number == 2
-    assert not np.array_equal(syncs["a"].sending.summed[0].vector, stored)
+    assert not np.array_equal(syncs["a"].summed[0].vector, stored)
     assert [entry.sync for entry in rig["a"].log()][:2] == [1, 2]
 
 

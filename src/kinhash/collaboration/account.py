@@ -92,12 +92,16 @@ class Account:
         )
         return (size or 0) // TAG.itemsize
 
-    def vector(self, number: int, index: int) -> tuple[bytes, Ints] | None:
-        """The plan for which a round was charged, and the noisy vector stored with that charge."""
-        query = f"SELECT plan, vector FROM vectors WHERE {_ROUND}"
-        for plan, vector in self.ledger.rows(query, self._id, number, index):
-            return plan, np.frombuffer(vector, dtype=INTEGER)
-        return None
+    def plan(self, number: int, index: int) -> bytes | None:
+        """A hash of the plan for which a round of an open sync was charged, if it was."""
+        return self.ledger.value(
+            f"SELECT plan FROM vectors WHERE {_ROUND}", self._id, number, index
+        )
+
+    def vector(self, number: int, index: int) -> Ints:
+        """The noisy vector that was stored with that charge."""
+        query = f"SELECT vector FROM vectors WHERE {_ROUND}"
+        return np.frombuffer(self.ledger.value(query, self._id, number, index), dtype=INTEGER)
 
     def charge(
         self,
@@ -127,6 +131,10 @@ class Account:
         with self.ledger.transaction():
             sync = self._sync(number)
             self._write(number, sync.changed(sent=max(sync.sent, index + 1), at=max(sync.at, at)))
+            # So all hold the total before, and that round will not be repeated.
+            self.ledger.rows(
+                f"UPDATE vectors SET vector = x'' WHERE {_ROUND}", self._id, number, index - 1
+            )
 
     def end(self, number: int, state: State, public: SyncRecord | None = None) -> None:
         """End a sync. Its charges stay, and what it did not spend is free again."""
@@ -180,6 +188,11 @@ class Account:
         _unpacked(packed)
         key = (self._id, number, index)
         self.ledger.put("releases", *key, "shared", total_digest, packed, replace=True)
+
+    def digest(self, number: int, index: int) -> bytes:
+        """Of a round's total."""
+        query = f"SELECT digest FROM releases WHERE {_ROUND} AND view = 'shared'"
+        return self.ledger.value(query, self._id, number, index)
 
     def digests(self, before: int) -> list[bytes]:
         """Of every total of the earlier syncs, in order."""

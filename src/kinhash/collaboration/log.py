@@ -14,6 +14,7 @@ from kinhash.data.arrays import Array, Floats, Mask
 from kinhash.data.interactions import Interactions
 from kinhash.privacy.accounting import UNIT, epsilon_of
 from kinhash.protocol.forecast import Forecast
+from kinhash.protocol.periods import LAST_DATE
 from kinhash.protocol.record import SyncRecord
 
 
@@ -96,7 +97,7 @@ def entries(ledger: Ledger, cohort: Cohort, names: dict[str, str]) -> list[Entry
     for index, cost, at, contents in ledger.rows(f"{query} ORDER BY round", *key):
         spent += cost
         entry = Entry(
-            date=datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds"),
+            date=datetime.fromtimestamp(min(at, LAST_DATE), UTC).isoformat(timespec="seconds"),
             agreement=agreement,
             sync=max(cohort.sync, 0),
             round=index + 1,

@@ -39,7 +39,7 @@ def open_run(
 ) -> Steps[tuple[dict[str, Hello], Record]]:
     """Bring this member level with the others. Returns what each said, and the merged record."""
     said = yield from talk.new_keys(HELLO, own.model_dump_json().encode())
-    hellos = {name: Hello.read(name, text) for name, text in said.items()}
+    hellos = {name: Hello.read(talk.terms, name, text) for name, text in said.items()}
     public = merged([hello.record for hello in hellos.values()])
     behind = [name for name, hello in hellos.items() if is_behind(name, hello.record, public)]
     if talk.name in behind and not own.recovering:

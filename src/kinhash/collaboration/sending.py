@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from kinhash.collaboration.account import INTEGER, Account
 from kinhash.collaboration.shareable import Shareable
 from kinhash.compute import serial_blas
-from kinhash.data.arrays import Array, Ints, Mask
+from kinhash.data.arrays import Ints, Mask
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.data.packing import pack, unpack
 from kinhash.errors import KinhashError
-from kinhash.privacy.keys import digest
+from kinhash.privacy.keys import Identity, digest
 from kinhash.privacy.noise import Noise
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.conversation import Conversation, Steps
@@ -32,10 +33,19 @@ LONGEST_VECTOR = 100_000_000
 class Summed:
     """One round as a member saw it."""
 
+    index: int
     round: Round
     noise: Noise
     vector: Ints  # what this member put in, noise included
     total: Ints
+
+
+class Opened(NamedTuple):
+    """A message of a paper's protocol, as its recipient read it."""
+
+    step: str
+    sender: str
+    contents: bytes
 
 
 def price(terms: Agreement, round_: Round, budget: int) -> tuple[int, Noise]:
@@ -56,15 +66,16 @@ class Sending:
     number: int
     planned: SyncRecord
     shareable: Shareable
-    tags: Array  # of the survey's users
+    identity: Identity
     noise_key: Callable[[], bytes]
-    summed: list[Summed] = field(default_factory=list)
-    opened: list[tuple[str, str, bytes]] = field(default_factory=list)  # step, sender, contents
+    watch: Callable[[Summed | Opened], None]
 
     @cached_property
     def cohort(self) -> Mask:
         """Which of the survey's users take part."""
-        return self.account.enrol(self.number, self.planned, self.shareable.survey, self.tags)
+        survey = self.shareable.survey
+        tags = self.identity.tags(survey.users.texts)
+        return self.account.enrol(self.number, self.planned, survey, tags)
 
     @cached_property
     def events(self) -> Shards:
@@ -76,50 +87,57 @@ class Sending:
         talk, account, number = self.talk, self.account, self.number
         plan = SyncPlan(talk.terms, account.prior("shared", before=number), number)
         history = digest(talk.terms.fingerprint, str(number), *account.digests(before=number))
+        index = 0
         while (round_ := plan.round) is not None:
-            index = len(self.summed)
             cost, noise = price(talk.terms, round_, self.planned.budget)
             history = digest(history, *_facts(round_), f"{cost} {noise}")
             talk.bind(history)
-            stored, known = account.vector(number, index), account.total(number, index)
-            if stored and stored[0] != history:
+            if account.plan(number, index) not in (None, history):
                 raise self._abandon("its plan is no longer the one that was begun")
-            if stored and known is not None and index < settled:
-                vector, total = stored[1], known
+            known = account.total(number, index)
+            if known is not None and index < settled:
+                # Only the plan needs this round again, and it does not look at the member's part.
+                vector, total = np.zeros_like(known), known
             else:
-                label = f"round {index + 1}"
-                yield from talk.new_keys(f"{label} roll call")
-                vector = stored[1] if stored else self._charged(round_, cost, noise, history)
-                yield from talk.roll_call(f"{label} ready")
-                account.note_sent(number, index, self.planned.at)
-                names = list(talk.terms.members)
-                collector = names[(number + index) % len(names)]
-                total = yield from secure_total(talk, label, vector, collector)
+                vector, total = yield from self._sum(index, round_, cost, noise, history)
             if known is not None and not np.array_equal(known, total):
                 raise self._abandon("a round gave another total when it was repeated")
             with serial_blas():
                 releases = plan.advance(total, noise.variance, vector, noise.own_variance)
             if known is None:
                 account.keep(number, index, total, *releases)
-            history = digest(history, np.ascontiguousarray(total, INTEGER).data)
-            self.summed.append(Summed(round_, noise, vector, total))
+                self.watch(Summed(index, round_, noise, vector, total))
+            history = digest(history, account.digest(number, index))
+            index += 1
         talk.bind(history)
 
-    def _charged(self, round_: Round, cost: int, noise: Noise, plan: bytes) -> Ints:
-        """Make the vector that leaves. Nothing can read it before it is stored with its charge."""
+    def _sum(
+        self, index: int, round_: Round, cost: int, noise: Noise, plan: bytes
+    ) -> Steps[tuple[Ints, Ints]]:
+        """One attempt at a round. Returns this member's noisy vector, and the total."""
+        talk, account, number = self.talk, self.account, self.number
+        label, names = f"round {index + 1}", list(talk.terms.members)
         if round_.size > LONGEST_VECTOR:
-            raise self._abandon(
-                f"a round has over {LONGEST_VECTOR:,} sums; use a smaller catalogue"
-            )
-        vector = round_.contribution(self.events) + noise.draw(round_.size, self.noise_key())
-        names = ", ".join(part.name for part in round_.parts)
-        kind = "noisy" if noise.rate else "exact"
-        self._charge(cost, plan, vector, f"{round_.size:,} {kind} sums over users ({names})")
-        return vector
+            raise self._abandon(f"a round has over {LONGEST_VECTOR:,} sums")
+        yield from talk.new_keys(f"{label} roll call")
 
-    def _charge(self, cost: int, plan: bytes, vector: Ints, contents: str) -> None:
+        if account.plan(number, index) is None:
+            vector = round_.contribution(self.events) + noise.draw(round_.size, self.noise_key())
+            kind, parts = "noisy" if noise.rate else "exact", [part.name for part in round_.parts]
+            contents = f"{round_.size:,} {kind} sums over users ({', '.join(parts)})"
+            self._charge(index, cost, plan, vector, contents)
+        vector = account.vector(number, index)  # What leaves is always what the ledger holds.
+        if len(vector) != round_.size:
+            raise self._abandon("a member asks to repeat a round that all had finished")
+
+        yield from talk.roll_call(f"{label} ready")
+        account.note_sent(number, index, self.planned.at)
+        collector = names[(number + index) % len(names)]
+        return vector, (yield from secure_total(talk, label, vector, collector))
+
+    def _charge(self, index: int, cost: int, plan: bytes, vector: Ints, contents: str) -> None:
         at, latest = self.planned.at, self.shareable.survey.latest
-        self.account.charge(self.number, len(self.summed), cost, plan, vector, at, latest, contents)
+        self.account.charge(self.number, index, cost, plan, vector, at, latest, contents)
 
     def _abandon(self, why: str) -> KinhashError:
         self.account.end(self.number, "abandoned")
@@ -135,8 +153,10 @@ class Sending:
         talk, account, events = self.talk, self.account, self.events
         if not isinstance(events, Interactions):
             raise KinhashError("the papers' protocols need the events in memory, not in partitions")
-        if account.vector(self.number, 0) is None:
-            self._charge(0, b"", np.empty(0), "each user's hash, and the rows that peers asked for")
+        if account.plan(self.number, 0) is None:
+            self._charge(
+                0, 0, b"", np.empty(0), "each user's hash, and the rows that peers asked for"
+            )
         yield from talk.roll_call("ready")
         account.note_sent(self.number, 0, self.planned.at)
         packed = account.outcome()[1]
@@ -153,7 +173,8 @@ class Sending:
             for peer in talk.others:
                 talk.whisper(f"paper {step.name}", step.payload_for(peer), to=peer)
             heard = yield from talk.hear_whispers(f"paper {step.name}", talk.others)
-            self.opened += [(step.name, sender, plain) for sender, plain in heard.items()]
+            for sender, contents in heard.items():
+                self.watch(Opened(step.name, sender, contents))
 
 
 def _facts(round_: Round) -> list[str | bytes]:
@@ -163,4 +184,6 @@ def _facts(round_: Round) -> list[str | bytes]:
         facts.append(f"{part.name} {part.rows} {part.width} {round_._unit(part)}")
         if part.items is not None:
             facts.append(part.items.astype(INTEGER).tobytes())
+        if part.cells is not None:
+            facts.append(part.cells.tobytes())
     return facts

@@ -16,6 +16,7 @@ from kinhash.collaboration.account import Account
 from kinhash.collaboration.home import Shared, fit_at_home, unfitted
 from kinhash.collaboration.ledger import Cap, Ledger
 from kinhash.collaboration.member import Member
+from kinhash.collaboration.sending import Opened, Summed
 from kinhash.collaboration.shareable import check_schema, in_agreed_order
 from kinhash.collaboration.sync import Sync
 from kinhash.compute import each
@@ -34,13 +35,11 @@ from kinhash.privacy.noise import Noise
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.guarantee import Guarantee
 from kinhash.protocol.messages import EVERYONE, Message
-from kinhash.protocol.periods import day_of
+from kinhash.protocol.periods import LAST_DATE, day_of
 from kinhash.protocol.rounds import Round
 
 if TYPE_CHECKING:
     from kinhash.models.base import Model
-
-_LAST_DATE = 2e11  # seconds; later times are in another unit, and name no period
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +80,7 @@ class Run:
     summaries: dict[str, dict[str, int]]
     rounds: list[SummedRound]
     messages: list[Message]
-    opened: dict[str, list[tuple[str, str, bytes]]]
+    opened: dict[str, list[Opened]]
     _number: int
     _federation: _Federation
 
@@ -209,36 +208,36 @@ class _Federation:
         times = [events.time for events in data.values() if events.time is not None]
         latest = max((np.fmax.reduce(time, initial=-np.inf) for time in times), default=-np.inf)
         if self.terms.period:
-            if not 0 <= latest < _LAST_DATE:
+            if not 0 <= latest < LAST_DATE:
                 raise KinhashError("an agreement with a period needs dates; read them with time=")
             period = period or str(day_of(latest))
         self.data, self.now = data, max(time.time(), float(latest))
 
         syncs = {name: m.sync(self.terms, data[name], period) for name, m in self.members.items()}
+        rounds: dict[int, SummedRound] = {}
+        opened: dict[str, list[Opened]] = {name: [] for name in syncs}
+
+        def watch(name: str, seen: Summed | Opened) -> None:
+            if isinstance(seen, Opened):
+                opened[name].append(seen)
+            else:  # One copy of what all members hold alike is enough.
+                own = SummedRound(
+                    seen.round, seen.noise, seen.total, dict.fromkeys(data, seen.vector)
+                )
+                rounds.setdefault(seen.index, own).vectors[name] = seen.vector
+
+        for name, sync in syncs.items():
+            sync.watch = partial(watch, name)
         messages = carry(syncs)
-        first = next(iter(self.members))
-        sendings = {name: sync.sending for name, sync in syncs.items() if sync.sending}
-        rounds = [
-            SummedRound(
-                summed.round,
-                summed.noise,
-                summed.total,
-                {name: sending.summed[index].vector for name, sending in sendings.items()},
-            )
-            for index, summed in enumerate(sendings[first].summed)
-        ]
-        opened = {name: sending.opened for name, sending in sendings.items()}
-        entered = {name: cast(Interactions, sending.events) for name, sending in sendings.items()}
+        entered = {n: cast(Interactions, s.sending.events) for n, s in syncs.items() if s.sending}
         for events in entered.values():
             events.release()
-        summaries = {name: sync.summary for name, sync in syncs.items()}
-        number = syncs[first].number
-        del syncs, sendings  # Each holds its own copy of every total.
 
         shared = {name: member.shared(self.terms) for name, member in self.members.items()}
         names = [name for name in data if self.fit and len(data[name])]
         inputs = [(data[n], shared[n], *(table.get(n) for table in self.tables)) for n in names]
         models = each(partial(_fit, self.terms, self.settings), inputs, self.executor)
+        first = next(iter(syncs))
         return Run(
             self.terms,
             self.taken,
@@ -247,11 +246,11 @@ class _Federation:
             entered,
             dict(zip(names, models, strict=True)),
             shared,
-            summaries,
-            rounds,
+            {name: sync.summary for name, sync in syncs.items()},
+            list(rounds.values()),
             messages,
             opened,
-            number,
+            syncs[first].number,
             self,
         )
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from kinhash.collaboration.account import Account
 from kinhash.collaboration.opening import HELLO, check_trusted, open_run
-from kinhash.collaboration.sending import Sending
+from kinhash.collaboration.sending import Opened, Sending, Summed
 from kinhash.collaboration.shareable import Shareable
 from kinhash.data.interactions import Shards
 from kinhash.errors import KinhashError
@@ -31,6 +31,7 @@ class Sync:
         number: The sync's number, once the members have agreed on it.
         span: The period that it covers.
         sending: This member's rounds in the latest run.
+        watch: Is shown each new total and each of a paper's messages. `simulate` sets it.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class Sync:
         self._clock, self._noise_key = clock, noise_key
         self.done, self.number, self.span = False, 0, span
         self.sending: Sending | None = None
+        self.watch: Callable[[Summed | Opened], None] = lambda seen: None
         self._hello: bytes | None = None
         self._shareable = Shareable(self._terms, events, span)
 
@@ -162,9 +164,15 @@ class Sync:
         planned = self._planned(hellos, public)
         self.span = planned.span
         shareable = self._shared(planned.span)
-        tags = self._identity.tags(shareable.survey.users.texts)
         self.sending = Sending(
-            talk, account, self.number, planned, shareable, tags, self._noise_key
+            talk,
+            account,
+            self.number,
+            planned,
+            shareable,
+            self._identity,
+            self._noise_key,
+            self.watch,
         )
         if self._terms.privacy == "paper":
             yield from self.sending.published()

@@ -183,7 +183,7 @@ class Agreement:
         """Each value's public range."""
         return tuple(Scale(low, high, self.kind == "qos") for low, high in self._ranges)
 
-    @property
+    @cached_property
     def budget(self) -> int:
         """What a user may spend, in billionths of rho. The other modes count nothing."""
         return budget_for(self.epsilon, self.delta) if self.privacy == "dp" else 0

@@ -9,6 +9,8 @@ from datetime import UTC, date, datetime, timedelta
 
 from kinhash.errors import KinhashError
 
+LAST_DATE = 6e10  # seconds, in the 39th century; a larger time is in another unit
+
 _NAMED = {"day": "1d", "week": "7d", "month": "1mo", "quarter": "3mo", "year": "12mo"}
 _LENGTH = re.compile(r"([1-9]\d{0,2})\s*(d|w|mo|y)")
 _UNITS = {"d": (1, "d"), "w": (7, "d"), "mo": (1, "mo"), "y": (12, "mo")}
@@ -58,6 +60,13 @@ def span_of(period: str | None, when: str | None, now: float) -> Span:
     return span
 
 
+def is_period(span: Span, period: str | None) -> bool:
+    """Whether a span is exactly one period, or all time where there are no periods."""
+    if period is None:
+        return span == Span()
+    return abs(span.start) < LAST_DATE and span == _around(period, span.start)
+
+
 def _length(period: str) -> tuple[int, str]:
     text = str(period).strip().lower()
     if not (match := _LENGTH.fullmatch(_NAMED.get(text, text))):
@@ -68,7 +77,7 @@ def _length(period: str) -> tuple[int, str]:
 
 def _moment(when: str) -> float:
     try:
-        if not (match := _DATE.fullmatch(when.strip().lower())) or not 1970 <= int(match[1]) < 9000:
+        if not (match := _DATE.fullmatch(when.strip().lower())) or not 1970 <= int(match[1]) < 3800:
             raise ValueError
         month = 3 * int(match[2]) - 2 if match[2] else int(match[3] or 1)
         return datetime(int(match[1]), month, int(match[4] or 1), tzinfo=UTC).timestamp()

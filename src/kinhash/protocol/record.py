@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, FiniteFloat, NonNegativeInt, Validat
 
 from kinhash.errors import KinhashError
 from kinhash.protocol.agreement import Agreement
-from kinhash.protocol.periods import Span
+from kinhash.protocol.periods import Span, is_period
 
 State: TypeAlias = Literal["open", "abandoned", "finished"]
 
@@ -36,6 +36,11 @@ class SyncRecord(_Json):
     totals: NonNegativeInt = 0  # rounds whose totals are held
     state: State = "open"
 
+    @property
+    def plan(self) -> tuple[object, ...]:
+        """What is fixed when the sync begins."""
+        return self.agreement, self.members, self.colluders, self.span, self.budget
+
     def changed(self, **changes: Any) -> SyncRecord:
         return self.model_copy(update=changes)
 
@@ -52,11 +57,22 @@ class Hello(_Json):
     recovering: bool
 
     @staticmethod
-    def read(sender: str, text: bytes) -> Hello:
+    def read(terms: Agreement, sender: str, text: bytes) -> Hello:
+        """Refuse what no member could have under these terms, such as a period cut in two."""
         try:
-            return Hello.model_validate_json(text)
+            hello = Hello.model_validate_json(text)
         except ValidationError as error:
             raise KinhashError(f"{sender!r} sent a record that cannot be read") from error
+        for expected, (number, sync) in enumerate(hello.record.items(), 1):
+            if not (
+                number == expected
+                and (sync.state != "open" or number == len(hello.record))
+                and is_period(sync.span, terms.period)
+                and sum(sync.costs) <= sync.budget <= terms.budget
+                and max(sync.sent, sync.totals) <= len(sync.costs)
+            ):
+                raise KinhashError(f"{sender!r} sent a record of sync {number} that cannot be true")
+        return hello
 
 
 def merged(records: Sequence[Record]) -> Record:
@@ -69,9 +85,10 @@ def _merged(number: int, views: list[SyncRecord]) -> SyncRecord:
     # A leaver may have begun a sync of which nobody heard, and whose number was used again.
     known = [view for view in views if view.sent or view.state != "open"] or views
     fullest = max(known, key=lambda view: len(view.costs))
-    views = [view for view in views if view.agreement == fullest.agreement]
-    for view in known:
-        if view.agreement != fullest.agreement or view.costs != fullest.costs[: len(view.costs)]:
+    views = [view for view in views if view in known or view.agreement == fullest.agreement]
+    for view in views:
+        shared = min(len(view.costs), len(fullest.costs))
+        if view.plan != fullest.plan or view.costs[:shared] != fullest.costs[:shared]:
             raise KinhashError(
                 f"the members' records of sync {number} contradict each other, as when two groups "
                 "have gone on apart; make a new agreement"
