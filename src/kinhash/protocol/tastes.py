@@ -87,7 +87,7 @@ def sketch_tastes(census: Census, seed: int, claim: float = 1.0) -> Task:
     # A count that noise alone would reach somewhere in a large catalogue is no evidence.
     chance = (census.counts.variance * max(2 * np.log(len(counts) / 2000), 1)) ** 0.5
     clear = order[: np.count_nonzero(counts > max(_CLEAR * deviation, chance))]
-    clarity = census.users / deviation
+    clarity = max(census.users, 0) / deviation
     width = min(int(clarity**0.5 / 4), _MOST_WIDTH, len(clear) // 2)
     if clarity < _LEAST_CLARITY or not width:
         return
