@@ -8,6 +8,7 @@ from kinhash.errors import KinhashError as KinhashError
 if TYPE_CHECKING:
     from kinhash.collaboration.simulation import simulate as simulate
     from kinhash.data.interactions import Interactions as Interactions
+    from kinhash.data.partitions import read_partitions as read_partitions
     from kinhash.data.reading import read as read
     from kinhash.data.tables import read_attributes as read_attributes
     from kinhash.evaluation.audit import audit as audit
@@ -38,6 +39,7 @@ _HOMES = {
     "load": "models.registry",
     "read": "data.reading",
     "read_attributes": "data.tables",
+    "read_partitions": "data.partitions",
     "simulate": "collaboration.simulation",
 }
 

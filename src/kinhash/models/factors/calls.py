@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kinhash.data.arrays import Floats
+from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.models.factors.values import LEVELS, Valuer, quantiles
 
@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 # Against the user's own measurements of a pair, the model counts as this many.
 _MODEL_CALLS = 0.1
-# Against a pair's own jitter, the usual jitter counts as this many calls.
+# Against a pair's own jitter, its item's jitter counts as this many calls.
 _USUAL_CALLS = 3
 _MOST_SAMPLED = 50_000
+MOST_STRENGTH = 20.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +55,8 @@ def _by_event(events: Interactions, by_pair: Floats) -> Floats:
 class Jitter:
     """How repeated calls of one pair differ."""
 
-    variance: float
-    averaged: float  # the share of that variance which the pairs' means have averaged out
+    variances: Floats  # for each item, and last that of all items
+    averaged: float  # the share of the variance which the pairs' means have averaged out
     shape: Floats  # the quantiles at `LEVELS` of a call's gap / its pair's deviation
 
     @staticmethod
@@ -63,29 +64,31 @@ class Jitter:
         parts = list(data.map(_repeats, valuer.factors.target))
         squares, freedom, inverses, pairs = np.sum([sums for sums, _ in parts], axis=0)
         # Without any repeat, a quarter of the model's noise is taken to be the call's own.
-        variance = (squares + 0.25 / valuer.factors.precision) / (freedom + 1)
-        gaps, squares, calls = np.hstack([sample for _, sample in parts])
+        usual = (squares.sum() + 0.25 / valuer.factors.precision) / (freedom.sum() + 1)
+        variances = np.append((squares + usual) / (freedom + 1), usual)
+        gaps, own, calls, item = np.hstack([sample for _, sample in parts])
         # Each gap is judged by the pair's other calls, as the next call will be.
-        others = (squares - gaps**2 * (calls - 1) / calls).clip(0)
-        scales = _deviation(variance, others, calls - 1) * np.sqrt(1 + 1 / (calls - 1))
-        return Jitter(
-            float(variance), float(1 - inverses / max(pairs, 1)), quantiles(gaps / scales)
-        )
+        others = (own - gaps**2 * (calls - 1) / calls).clip(0)
+        scales = _deviation(variances[item.astype(int)], others, calls - 1)
+        shape = quantiles(gaps / scales / np.sqrt(1 + 1 / (calls - 1)))
+        return Jitter(variances, float(1 - inverses.sum() / max(pairs.sum(), 1)), shape)
 
 
 def _repeats(part: Interactions, target: Target) -> tuple[Floats, Floats]:
-    own = Own.of(target, part, None)
-    counts = own.calls[own.calls > 0]
-    sums = np.array([own.squares.sum(), (counts - 1).sum(), (1 / counts).sum(), len(counts)])
-    mean, calls, squares = (_by_event(part, a[:-1]) for a in (own.mean, own.calls, own.squares))
+    """Sums by item over its pairs, and a sample of the calls of repeated pairs."""
+    own = Own.of(target, part, None).at(np.arange(len(part.pairs)))
+    measured, counts = own.calls > 0, own.calls.clip(1)
+    terms = own.squares, counts - 1, measured / counts, measured
+    sums = np.stack([np.bincount(part.pairs.item, term, len(part.items)) for term in terms])
+    mean, calls, squares = (_by_event(part, a) for a in (own.mean, own.calls, own.squares))
     gaps = (target.of_events(part) - mean) * calls / (calls - 1).clip(1)
     # Sorted before they are thinned, so that the order of the rows does not matter.
     chosen = np.flatnonzero((calls > 1) & ~np.isnan(gaps))
-    chosen = chosen[np.argsort(gaps[chosen])][:: 1 + len(chosen) // _MOST_SAMPLED]
-    return sums, np.stack([gaps[chosen], squares[chosen], calls[chosen]])
+    chosen = chosen[np.argsort(gaps[chosen], kind="stable")][:: 1 + len(chosen) // _MOST_SAMPLED]
+    return sums, np.stack([array[chosen] for array in (gaps, squares, calls, part.item)])
 
 
-def _deviation(usual: float, squares: Floats, calls: Floats) -> Floats:
+def _deviation(usual: Floats, squares: Floats, calls: Floats) -> Floats:
     return np.sqrt((squares + _USUAL_CALLS * usual) / ((calls - 1).clip(0) + _USUAL_CALLS))
 
 
@@ -105,14 +108,14 @@ class Outlook:
 
     @staticmethod
     def of_call(
-        valuer: Valuer, jitter: Jitter, predicted: Floats, scale: Floats, own: Own
+        valuer: Valuer, jitter: Jitter, predicted: Floats, scale: Floats, item: Ints, own: Own
     ) -> Outlook:
         # Errors are skewed, and the median is the best guess under absolute error.
         median, share = np.median(valuer.errors), own_share(own)
         centre = share * own.mean + (1 - share) * (predicted + median * scale)
         # A model's error was measured on pairs' means, which hold part of the jitter already.
         spread = share**2 * (1 + 1 / own.calls.clip(1)) + (1 - share**2) * jitter.averaged
-        deviation = _deviation(jitter.variance, own.squares, own.calls) * np.sqrt(spread)
+        deviation = _deviation(jitter.variances[item], own.squares, own.calls) * np.sqrt(spread)
         return Outlook(centre, valuer.errors - median, (1 - share) * scale, jitter.shape, deviation)
 
     def quantile(self, level: Floats | float) -> Floats:
@@ -135,13 +138,8 @@ def own_share(own: Own) -> Floats:
     return own.calls / (own.calls + _MODEL_CALLS)
 
 
-def success_beta(
-    valuer: Valuer, jitter: Jitter, predicted: Floats, own: Own
-) -> tuple[Floats, Floats]:
-    """The beta distribution of pairs' success rates: the model's, updated by own calls."""
-    target = valuer.factors.target
-    between = 1 / valuer.factors.precision - jitter.variance * (1 - jitter.averaged)
-    strength = np.clip(jitter.variance / max(between, 1e-9), 1, 20)
-    rate = target.natural(predicted).clip(1e-4, 1 - 1e-4)
-    answered = own.calls * target.natural(own.mean).clip(0, 1)
-    return strength * rate + answered, strength * (1 - rate) + own.calls - answered
+def success_strength(valuer: Valuer, jitter: Jitter) -> float:
+    """How many of a pair's own calls the model's success rate is worth: few, if pairs differ."""
+    within = jitter.variances[-1]
+    between = 1 / valuer.factors.precision - within * (1 - jitter.averaged)
+    return float(np.clip(within / max(between, 1e-9), 1, MOST_STRENGTH))

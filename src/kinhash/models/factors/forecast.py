@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -11,9 +12,17 @@ import numpy as np
 from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.factoring.factors import Side
+from kinhash.factoring.targets import Target
 from kinhash.models.averages import Averages
 from kinhash.models.criteria import Bound
-from kinhash.models.factors.calls import Jitter, Outlook, Own, own_share, success_beta
+from kinhash.models.factors.calls import (
+    MOST_STRENGTH,
+    Jitter,
+    Outlook,
+    Own,
+    own_share,
+    success_strength,
+)
 from kinhash.models.factors.values import Valuer
 
 Fading: TypeAlias = Callable[[Interactions], Floats] | None
@@ -23,13 +32,15 @@ Fading: TypeAlias = Callable[[Interactions], Floats] | None
 class Asked:
     """Some pairs, and how to look each thing up for them. All results are flat."""
 
-    count: int
+    item: Ints
     predicted: Callable[[Valuer], Floats]
     scale: Callable[[Valuer], Floats]
-    own: Callable[[Valuer], Own]
+    own: Callable[[Target], Own]
 
 
-def ask_pairs(data: Interactions, fading: Fading, user: Ints, item: Ints) -> Asked:
+def ask_pairs(
+    events_of: Callable[[Ints], Interactions], fading: Fading, user: Ints, item: Ints, width: int
+) -> Asked:
     """Single pairs, where -1 stands for an unknown user or item."""
     known = (user >= 0) & (item >= 0)
 
@@ -39,16 +50,16 @@ def ask_pairs(data: Interactions, fading: Fading, user: Ints, item: Ints) -> Ask
         users, items = valuer.sides(user, item)
         return np.einsum("ij,ij->i", users.mean, items.mean)
 
-    def own(valuer: Valuer) -> Own:
+    def own(target: Target) -> Own:
         users, row = np.unique(user.clip(0), return_inverse=True)
-        events, width = data.of_users(users), len(data.items)
+        events = events_of(users)
         keys = np.append(events.pairs.user.astype(np.int64) * width + events.pairs.item, -1)
         wanted = row * width + item
         at = np.searchsorted(keys[:-1], wanted)
-        measured = Own.of(valuer.factors.target, events, fading and fading(events))
+        measured = Own.of(target, events, fading and fading(events))
         return measured.at(np.where(known & (keys[at] == wanted), at, -1))
 
-    return Asked(len(user), predicted, lambda v: v.factors.spread(*v.sides(user, item)), own)
+    return Asked(item, predicted, lambda v: v.factors.spread(*v.sides(user, item)), own)
 
 
 def ask_rows(
@@ -61,13 +72,13 @@ def ask_rows(
             return valuer.users.take(users)
         return valuer.visitor(int(users[0]), events(), fading and fading(events()))[0]
 
-    def own(valuer: Valuer) -> Own:
+    def own(target: Target) -> Own:
         pairs, at = events().pairs, np.full((len(users), width), -1)
         at[pairs.user, pairs.item] = np.arange(len(pairs))
-        return Own.of(valuer.factors.target, events(), fading and fading(events())).at(at.ravel())
+        return Own.of(target, events(), fading and fading(events())).at(at.ravel())
 
     return Asked(
-        len(users) * width,
+        np.tile(np.arange(width), len(users)),
         lambda valuer: valuer.of_all(side(valuer).mean).ravel(),
         lambda valuer: valuer.factors.spread_of_all(side(valuer)).ravel(),
         own,
@@ -93,15 +104,13 @@ class Forecast:
     def quantile(self, column: int, level: float) -> Floats:
         if column < len(self.schema.names):
             return self._natural(column, self._outlook(column).quantile(level))
-        if column == len(self.valuers):
-            return self._success()
         from scipy.special import betaincinv
 
         return betaincinv(*self._beta(), level)
 
     def chance(self, bounds: list[Bound]) -> Floats:
         """The probability of meeting all of the bounds, with different values independent."""
-        chance = np.ones(self.asked.count)
+        chance = np.ones(len(self.asked.item))
         for bound in bounds:
             under = self._chance_under(bound)
             chance *= under if bound.at_most else 1 - under
@@ -111,15 +120,12 @@ class Forecast:
         """A lone value in its own unit, or weighted standard scores with higher being better."""
         if len(weights) == 1 and len(self.schema.names) in weights:
             return self._success()
-        total = np.zeros(self.asked.count)
+        total = np.zeros(len(self.asked.item))
         for column, weight in weights.items():
             if column == len(self.schema.names):
                 total += weight * (self._success() - 1) * 10  # a tenth failing is one deviation
             elif len(weights) == 1:
-                standard = self._with_failures(column)
-                if len(self.valuers) == len(self.schema.names):
-                    return self._natural(column, standard)
-                return self.valuers[column].factors.target.natural(standard)
+                return self.valuers[column].factors.target.natural(self._with_failures(column))
             else:
                 sign = -1 if self.schema.better[column] == "lower" else 1
                 total += weight * sign * self._with_failures(column)
@@ -128,15 +134,16 @@ class Forecast:
     def _with_failures(self, column: int) -> Floats:
         """The expected standard value if a failed call lay as far past the worst as the best lies
         before it, and at least tenfold."""
-        centre, target = self._centre(column), self.valuers[column].factors.target
-        if len(self.valuers) == len(self.schema.names):
+        valuer, averages = self.valuers[column], self.averages
+        target = valuer.factors.target
+        centre = self._centre(column).astype(np.float64)
+        centre = centre.clip(*target.standard(np.array(valuer.limits)))
+        if self.schema.kind != "qos":
             return centre
-        low, high = target.standard(
-            np.array([self.averages.low[column], self.averages.high[column]])
-        )
+        low, high = target.standard(np.array([averages.low[column], averages.high[column]]))
         margin = max(high - low, np.log(10) / target.spread)
         failed = high + margin if self.schema.better[column] == "lower" else low - margin
-        return failed + self._success() * (centre.clip(min=low) - failed)
+        return centre + (1 - self._success()) * (failed - centre)
 
     def _natural(self, column: int, standard: Floats) -> Floats:
         values = self.valuers[column].factors.target.natural(standard)
@@ -150,37 +157,44 @@ class Forecast:
     def _outlook(self, column: int) -> Outlook:
         valuer, asked = self.valuers[column], self.asked
         predicted, scale = asked.predicted(valuer), asked.scale(valuer)
-        if self.schema.kind == "qos":
-            return Outlook.of_call(
-                valuer, self.jitters[column], predicted, scale, asked.own(valuer)
-            )
-        return Outlook.of_rating(valuer, predicted, scale)
+        if self.schema.kind != "qos":
+            return Outlook.of_rating(valuer, predicted, scale)
+        own = asked.own(valuer.factors.target)
+        return Outlook.of_call(valuer, self.jitters[column], predicted, scale, asked.item, own)
+
+    @cached_property
+    def _calls(self) -> tuple[Floats, float, Own]:
+        """The model's success rates, how many calls they are worth, and the users' own calls."""
+        column = len(self.schema.names)
+        own = self.asked.own(Target(column))
+        if column == len(self.valuers):
+            return np.ones(len(own.calls)), MOST_STRENGTH, own
+        valuer = self.valuers[column]
+        rates = valuer.factors.target.natural(self.asked.predicted(valuer)).clip(0, 1)
+        return rates, success_strength(valuer, self.jitters[column]), own
 
     def _success(self) -> Floats:
-        if len(self.valuers) == len(self.schema.names):
-            return np.ones(self.asked.count)
-        valuer = self.valuers[-1]
-        own, target = self.asked.own(valuer), valuer.factors.target
-        share, model = own_share(own), target.natural(self.asked.predicted(valuer)).clip(0, 1)
-        return (share * target.natural(own.mean) + (1 - share) * model).clip(0, 1)
+        rates, _, own = self._calls
+        return rates + own_share(own) * (own.mean - rates)
 
     def _beta(self) -> tuple[Floats, Floats]:
-        valuer, asked = self.valuers[-1], self.asked
-        return success_beta(valuer, self.jitters[-1], asked.predicted(valuer), asked.own(valuer))
+        """The distribution of the success rates."""
+        rates, strength, own = self._calls
+        answered = strength * rates.clip(1e-4, 1 - 1e-4) + own.calls * own.mean
+        return answered, strength + own.calls - answered
 
     def _chance_under(self, bound: Bound) -> Floats:
         """The probability of a value below the limit, or equal to it if the bound is `at_most`."""
         column, limit = bound.column, bound.limit
-        low, high = (0.0, 1.0) if column < len(self.valuers) else (1.0, 1.0)
-        if column < len(self.schema.names):
-            low, high = self.valuers[column].limits
+        is_success = column == len(self.schema.names)
+        low, high = (0.0, 1.0) if is_success else self.valuers[column].limits
         if (limit >= high) if bound.at_most else (limit > high):
-            return np.ones(self.asked.count)
+            return np.ones(len(self.asked.item))
         if (limit < low) if bound.at_most else (limit <= low):
-            return np.zeros(self.asked.count)
-        if column < len(self.schema.names):
-            standard = self.valuers[column].factors.target.standard(np.array([limit]))[0]
-            return self._outlook(column).chance_under(standard)
-        from scipy.special import betainc
+            return np.zeros(len(self.asked.item))
+        if is_success:
+            from scipy.special import betainc
 
-        return betainc(*self._beta(), limit)
+            return betainc(*self._beta(), min(limit, 1 - 1e-6))
+        standard = self.valuers[column].factors.target.standard(np.array([limit]))[0]
+        return self._outlook(column).chance_under(standard)

@@ -110,7 +110,7 @@ def update(old: Valuer, before: Shards, data: Shards, change: float, context: Co
     if old.shared and context.prior:
         anchor = values_prior.anchor(context.prior, data.items, factors)
     learner = _learner(factors, anchor, True, crowd, context)
-    answered(learner.sweeps(1 if change < 0.001 else 4 if change < 0.2 else 8), data)
+    answered(learner.sweeps(max(1, round(factors.style.sweeps * min(change**0.5 * 1.5, 1)))), data)
     return _finished(learner, data, context, old.errors, old.shared)
 
 
