@@ -7,6 +7,7 @@ from federation_rig import crowd, events_of
 
 import kinhash as kh
 from kinhash.data import synthetic
+from kinhash.data.partitions import read_partitions
 
 DATA = synthetic.ratings(users=240, items=30, events=3600)
 
@@ -131,3 +132,12 @@ def test_a_shared_table_gives_no_platform_anothers_users():
 def test_what_cannot_run_is_refused(given, terms, words):
     with pytest.raises(kh.KinhashError, match=words):
         kh.simulate(given, kh.Agreement(**terms))
+
+
+def test_partitions_give_the_totals_of_the_same_events_in_memory(tmp_path):
+    whole = platforms()
+    for at, part in enumerate(platforms(whole["p0"], 2).values()):
+        part.to_frame().write_parquet(tmp_path / f"{at}.parquet")
+    with ThreadPoolExecutor(2) as executor:
+        spread = kh.simulate(whole | {"p0": read_partitions(tmp_path, executor)}, fit=False)
+    assert released(spread) == released(kh.simulate(whole, fit=False))

@@ -17,6 +17,7 @@ from kinhash.models.registry import model_class
 from kinhash.protocol.agreement import Agreement
 
 if TYPE_CHECKING:
+    from kinhash.data.partitions import Partitions
     from kinhash.models.base import Model
 
 
@@ -52,15 +53,19 @@ def unfitted(terms: Agreement, settings: Mapping[str, Any] | None = None) -> Mod
 def fit_at_home(
     terms: Agreement,
     settings: Mapping[str, Any],
-    events: Interactions,
+    events: Interactions | Partitions,
     shared: Shared,
     users: Any,
     items: Any,
 ) -> Model[Any]:
     """Fit on all of a platform's events, unclamped and whether in the catalogue or not."""
     check_schema(terms, events.schema)
+    if isinstance(events, Interactions):
+        events = in_agreed_order(events, terms.names)
+    elif len(terms.names) > 1 and events.schema.names != terms.names:
+        raise KinhashError(f"read the partitions with value={list(terms.names)}, in that order")
     return unfitted(terms, settings).fit(
-        in_agreed_order(events, terms.names),
+        events,
         users=users,
         items=items,
         prior=shared.prior,

@@ -7,27 +7,31 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
-from typing import TYPE_CHECKING, Any, cast
-
-import numpy as np
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from kinhash.collaboration.account import Account
 from kinhash.collaboration.home import Shared, fit_at_home, unfitted
 from kinhash.collaboration.ledger import Cap, Ledger
 from kinhash.collaboration.member import Member
+from kinhash.collaboration.platforms import (
+    Events,
+    latest_time,
+    open_terms,
+    own_users,
+    read_platform,
+    tables_of,
+)
 from kinhash.collaboration.sending import Opened, Summed
-from kinhash.collaboration.shareable import check_schema, in_agreed_order
 from kinhash.collaboration.sync import Sync
 from kinhash.compute import each
 from kinhash.data.arrays import Ints
 from kinhash.data.attributes import Attributes
-from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
 from kinhash.data.neighbours import Neighbours
+from kinhash.data.partitions import Partitions
 from kinhash.data.prior import Prior
-from kinhash.data.reading import read, read_like
-from kinhash.data.tables import read_attributes
+from kinhash.data.reading import read_like
 from kinhash.errors import KinhashError
 from kinhash.models.criteria import check_count
 from kinhash.privacy.keys import Identity, digest, new_secret
@@ -60,7 +64,7 @@ class Run:
         terms: The agreement, completed.
         taken: The terms that were taken from the data, which real members must agree beforehand.
         guarantee: What a real run would promise.
-        data: Each platform's events.
+        data: Each platform's events: `Interactions`, unless `Partitions` were given.
         entered: Those that went into this sync: over the catalogue, with values clamped.
         models: Each platform's fitted model. A platform without events has none.
         shared: What each model took from the others.
@@ -73,8 +77,8 @@ class Run:
     terms: Agreement
     taken: tuple[str, ...]
     guarantee: Guarantee
-    data: dict[str, Interactions]
-    entered: dict[str, Interactions]
+    data: dict[str, Any]
+    entered: dict[str, Any]
     models: dict[str, Model[Any]]
     shared: dict[str, Shared]
     summaries: dict[str, dict[str, int]]
@@ -127,7 +131,9 @@ class Run:
         for name, more in (rows or {}).items():
             if (name := str(name)) not in data:
                 raise KinhashError(f'there is no platform "{name}"; there are: {", ".join(data)}')
-            data[name] = data[name].extended(read_like(more, data[name].schema))
+            if not isinstance(events := data[name], Interactions):
+                raise KinhashError(f'platform "{name}" lies in partitions, which take no new rows')
+            data[name] = events.extended(read_like(more, events.schema))
         return self._federation.sync(data, period)
 
 
@@ -148,7 +154,7 @@ def simulate(
     It protects nothing and charges no real ledger: it reports what a real run would give.
 
     Args:
-        platforms: Each platform's data by name, as anything that `read` takes.
+        platforms: Each platform's data by name, as anything that `read` takes, or `Partitions`.
         terms: The agreement. Its members are replaced by these platforms.
         seed: Of the noise. Real members take theirs from the operating system.
         period: A date in the period to cover. By default that of the latest event.
@@ -164,32 +170,42 @@ def simulate(
     if len({str(name) for name in platforms}) < len(platforms):
         raise KinhashError("two platforms have the same name; give each its own")
     terms = Agreement() if terms is None else terms
-    data = {str(name): _read(source, terms) for name, source in platforms.items()}
+    data = {str(name): read_platform(source, terms) for name, source in platforms.items()}
     identities = {name: Identity(new_secret()) for name in data}
-    taken = _from_data(terms, data)
+    taken = open_terms(terms, data)
     keys = {name: identity.public for name, identity in identities.items()}
     terms = replace(terms, **taken, members=keys, signatures={})
     if settings:
         unfitted(terms, settings)
-    tables = _own_users(_tables(users, data), data), _tables(items, data)
+    tables = own_users(tables_of(users, data), data), tables_of(items, data)
     labels = tuple(term for term in taken if term != "kind")
     federation = _Federation(terms, labels, tables, dict(settings or {}), executor, fit)
     cap = Cap(terms.epsilon, terms.delta, terms.period)
     for name, identity in identities.items():
-        member = _SeededMember(identity, Ledger.create(None, cap), lambda: federation.now)
-        member.noise_keys = map(partial(digest, str(seed), name), map(str, itertools.count()))
-        member.accept(terms)
-        federation.members[name] = member
+        federation.members[name] = _SeededMember(identity, cap, federation.clock, f"{seed} {name}")
+        federation.members[name].accept(terms)
     return federation.sync(data, period)
 
 
 class _SeededMember(Member):
     """The only kind of member whose noise can be foreseen."""
 
-    noise_keys: Any
+    def __init__(self, identity: Identity, cap: Cap, clock: _Clock, seed: str) -> None:
+        super().__init__(identity, Ledger.create(None, cap), clock)
+        self._seed, self._draws = seed, itertools.count()
 
     def _noise_key(self) -> bytes:
-        return next(self.noise_keys)
+        return digest(self._seed, str(next(self._draws)))
+
+
+@dataclass
+class _Clock:
+    """Stands still after the latest event, so that none lies in the future."""
+
+    now: float = 0.0
+
+    def __call__(self) -> float:
+        return self.now
 
 
 @dataclass(eq=False)
@@ -201,17 +217,16 @@ class _Federation:
     executor: Executor | None
     fit: bool
     members: dict[str, Member] = field(default_factory=dict)
-    data: dict[str, Interactions] = field(default_factory=dict)
-    now: float = 0.0
+    data: dict[str, Events] = field(default_factory=dict)
+    clock: _Clock = field(default_factory=_Clock)
 
-    def sync(self, data: dict[str, Interactions], period: str | None) -> Run:
-        times = [events.time for events in data.values() if events.time is not None]
-        latest = max((np.fmax.reduce(time, initial=-np.inf) for time in times), default=-np.inf)
+    def sync(self, data: dict[str, Events], period: str | None) -> Run:
+        latest = latest_time(data)
         if self.terms.period:
             if not 0 <= latest < LAST_DATE:
                 raise KinhashError("an agreement with a period needs dates; read them with time=")
             period = period or str(day_of(latest))
-        self.data, self.now = data, max(time.time(), float(latest))
+        self.data, self.clock.now = data, max(time.time(), latest)
 
         syncs = {name: m.sync(self.terms, data[name], period) for name, m in self.members.items()}
         rounds: dict[int, SummedRound] = {}
@@ -229,14 +244,19 @@ class _Federation:
         for name, sync in syncs.items():
             sync.watch = partial(watch, name)
         messages = carry(syncs)
-        entered = {n: cast(Interactions, s.sending.events) for n, s in syncs.items() if s.sending}
-        for events in entered.values():
-            events.release()
+        entered = {name: sync.sending.events for name, sync in syncs.items() if sync.sending}
+        for events in (*entered.values(), *data.values()):
+            if isinstance(events, Interactions | Partitions):
+                events.release()
 
         shared = {name: member.shared(self.terms) for name, member in self.members.items()}
         names = [name for name in data if self.fit and len(data[name])]
         inputs = [(data[n], shared[n], *(table.get(n) for table in self.tables)) for n in names]
-        models = each(partial(_fit, self.terms, self.settings), inputs, self.executor)
+        # Partitions spread their own fit over their workers.
+        spread = any(isinstance(events, Partitions) for events in data.values())
+        models = each(
+            partial(_fit, self.terms, self.settings), inputs, None if spread else self.executor
+        )
         first = next(iter(syncs))
         return Run(
             self.terms,
@@ -273,66 +293,3 @@ def _deliver(news: list[Message], member: tuple[str, Sync]) -> list[bytes]:
 
 def _fit(terms: Agreement, settings: dict[str, Any], inputs: tuple[Any, ...]) -> Model[Any]:
     return fit_at_home(terms, settings, *inputs)
-
-
-def _read(source: Any, terms: Agreement) -> Interactions:
-    if isinstance(source, Interactions):
-        return source
-    values = list(terms.names) if len(terms.names) > 1 else None
-    return read(source, kind=terms.kind, value=values, better=terms.better)
-
-
-def _from_data(terms: Agreement, data: dict[str, Interactions]) -> dict[str, Any]:
-    """The terms that the agreement leaves open."""
-    filled = [events for events in data.values() if len(events)]
-    if not filled and (terms.items is None or terms.kind is None):
-        raise KinhashError("no platform has any events")
-    taken: dict[str, Any] = {}
-    if terms.items is None:
-        taken["items"] = reduce(Ids.union, [events.items for events in filled])
-    if terms.kind is None:
-        taken["kind"] = filled[0].schema.kind
-    if terms.value_range is None and taken.get("kind", terms.kind) != "implicit" and filled:
-        taken["value_range"] = _ranges(filled)
-    completed = replace(terms, **taken)
-    for name, events in data.items():
-        try:
-            check_schema(completed, events.schema)
-        except KinhashError as error:
-            raise KinhashError(f'platform "{name}": {error}') from error
-    return taken
-
-
-def _ranges(data: list[Interactions]) -> Any:
-    schema = data[0].schema
-    # Data with other values is refused later, by the platform's name.
-    alike = [e for e in data if len(schema.names) == 1 or set(e.schema.names) == set(schema.names)]
-    ranges = {}
-    for column, name in enumerate(schema.names):
-        values = np.concatenate([in_agreed_order(e, schema.names).values[:, column] for e in alike])
-        values = values[values >= 0] if schema.kind == "qos" else values[~np.isnan(values)]
-        low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
-        ranges[name] = (low, high if high > low else low + max(1.0, abs(low)))
-    return ranges if len(ranges) > 1 else ranges[schema.names[0]]
-
-
-def _tables(given: Any, data: dict[str, Interactions]) -> dict[str, Attributes]:
-    def table(source: Any) -> Attributes:
-        return source if isinstance(source, Attributes) else read_attributes(source)
-
-    if isinstance(given, Mapping) and all(str(name) in data for name in given):
-        return {str(name): table(source) for name, source in given.items()}
-    return {} if given is None else dict.fromkeys(data, table(given))
-
-
-def _own_users(
-    tables: dict[str, Attributes], data: dict[str, Interactions]
-) -> dict[str, Attributes]:
-    """Each platform's table without the users whom only the others have."""
-    if not tables:
-        return tables
-    everyone = Ids.of(np.concatenate([events.users.values for events in data.values()]))
-    return {
-        name: table.without(everyone.take(data[name].users.positions(everyone) < 0))
-        for name, table in tables.items()
-    }

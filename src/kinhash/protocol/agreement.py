@@ -388,7 +388,8 @@ def _range(edges: Any) -> tuple[float, float]:
 
 
 def _number(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not -1e100 < value < 1e100:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and abs(value) < 1e100):
         raise KinhashError(f"{name} is {value!r}; give a finite number")
     return float(value)
 
