@@ -39,7 +39,7 @@ class Courier:
                 f"the agreement's relay is {terms.relay or 'missing'}; "
                 "amend it with an address such as https://relay.example.org:8443"
             )
-        self._terms = terms
+        self._terms, self._name = terms, terms.name_of(identity)
         self._credential = f"{identity.public}.{identity.sign(ACCESS, terms.fingerprint).hex()}"
         self._trouble: str | None = None  # why the last request failed
 
@@ -53,11 +53,10 @@ class Courier:
         try:
             asyncio.run(self._carry(sync, began + seconds - time.monotonic(), watch))
         except TimeoutError:
-            names = ", ".join(sync.waiting_for) or "the relay"
             why = (
                 f"the relay at {self._url} fails: {self._trouble}"
                 if self._trouble
-                else f"nothing valid came from {names}"
+                else f"nothing valid came from {awaited(sync, self._name)}"
             )
             raise KinhashError(
                 f"stopped after {seconds:g} s at {sync.stage}: {why}. Run the command again while "
@@ -128,6 +127,11 @@ class Courier:
             f"the certificate of {self._url} is not {trusted}, or not valid "
             f"({error.verify_message}); ask the relay's operator"
         )
+
+
+def awaited(sync: Sync, own: str) -> str:
+    """For whom a member waits. Its own messages can only be held up by the relay."""
+    return ", ".join(name for name in sync.waiting_for if name != own) or "the relay"
 
 
 async def _limited(response: httpx.Response) -> bytes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 from kinhash.collaboration.shareable import in_agreed_order
@@ -129,7 +130,9 @@ class LiveModel:
         serving = self._updated(Serving(model, fitted.item_map, fitted.revision.batch))
         # Kernels compile and lookups are built now, and not while a request waits.
         user, item = model.data.users.values[0], model.data.items.values[0]
-        model.recommend(user, 1)
+        import_module("numba")  # Once it is loaded, a model soon takes to its compiled scan.
+        for _ in range(3):
+            model.recommend(user, 1)
         model.predict(user, item)
         return serving
 

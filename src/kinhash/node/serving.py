@@ -27,7 +27,7 @@ from kinhash.node.live import LiveModel, Serving
 from kinhash.node.origin import Origin
 
 # A small query takes less time than handing it to a thread. Others would hold up every request.
-_SMALL_BODY, _SMALL_CATALOGUE = 2048, 20_000
+_SMALL_BODY, _FEW_ITEMS, _FEW_EVENTS = 2048, 20_000, 5_000_000
 _REFUSALS = web.problems(401, 403, 408, 413, 422, 503, 507)
 
 
@@ -167,8 +167,9 @@ def _listed(ids: Id | list[Id]) -> list[Id]:
 async def _computed(
     work: Callable[[Serving, Any], dict[str, Any]], serving: Serving, query: Any, size: int
 ) -> dict[str, Any]:
-    model = serving.model
-    if model.name == "factors" and size < _SMALL_BODY and len(model.data.items) < _SMALL_CATALOGUE:
+    data = serving.model.data
+    small = size < _SMALL_BODY and len(data.items) < _FEW_ITEMS and len(data) < _FEW_EVENTS
+    if small and serving.model.name == "factors":
         return work(serving, query)
     return await asyncio.to_thread(work, serving, query)
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kinhash.node.courier import Courier
+from kinhash.node.courier import Courier, awaited
 from kinhash.node.folder import Node
 from kinhash.protocol.agreement import Agreement
 
 if TYPE_CHECKING:
     from kinhash.collaboration.sync import Sync
+
+_QUIET_SECONDS = 2.0
 
 
 class _ErasedError(Exception):
@@ -28,6 +31,7 @@ class Runner:
     seconds: float
     report: Callable[[str], None]
     _stage: str = ""
+    _told: float = -math.inf
 
     def sync(self, terms: Agreement, period: str | None) -> Sync | None:
         """Run or resume one sync, then refit. None means that only the refit was left to do."""
@@ -74,7 +78,7 @@ class Runner:
         return behind
 
     def _tell(self, sync: Sync) -> None:
-        stage = f"At {sync.stage}, waiting for {', '.join(sync.waiting_for) or 'the relay'}"
-        if stage != self._stage:
-            self._stage = stage
+        stage = f"At {sync.stage}, waiting for {awaited(sync, self.node.name)}"
+        if stage != self._stage and time.monotonic() > self._told + _QUIET_SECONDS:
+            self._stage, self._told = stage, time.monotonic()
             self.report(stage)

@@ -1,0 +1,134 @@
+"""Real nodes and a real relay, each in a process of its own."""
+
+import itertools
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import polars as pl
+import pytest
+from node_network import NAMES, Network
+from node_rows import files_holding
+
+import kinhash as kh
+from kinhash.data import synthetic
+from kinhash.protocol.messages import Message
+from kinhash.scoring.splits import in_turn, to_platforms
+
+DATA = synthetic.ratings(240, 40, text_ids=True)
+TERMS = {"items": DATA.items, "kind": "ratings", "value_range": (1, 5)}
+FRAMES = {
+    name: events.to_frame().with_columns(user="customer-" + pl.col("user"))
+    for name, events in to_platforms(DATA, in_turn(DATA, 3), NAMES).items()
+}
+
+
+@pytest.fixture
+def network(tmp_path):
+    with Network(tmp_path) as network:
+        network.start_relay()
+        for name in NAMES:
+            network.join(name, FRAMES[name])
+        yield network
+
+
+def relayed(network):
+    with closing(sqlite3.connect(network.folder / "relay" / "messages.sqlite")) as db:
+        return [Message.read(raw) for (raw,) in db.execute("SELECT message FROM messages")]
+
+
+def assert_same_answers(network, run):
+    for name in NAMES:
+        real, simulated = kh.load(network.folder / name / "model.kinhash"), run.models[name]
+        assert real.recommend_all(5).equals(simulated.recommend_all(5))
+        user, items = real.data.users.values[0], real.data.items.values
+        assert np.array_equal(real.predict(user, items), simulated.predict(user, items))
+
+
+def assert_relay_learns_nothing(network):
+    """No id, and no sum of a round's vectors, with or without the collector's, is a total."""
+    assert not files_holding(network.folder / "relay", "customer-")
+    rounds = {}
+    for message in relayed(network):
+        if message.step.endswith(("vector", "total")):
+            words = np.frombuffer(message.body, np.int64)
+            rounds.setdefault(message.step.rpartition(" ")[0], []).append(words)
+    assert len(rounds) == len(network.run("log", "north"))
+    for vectors in rounds.values():
+        for signs in itertools.product((-1, 0, 1), repeat=len(vectors)):
+            if any(signs):
+                # A total here is below 2^48. A random word is that small once in 30,000.
+                combined = sum(sign * words for sign, words in zip(signs, vectors, strict=True))
+                assert np.mean(np.abs(combined) < 2**48) < 0.01
+
+
+def test_exact_sums_equal_the_simulations(network):
+    network.agree(NAMES, privacy="aggregate", **TERMS)
+    network.sync(NAMES)
+    run = kh.simulate(FRAMES, network.terms)
+    assert max(np.abs(total).max() for total in run.released) < 2**48
+    for name in NAMES:
+        for real, simulated in zip(network.releases(name), run.prior.releases, strict=True):
+            assert np.array_equal(real.total, simulated.total)
+    assert_same_answers(network, run)
+    assert_relay_learns_nothing(network)
+
+
+@pytest.mark.parametrize("method", ["lsh", "simhash"])
+def test_a_papers_protocol_gives_the_simulations_answers_and_later_sends_changes(network, method):
+    network.agree(NAMES, privacy="paper", method=method, **TERMS)
+    network.sync(NAMES)
+    run = kh.simulate(FRAMES, network.terms)
+    assert_same_answers(network, run)
+
+    first = len(relayed(network))
+    more = pl.DataFrame({"user": "customer-new", "item": ["i1", "i2"], "rating": [5.0, 1.0]})
+    network.feed("north", more)
+    network.sync(NAMES)
+    assert_same_answers(network, run.sync({"north": more}))
+    before, after = (
+        sum(message.body.nbytes for message in messages if "index" in message.step)
+        for messages in (relayed(network)[:first], relayed(network)[first:])
+    )
+    assert 0 < after < before / 2
+
+    assert any(
+        "hashes" in line for line in network.run("forget", "north", "customer-new")["remains"]
+    )
+    assert not files_holding(network.folder / "north", "customer-new")
+
+
+def test_a_private_sync_is_logged_and_leaves_out_a_user_erased_while_it_waits(network):
+    network.agree(NAMES, **TERMS)
+    assert network.run("sync", "north", "--dry-run")["eligible"] == 80
+    assert not relayed(network)
+
+    gone = FRAMES["north"]["user"][0]
+    early = network.start_sync("north")
+    early.await_line("waiting for east, south")
+    assert "another kinhash command" in network.start_sync("north").finish(2).errors
+    network.run("forget", "north", gone)
+    network.sync(["east", "south"])
+    assert "79 of your users" in early.finish().output
+
+    assert not files_holding(network.folder / "north", f'"{gone}"')
+    assert network.run("log", "north", "--user", gone) == []
+    entries = network.run("log", "north", "--user", FRAMES["north"]["user"][-1])
+    assert entries[-1]["recipients"] == ["east", "south"]
+    assert 0 < entries[-1]["epsilon"] <= 4
+    assert network.run("sync", "north", "--dry-run")["eligible"] == 0
+    assert_relay_learns_nothing(network)
+
+
+def test_a_missing_member_or_relay_is_named_at_the_deadline_and_nothing_is_charged(network):
+    network.agree(NAMES, **TERMS)
+    for process in [network.start_sync(name, "--deadline", 3) for name in ("east", "north")]:
+        last = process.finish(2).errors.splitlines()[-1]
+        assert "nothing valid came from" in last
+        assert "south" in last
+    network.relay.kill()
+    assert (
+        f"the relay at {network.url}"
+        in network.start_sync("east", "--deadline", 1).finish(2).errors
+    )
+    assert network.run("log", "east") == []
