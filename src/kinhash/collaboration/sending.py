@@ -181,7 +181,7 @@ def _facts(round_: Round) -> list[str | bytes]:
     """What members must have planned alike for their vectors to add up."""
     facts: list[str | bytes] = [f"{round_.name} {round_.size} {round_.bound}"]
     for part in round_.parts:
-        facts.append(f"{part.name} {part.rows} {part.width} {round_._unit(part)}")
+        facts.append(f"{part.name} {part.rows} {part.width} {round_.unit(part)}")
         if part.items is not None:
             facts.append(part.items.astype(INTEGER).tobytes())
         if part.cells is not None:

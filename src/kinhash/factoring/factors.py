@@ -22,9 +22,15 @@ class Style:
     item_doubt: float
     sweeps: int
 
+    @property
+    def plain_sweeps(self) -> int:
+        """For this long, all pairs count alike. Doubting outliers sooner hides the patterns that
+        would have explained them."""
+        return self.sweeps // 2 if self.tails else 2
+
 
 RATINGS = Style(tails=0.0, user_doubt=30, item_doubt=100, sweeps=10)
-MEASUREMENTS = Style(tails=0.25, user_doubt=10, item_doubt=12, sweeps=40)
+MEASUREMENTS = Style(tails=0.15, user_doubt=10, item_doubt=12, sweeps=40)
 SUCCESSES = Style(tails=0.0, user_doubt=1e4, item_doubt=1e4, sweeps=16)
 
 

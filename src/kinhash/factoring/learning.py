@@ -24,6 +24,7 @@ from kinhash.factoring.factors import (
     Choices,
     Factors,
     Side,
+    Style,
     unit_rows,
 )
 from kinhash.factoring.layout import ITEM_BIAS, TASTES, USER_BIAS, WIDTH, as_rows
@@ -76,7 +77,7 @@ def answered(steps: Steps[R], data: Shards) -> R:
             parts = data.map(request.work, *request.arguments)
             request = steps.send(reduce(lambda a, b: tuple(map(np.add, a, b)), parts))
     except StopIteration as stop:
-        return stop.value  # type: ignore[no-any-return]
+        return stop.value
 
 
 def measure(source: Source, schema: Schema, rough: Target) -> Steps[tuple[Target, int]]:
@@ -118,11 +119,17 @@ def survey(source: Source, target: Target, random: Floats) -> Steps[Choices]:
     return Choices(counts[:, 0], vectors * strengths, *map(float, usual))
 
 
+def style_of(schema: Schema, target: Target) -> Style:
+    """How a column is fitted."""
+    if schema.kind != "qos":
+        return RATINGS
+    return SUCCESSES if target.shift is None else MEASUREMENTS
+
+
 def start(
-    schema: Schema, target: Target, choices: Choices, random: Floats, crowd: Crowd, items: Features
+    style: Style, target: Target, choices: Choices, random: Floats, crowd: Crowd, items: Features
 ) -> Factors:
     """The factors before the first sweep. Tastes start from who chose what."""
-    style = RATINGS if schema.kind != "qos" else SUCCESSES if target.shift is None else MEASUREMENTS
     item_prior = Regression.start(USER_BIAS, items.group)
     side = Side.unseen(item_prior, item_prior.expected(items))
     side.variance[:] = 0
@@ -165,7 +172,8 @@ class Learner:
 
     def orders(self, hidden: float = 0.0) -> Sweep:
         """What the parts need for the next sweep."""
-        return Sweep(self._crowd, self.factors, hidden, self._number)
+        plain = not self.settled and self._number < self.factors.style.plain_sweeps
+        return Sweep(self._crowd, self.factors, hidden, self._number, plain)
 
     def ask(self, hidden: float = 0.0) -> Request:
         """The request for the likelihood at the present factors."""
@@ -232,11 +240,11 @@ class Learner:
         user_step *= 1.5 * _line_search(old.user_prior, user_gradient, user_step, user_fit)
         prior, user_prior = prior.moved(reach * step), old.user_prior
         trust, precision = old.items.trust, old.precision
-        if self._number > 0:
-            doubt, (misses, mass) = old.style.item_doubt, errors.T
+        doubt, (misses, mass) = old.style.item_doubt, errors.T
+        if not self.orders().plain:
             trust = (doubt + mass) / (doubt + misses * np.float32(precision))
-            if not self.settled:
-                precision = float(mass.sum() + 1) / float(misses @ trust + 1)
+        if self._number > 0 and not self.settled:
+            precision = float(mass.sum() + 1) / float(misses @ trust + 1)
         if self._number >= _WARM_UP and not self.settled:
             gaps = mean - self._expected
             prior = prior.tuned(replace(item_evidence, squares=column_sums(gaps * gaps)))

@@ -57,6 +57,11 @@ class Sweep:
     factors: Factors
     hidden: float  # the share of pairs held out
     number: int
+    plain: bool  # all pairs count alike
+
+    @property
+    def tails(self) -> np.float32:
+        return np.float32(0 if self.plain else self.factors.style.tails)
 
 
 def logs(part: Interactions, source: Source, column: int) -> tuple[Floats]:
@@ -152,15 +157,11 @@ def _solved(part: Interactions, sweep: Sweep) -> tuple[Matrix, _Users, Side, Flo
     behind = users.rows is None and sweep.number > 0
     rows = users.rows or users.begin(matrix, factors.choices, sweep)
     expected, misses = prior.expected(users.features), np.empty(len(lines), dtype=np.float32)
-    own, tails, doubt = (
-        _kernel_side(rows),
-        np.float32(factors.style.tails),
-        factors.style.user_doubt,
-    )
+    own, doubt = _kernel_side(rows), factors.style.user_doubt
     for _ in range(6 if behind else 1):
         task = expected, prior.precision, prior.free, 2, misses
-        lines.run(kernels.solve, lines.entries, own, factors.against(), tails, *task)
-        if sweep.number > 1:  # Before that, the errors are the start's and not the user's.
+        lines.run(kernels.solve, lines.entries, own, factors.against(), sweep.tails, *task)
+        if not sweep.plain:
             rows.trust[:] = (doubt + matrix.user_mass) / (doubt + misses)
     return matrix, users, rows, expected
 
@@ -174,10 +175,17 @@ def gradients(part: Interactions, sweep: Sweep) -> tuple[Floats, ...]:
     matrix, users, rows, expected = _solved(part, sweep)
     factors, lines = sweep.factors, matrix.by_item
     pulls, curvatures = new_rows(len(lines)), new_rows(len(lines))
-    misses, tails = np.empty(len(lines), dtype=np.float32), np.float32(factors.style.tails)
+    misses = np.empty(len(lines), dtype=np.float32)
     sides = factors.against(), _kernel_side(rows)
     lines.run(
-        kernels.gradients, lines.entries, *sides, tails, pulls, curvatures, users.blurs, misses
+        kernels.gradients,
+        lines.entries,
+        *sides,
+        sweep.tails,
+        pulls,
+        curvatures,
+        users.blurs,
+        misses,
     )
     users.swept = sweep.number
     found = Evidence.of(

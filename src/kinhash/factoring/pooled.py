@@ -20,7 +20,7 @@ def read_pooled(prior: Prior, column: int, items: Ids) -> tuple[Factors, Anchor,
     releases = [release for release in prior.releases if release.name == pooled_name(column)]
     if not releases:
         return None
-    factors: Factors = from_tensors(Factors, releases[-1].basis)
+    known, factors = from_tensors(tuple[Ids, Factors], releases[-1].basis)
     anchor = Anchor.of(np.sum([release.by(items) for release in releases], axis=0))
     users = sum(release.users for release in releases)
-    return factors.of_items(releases[-1].items.positions(items)), anchor, users
+    return factors.of_items(known.positions(items)), anchor, users

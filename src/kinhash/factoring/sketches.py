@@ -123,7 +123,7 @@ def taste_moments(releases: dict[str, Release], column: int, step: int) -> Float
 
 def read_syncs(prior: Prior, column: int, items: Ids) -> Estimate | None:
     """All that a prior's noisy releases say of a column, or None."""
-    found, basis = None, None
+    found, basis = None, -1
     for sync in sorted({release.sync for release in prior.releases}):
         releases = {release.name: release for release in prior.releases if release.sync == sync}
         steps = [s for s in range(len(releases) + 16) if part_name(column, s, "biases") in releases]

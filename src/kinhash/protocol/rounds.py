@@ -68,7 +68,8 @@ class Round:
         """The most that one user adds to the vector's norm."""
         return _EXACT_BOUND * len(self.parts) if self.exact else BOUND
 
-    def _unit(self, part: Part) -> int:
+    def unit(self, part: Part) -> int:
+        """The integer that stands for 1 in a part."""
         whole = sum(other.weight for other in self.parts)
         if self.exact:
             return _EXACT_UNIT if part.summed is None else _SUMMED_UNIT
@@ -82,7 +83,7 @@ class Round:
         vector = sum(events.map(self._clipped), np.zeros(self.size, dtype=np.int64))
         for part, block in zip(self.parts, self._blocks(vector), strict=True):
             if part.members:
-                block[:] = (block > 0) * self._unit(part)
+                block[:] = (block > 0) * self.unit(part)
             if part.cells is not None:
                 block *= part.cells
         return vector
@@ -110,7 +111,7 @@ class Round:
             starts, slot = events.pairs.starts, slots[events.pairs.item]
         row = np.ascontiguousarray(row, dtype=np.float64).reshape(len(slot))
         key = np.ascontiguousarray(key, dtype=np.float64).reshape(users, part.width)
-        unit = self._unit(part)
+        unit = self.unit(part)
         return Outer(starts, slot, row, key, part.rows, unit, _EXACT_BOUND if self.exact else unit)
 
     def _blocks(self, vector: Ints) -> list[Ints]:
@@ -123,7 +124,7 @@ class Round:
         releases = []
         for part, block in zip(self.parts, self._blocks(total), strict=True):
             items = catalogue.take(np.arange(0) if part.items is None else part.items)
-            unit = self._unit(part)
+            unit = self.unit(part)
             releases.append(
                 Release(part.name, items, block / unit, variance / unit**2, 0.0, sync, part.basis)
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count
 
@@ -40,7 +41,10 @@ def sum_values(census: Census, schema: Schema, column: int, seed: int) -> Task:
     except StopIteration as stop:
         learner: Learner | None = stop.value
     if learner is not None:
-        request, basis = learning.likelihood(learner), to_tensors(learner.factors.of_items(items))
+        # Items that only earlier syncs reached keep their rows too.
+        known = np.union1d(items, np.flatnonzero(learner.factors.choices.popularity))
+        basis = to_tensors((census.earlier.items.take(known), learner.factors.of_items(known)))
+        request = learning.likelihood(learner)
         summed = partial(_summed, request, items)
         yield [Part(name, items, request.item_widths[0], None, basis=basis, summed=summed)], 0.01
 
@@ -64,10 +68,11 @@ def _fit(census: Census, schema: Schema, column: int, seed: int) -> Steps[Learne
     random = hyperplanes(catalogue, WIDTH, seed)
     choices = yield from learning.survey(source, target, random)
     features = Features(choices.of_items())
-    learner = Learner(
-        learning.start(schema, target, choices, random, crowd, features), crowd, features
-    )
-    yield from learner.sweeps(min(learner.factors.style.sweeps + 2, _MOST_SWEEPS))
+    style = learning.style_of(schema, target)
+    style = replace(style, sweeps=min(style.sweeps + 2, _MOST_SWEEPS))
+    first = learning.start(style, target, choices, random, crowd, features)
+    learner = Learner(first, crowd, features)
+    yield from learner.sweeps(style.sweeps)
     return learner
 
 

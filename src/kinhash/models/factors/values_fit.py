@@ -12,7 +12,7 @@ from kinhash.data.arrays import Floats
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.data.prior import Prior
 from kinhash.factoring import learning, passes
-from kinhash.factoring.factors import Factors, Side
+from kinhash.factoring.factors import RATINGS, Factors, Side, Style
 from kinhash.factoring.layout import WIDTH, new_rows
 from kinhash.factoring.learning import Learner, answered
 from kinhash.factoring.passes import Crowd, Source
@@ -25,8 +25,8 @@ from kinhash.models.factors.values import Valuer, quantiles
 
 _HELD_SHARE, _MOST_HELD = 0.1, 20_000
 _LEAST_TO_HOLD = 40  # pairs; with fewer, a check says nothing
-_MANY = 2_000_000  # pairs; with more, each sweep learns so much that fewer are needed
-_LAST_SWEEPS = 3
+_FEW, _MANY = 30_000, 2_000_000  # pairs
+_FIRST_SWEEPS, _LAST_SWEEPS = 2, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,29 +65,18 @@ def fit(data: Shards, column: int, context: Context) -> Valuer:
         source, data.users if context.user_features else None, tuple(context.user_features)
     )
     features = Features([*choices.of_items(), *context.item_features])
-    first = learning.start(data.schema, target, choices, random, crowd, features)
+    style = _sized(learning.style_of(data.schema, target), pairs)
+    first = learning.start(style, target, choices, random, crowd, features)
     learners = [Learner(first, crowd, features)]
     if context.prior and (shared := values_prior.start(context.prior, data.items, first)):
         learners.insert(0, _learner(*shared, crowd.anew(), context))
 
     hidden = min(_HELD_SHARE, _MOST_HELD / pairs) if pairs >= _LEAST_TO_HOLD else 0.0
-    sweeps = first.style.sweeps if pairs < _MANY else min(first.style.sweeps, 16)
-    checks = []
-    for learner in learners:
-        answered(learner.sweeps(sweeps // 2 if learner.settled else sweeps, hidden), data)
-        checks.append(np.hstack(list(data.map(passes.held_out, learner.orders(hidden)))))
-    losses = [
-        _loss(learner.factors, check) for learner, check in zip(learners, checks, strict=True)
-    ]
-    if column == len(data.schema.names):
-        # A platform that has seen few failures cannot tell that others' warnings are right.
-        losses[-1] += 0.002 * checks[-1].shape[1]
-    best = int(np.argmin(losses))
-    learner, (value, predicted, scale) = learners[best], checks[best]
+    learner, (value, predicted, scale) = _race(learners, data, style.sweeps, hidden)
     learner.settled = True
     answered(learner.sweeps(_LAST_SWEEPS), data)
     errors = quantiles((value - predicted) / scale)
-    return _finished(learner, data, context, errors, shared=best < len(learners) - 1)
+    return _finished(learner, data, context, errors, shared=learner is not learners[-1])
 
 
 def update(old: Valuer, before: Shards, data: Shards, change: float, context: Context) -> Valuer:
@@ -126,10 +115,43 @@ def _learner(
     return Learner(factors, crowd, features, anchor, settled)
 
 
-def _loss(factors: Factors, check: Floats) -> float:
-    """Squared error for ratings, and absolute error for measurements, in the value's own unit."""
+def _sized(style: Style, pairs: int) -> Style:
+    """Few ratings leave little to learn, and a great many pairs teach more in each sweep."""
+    if pairs < _FEW and style == RATINGS:
+        return replace(style, sweeps=6)
+    return style if pairs < _MANY else replace(style, sweeps=min(style.sweeps, 16))
+
+
+def _race(
+    learners: list[Learner], data: Shards, sweeps: int, hidden: float
+) -> tuple[Learner, Floats]:
+    """The learner with the least held-out loss, and its check. The one alone comes last."""
+
+    def swept(learner: Learner, count: int) -> Floats:
+        answered(learner.sweeps(count // 2 if learner.settled else count, hidden), data)
+        return np.hstack(list(data.map(passes.held_out, learner.orders(hidden))))
+
+    if len(learners) > 1 and not learners[0].settled:
+        # A prior that is far ahead after the first sweeps spares the fit alone the rest.
+        shared, alone = (_losses(one.factors, swept(one, _FIRST_SWEEPS)) for one in learners)
+        lead, sweeps = alone - shared, sweeps - _FIRST_SWEEPS
+        if lead.sum() > 3 * np.sqrt(lead @ lead):
+            learners = learners[:1]
+    checks = [swept(learner, sweeps) for learner in learners]
+    losses = [
+        _losses(one.factors, check).sum() for one, check in zip(learners, checks, strict=True)
+    ]
+    if learners[0].factors.target.column == len(data.schema.names):
+        # A platform that has seen few failures cannot tell that others' warnings are right.
+        losses[-1] += 0.002 * checks[-1].shape[1]
+    best = int(np.argmin(losses))
+    return learners[best], checks[best]
+
+
+def _losses(factors: Factors, check: Floats) -> Floats:
+    """Squared errors for ratings, and absolute ones for measurements, in the value's own unit."""
     errors = factors.target.natural(check[0]) - factors.target.natural(check[1])
-    return float(np.abs(errors).sum() if factors.style.tails else errors @ errors)
+    return np.abs(errors) if factors.style.tails else errors**2
 
 
 def _finished(
