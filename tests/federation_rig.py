@@ -1,5 +1,6 @@
 """Real members with ledgers on disk or in memory, and a relay that a test can steer."""
 
+import random
 import shutil
 from datetime import UTC, datetime
 
@@ -31,12 +32,12 @@ def events_of(rows, schema=None):
 
 def crowd(prefix, users=8, at=None, seed=0):
     """Users who each rate half of the catalogue."""
-    random, time = np.random.default_rng(seed), () if at is None else (moment(at),)
+    chance, time = np.random.default_rng(seed), () if at is None else (moment(at),)
     return events_of(
         [
-            (f"{prefix}{user}", int(item), random.integers(1, 6), *time)
+            (f"{prefix}{user}", int(item), chance.integers(1, 6), *time)
             for user in range(users)
-            for item in random.choice(ITEMS, ITEMS // 2, replace=False)
+            for item in chance.choice(ITEMS, ITEMS // 2, replace=False)
         ]
     )
 
@@ -52,7 +53,7 @@ class Rig:
 
     def __init__(self, names="abc", folder=None, cap=None, **terms):
         self.folder, self.cap, self.now = folder, cap or Cap(), moment("2025-07-10")
-        self.members, self.events, self.log = {}, {}, []
+        self.members, self.events, self.log, self._random = {}, {}, [], random.Random(0)
         keys = {name: self.join(name) for name in names}
         usual = {"items": range(ITEMS), "kind": "ratings", "value_range": (1, 5), "method": "lsh"}
         self.accept(Agreement(members=keys, **usual | terms))
@@ -63,6 +64,8 @@ class Rig:
     def join(self, name):
         ledger = unsynced(Ledger.create(self.folder and self.folder / name, self.cap))
         self.members[name] = Member(Identity(new_secret()), ledger, lambda: self.now)
+        # Noise decides a plan's rounds, and the tests stop members at given rounds.
+        self[name]._noise_key = lambda: self._random.randbytes(32)
         self.events[name] = crowd(name, seed=len(self.members))
         return self[name].identity.public
 

@@ -236,3 +236,22 @@ def test_a_peers_false_record_cannot_widen_a_sync(lie):
     with pytest.raises(KinhashError, match=r"cannot be true|contradict"):
         play({"a": processes["a"]})
     assert set(rig.steps(first)) == {"hello"}
+
+
+def test_members_on_different_releases_stop_at_once(monkeypatch):
+    rig = Rig("ab")
+    first = rig.start("a")
+    monkeypatch.setattr("kinhash.collaboration.sync.RELEASE", "99.0")
+    rig.start("b")
+    with pytest.raises(KinhashError, match=r"'b' runs kinhash '99\.0'"):
+        play({"a": first})
+
+
+def test_real_members_never_repeat_a_key_of_noise(draws):
+    for _ in range(2):
+        rig = Rig()
+        for name in "abc":
+            del rig[name]._noise_key
+        rig.sync()
+    assert len(set(draws)) == len(draws) >= 6
+    assert {len(key) for key in draws} == {32}

@@ -3,6 +3,7 @@ import random
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from federation_rig import moment
@@ -24,7 +25,14 @@ def terms(**changes):
 
 
 @pytest.mark.parametrize(
-    "items", [["1", "2", "3"], np.array([2, 3, 1, 1]), pl.Series([3, 2, 1]), {1, "2", 3}]
+    "items",
+    [
+        ["1", "2", "3"],
+        np.array([2, 3, 1, 1]),
+        pl.Series([3, 2, 1]),
+        pd.DataFrame({"item": [1, 3, 2]}),
+        {1, "2", 3},
+    ],
 )
 def test_the_fingerprint_ignores_the_catalogues_order_and_types(items):
     members = dict(reversed(keys(3).items()))

@@ -125,7 +125,9 @@ def accept(
     if path.is_dir() and folder.is_file():
         raise KinhashError("name the node's folder first, and then the agreement")
     terms, node = Agreement.load(path), Node.open(folder)
-    if fingerprint is not None and terms.fingerprint[: max(len(fingerprint), 16)] != fingerprint:
+    if fingerprint is not None and len(fingerprint) < 16:
+        raise KinhashError("give at least the fingerprint's first 16 digits")
+    if not terms.fingerprint.startswith((fingerprint or "").lower()):
         raise KinhashError(
             f"the fingerprint of {path} is {terms.fingerprint}, not {fingerprint}; ask the other "
             "members for their copy"

@@ -8,7 +8,7 @@ import numpy as np
 
 from kinhash.collaboration.ledger import Ledger
 from kinhash.collaboration.shareable import Survey
-from kinhash.collaboration.spending import TAG, eligible
+from kinhash.collaboration.spending import TAG, eligible, forgotten
 from kinhash.data.arrays import Array, Ints, Mask
 from kinhash.data.packing import pack, unpack
 from kinhash.data.prior import Prior, Release
@@ -16,7 +16,7 @@ from kinhash.errors import KinhashError
 from kinhash.privacy.keys import digest
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.periods import Span
-from kinhash.protocol.record import Record, State, SyncRecord
+from kinhash.protocol.record import Record, State, SyncRecord, open_sync
 
 INTEGER = np.dtype("<i8")
 MISSED = "not known: lost with a restored backup"
@@ -68,7 +68,9 @@ class Account:
         with self.ledger.transaction():
             stored = self.ledger.value(f"SELECT tags FROM cohorts WHERE {_SYNC}", self._id, number)
             if stored is not None:
-                return np.isin(tags, np.frombuffer(stored, dtype=TAG))
+                return np.isin(tags, np.frombuffer(stored, dtype=TAG)) & ~forgotten(
+                    self.ledger, tags
+                )
             chosen = eligible(
                 self.ledger, self.terms, plan.span, plan.budget, plan.at, survey, tags
             )
@@ -147,6 +149,12 @@ class Account:
             self.ledger.rows(f"UPDATE cohorts SET budget = ? WHERE {_SYNC}", spent, *key)
             for table in ("vectors", "totals"):
                 self.ledger.rows(f"DELETE FROM {table} WHERE {_SYNC}", *key)
+
+    def abandon(self) -> None:
+        """End the open sync, if there is one, without its remaining rounds."""
+        with self.ledger.transaction():
+            if number := open_sync(self.record()):
+                self.end(number, "abandoned")
 
     def charge_missed(self, number: int, span: Span, at: float, costs: tuple[int, ...]) -> None:
         """Charge the rounds that this ledger lacks. Where it lacks their users too, all may be."""

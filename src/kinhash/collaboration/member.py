@@ -140,9 +140,7 @@ class Member:
 
     def abandon(self, terms: Agreement) -> None:
         """Give up an unfinished sync. Its charges stay, and the peers follow at the next run."""
-        account = self._account(terms)
-        if number := open_sync(account.record()):
-            account.end(number, "abandoned")
+        self._account(terms).abandon()
 
     def preview(
         self, terms: Agreement, events: Shards | None, period: str | None = None
@@ -186,7 +184,7 @@ class Member:
         """Recover without the peers: charge the whole budget to everyone with an event by now."""
         account = self._account(terms)
         with self.ledger.transaction():
-            self.abandon(terms)
+            account.abandon()
             # Its number must be one that no sync can have.
             number = -1 - self.ledger.value("SELECT count(*) FROM cohorts WHERE sync < 0")
             account.charge_missed(number, Span(), self._clock(), (terms.budget,))

@@ -140,7 +140,7 @@ class Sending:
         self.account.charge(self.number, index, cost, plan, vector, at, latest, contents)
 
     def _abandon(self, why: str) -> KinhashError:
-        self.account.end(self.number, "abandoned")
+        self.account.abandon()
         return KinhashError(
             f"sync {self.number} is abandoned, because {why}. Its charges stay; sync again to "
             "spend what is left"

@@ -288,7 +288,7 @@ def carry(syncs: Mapping[str, Sync]) -> list[Message]:
 
 def _deliver(news: list[Message], member: tuple[str, Sync]) -> list[bytes]:
     name, sync = member
-    return sync.receive(message.raw for message in news if message.recipient in (EVERYONE, name))
+    return sync.receive(message for message in news if message.recipient in (EVERYONE, name))
 
 
 def _fit(terms: Agreement, settings: dict[str, Any], inputs: tuple[Any, ...]) -> Model[Any]:

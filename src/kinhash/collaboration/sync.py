@@ -14,7 +14,15 @@ from kinhash.privacy.keys import Identity
 from kinhash.protocol.conversation import Conversation, Steps
 from kinhash.protocol.messages import EVERYONE, Message
 from kinhash.protocol.periods import Span
-from kinhash.protocol.record import Hello, Record, SyncRecord, common_span, next_budget, open_sync
+from kinhash.protocol.record import (
+    RELEASE,
+    Hello,
+    Record,
+    SyncRecord,
+    common_span,
+    next_budget,
+    open_sync,
+)
 
 
 class Sync:
@@ -88,12 +96,12 @@ class Sync:
             self._begin(run + 1)
         return self._flush()
 
-    def receive(self, messages: Iterable[bytes]) -> list[bytes]:
+    def receive(self, messages: Iterable[bytes | Message]) -> list[bytes]:
         """Take messages in the order in which they were posted, and return the answers."""
-        for raw in messages:
+        for given in messages:
             if self.done:
                 break
-            message = Message.read(raw)
+            message = given if isinstance(given, Message) else Message.read(given)
             if message.run < self._talk.run:
                 continue
             self._check(message)
@@ -147,6 +155,7 @@ class Sync:
     def _run(self) -> Steps[bool]:
         account, talk = self._account, self._talk
         own = Hello(
+            release=RELEASE,
             record=account.record(),
             span=self._wanted,
             now=self._clock(),
@@ -158,7 +167,7 @@ class Sync:
             return True
         check_trusted(account.ledger)
         if absent := [name for name, hello in hellos.items() if hello.recovering]:
-            yield from talk.hear("its sync after recovering", absent)  # That opens the next run.
+            yield from talk.hear("recovery", absent)  # Their next sync opens a new run.
 
         self.number = open_sync(public) or len(public) + 1
         planned = self._planned(hellos, public)

@@ -9,6 +9,7 @@ Budgets and costs are whole numbers of billionths of rho, so that a ledger adds 
 """
 
 import math
+from functools import lru_cache
 
 from kinhash.errors import KinhashError
 
@@ -35,6 +36,7 @@ def epsilon_of(rho: float, delta: float) -> float:
     return max(0.0, min(order * rho + _slack(order, delta) for order in _ORDERS)) if rho else 0.0
 
 
+@lru_cache(maxsize=16)
 def budget_for(epsilon: float, delta: float) -> int:
     """The most billionths of rho that stay within (epsilon, delta)."""
     if not 0 < delta < 1:

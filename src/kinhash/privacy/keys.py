@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterable
-from functools import lru_cache
 
 import numpy as np
 from cryptography.exceptions import InvalidSignature, InvalidTag
@@ -61,11 +60,7 @@ class Identity:
 
 def signed(public: str, signature: bytes, purpose: str, *parts: bytes | memoryview | str) -> bool:
     """Whether the holder of this public key signed these parts for this purpose."""
-    return _verifies(public, signature, digest("kinhash", purpose, *parts))
-
-
-@lru_cache(maxsize=1024)  # In a simulation, every member checks the same broadcasts.
-def _verifies(public: str, signature: bytes, data: bytes) -> bool:
+    data = digest("kinhash", purpose, *parts)
     try:
         Ed25519PublicKey.from_public_bytes(bytes.fromhex(public)).verify(signature, data)
     except (InvalidSignature, ValueError):

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from kinhash.data.files import write_private
 from kinhash.data.ids import Ids
@@ -18,6 +16,7 @@ from kinhash.data.interactions import Better, Kind
 from kinhash.data.prior import Prior, Scale
 from kinhash.errors import KinhashError
 from kinhash.privacy.accounting import budget_for
+from kinhash.protocol import tidy
 from kinhash.protocol.periods import period_name
 
 if TYPE_CHECKING:
@@ -27,10 +26,8 @@ Method: TypeAlias = Literal["factors", "lsh", "simhash"]
 Privacy: TypeAlias = Literal["dp", "aggregate", "paper"]
 
 FORMAT, VERSION = "kinhash agreement", 1
-MOST_MEMBERS = 1000
 
 _AMENDABLE = {"items", "members", "colluders", "relay", "certificate", "amends"}
-_HEX_32 = re.compile(r"[0-9a-f]{64}")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -86,31 +83,33 @@ class Agreement:
     signatures: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        tidy = {
-            "items": _catalogue(self.items),
-            "value_range": _each_value(self.value_range, _range),
-            "better": _each_value(self.better, lambda one: _choice("better", one, Better)),
-            "epsilon": _number("epsilon", self.epsilon),
-            "delta": _number("delta", self.delta),
+        tidied = {
+            "items": tidy.catalogue(self.items),
+            "value_range": tidy.each_value(self.value_range, tidy.value_range),
+            "better": tidy.each_value(self.better, lambda one: tidy.choice("better", one, Better)),
+            "epsilon": tidy.number("epsilon", self.epsilon),
+            "delta": tidy.number("delta", self.delta),
             "period": None if self.period is None else period_name(self.period),
-            "colluders": None if self.colluders is None else _whole("colluders", self.colluders, 1),
-            "min_rows": _whole("min_rows", self.min_rows, 1),
-            "min_users": _whole("min_users", self.min_users, 3),
-            "seed": _whole("seed", self.seed, 0),
+            "colluders": None
+            if self.colluders is None
+            else tidy.whole("colluders", self.colluders, 1),
+            "min_rows": tidy.whole("min_rows", self.min_rows, 1),
+            "min_users": tidy.whole("min_users", self.min_users, 3),
+            "seed": tidy.whole("seed", self.seed, 0),
             "settings": dict(sorted(self.settings.items())),
-            "members": _members(self.members),
+            "members": tidy.members(self.members),
             "amends": tuple(self.amends),
             "signatures": dict(self.signatures),
         }
-        for name, value in tidy.items():
+        for name, value in tidied.items():
             object.__setattr__(self, name, value)
         self._check_choices()
         self._check_values()
         self._check_members()
 
     def _check_choices(self) -> None:
-        _choice("method", self.method, Method)
-        _choice("privacy", self.privacy, Privacy)
+        tidy.choice("method", self.method, Method)
+        tidy.choice("privacy", self.privacy, Privacy)
         budget_for(self.epsilon, self.delta)
         if self.privacy == "paper" and self.method == "factors":
             raise KinhashError(
@@ -120,16 +119,18 @@ class Agreement:
             raise KinhashError('privacy="paper" has no budget, so it takes no period')
         if not isinstance(self.refine, bool):
             raise KinhashError(f"refine is {self.refine!r}; give true or false")
-        if not all(isinstance(value, int | float | str) for value in self.settings.values()):
+        if not all(isinstance(value, int | float | str | None) for value in self.settings.values()):
             raise KinhashError("each of an agreement's settings is a number or a word")
+        if own := sorted(self.settings.keys() & {"seed", "refine"}):
+            raise KinhashError(f"{own[0]} is a term of its own; take it out of settings")
         if not all(isinstance(text, str | None) for text in (self.relay, self.certificate)):
             raise KinhashError("the relay's address and certificate are text")
-        if not all(_HEX_32.fullmatch(fingerprint) for fingerprint in self.amends):
+        if not all(tidy.HEX_32.fullmatch(fingerprint) for fingerprint in self.amends):
             raise KinhashError("amends must list fingerprints; make amendments with `amend`")
 
     def _check_values(self) -> None:
         if self.kind is not None:
-            _choice("kind", self.kind, Kind)
+            tidy.choice("kind", self.kind, Kind)
         if self.kind == "implicit" and self.value_range is not None:
             raise KinhashError("implicit data has no values to share; leave value_range out")
         if self.kind == "qos" and any(low < 0 for low, _ in self._ranges):
@@ -343,68 +344,3 @@ class Agreement:
 
 def _usual_colluders(members: int) -> int:
     return 0 if members == 1 else max(1, (members - 1) // 2)
-
-
-def _catalogue(items: Any) -> Ids | None:
-    if items is None:
-        return None
-    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
-        raise KinhashError(f"items is {items!r}; give the catalogue's ids, as a list or a column")
-    if not len(catalogue := Ids.of(items)):
-        raise KinhashError("the catalogue is empty; give the ids of the items to share")
-    return catalogue
-
-
-def _members(members: Mapping[str, str]) -> dict[str, str]:
-    if len(members) > MOST_MEMBERS:
-        raise KinhashError(f"{len(members):,} members are too many; the limit is {MOST_MEMBERS:,}")
-    for name, key in members.items():
-        if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= 200):
-            raise KinhashError(f"{name!r} cannot name a member; give 1 to 200 visible characters")
-        if not (isinstance(key, str) and _HEX_32.fullmatch(key)):
-            raise KinhashError(
-                f'the key of "{name}" is not 64 hexadecimal digits; `kinhash node status` prints it'
-            )
-    if len(set(members.values())) < len(members):
-        raise KinhashError("two members have the same key; each needs a node of its own")
-    return dict(sorted(members.items()))
-
-
-def _each_value(term: Any, tidy: Any) -> Any:
-    """A term that is given once, or for each value by name."""
-    if isinstance(term, Mapping):
-        return {str(name): tidy(one) for name, one in term.items()} or None
-    return None if term is None else tidy(term)
-
-
-def _range(edges: Any) -> tuple[float, float]:
-    try:
-        low, high = (_number("an end of value_range", edge) for edge in edges)
-    except (TypeError, ValueError):
-        raise KinhashError(f"value_range is {edges!r}; give two numbers, as in (1, 5)") from None
-    if not low < high:
-        raise KinhashError(f"value_range is {edges!r}; its first number must be the lower")
-    return low, high
-
-
-def _number(name: str, value: Any) -> float:
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if not (is_number and abs(value) < 1e100):
-        raise KinhashError(f"{name} is {value!r}; give a finite number")
-    return float(value)
-
-
-def _whole(name: str, value: Any, least: int) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) < 2**63
-    ):
-        raise KinhashError(f"{name} is {value!r}; give a whole number from {least} up")
-    return int(value)
-
-
-def _choice(name: str, value: Any, choices: Any) -> Any:
-    if value not in get_args(choices):
-        raise KinhashError(f"{name} is {value!r}; choose from: {', '.join(get_args(choices))}")
-    return value

@@ -31,6 +31,8 @@ class Message:
     context: str  # a hash of everything on which the members must agree by now
     body: memoryview = field(repr=False)
     raw: bytes = field(repr=False)
+    # A simulation hands one broadcast to every member, and checking it once is enough.
+    _signers: set[str] = field(default_factory=set, init=False, repr=False)
 
     @property
     def size(self) -> int:
@@ -61,12 +63,15 @@ class Message:
 
     def check(self, public_key: str) -> None:
         """Refuse a message that the holder of this key did not sign as it stands."""
+        if public_key in self._signers:
+            return
         signature, rest = self.raw[-_SIGNATURE:], memoryview(self.raw)[:-_SIGNATURE]
         if not signed(public_key, signature, "message", rest):
             raise KinhashError(
                 f"a message in the name of {self.sender!r} has a wrong signature, so it was forged "
                 "or changed on the way; check the relay"
             )
+        self._signers.add(public_key)
 
 
 def write(

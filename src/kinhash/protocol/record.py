@@ -7,11 +7,15 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat, NonNegativeInt, ValidationError
 
+from kinhash import __version__
 from kinhash.errors import KinhashError
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.periods import Span, is_period
 
 State: TypeAlias = Literal["open", "abandoned", "finished"]
+
+# Members must compute their contributions alike, which only a patch release promises.
+RELEASE = ".".join(__version__.split(".")[:2])
 
 _STATES: tuple[State, ...] = ("open", "abandoned", "finished")  # A later one overrules an earlier.
 # A sync with a smaller share of the budget would release nothing but noise.
@@ -51,6 +55,7 @@ Record: TypeAlias = dict[int, SyncRecord]  # by the sync's number, from 1
 class Hello(_Json):
     """What a member says first."""
 
+    release: str
     record: Record
     span: Span  # the period that it wants a new sync to cover
     now: FiniteFloat
@@ -63,6 +68,11 @@ class Hello(_Json):
             hello = Hello.model_validate_json(text)
         except ValidationError as error:
             raise KinhashError(f"{sender!r} sent a record that cannot be read") from error
+        if hello.release != RELEASE:
+            raise KinhashError(
+                f"{sender!r} runs kinhash {hello.release!r} and this member runs {RELEASE}; "
+                "all members must upgrade to the same release"
+            )
         for expected, (number, sync) in enumerate(hello.record.items(), 1):
             if not (
                 number == expected
