@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from kinhash.cli.cluster import Scheduler, cluster
 from kinhash.cli.options import Encoding, Json, ModelFile, Output, numbers
 from kinhash.cli.output import note, progress, show_frame, show_json, show_table
 from kinhash.data.files import check_output
@@ -46,6 +47,7 @@ def recommend(
         list[str] | None, _repeated("--require", "BOUND", "Such as 'rt<=0.2' or 'success>=0.99'.")
     ] = None,
     confidence: Annotated[float, Option(help="With which an item must meet the bounds.")] = 0.5,
+    scheduler: Scheduler = None,
     encoding: Encoding = None,
     output: Output = None,
     as_json: Json = False,
@@ -56,12 +58,14 @@ def recommend(
         if user or history or candidate or candidates or exclude or require:
             raise KinhashError("--all takes no user, history, candidates, exclusions or bounds")
         check_output(output, model)
-        with progress("Ranking"):
-            lists = load(model).recommend_all(n, include_seen=include_seen, weights=weights)
+        with cluster(scheduler) as executor, progress("Ranking"):
+            lists = load(model).recommend_all(
+                n, include_seen=include_seen, weights=weights, executor=executor
+            )
         show_frame(lists, as_json, output)
         return
-    if output is not None:
-        raise KinhashError("--output goes with --all; for one list, redirect --json")
+    if output or scheduler:
+        raise KinhashError("--output and --scheduler go with --all; for one list, redirect --json")
     if user is None and not history:
         raise KinhashError("give a USER, a --history or --all")
     chosen: list[Any] | None = candidate or None
@@ -94,9 +98,10 @@ def _history(entries: list[str], items: Any) -> dict[str, Any]:
     """An item without a value maps to no values. An id may itself hold "="."""
     history: dict[str, Any] = {}
     for entry in entries:
-        history |= (
-            {entry: {}} if "=" not in entry or entry in items else numbers("--history", [entry])
-        )
+        if "=" not in entry or entry in items:
+            history[entry] = {}
+        else:
+            history |= numbers("--history", [entry])
     return history
 
 

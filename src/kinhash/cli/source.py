@@ -3,7 +3,8 @@
 import inspect
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from kinhash.data.attributes import Attributes
     from kinhash.data.datasets import Dataset
     from kinhash.data.interactions import Interactions, Schema
+    from kinhash.data.partitions import Partitions
     from kinhash.data.reading import Reading
 
 _HELP = (
@@ -47,7 +49,15 @@ class Source:
 
         with progress("Reading"):
             source = self.dataset.data if self.dataset else self.location
-            return understand(source, self.options, like=like, keep=keep)
+            reading = understand(source, self.options, like=like, keep=keep)
+        return replace(reading, name=self.location) if self.dataset else reading
+
+    def partitions(self, executor: Executor) -> "Partitions":
+        """The events, left in Parquet files for this executor's workers to read."""
+        from kinhash.data.partitions import read_partitions
+
+        with progress("Reading"):
+            return read_partitions(self.location, executor, **self.options)
 
     @cached_property
     def dataset(self) -> "Dataset | None":
@@ -65,7 +75,7 @@ class Source:
         """An attribute table that goes with the events."""
         from kinhash.data.tables import read_attributes
 
-        return path and read_attributes(path, encoding=self.options.get("encoding"))
+        return read_attributes(path, encoding=self.options.get("encoding")) if path else None
 
 
 def _text(flag: str, metavar: str, help: str) -> Any:

@@ -10,7 +10,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 import numpy as np
 
@@ -19,10 +19,8 @@ from kinhash.data.arrays import Ints
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.options import ReadOptions
+from kinhash.data.workers import Workers, worker_count
 from kinhash.errors import KinhashError
-
-if TYPE_CHECKING:
-    from kinhash.data.workers import Workers
 
 R = TypeVar("R")
 
@@ -45,6 +43,12 @@ class Files:
     partitions: tuple[tuple[File, ...], ...]  # A user's files all belong to one partition.
     home: Ints  # int32 (users,), each user's partition
     options: str  # of `read`, as JSON
+
+    def moved(self, before: Ids, users: Ids) -> Files:
+        """The same for more users. One without events joins the first partition."""
+        home = np.zeros(len(users), dtype=np.int32)
+        home[users.positions(before)] = self.home
+        return replace(self, home=home)
 
     def events(self, outline: Interactions, users: Ints) -> Interactions:
         """`Interactions.of_users`, for data whose ids and schema are those of `outline`."""
@@ -87,13 +91,6 @@ class Partitions:
         sizes = f"{len(self):,} events, {len(self.users):,} users, {len(self.items):,} items"
         return f"<Partitions: {self.schema}, {sizes}, in {len(self.files.partitions)} partitions>"
 
-    def over(self, users: Ids, items: Ids) -> Partitions:
-        """The same events under more ids. A user without events joins the first partition."""
-        home = np.zeros(len(users), dtype=np.int32)
-        home[users.positions(self.users)] = self.files.home
-        outline = replace(self.outline, users=users, items=items)
-        return Partitions(replace(self.files, home=home), outline, self.executor)
-
     def map(self, work: Callable[..., R], *arguments: Any) -> Iterator[R]:
         """Serve as `Shards`, with one part for each worker."""
         if self.executor is not None:
@@ -107,8 +104,6 @@ class Partitions:
 
     @cached_property
     def _workers(self) -> Workers:
-        from kinhash.data.workers import Workers, worker_count
-
         assert self.executor is not None
         return Workers(self.executor, self._loads(worker_count(self.executor)))
 
@@ -138,8 +133,11 @@ def read_partitions(
         executor: Reads the files, such as a Dask client's `get_executor()`.
         **options: As for `read`.
     """
+    from kinhash.data.tabular.database import is_address
     from kinhash.data.tabular.sources import files_of
 
+    if is_address(source):
+        raise KinhashError("several machines need partitioned Parquet; export the query to that")
     paths = [str(path.absolute()) for path in files_of(source)]
     for path in paths:
         _stamp(path)  # Refuses what is not Parquet before any worker is asked.

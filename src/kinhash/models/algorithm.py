@@ -11,6 +11,7 @@ from kinhash.compute import in_blocks
 from kinhash.data.arrays import Floats, Ints
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Schema
+from kinhash.data.partitions import Partitions
 from kinhash.errors import KinhashError
 from kinhash.models import similarity
 from kinhash.models.averages import Averages
@@ -36,6 +37,13 @@ class Algorithm(ABC, Generic[L]):
     @abstractmethod
     def _score(self, state: State[L], query: Query, column: int) -> Floats:
         """A new users x items array of one value's predictions, NaN where none is personal."""
+
+    def _learn_apart(self, inputs: Inputs, partitions: Partitions, averages: Averages) -> L:
+        """Fit by passes over partitions. `inputs.data` holds only their ids."""
+        raise KinhashError(
+            f"{type(self).__name__} needs all events in one process; "
+            "fit it without executor= (--scheduler), or use Recommender"
+        )
 
     def _relearn(self, old: State[L], inputs: Inputs, averages: Averages, changed: Ints) -> L:
         """Take in the new events of the `changed` users. New ids have shifted the positions."""

@@ -55,7 +55,7 @@ def as_query(state: State[Any], user: Any, history: Any) -> tuple[Query, list[An
     given = () if history is None else history
     events, unknown = read_history(given, state.data.items, state.data.schema)
     if users[0] >= 0:
-        events = joined(state.data.of_users(users), events)
+        events = joined(state.of_users(users), events)
     return Query(users, events), unknown
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -17,7 +18,9 @@ from kinhash.data.arrays import Floats, Ints, Mask
 from kinhash.data.ids import Id, Ids, as_id
 from kinhash.data.interactions import Interactions
 from kinhash.data.neighbours import Neighbours
+from kinhash.data.partitions import Partitions, read_partitions
 from kinhash.data.prior import Prior
+from kinhash.data.workers import worker_count
 from kinhash.errors import KinhashError
 from kinhash.models import criteria, file
 from kinhash.models.algorithm import Algorithm
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 L = TypeVar("L")
+_Lists = tuple[Ints, Ints, Floats, Ints, Mask]  # user, item, score, rank and fallback
 
 
 @dataclass(kw_only=True, eq=False)
@@ -65,7 +69,10 @@ class Model(Algorithm[L]):
 
     @property
     def data(self) -> Interactions:
-        """The events that the model holds, with every user and item that it knows."""
+        """The events that the model holds, with every user and item that it knows.
+
+        A model that refers to partitions holds the ids alone.
+        """
         return self._state.data
 
     def fit(
@@ -76,20 +83,43 @@ class Model(Algorithm[L]):
         items: Any = None,
         prior: Prior | None = None,
         neighbours: Neighbours | None = None,
+        executor: Executor | None = None,
     ) -> Self:
         """Learn from data, in place of anything learned before.
 
         Args:
-            data: What `read` returns, or anything that it takes.
+            data: What `read` returns, or anything that it takes; or what `read_partitions` returns.
             users: A table of users' attributes, id column first.
             items: The same for items. An `available` column keeps items out of every list.
             prior: Totals that a federation released. `simulate` and nodes pass it.
             neighbours: Other platforms' users, from the papers' protocols.
+            executor: Where `data` is the path of Parquet files partitioned by user, this
+                executor's workers read them, and the model refers to the files. Events that are
+                in memory already are fitted here.
         """
-        inputs = Inputs(as_events(data), as_table(users), as_table(items), prior, neighbours)
+        if executor is not None and isinstance(data, str | os.PathLike):
+            data = read_partitions(data, executor)
+        apart = isinstance(data, Partitions)
+        events = data.outline if apart else as_events(data)
+        inputs = Inputs(events, as_table(users), as_table(items), prior, neighbours)
         with self._changing:
-            self._refit(inputs)
+            if apart:
+                self._fit_apart(replace(inputs, files=data.files), executor or data.executor)
+            else:
+                self._refit(inputs)
         return self
+
+    def _fit_apart(self, inputs: Inputs, executor: Executor | None) -> None:
+        inputs = inputs.aligned()
+        assert inputs.files is not None
+        partitions = Partitions(inputs.files, inputs.data, executor)
+        try:
+            averages = Averages.of(partitions)
+            with serial_blas():
+                learned = self._learn_apart(inputs, partitions, averages)
+        finally:
+            partitions.release()
+        self._fitted = State(inputs, averages, learned)
 
     def _refit(self, inputs: Inputs) -> None:
         if not len(inputs.data):
@@ -104,6 +134,7 @@ class Model(Algorithm[L]):
         """Add events, which may bring new users and items. Queries go on meanwhile."""
         with self._changing:
             old = self._state
+            old.inputs.check_held("update")
             rows = as_events(rows, old.data.schema)
             if len(rows):
                 inputs = replace(old.inputs, data=old.data.extended(rows.trimmed()).ordered)
@@ -122,6 +153,7 @@ class Model(Algorithm[L]):
         """
         with self._changing:
             state, gone = self._state, Ids.of(as_many(users))
+            state.inputs.check_held("forget users of")
             unknown = gone.values[state.data.users.positions(gone) < 0].tolist()
             if unknown:
                 raise KinhashError(f"cannot forget {unknown[0]!r}: the model has no such user")
@@ -274,6 +306,8 @@ class Model(Algorithm[L]):
     ) -> pl.DataFrame:
         """Every user's list, or those of some known `users`.
 
+        With an `executor`, its workers make the lists, each from the partitions that it reads.
+
         Returns:
             A Polars frame of `user`, `item`, `score`, `rank` (from 1) and `fallback`.
         """
@@ -288,21 +322,31 @@ class Model(Algorithm[L]):
                 raise KinhashError(
                     f"{(chosen < 0).sum()} of these users are unknown; use recommend"
                 )
-        size = self._block(state, wish)
-        blocks = [chosen[at : at + size] for at in range(0, max(len(chosen), 1), size)]
-        work = partial(self._lists, state, wish)
-        with serial_blas():
-            user, item, score, rank, fallback = map(
-                np.concatenate, zip(*each(work, blocks, executor), strict=True)
-            )
+        if state.inputs.files:
+            found = state.by_part(partial(self._lists_among, wish, chosen), executor)
+        else:
+            # The model travels with each task, so each worker gets one.
+            shares = np.array_split(chosen, worker_count(executor) if executor else 1)
+            found = each(partial(self._lists_among, wish, None, state), shares, executor)
+        columns = map(np.concatenate, zip(*chain(*found), strict=True))
+        user, item, score, rank, fallback = columns
         user_ids, item_ids = state.data.users.column(user), state.data.items.column(item)
-        return pl.DataFrame(
+        lists = pl.DataFrame(
             {"user": user_ids, "item": item_ids, "score": score, "rank": rank, "fallback": fallback}
         )
+        return lists[np.argsort(user, kind="stable")] if state.inputs.files else lists
 
-    def _lists(
-        self, state: State[L], wish: Wish, users: Ints
-    ) -> tuple[Ints, Ints, Floats, Ints, Mask]:
+    def _lists_among(
+        self, wish: Wish, chosen: Ints | None, state: State[L], users: Ints
+    ) -> list[_Lists]:
+        if chosen is not None:
+            users = users[np.isin(users, chosen)]
+        size = self._block(state, wish)
+        blocks = [users[at : at + size] for at in range(0, max(len(users), 1), size)]
+        with serial_blas():
+            return each(partial(self._lists, state, wish), blocks)
+
+    def _lists(self, state: State[L], wish: Wish, users: Ints) -> _Lists:
         top, scores = np.empty((0, 0), dtype=np.int32), np.empty((0, 0))
         if len(users):
             top, scores = self._top(state, Query(users), wish)

@@ -10,7 +10,8 @@ from weakref import proxy
 import numpy as np
 
 from kinhash.data.arrays import Floats, Ints
-from kinhash.data.interactions import Schema
+from kinhash.data.interactions import Interactions, Schema
+from kinhash.data.partitions import Partitions
 from kinhash.errors import KinhashError
 from kinhash.models.averages import Averages
 from kinhash.models.base import Model
@@ -69,7 +70,10 @@ class Recommender(Model[Halves]):
             seconds(self.half_life)
 
     def _learn(self, inputs: Inputs, averages: Averages) -> Halves:
-        return self._fit(inputs, averages, None, np.arange(0))
+        return self._fit(inputs, inputs.data, averages, None, np.arange(0))
+
+    def _learn_apart(self, inputs: Inputs, partitions: Partitions, averages: Averages) -> Halves:
+        return self._fit(inputs, partitions, averages, None, np.arange(0))
 
     def _relearn(
         self, old: State[Halves], inputs: Inputs, averages: Averages, changed: Ints
@@ -77,14 +81,19 @@ class Recommender(Model[Halves]):
         # What a fit learned of noise and ranks no longer holds once the data has grown by half.
         if len(inputs.data) > 1.5 * old.learned.fitted_events:
             return self._learn(inputs, averages)
-        return self._fit(inputs, averages, old, changed)
+        return self._fit(inputs, inputs.data, averages, old, changed)
 
     def _fit(
-        self, inputs: Inputs, averages: Averages, old: State[Halves] | None, changed: Ints
+        self,
+        inputs: Inputs,
+        data: Interactions | Partitions,
+        averages: Averages,
+        old: State[Halves] | None,
+        changed: Ints,
     ) -> Halves:
         from kinhash.models.factors import values_fit
 
-        data, kind = inputs.data, inputs.data.schema.kind
+        kind = data.schema.kind
         recency = None if self.half_life is None else Recency.of(data, self.half_life)
         features = (
             inputs.user_table.features(data.users) if inputs.user_table else [],
@@ -94,7 +103,7 @@ class Recommender(Model[Halves]):
         if kind != "qos":
             side = ranking.Side(self.seed, recency, *features, inputs.prior)
             if old and old.learned.ranker:
-                ranker = ranking.update(old.learned.ranker, old.data, data, changed, side)
+                ranker = ranking.update(old.learned.ranker, old.data, inputs.data, changed, side)
             else:
                 ranker = ranking.fit(data, side)
 
@@ -235,7 +244,10 @@ def _scans(state: State[Halves], wish: Wish) -> bool:
 def _lister(state: State[Halves]) -> Lister:
     assert state.learned.ranker is not None
     # The state keeps the lister, so a strong reference back would keep old states in memory.
-    return Lister(state.learned.ranker, partial(_histories, proxy(state)), len(state.data.users))
+    histories = partial(_histories, proxy(state))
+    return Lister(
+        state.learned.ranker, histories, 0 if state.inputs.files else len(state.data.users)
+    )
 
 
 def _forecast(state: State[Halves], asked: Asked) -> Forecast:
@@ -244,7 +256,8 @@ def _forecast(state: State[Halves], asked: Asked) -> Forecast:
 
 
 def _of_pairs(state: State[Halves], user: Ints, item: Ints) -> Forecast:
-    return _forecast(state, ask_pairs(state.data, state.learned.fading, user, item))
+    width = len(state.data.items)
+    return _forecast(state, ask_pairs(state.of_users, state.learned.fading, user, item, width))
 
 
 def _of_rows(state: State[Halves], query: Query) -> Forecast:
@@ -255,12 +268,21 @@ def _of_rows(state: State[Halves], query: Query) -> Forecast:
 
 
 def _user_directions(state: State[Halves], seed: int) -> Directions:
-    learned, everyone = state.learned, Query(np.arange(len(state.data.users), dtype=np.int32))
-    if learned.ranker:
-        vectors = ranking.user_vectors(learned.ranker, _histories(state, everyone))
-    else:
+    learned = state.learned
+    users, lengths, vectors = map(np.concatenate, zip(*state.by_part(_tastes), strict=True))
+    if state.inputs.files:
+        lengths, vectors = lengths[order := np.argsort(users)], vectors[order]
+    if not learned.ranker:
         vectors = np.hstack([likeness(v.users.mean, v.factors.items.mean) for v in learned.valuers])
-    return Directions.of(vectors, state.data.pairs.lengths, seed)
+    return Directions.of(vectors, lengths, seed)
+
+
+def _tastes(state: State[Halves], users: Ints) -> tuple[Ints, Ints, Floats]:
+    """These users, their numbers of items, and their vectors if there is a ranker."""
+    ranker, vectors = state.learned.ranker, np.empty((len(users), 0))
+    if ranker:
+        vectors = ranking.user_vectors(ranker, _histories(state, Query(users)))
+    return users, state.data.pairs.lengths[users], vectors
 
 
 def _item_directions(state: State[Halves], seed: int) -> Directions:

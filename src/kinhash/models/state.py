@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from concurrent.futures import Executor
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -15,7 +16,9 @@ from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
 from kinhash.data.neighbours import Neighbours
 from kinhash.data.pairs import Pairs
+from kinhash.data.partitions import Files, Partitions
 from kinhash.data.prior import Prior
+from kinhash.errors import KinhashError
 from kinhash.models.averages import Averages
 
 L = TypeVar("L")
@@ -31,10 +34,11 @@ class Inputs:
     item_table: Attributes | None = None
     prior: Prior | None = None
     neighbours: Neighbours | None = None
+    files: Files | None = None  # where the events lie; `data` then holds only their ids
 
     def aligned(self) -> Inputs:
         """With `data` ordered, over the ids that have events or that another input names."""
-        data = self.data.trimmed()
+        data = self.data if self.files else self.data.trimmed()
         users, items = data.users, data.items
         if self.user_table:
             users = users.union(self.user_table.ids)
@@ -43,7 +47,16 @@ class Inputs:
         for shared in (self.prior, self.neighbours):
             if shared:
                 items = items.union(shared.items)
-        return replace(self, data=data.over(users, items).ordered)
+        files = self.files and self.files.moved(data.users, users)
+        return replace(self, data=data.over(users, items).ordered, files=files)
+
+    def check_held(self, change: str) -> None:
+        """Refuse a change to events that the model only refers to."""
+        if self.files:
+            raise KinhashError(
+                f"cannot {change} a model that refers to partitions; "
+                "change the Parquet files, and fit again"
+            )
 
     def without(self, users: Ids) -> Inputs:
         """With no trace of these users. Released totals stay."""
@@ -74,12 +87,29 @@ class State(Generic[L]):
 
     def events(self, query: Query) -> Interactions:
         """The events of a query's users, who are numbered from 0 in the query's order."""
-        return self.data.of_users(query.users) if query.history is None else query.history
+        return self.of_users(query.users) if query.history is None else query.history
+
+    def of_users(self, users: Ints) -> Interactions:
+        """The stored events of the users at these ascending positions."""
+        files = self.inputs.files
+        return files.events(self.data, users) if files else self.data.of_users(users)
+
+    def by_part(
+        self, work: Callable[[State[L], Ints], R], executor: Executor | None = None
+    ) -> list[R]:
+        """`work(state, users)` for each part of the users, with a state that holds their events."""
+        if self.inputs.files is None:
+            return [work(self, np.arange(len(self.data.users), dtype=np.int32))]
+        partitions = Partitions(self.inputs.files, self.data, executor)
+        try:
+            return list(partitions.map(_on_part, self, work))
+        finally:
+            partitions.release()
 
     def rows(self, query: Query) -> Pairs:
         """The rows of a query's users."""
-        if query.history is not None:
-            return query.history.pairs
+        if query.history is not None or self.inputs.files:
+            return self.events(query).pairs
         return self.data.pairs.of_users(query.users)
 
     def kept(self, derive: Callable[..., R], *arguments: Hashable) -> R:
@@ -102,3 +132,9 @@ class State(Generic[L]):
         mask = np.zeros(len(self.data.items), dtype=bool)
         mask[self.data.items.positions(table.ids)] = ~table.available
         return mask
+
+
+def _on_part(part: Interactions, state: State[L], work: Callable[[State[L], Ints], R]) -> R:
+    users = state.data.users
+    inputs = replace(state.inputs, data=part.over(users).ordered, files=None)
+    return work(replace(state, inputs=inputs), users.positions(part.users))
