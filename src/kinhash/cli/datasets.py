@@ -34,4 +34,4 @@ def fetch(name: Annotated[str, Argument(metavar="NAME")], as_json: Json = False)
 
 def _here(name: str) -> str | None:
     found = datasets.find(name)
-    return found and f"{found.path}{' (a sample)' * found.sample}"
+    return f"{found.path}{' (a sample)' * found.sample}" if found else None

@@ -7,6 +7,7 @@ import typer
 from kinhash.cli.options import Json
 from kinhash.cli.output import note, say, show_fields, show_json, show_table
 from kinhash.cli.source import Source, reads_data
+from kinhash.data.interactions import REPEATS
 
 app = typer.Typer()
 
@@ -34,8 +35,6 @@ def inspect(source: Source, as_json: Json = False) -> None:
 
 
 def _in_words(facts: dict[str, Any]) -> dict[str, Any]:
-    from kinhash.data.summary import REPEATS
-
     separator, time = facts["separator"], facts["time"]
     layout = [f"separated by {_SEPARATORS.get(separator, separator)}"] * bool(separator)
     layout += ["no header"] * (facts["header"] is False)

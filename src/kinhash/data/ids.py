@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 Id: TypeAlias = int | str
 
 _LARGEST = 2**63 - 1
-_BLOCK = 1 << 16  # rows whose scratch arrays stay in the processor's cache
+_BLOCK = 1 << 17  # rows whose scratch arrays stay in the processor's cache
 
 
 def as_id(value: object) -> Id:
@@ -32,6 +33,15 @@ def as_id(value: object) -> Id:
     if isinstance(value, float | np.floating) and abs(float(value)) < 2**53 and value == int(value):
         return int(value)
     raise KinhashError(f"{value!r} is not an id; an id is text or a whole number")
+
+
+def check_text(values: Iterable[Any]) -> None:
+    """Refuse text with half a character in it, which no file or message can hold."""
+    try:
+        "".join([value for value in values if isinstance(value, str)]).encode()
+    except UnicodeEncodeError as error:
+        piece = error.object[max(error.start - 10, 0) : error.end]
+        raise KinhashError(f"{piece!a} is not valid text; check how it was decoded") from error
 
 
 def mix(numbers: Array) -> Array:
@@ -86,12 +96,14 @@ def _plain(ids: Iterable[Any]) -> Any:
     listed = ids.tolist() if hasattr(ids, "tolist") else list(ids)
     types = set(map(type, listed))
     if types == {str}:
-        return pl.Series(listed, dtype=pl.String)
+        with suppress(UnicodeEncodeError):
+            return pl.Series(listed, dtype=pl.String)
     if not types <= {int, str}:
         listed = [as_id(value) for value in listed]
         types = set(map(type, listed))
     if types <= {int} and min(listed, default=0) >= 0 and max(listed, default=0) <= _LARGEST:
         return np.array(listed, dtype=np.int64)
+    check_text(listed)
     return listed
 
 

@@ -21,6 +21,13 @@ Kind: TypeAlias = Literal["ratings", "implicit", "qos"]
 Better: TypeAlias = Literal["lower", "higher"]
 R = TypeVar("R")
 
+# What `Interactions.pairs` does with the events of one pair, in words.
+REPEATS = {
+    "ratings": "the latest rating counts",
+    "implicit": "their counts add",
+    "qos": "answered calls are averaged",
+}
+
 
 @dataclass(frozen=True)
 class Schema:

@@ -14,17 +14,16 @@ ID_BYTES = 4096
 VALUE = 1e18  # Squares stay finite in single precision.
 GZIP_RATIO = 200  # Tables shrink 3 to 20 times.
 
-# The least that reading takes at its peak, as measured on short rows.
-_BYTES_A_ROW = 48
+_BYTES_A_CELL = 16  # The least that reading takes at its peak.
 
 
-def check_rows(name: str, rows: int) -> None:
+def check_rows(name: str, rows: int, columns: int = 3) -> None:
     """Refuse more rows than one process can number or hold."""
     if rows > ROWS:
         raise KinhashError(
             f"{name} has {rows:,} rows, past the limit of {ROWS:,} for one process; {_SPLIT}"
         )
-    check_memory(name, rows * _BYTES_A_ROW)
+    check_memory(name, rows * columns * _BYTES_A_CELL)
 
 
 def check_memory(name: str, needed: int) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import partial, reduce
 from typing import Any, Unpack, cast, get_args
 
 import numpy as np
@@ -19,7 +21,7 @@ from kinhash.data.options import ReadOptions
 from kinhash.data.tables import id_table
 from kinhash.data.tabular.cells import MissingIdError, Notation, as_text, has_id, ids_of, numbers_of
 from kinhash.data.tabular.names import DELAYS, plain
-from kinhash.data.tabular.roles import Wanted, assign
+from kinhash.data.tabular.roles import Roles, Wanted, assign
 from kinhash.data.tabular.sniffing import Expected
 from kinhash.data.tabular.sources import open_table
 from kinhash.data.tabular.table import Column, Format, Table, option, quoted
@@ -161,23 +163,9 @@ def _long(
     names = [table.label(at) if table.header else _unnamed(roles.values, at) for at in roles.values]
     schema = _schema(table.name, names, options, like)
 
-    def times() -> Any:
-        if roles.time is None:
-            return None
-        return times_of(table, roles.time, notation, options.get("time_format"))
-
-    jobs = [lambda: ids_of(table, roles.user), lambda: ids_of(table, roles.item), times]
-    jobs += [lambda at=at: numbers_of(table, at, notation) for at in roles.values]  # type: ignore[misc]
-    try:
-        (users, user), (items, item), time, *columns = each(lambda job: job(), jobs)
-    except MissingIdError as error:
-        raise KinhashError(f"{error}, or skip such rows with {option('missing', '')}") from error
-    columns = columns or [np.ones(len(table))]
-    values = np.stack(columns, axis=1) if len(columns) > 1 else columns[0][:, None]
-    time = None if time is None or np.isnan(time).all() else np.require(time, requirements="W")
-    data = Interactions(users, items, user, item, values, schema, time)
-    if schema.kind == "implicit" and (values < 0).any():
-        raise table.fault(int(np.argmax(values < 0)), roles.values[0], _NEGATIVE_COUNT)
+    data = _converted(table, roles, schema, notation, options.get("time_format"))
+    if schema.kind == "implicit" and (negative := data.values < 0).any():
+        raise table.fault(int(negative.argmax()), roles.values[0], _NEGATIVE_COUNT)
 
     filled = _filled(data)
     extra = None
@@ -198,6 +186,24 @@ def _long(
     )
 
 
+def _converted(
+    table: Table, roles: Roles, schema: Schema, notation: Notation, time_format: str | None
+) -> Interactions:
+    jobs: list[Callable[[], Any]] = [partial(ids_of, table, at) for at in (roles.user, roles.item)]
+    jobs += [partial(numbers_of, table, at, notation) for at in roles.values]
+    if roles.time is not None:
+        jobs.append(partial(times_of, table, roles.time, notation, time_format))
+    try:
+        (users, user), (items, item), *columns = each(operator.call, jobs)
+    except MissingIdError as error:
+        raise KinhashError(f"{error}, or skip such rows with {option('missing', '')}") from error
+    time = None if roles.time is None else columns.pop()
+    time = None if time is None or np.isnan(time).all() else np.require(time, requirements="W")
+    columns = columns or [np.ones(len(table))]
+    values = np.stack(columns, axis=1) if len(columns) > 1 else columns[0][:, None]
+    return Interactions(users, items, user, item, values, schema, time)
+
+
 _NEGATIVE_COUNT = (
     f"a count cannot be negative; remove such rows, name the number with {option('missing')}, "
     "or count each row once with value=[] (--no-value)"
@@ -212,7 +218,7 @@ def _filled(data: Interactions) -> Mask:
     """The events that have a value. A count of 0 says that nothing happened."""
     if data.schema.kind == "implicit":
         return data.values[:, 0] > 0
-    return np.logical_or.reduce([column == column for column in data.values.T])
+    return reduce(operator.or_, (column == column for column in data.values.T))
 
 
 def _columns_like(table: Table, like: Schema) -> Sequence[Column] | None:

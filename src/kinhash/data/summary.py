@@ -9,12 +9,6 @@ from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions
 from kinhash.data.reading import Reading
 
-REPEATS = {
-    "ratings": "the latest rating counts",
-    "implicit": "their counts add",
-    "qos": "answered calls are averaged",
-}
-
 
 def summarise(reading: Reading) -> dict[str, Any]:
     """How a source was understood and what it holds, as plain values."""
@@ -37,7 +31,7 @@ def summarise(reading: Reading) -> dict[str, Any]:
         "items_per_user": _range(pairs.lengths),
         "users_per_item": _range(np.bincount(pairs.item, minlength=len(data.items))),
         "values": [_values(data, column) for column in range(len(data.schema.names))],
-        "time": None if data.time is None else _times(data.time),
+        "time": None if data.time is None or np.isnan(data.time).all() else _times(data.time),
         "first_rows": data.take(np.arange(min(5, len(data)))).to_frame().to_dicts(),
     }
 
@@ -50,11 +44,16 @@ def _values(data: Interactions, column: int) -> dict[str, Any]:
     values = data.values[:, column]
     failed = (values < 0) & (data.schema.kind == "qos")
     usable = values[~np.isnan(values) & ~failed]
-    statistics = {"min": np.min, "median": np.median, "mean": np.mean, "max": np.max}
+    statistics: dict[str, Any] = {
+        "min": np.min,
+        "median": np.median,
+        "mean": np.mean,
+        "max": np.max,
+    }
     return {
         "name": data.schema.names[column],
         "better": data.schema.better[column],
-        **{name: float(of(usable)) if len(usable) else None for name, of in statistics.items()},  # type: ignore[operator]
+        **{name: float(of(usable)) if len(usable) else None for name, of in statistics.items()},
         "empty": int(np.isnan(values).sum()),
         "failed": int(failed.sum()),
     }

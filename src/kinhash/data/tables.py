@@ -206,7 +206,7 @@ def _numbers(table: Table, at: int) -> Floats | None:
 def _tags(column: pl.Series) -> pl.Series:
     """Each cell's tags. Commas and semicolons part tags only if the same tags then recur."""
     if column.dtype == pl.Object:
-        many = list | tuple | set | np.ndarray
+        many = list, tuple, set, np.ndarray
         cells = ["|".join(map(str, c)) if isinstance(c, many) else c for c in column.to_list()]
         column = pl.Series(cells, dtype=pl.Object)
     if isinstance(column.dtype, pl.List | pl.Array) and not column.dtype.inner.is_nested():

@@ -42,7 +42,7 @@ def first_row(mask: pl.Series) -> int | None:
 
 def as_text(column: pl.Series) -> pl.Series:
     """Any column as text."""
-    if column.dtype == pl.Object or column.dtype.is_nested() or column.dtype == pl.Binary:
+    if column.dtype in (pl.Object, pl.Binary, pl.Duration) or column.dtype.is_nested():
         cells = [None if cell is None or cell != cell else str(cell) for cell in column.to_list()]
         return pl.Series(cells, dtype=pl.String)
     return column.cast(pl.String)

@@ -11,11 +11,12 @@ from kinhash.data.tabular.table import option
 from kinhash.errors import KinhashError
 
 _ADDRESS = re.compile(r"([A-Za-z][\w+.:-]+)://(?:(.*)@)?([^?;]*)(.*)", re.DOTALL)
+_LOGIN = re.compile(r"(?i)\b(password|pwd)=|:[^/\\]+@[^/]+/")
 
 
 def is_address(source: object) -> bool:
-    """Whether a source is written as `scheme://...`."""
-    return isinstance(source, str) and bool(_ADDRESS.match(source.strip()))
+    """Whether a source is written as `scheme://...`, or is a mistyped address with a password."""
+    return isinstance(source, str) and bool(_ADDRESS.match(source.strip()) or _LOGIN.search(source))
 
 
 def public_name(address: str) -> str:
@@ -26,10 +27,8 @@ def public_name(address: str) -> str:
 
 def run_query(address: object, query: str | None) -> pl.DataFrame:
     """Run a query through ConnectorX."""
-    if not isinstance(address, str) or not is_address(address):
-        raise KinhashError(
-            f"{option('query')} needs a database address, such as postgresql://user@host/name"
-        )
+    if not isinstance(address, str) or not _ADDRESS.match(address.strip()):
+        raise KinhashError("a database's address is written as postgresql://user@host/name")
     if not query:
         raise KinhashError(
             f"an address is read as a database, and needs {option('query')}; "
@@ -45,6 +44,8 @@ def run_query(address: object, query: str | None) -> pl.DataFrame:
         raise
     except BaseException as error:  # A Rust panic is not an Exception.
         reason = _without_secrets(str(error), address)
+    if reason.startswith("timed out waiting for connection"):
+        reason += "; check the address's host, port, user, password and database name"
     # Raised out here, so that the original error is not chained to it.
     raise KinhashError(f"cannot query {public_name(address)}: {reason}")
 

@@ -24,7 +24,11 @@ from kinhash.errors import KinhashError
 
 Raw: TypeAlias = bytes | mmap.mmap  # A map is of the file at `name`, which Polars opens itself.
 
+POLARS_ERRORS = pl.exceptions.PolarsError, pl.exceptions.PanicException
+
 _SAMPLE = 1 << 16
+_NARROW = 20  # columns
+_STRETCH = 1 << 18  # bytes that stay in the processor's cache
 _MEASURES = NAMES["value"] + NAMES["time"]
 _FOOTERS = ("total", "total:", "totals", "grand total", "```")
 _BOM = b"\xef\xbb\xbf"
@@ -47,18 +51,22 @@ def read_delimited(name: str, raw: Raw, given: Format, expected: Expected) -> Ta
             f"{name} has {shape.width:,} columns, past the limit of {limits.COLUMNS:,}; "
             "write one row for each user and item"
         )
-    limits.check_rows(name, len(raw) * sample.count("\n") // len(sample.encode()))
+    if shape.width > _NARROW:  # Short rows are padded to the full width, so each of them counts.
+        limits.check_rows(name, raw[:].count(b"\n"), shape.width)
+    else:
+        limits.check_rows(name, len(raw) * sample.count("\n") // len(sample.encode()), shape.width)
     if (separator := with_one_character("", shape.separator)[1]) != shape.separator:
         raw = with_one_character(_decoded(name, raw, "utf-8"), shape.separator)[0].encode()
     first = shape.start + shape.header
     lines = _Lines(name, raw, separator, first)
     frame = lines.parse(shape.width, _float_columns(shape) if expected.plain_numbers else [])
-    columns = _trimmed(frame, raw, separator).get_columns()
+    if lines.marks:
+        frame = frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
     header = None
     if shape.header:
         header = tuple(shape.rows[shape.start]) + ("",) * shape.width
     titles = sum(map(any, shape.rows[: shape.start]))
-    return _tidied(Table(name, columns, header, lines.place, shape.separator, titles))
+    return _tidied(Table(name, frame.get_columns(), header, lines.place, shape.separator, titles))
 
 
 def _decoded(name: str, raw: Raw, encoding: str) -> str:
@@ -101,20 +109,23 @@ class _Lines:
 
     def __init__(self, name: str, raw: Raw, separator: str, first: int) -> None:
         self._name, self._raw, self._separator, self._first = name, raw, separator, first
+        self.marks = _marks(raw) - {separator.encode()}
 
     def parse(self, width: int, floats: list[int]) -> pl.DataFrame:
         """Every cell as text, but those in the columns `floats` as numbers if they all are."""
         schema = dict.fromkeys(map(str, range(width)), pl.String)
-        padded_quotes = _holds(self._raw, '"') and _holds(self._raw, f'{self._separator} "')
-        if floats and not padded_quotes:
-            with suppress(pl.exceptions.PolarsError):
+        if b'"' in self.marks:
+            text = self._raw[:]
+            if f'{self._separator} "'.encode() in text or text.count(b'"') % 2:
+                return self._parse_leniently(schema)
+        if floats:
+            with suppress(*POLARS_ERRORS):
                 typed = schema | dict.fromkeys(map(str, floats), pl.Float64)
                 frame = self._scan(typed, skip=self._first)
                 if all(math.isfinite(frame[:, at].sum()) for at in floats):
                     return frame
-        if not padded_quotes:
-            with suppress(pl.exceptions.PolarsError):
-                return self._scan(schema, skip=0)[self._first :]
+        with suppress(*POLARS_ERRORS):
+            return self._scan(schema, skip=0)[self._first :]
         return self._parse_leniently(schema)
 
     def _scan(self, schema: Mapping[str, Any], skip: int) -> pl.DataFrame:
@@ -143,7 +154,7 @@ class _Lines:
     def place(self, row: int) -> str:
         """Rows are lines, unless a quoted cell holds a line break."""
         line = self._first + row + 1
-        if _holds(self._raw, '"'):
+        if b'"' in self.marks:
             line = next(islice(self._rows(), row, None), (line,))[0]
         return f"{self._name}, line {line}"
 
@@ -170,11 +181,13 @@ class _Lines:
             ) from error
 
 
-def _holds(raw: Raw, text: str) -> bool:
-    # Maps find single bytes quickly, and longer text slowly.
-    return all(raw.find(bytes([byte]), 0) >= 0 for byte in text.encode()) and (
-        raw.find(text.encode(), 0) >= 0
-    )
+def _marks(raw: Raw) -> set[bytes]:
+    """Which of the bytes that call for more work a file holds. Looking is far quicker than it."""
+    absent = {b" ", b"\t", b"\xa0", b'"'}
+    sought = set(absent)
+    for start in range(0, len(raw), _STRETCH):
+        absent = {mark for mark in absent if raw.find(mark, start, start + _STRETCH) < 0}
+    return sought - absent
 
 
 def _float_columns(shape: Shape) -> list[int]:
@@ -184,7 +197,7 @@ def _float_columns(shape: Shape) -> list[int]:
     rows = shape.rows[shape.header :]
     return [
         at
-        for at in range(2, min(len(shape.rows[0]), 20))
+        for at in range(2, min(len(shape.rows[0]), _NARROW))
         if not shape.header or any(plain(shape.rows[0][at]) in names for names in _MEASURES)
         if all(is_number(row[at]) for row in rows if at < len(row) and row[at])
     ]
@@ -195,13 +208,6 @@ def _too_many(place: str, width: int) -> KinhashError:
         f"{place} has more than the table's {width} cells; put quotes around a cell that holds "
         f"the separator, or name the right one with {option('separator')}"
     )
-
-
-def _trimmed(frame: pl.DataFrame, raw: Raw, separator: str) -> pl.DataFrame:
-    # Looking for a byte is far quicker than trimming every cell.
-    if not any(_holds(raw, suspect) for suspect in set(' \t"\xa0') - {separator}):
-        return frame
-    return frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
 
 
 def _tidied(table: Table) -> Table:

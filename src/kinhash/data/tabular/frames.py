@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from kinhash.data.ids import check_text
 from kinhash.data.tabular.table import Table, numbered
 from kinhash.errors import KinhashError
 
@@ -125,4 +126,5 @@ def _series(cells: Any) -> pl.Series:
     if len(set(map(type, cells)) - {type(None)}) <= 1:
         with suppress(TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
             return pl.Series(cells)
+    check_text(cells)
     return pl.Series(cells, dtype=pl.Object)

@@ -62,6 +62,7 @@ def is_known(name: str) -> bool:
     return len(name) > 1 and plain(name) in _KNOWN
 
 
-def is_id(name: str) -> bool:
-    """Whether a column is named as an id of anything, such as `order_id` or `sessionId`."""
-    return bool(re.search(r"(^|[\W_])(?i:id|no|index|unnamed)($|[\W_])|[a-z]I[dD]$", name))
+def is_label(name: str) -> bool:
+    """Whether a column's numbers label or group rows, as in `order_id`, `sessionId` or `bucket`."""
+    words = "id|no|index|unnamed|bucket|part|partition|shard|fold|split|platform|year|month|week"
+    return bool(re.search(rf"(^|[\W_])(?i:{words})($|[\W_])|[a-z]I[dD]$", name))

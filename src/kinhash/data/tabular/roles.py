@@ -8,7 +8,7 @@ from typing import Literal
 
 from kinhash.data.interactions import Kind
 from kinhash.data.tabular.cells import WIDE_HINT, as_text, is_numeric
-from kinhash.data.tabular.names import NAMES, Role, is_id, plain
+from kinhash.data.tabular.names import NAMES, Role, is_label, plain
 from kinhash.data.tabular.table import Column, Table, option
 from kinhash.data.tabular.times import looks_like_times
 from kinhash.errors import KinhashError
@@ -61,10 +61,13 @@ def assign(table: Table, wanted: Wanted, kind: Kind | None) -> Roles:
             free.remove(table.find(wanted.extra))
         return _by_position(table, found, values, free, wanted.time is None, kind)
 
-    roles: list[Role] = ["user", "item"]
-    roles += ["time"] * (wanted.time is None) + ["value"] * (values is None)  # type: ignore[list-item]
-    for role in roles:
-        if role not in found and (at := _by_name(table, role, free)) is not None:
+    settled = {"value": values is not None, "time": wanted.time is False}
+    for role in NAMES:
+        if (
+            role not in found
+            and not settled.get(role)
+            and (at := _by_name(table, role, free)) is not None
+        ):
             found[role] = at
             free.remove(at)
     free = [at for at in free if table.header[at] and table.header[at] != wanted.extra]
@@ -98,7 +101,7 @@ def _by_name(table: Table, role: Role, free: list[int]) -> int | None:
 
 def _unnamed_value(table: Table, free: list[int], kind: Kind | None) -> list[int]:
     """A column of numbers under an unknown name is the value only if the caller expects one."""
-    fits = [at for at in free if not is_id(table.label(at)) and is_numeric(table.columns[at])]
+    fits = [at for at in free if not is_label(table.label(at)) and is_numeric(table.columns[at])]
     if kind == "implicit" or not fits:
         return []
     if len(fits) == 1 and (kind is not None or len(table.columns) == 3):
@@ -124,6 +127,8 @@ def _by_position(
                 raise KinhashError(f"{table.name} has no column left for the {role}")
             found[role] = free.pop(0)
             cells = as_text(table.columns[found[role]].head(200))
+            if role == "user" and cells[0] is None and len(table.columns) > 2:
+                raise table.fault(0, found[role], f"the id is missing; {WIDE_HINT}")
             if cells.str.contains(r"^-?\d*[.,]\d*[1-9]\d*$").any() and is_numeric(cells):
                 raise KinhashError(
                     f"{table.name} has fractions where the {role} should be; {WIDE_HINT}, "

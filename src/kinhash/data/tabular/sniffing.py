@@ -117,7 +117,7 @@ def _shape(sample: str, separator: str, given: Format, expected: Expected) -> Sh
 def _start(rows: list[list[str]], filled: list[int], expected: Expected) -> int:
     """The first row below any titles. A row that could be data is never passed over."""
     usual = Counter(_extent(rows[at]) for at in filled[-_ROWS // 2 :][::-1]).most_common(1)[0][0]
-    above = []
+    above: list[int] = []
     for at in filled[:_TITLE_ROWS]:
         row, cells = rows[at], [cell for cell in rows[at] if cell]
         named = not any(map(is_number, cells)) and _names(row, expected) >= min(2, usual)

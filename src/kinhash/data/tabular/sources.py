@@ -19,8 +19,9 @@ import polars as pl
 
 from kinhash.data import limits
 from kinhash.data.tabular import database
-from kinhash.data.tabular.delimited import Raw, read_delimited
+from kinhash.data.tabular.delimited import POLARS_ERRORS, Raw, read_delimited
 from kinhash.data.tabular.frames import from_memory, from_polars
+from kinhash.data.tabular.names import NAMES, plain
 from kinhash.data.tabular.sniffing import Expected
 from kinhash.data.tabular.table import Format, Table, option
 from kinhash.errors import KinhashError
@@ -58,7 +59,12 @@ def files_of(source: str | os.PathLike[str]) -> list[Path]:
     """The file, the Parquet files under the folder, or what the pattern matches, in order."""
     path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib raises on an unknown user)
     if os.path.isdir(path):  # noqa: PTH112 (pathlib raises on a name that is too long)
-        found = sorted(path.rglob("*.parquet"))
+        found = [
+            file
+            for file in sorted(path.rglob("*.parquet"))
+            # Writers keep their unfinished files under such names.
+            if file.is_file() and not any(part[0] in "._" for part in file.relative_to(path).parts)
+        ]
         if not found:
             raise KinhashError(f"{path} is a folder with no Parquet files; name a file in it")
         return found
@@ -74,7 +80,7 @@ def _from_file(path: Path, given: Format, expected: Expected) -> Table:
     try:
         with path.open("rb") as file:
             if file.peek(4).startswith(_PARQUET) and file.seekable():
-                return _with_folder_columns(_from_parquet(str(path), path), path)
+                return _with_folder_columns(_from_parquet(str(path), path), path, expected)
             size = os.fstat(file.fileno()).st_size
             limits.check_memory(str(path), 2 * size)
             raw = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else file.read()
@@ -116,18 +122,21 @@ def _unzipped(name: str, raw: Raw) -> bytes:
 def _from_parquet(name: str, source: Path | bytes) -> Table:
     try:
         scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
-        limits.check_rows(name, scan.select(pl.len()).collect().item())
+        limits.check_rows(name, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
         return from_polars(name, scan.collect())
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+    except (*POLARS_ERRORS, OSError) as error:
         reason = str(error).partition("\n")[0]
         raise KinhashError(f"{name} is a damaged Parquet file ({reason}); copy it again") from error
 
 
-def _with_folder_columns(table: Table, path: Path) -> Table:
+def _with_folder_columns(table: Table, path: Path, expected: Expected) -> Table:
     """A partitioned data set keeps some columns in its folders' names, as in `country=DE/`."""
+    present = set(map(plain, table.header or ()))
+    lacking = [sure for sure, loose in NAMES.values() if not present & (sure | loose)]
+    useful = set(map(plain, expected.names)).union(*lacking) - present
     for folder in path.parent.parts:
         name, equals, cell = map(unquote, folder.partition("="))
-        if equals and table.header and name not in table.header:
+        if equals and table.header and plain(name) in useful:
             column = pl.repeat(cell, len(table), eager=True)
             table = replace(table, columns=[*table.columns, column], header=(*table.header, name))
     return table

@@ -1,0 +1,23 @@
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kinhash.data.ids import Ids
+
+
+@given(st.lists(st.text(max_size=20) | st.integers(-5, 2**65)))
+def test_ids_are_distinct_by_their_text_and_ordered_by_it(values):
+    ids, positions = Ids.encode(values)
+    assert ids.texts == sorted(set(map(str, values)), key=lambda text: (len(text), text))
+    assert [ids.texts[at] for at in positions] == list(map(str, values))
+
+
+@pytest.mark.parametrize("distinct", [3, 20_000, 10**9])
+def test_a_long_text_column_is_numbered_exactly(distinct):
+    numbers = np.random.default_rng(0).integers(0, distinct, 150_000)
+    ids, positions = Ids.encode("a-rather-long-prefix-" + pl.Series(numbers).cast(pl.String))
+    expected, inverse = np.unique(numbers, return_inverse=True)
+    assert len(ids) == len(expected)
+    assert np.array_equal(positions, inverse)
