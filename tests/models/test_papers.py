@@ -125,13 +125,13 @@ def test_simhash_is_the_paper_s_method(weighted):
 def test_update_hashes_only_changed_users_and_equals_a_rebuild(ratings, monkeypatch, kind, refine):
     later = (ratings.user % 10 == 3) | (ratings.item == 7) | (np.arange(len(ratings)) % 200 == 0)
     model = kind(refine=refine).fit(ratings.take(~later))
-    before, hashed, project = model._state.learned.pools[0].basis, [], searches._projections
+    before, hashed, project = model._state.learned.pools[0].basis, [], searches._entries
 
     def watched(basis, items, rows, *rest):
         hashed.append(rows.user_count)
         return project(basis, items, rows, *rest)
 
-    monkeypatch.setattr(searches, "_projections", watched)
+    monkeypatch.setattr(searches, "_entries", watched)
     pool = model.update(ratings.take(later))._state.learned.pools[0]
     assert hashed == [len(np.unique(ratings.user[later]))]
     assert np.array_equal(pool.basis.norms, before.norms)

@@ -45,6 +45,13 @@ def project(rows: Pairs, planes: Floats) -> Floats:
     return products
 
 
+def block_of(rows: Pairs, start: int, stop: int) -> Pairs:
+    """Consecutive users' rows, without copying them."""
+    starts = rows.starts[start : stop + 1]
+    own = slice(starts[0], starts[-1])
+    return Pairs(starts - starts[0], rows.item[own], rows.values[own], rows.item_count)
+
+
 def packed_signs(projections: Floats) -> Array:
     """Codes for `HashIndex`: a bit is 1 where its projection is above 0."""
     return np.packbits(projections > 0, axis=1)
@@ -53,8 +60,16 @@ def packed_signs(projections: Floats) -> Array:
 @kernel
 def _project(starts: Ints, item: Ints, values: Floats, planes: Floats, products: Floats) -> None:
     for user in range(len(products)):
-        product = products[user]
-        for entry in range(starts[user], starts[user + 1]):
-            plane, value = planes[item[entry]], values[entry]
-            for column in range(len(product)):
-                product[column] += value * plane[column]
+        product, entry, end = products[user], starts[user], starts[user + 1]
+        # Four items at a time, so that their hyperplanes' rows are fetched side by side.
+        while entry + 4 <= end:
+            a, b = planes[item[entry]], planes[item[entry + 1]]
+            c, d = planes[item[entry + 2]], planes[item[entry + 3]]
+            w, x, y, z = values[entry], values[entry + 1], values[entry + 2], values[entry + 3]
+            for at in range(len(product)):
+                product[at] += (w * a[at] + x * b[at]) + (y * c[at] + z * d[at])
+            entry += 4
+        for rest in range(entry, end):
+            plane, value = planes[item[rest]], values[rest]
+            for at in range(len(product)):
+                product[at] += value * plane[at]

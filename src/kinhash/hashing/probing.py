@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from kinhash.compute import kernel, vector_kernel
+from kinhash.compute import in_blocks, kernel, vector_kernel
 from kinhash.data.arrays import Floats, Ints
 from kinhash.hashing.averaging import Links
 
@@ -28,11 +28,14 @@ class Tables:
     def __init__(self, distances: Floats, count: int, depth: int) -> None:
         users, tables, bits = distances.shape
         self._distances, self._count = distances, max(1, min(count, users))
-        buckets = buckets_of(distances).T
-        self._members = np.argsort(buckets, axis=1, kind="stable").astype(np.int32, order="C")
+        self._members = np.empty((tables, users), dtype=np.int32)
         self._starts = np.zeros((tables, 2**bits + 1), dtype=np.int32)
-        for starts, bucket in zip(self._starts, buckets, strict=True):
-            starts[1:] = np.bincount(bucket, minlength=2**bits).cumsum()
+        blocks = in_blocks(lambda start, stop: buckets_of(distances[start:stop]), users + 1, 2048)
+        # NumPy sorts numbers of up to 16 bits in linear time.
+        buckets = np.concatenate(blocks).astype(np.min_scalar_type(2**bits - 1))
+        for table, bucket in enumerate(buckets.T):
+            self._members[table] = np.argsort(bucket, kind="stable")
+            self._starts[table, 1:] = np.bincount(bucket, minlength=2**bits).cumsum()
         flips = [flip for size in range(depth + 1) for flip in combinations(range(bits), size)]
         order = {flip: at for at, flip in enumerate(flips)}
         # For each probe: its mask, its depth, the probe with one bit fewer, and that bit.

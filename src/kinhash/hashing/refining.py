@@ -4,19 +4,20 @@ Both come from a few sums over users. Every term is rounded to a whole number fi
 are exact, and platforms that exchange theirs get the very bits that pooled data would give.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import replace
+from functools import partial, reduce
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from kinhash.compute import each, kernel
+from kinhash.compute import each, kernel, thread_count
 from kinhash.data.arrays import Floats, Ints
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Kind
 from kinhash.data.neighbours import Centring
 from kinhash.data.pairs import Pairs
-from kinhash.hashing.hyperplanes import hyperplanes, project
+from kinhash.hashing.hyperplanes import block_of, hyperplanes, project
 from kinhash.hashing.pearson import csr
 
 R = TypeVar("R")
@@ -31,6 +32,7 @@ DAMPING = {"ratings": 3.0, "qos": 0.5, "implicit": 0.0}
 
 _BIAS_PASSES, _DIRECTION_PASSES = 2, 3
 _UNIT = 2.0**24
+_BLOCK = 1024
 
 
 def alone(sums: Sums[R]) -> R:
@@ -87,11 +89,10 @@ def fit_centring(rows: Pairs, kind: Kind) -> Sums[Centring]:
     spread = width * max(square - mean**2, 1e-8) ** 0.5
     centring = replace(centring, mean=float(low + width * mean), spread=float(spread))
 
-    raters = np.bincount(rows.item, minlength=rows.item_count)
+    raters = np.bincount(rows.item, minlength=rows.item_count)[:, None]
     for _ in range(_BIAS_PASSES):
-        left = np.rint(residuals(centring, rows)[0].values[:, 0] * _UNIT)
-        own = np.stack([raters, np.bincount(rows.item, left, rows.item_count)], dtype=np.float64)
-        counts, sums = (yield own).sum(axis=0)
+        own = np.hstack([raters, _sketch(rows, 1, partial(_bias_terms, centring))])
+        counts, sums = (yield own).sum(axis=0).T
         bias = (sums / _UNIT + counts * centring.item_bias) / (counts.clip(0) + DAMPING[kind])
         centring = replace(centring, item_bias=bias)
     return centring
@@ -104,14 +105,21 @@ def fit_directions(rows: Pairs, items: Ids, seed: int) -> Sums[Floats]:
     """
     raters = (yield np.bincount(rows.item, minlength=len(items)).astype(np.float64)).sum(axis=0)
     item_weight = (raters.clip(0)[:, None] + 20) ** -0.25
-    user_weight = (rows.lengths[:, None] + 1.0) ** -0.5
-    rows = replace(rows, values=np.rint(rows.values.clip(-8, 8) * 2**8))
-    directions = hyperplanes(items, RANK, seed)
+    directions = hyperplanes(items, RANK, seed) * item_weight
     for _ in range(_DIRECTION_PASSES):
-        keys = np.rint(project(rows, directions * item_weight) * user_weight * 2**12)
-        totals = (yield _sketch(rows, keys)).sum(axis=0)
-        directions = orthonormal(totals * item_weight)
-    return directions * item_weight
+        totals = (yield _sketch(rows, RANK, partial(_direction_terms, directions))).sum(axis=0)
+        directions = orthonormal(totals * item_weight) * item_weight
+    return directions
+
+
+def _bias_terms(centring: Centring, rows: Pairs) -> tuple[Pairs, Floats]:
+    left = np.rint(residuals(centring, rows)[0].values * _UNIT)
+    return replace(rows, values=left), np.ones((rows.user_count, 1))
+
+
+def _direction_terms(directions: Floats, rows: Pairs) -> tuple[Pairs, Floats]:
+    rows = replace(rows, values=np.rint(rows.values.clip(-8, 8) * 2**8))
+    return rows, np.rint(project(rows, directions) * 2**12 / np.sqrt(rows.lengths[:, None] + 1))
 
 
 def orthonormal(columns: Floats) -> Floats:
@@ -121,17 +129,19 @@ def orthonormal(columns: Floats) -> Floats:
     return columns @ (axes[:, kept] / np.sqrt(squares[kept]) @ axes[:, kept].T)
 
 
-def _sketch(rows: Pairs, keys: Floats) -> Floats:
-    """`rows.T @ keys` for whole numbers, whose sum is the same in any order."""
-    starts, item, values = csr(rows)
+def _sketch(rows: Pairs, width: int, terms: Callable[[Pairs], tuple[Pairs, Floats]]) -> Floats:
+    """The sum over users of (row) x (key). `terms` gives whole numbers, which add exactly."""
 
-    def add(users: Ints) -> Floats:
-        totals = np.zeros((rows.item_count, keys.shape[1]))
-        _add_products(starts[users[0] : users[1] + 1], item, values, keys[users[0] :], totals)
+    def add(starts: range) -> Floats:
+        totals = np.zeros((rows.item_count, width))
+        for start in starts:
+            block, keys = terms(block_of(rows, start, start + _BLOCK))
+            _add_products(*csr(block), keys, totals)
         return totals
 
-    half = rows.user_count // 2
-    return np.add(*each(add, np.array([[0, half], [half, rows.user_count]])))
+    threads = min(thread_count(), 4, 1 + rows.user_count // _BLOCK)  # Each has its own totals.
+    shares = [range(at * _BLOCK, rows.user_count, threads * _BLOCK) for at in range(threads)]
+    return reduce(np.add, each(add, shares))
 
 
 @kernel

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from kinhash.compute import in_blocks
 from kinhash.data.arrays import Array, Floats, Ints
 from kinhash.data.ids import Ids, distinct_numbers
 from kinhash.data.interactions import Kind
@@ -21,7 +22,7 @@ from kinhash.data.neighbours import Basis, Centring
 from kinhash.data.pairs import Pairs
 from kinhash.hashing import refining
 from kinhash.hashing.averaging import Links
-from kinhash.hashing.hyperplanes import hyperplanes, item_codes, packed_signs, project
+from kinhash.hashing.hyperplanes import block_of, hyperplanes, item_codes, packed_signs, project
 from kinhash.hashing.limits import whole
 from kinhash.hashing.probing import Tables
 
@@ -59,8 +60,10 @@ class LshSearch:
         return np.sqrt(np.einsum("ij,ij->j", planes, planes))
 
     def entries(self, basis: Basis, items: Ids, rows: Pairs) -> Array:
-        distances = _projections(basis, items, rows, self.seed, hyperplanes) / basis.norms
-        return distances.reshape(-1, self.tables, self.bits)
+        def distances(projections: Floats) -> Floats:
+            return (projections / basis.norms).reshape(-1, self.tables, self.bits)  # eq. 3
+
+        return _entries(basis, items, rows, self.seed, hyperplanes, distances)
 
     def finder(self, entries: Array) -> Finder:
         count = self.neighbours or (_REFINED_PICKS if self.refine else 10)
@@ -87,7 +90,7 @@ class SimHashSearch:
 
     def entries(self, basis: Basis, items: Ids, rows: Pairs) -> Array:
         rows = rows if self.refine else presence(rows)
-        return packed_signs(_projections(basis, items, rows, self.seed, item_codes))
+        return _entries(basis, items, rows, self.seed, item_codes, packed_signs)
 
     def finder(self, entries: Array) -> Finder:
         from kinhash.hashing.index import HashIndex
@@ -144,26 +147,42 @@ def pooled_order(users: Mapping[str, Ids]) -> Ints:
     return np.argsort(np.concatenate(keys))
 
 
-def _projections(
-    basis: Basis, items: Ids, rows: Pairs, seed: int, planes: Callable[[Ids, int, int], Floats]
-) -> Floats:
+def _entries(
+    basis: Basis,
+    items: Ids,
+    rows: Pairs,
+    seed: int,
+    random: Callable[[Ids, int, int], Floats],
+    finish: Callable[[Floats], Array],
+) -> Array:
+    """`finish` of each user's projections, in blocks that stay in the processor's cache."""
+    count = len(basis.norms)
     if not basis.hashed.all():
         rows = rows.where(basis.hashed[rows.item])
     if basis.centring is not None and basis.directions is not None:
-        tastes = project(refining.residuals(basis.centring, rows)[0], basis.directions)
-        return _turned(tastes, len(basis.norms), seed)
-    if len(rows) < len(items):  # A query's few rows need only their own items' entries.
-        used, item = distinct_numbers(rows.item)
-        items, rows = items.take(used), replace(rows, item=item, item_count=len(used))
-    return project(rows, planes(items, len(basis.norms), seed))
+        # Random hyperplanes within the refined directions, which keep inner products.
+        turn = refining.orthonormal(hyperplanes(Ids(np.arange(count)), refining.RANK, seed + 1))
+        projections = partial(_refined, basis.centring, basis.directions, turn.T.copy())
+    else:
+        if len(rows) < len(items):  # A query's few rows need only their own items' entries.
+            used, item = distinct_numbers(rows.item)
+            items, rows = items.take(used), replace(rows, item=item, item_count=len(used))
+        projections = partial(project, planes=random(items, count, seed))
+    blank = finish(np.empty((0, count)))
+    entries = np.empty((rows.user_count, *blank.shape[1:]), dtype=blank.dtype)
+
+    def fill(start: int, stop: int) -> None:
+        entries[start:stop] = finish(projections(block_of(rows, start, stop)))
+
+    in_blocks(fill, rows.user_count, 512)
+    return entries
 
 
-def _turned(tastes: Floats, count: int, seed: int) -> Floats:
-    """Each user's unit direction, on `count` random hyperplanes that keep inner products."""
-    users, rank = tastes.shape
-    tastes = tastes / np.sqrt((tastes**2).sum(axis=1, keepdims=True)).clip(1e-12)
-    turn = refining.orthonormal(hyperplanes(Ids(np.arange(count)), rank, seed + 1)).T
+def _refined(centring: Centring, directions: Floats, turn: Floats, rows: Pairs) -> Floats:
+    tastes = project(refining.residuals(centring, rows)[0], directions)
+    tastes /= np.sqrt((tastes**2).sum(axis=1, keepdims=True)).clip(1e-12)
     # Not a BLAS product, whose rounding depends on which users are hashed together.
+    users, rank = tastes.shape
     columns = np.tile(np.arange(rank, dtype=np.int32), users)
     return project(Pairs(np.arange(users + 1) * rank, columns, tastes.reshape(-1, 1), rank), turn)
 

@@ -75,7 +75,7 @@ class SimHashCF(NeighbourModel):
         buckets = np.arange(profiles.departures.shape[2])
         near = np.bitwise_count(buckets_of(distances)[:, :, None] ^ buckets) <= self.radius
         pearson = profiles.correlations(rows).clip(0) * near
-        return pearson / (pearson.sum(axis=2, keepdims=True) / 2 + 0.1)
+        return pearson / (0.7 * pearson.sum(axis=2, keepdims=True) + 0.1)
 
     def _likeness(self, links: Links) -> Floats:
         return links.steps["pearson"]
