@@ -14,8 +14,8 @@ VICTIM = "south"
 honest = Mailbox.page
 
 
-def page(mailbox, agreement, member, after):
-    found, file = honest(mailbox, agreement, member, after), Path(os.environ["FAULT"])
+def page(mailbox, agreement, member, after, run):
+    found, file = honest(mailbox, agreement, member, after, run), Path(os.environ["FAULT"])
     if member != VICTIM or not file.exists():
         return found
     fault, _, substitute = file.read_bytes().partition(b" ")
@@ -31,7 +31,7 @@ def page(mailbox, agreement, member, after):
     elif fault == b"delay":  # Nothing gets past this point for as long as the fault lasts.
         return Page(after, tuple(shown[:at]))
     elif fault == b"replay":
-        shown[at : at + 1] = honest(mailbox, agreement, member, 0).messages
+        shown[at : at + 1] = honest(mailbox, agreement, member, 0, 0).messages
         shown = [raw for raw in shown if raw != messages[at].raw]
     elif fault == b"alter":
         shown[at] = shown[at][:-70] + bytes([shown[at][-70] ^ 1]) + shown[at][-69:]

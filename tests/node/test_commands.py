@@ -91,6 +91,21 @@ def test_one_bad_row_stops_the_whole_import(node, tmp_path, refusal):
     assert Node.open(node).store.contents().tables.item_map is None
 
 
+def test_a_wrong_import_can_be_replaced_and_erasures_stay(node, tmp_path):
+    (tmp_path / "wrong.csv").write_text("user,item,rating\nann,a,4\nbob,b,2\n")
+    command("node", "import", node, "wrong.csv")
+    command("node", "forget", node, "carol-to-erase")
+    assert command("node", "import", node, "sales.csv", "--replace")["erased"] == 2
+    data = kh.load(node / "model.kinhash").data
+    assert (data.schema.kind, len(data)) == ("implicit", 4)
+
+
+def test_an_item_map_by_itself_takes_an_encoding(node, tmp_path):
+    (tmp_path / "map.csv").write_text("local;catalogue\ncafé;x\n", encoding="latin-1")
+    command("node", "import", node, "--item-map", "map.csv", "--encoding", "latin-1")
+    assert Node.open(node).store.contents().tables.item_map.local == ("café",)
+
+
 def test_undated_events_are_refused_where_the_cap_has_a_period(node, refusal):
     command("node", "init", "south", "--period", "quarter")
     assert "6 events have no time" in refusal("node", "import", "south", "sales.csv")

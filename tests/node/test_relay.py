@@ -82,6 +82,7 @@ def test_a_member_gets_broadcasts_and_its_own_mail_in_order(terms):
     assert list(page.messages) == sent
     assert list(inbox(terms, "east").messages) == sent[::2]
     assert inbox(terms, "south", after=page.last) == Page(page.last, ())
+    assert not inbox(terms, "south", run=2).messages
 
 
 def test_a_waiting_member_is_woken_by_a_message(terms):
@@ -100,7 +101,7 @@ def test_a_stranger_can_neither_post_nor_read(terms):
     own = replace(terms, members={"north": STRANGER.public})
     assert call(own, STRANGER, message(own, "north", key=STRANGER)).status_code == 403
     with pytest.raises(KinhashError, match=r"refuses: 403 .*no member"):
-        carry(terms, STRANGER)
+        carry(own, STRANGER)
     assert not inbox(terms, "south").messages
 
 
@@ -138,7 +139,7 @@ def test_a_run_expires_as_a_whole_and_frees_its_room(terms, tmp_path, monkeypatc
         mailbox.post(Message.read(raws[0]))
     monkeypatch.setattr(time, "time", lambda: 150)
     assert mailbox.expire() == 1
-    assert list(mailbox.page(terms.fingerprint, "south", 0).messages) == raws[1:]
+    assert list(mailbox.page(terms.fingerprint, "south", 0, 0).messages) == raws[1:]
     mailbox.post(Message.read(raws[0]))
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from kinhash.cli.options import ItemTable, Json, Seed, UserTable
+from kinhash.cli.options import Encoding, ItemTable, Json, Seed, UserTable
 from kinhash.cli.output import note, progress, say, show_fields, show_json, show_table
 from kinhash.cli.source import Source, reads_data
 from kinhash.errors import KinhashError
@@ -65,6 +65,7 @@ def init(
 @app.command("import")
 @reads_data
 def import_(
+    context: typer.Context,
     folder: Folder,
     source: Source | None = None,
     item_map: Annotated[
@@ -72,6 +73,9 @@ def import_(
     ] = None,
     users: UserTable = None,
     items: ItemTable = None,
+    anew: Annotated[
+        bool, Option("--replace", help="Drop all stored events for these. Erasures stay.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Add events, all or none, and refit. A map or a table replaces the one before it."""
@@ -79,15 +83,16 @@ def import_(
     from kinhash.node.item_map import ItemMap
     from kinhash.node.store import Tables
 
-    if not (source or item_map or users or items):
+    if not source and (anew or not (item_map or users or items)):
         raise KinhashError("name some DATA, an --item-map, or a table of --users or --items")
-    node, encoding = _open(folder), source.options.get("encoding") if source else None
+    node, encoding = _open(folder), context.params["encoding"]
     tables = Tables(
         ItemMap.of(read_item_map(item_map, encoding=encoding)) if item_map else None,
         read_attributes(users, encoding=encoding) if users else None,
         read_attributes(items, encoding=encoding) if items else None,
     )
-    counts = node.add(_files(source, node.store.schema()) if source else [], tables)
+    files = _files(source, None if anew else node.store.schema()) if source else []
+    counts = node.add(files, tables, anew)
     if as_json:
         show_json(counts)
     else:
@@ -102,7 +107,7 @@ def import_(
 def _files(source: Source, like: "Schema | None") -> "list[Interactions]":
     """The events, file by file where they are undated: only their file tells if they are new."""
     from kinhash.data.tabular.sources import files_of
-    from kinhash.node.store import count_undated
+    from kinhash.node.batches import count_undated
 
     events = source.read(like)
     if not count_undated(events) or "query" in source.options or source.dataset:
@@ -229,13 +234,16 @@ def forget(
     folder: Folder,
     users: Annotated[list[str] | None, Argument(metavar="USER...", help="Ids to erase.")] = None,
     listed: Annotated[Path | None, Option("--from", help="A file of ids, one a line.")] = None,
+    encoding: Encoding = None,
     as_json: Json = False,
 ) -> None:
     """Erase users from the store and the model, and keep old exports from bringing them back."""
     from kinhash.data.ids import Ids
     from kinhash.data.tables import read_ids
 
-    if not (gone := Ids.of([*(users or ()), *(read_ids(listed) if listed else ())])):
+    if not (
+        gone := Ids.of([*(users or ()), *(read_ids(listed, encoding=encoding) if listed else ())])
+    ):
         raise KinhashError("name a USER to erase, or a file of them with --from")
     node = _open(folder)
     with progress("Erasing and refitting"):
@@ -261,6 +269,7 @@ def recover(
         Option(metavar="FINGERPRINT", help="Its members are gone: charge the most it could cost."),
     ] = None,
     deadline: Deadline = 1800,
+    encoding: Encoding = None,
     as_json: Json = False,
 ) -> None:
     """Catch up after a restored backup, while the other members run sync."""
@@ -273,7 +282,7 @@ def recover(
             "or say that there are none with --no-erasures"
         )
     node = _open(folder)
-    removed = node.forget(read_ids(erasures)) if erasures else 0
+    removed = node.forget(read_ids(erasures, encoding=encoding)) if erasures else 0
     lost = node.member().agreement(write_off) if write_off else None
     checked = [terms.fingerprint for terms in Runner(node, deadline, note).recover(lost)]
     if as_json:

@@ -17,6 +17,7 @@ from kinhash.node.certificate import names_in, trusting
 from kinhash.node.mailbox import ACCESS, MOST_BYTES, PAGE_BYTES, Page
 from kinhash.privacy.keys import Identity
 from kinhash.protocol.agreement import Agreement
+from kinhash.protocol.messages import Message
 
 if TYPE_CHECKING:
     from kinhash.collaboration.sync import Sync
@@ -66,14 +67,15 @@ class Courier:
     async def _carry(self, sync: Sync, seconds: float, watch: Callable[[Sync], None]) -> None:
         # One clock for the whole run, which a relay that trickles bytes cannot stretch.
         async with asyncio.timeout(seconds), self._client() as client:
-            outgoing, after = sync.start(), 0
+            outgoing = sync.start()
+            query = {"after": 0, "run": Message.read(outgoing[0]).run, "wait": _WAIT}
             while True:
                 for message in outgoing:
                     await self._request(client, "POST", content=message)
                 if sync.done:
                     return
                 watch(sync)
-                answer = await self._request(client, "GET", params={"after": after, "wait": _WAIT})
+                answer = await self._request(client, "GET", params=query)
                 try:
                     page = unpack(Page, answer)
                 except ValueError as error:
@@ -81,7 +83,7 @@ class Courier:
                 if not page.messages:
                     await asyncio.sleep(_PAUSE)
                 watch(sync)
-                outgoing, after = sync.receive(list(page.messages)), page.last
+                outgoing, query["after"] = sync.receive(list(page.messages)), page.last
 
     def _client(self) -> httpx.AsyncClient:
         return httpx.AsyncClient(

@@ -19,7 +19,7 @@ class Database:
 
     path: Path
     version: int
-    tables: tuple[str, ...]
+    schema: str  # the statements that make its tables
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
@@ -49,9 +49,9 @@ class Database:
                     "that this kinhash reads; upgrade kinhash"
                 )
             db.execute("BEGIN IMMEDIATE" if write or not version else "BEGIN")
-            if not version:
-                for table in self.tables:
-                    db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+            if not db.execute("PRAGMA user_version").fetchone()[0]:
+                for statement in self.schema.split(";"):
+                    db.execute(statement)
                 db.execute(f"PRAGMA user_version = {self.version}")
             yield db
             db.execute("COMMIT")

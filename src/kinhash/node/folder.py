@@ -20,10 +20,11 @@ from kinhash.errors import KinhashError
 from kinhash.models.base import Model
 from kinhash.models.recency import seconds
 from kinhash.models.registry import model_class
+from kinhash.node.batches import count_undated
 from kinhash.node.database import locked, make_private
 from kinhash.node.item_map import ItemMap
 from kinhash.node.origin import Fitted, Origin
-from kinhash.node.store import Contents, EventStore, Imported, Tables, count_undated
+from kinhash.node.store import Contents, EventStore, Imported, Tables
 from kinhash.privacy.keys import Identity, new_secret
 from kinhash.protocol.agreement import Agreement
 
@@ -118,8 +119,8 @@ class Node(Origin):
         accepted, synced = self.member().agreements(), self.store.note("federation", str)
         return max(reversed(accepted), key=lambda one: one.federation == synced, default=None)
 
-    def add(self, files: Sequence[Interactions], tables: Tables) -> Imported:
-        """Import events and tables, all or none."""
+    def add(self, files: Sequence[Interactions], tables: Tables, anew: bool) -> Imported:
+        """Import events and tables, all or none, and with `anew` in place of the old events."""
         terms = self.terms()
         period = self.cap.period or (terms and terms.period)
         undated = sum(map(count_undated, files))
@@ -130,7 +131,7 @@ class Node(Origin):
             )
         if terms and files:
             check_schema(terms, files[0].schema)
-        return self.store.add(files, tables)
+        return self.store.add(files, tables, anew)
 
     def holdings(self, terms: Agreement | None) -> Holdings:
         """The events and the item table as they are now, mapped to an agreement's catalogue."""
@@ -182,7 +183,8 @@ class Node(Origin):
         try:
             self.refit()
         except KinhashError:
-            self._save(None)  # The old model holds their events.
+            with self._writing_model():
+                self._save(None)  # The old model holds their events.
             raise
         return removed
 

@@ -116,9 +116,9 @@ class LiveModel:
                 pass  # A refit is under way, and its model will do.
             except KinhashError as error:
                 log("model not swapped", logging.ERROR, error=error)
-                erased, self._stamp = stamp[0] != self._stamp[0], stamp
-                if erased:  # The old model would go on answering from erased events.
+                if stamp[0] != self._stamp[0]:  # The old model would answer from erased events.
                     return None
+                self._stamp = stamp
             else:
                 self._stamp, self.swaps = stamp, self.swaps + 1
                 log("model swapped", events=len(serving.model.data))

@@ -9,10 +9,12 @@ from kinhash.node.database import Database
 from kinhash.protocol.messages import Message
 
 VERSION = 1
-_TABLES = (
-    "messages (number INTEGER PRIMARY KEY AUTOINCREMENT, agreement TEXT, run INTEGER, sender TEXT,"
-    " recipient TEXT, posted REAL, size INTEGER, message BLOB)",
-)
+_TABLES = """
+CREATE TABLE messages (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, agreement TEXT, run INTEGER, sender TEXT,
+    recipient TEXT, posted REAL, size INTEGER, message BLOB);
+CREATE INDEX usage ON messages (agreement, sender, size)
+"""
 # What a member signs, with the agreement's fingerprint, to be let in.
 ACCESS = "relay access"
 MOST_BYTES = 900_000_000  # SQLite holds no larger value.
@@ -66,14 +68,15 @@ class Mailbox:
                 (*whose, message.run, message.recipient, time.time(), len(raw), raw),
             )
 
-    def page(self, agreement: str, member: str, after: int) -> Page:
-        """The next messages to a member or to all."""
+    def page(self, agreement: str, member: str, after: int, run: int) -> Page:
+        """The next messages to a member or to all, of this run and later ones."""
         messages, size = [], 0
         with self._database.transaction() as db:
             for number, raw in db.execute(
                 "SELECT number, message FROM messages"
-                " WHERE number > ? AND agreement = ? AND recipient IN ('', ?) ORDER BY number",
-                (after, agreement, member),
+                " NOT INDEXED WHERE number > ? AND agreement = ? AND run >= ?"
+                " AND recipient IN ('', ?) ORDER BY number",
+                (after, agreement, run, member),
             ):
                 messages.append(raw)
                 after, size = number, size + len(raw)

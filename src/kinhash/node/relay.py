@@ -149,6 +149,7 @@ class Relay:
         agreement: str,
         request: Request,
         after: Annotated[int, Query(ge=0, le=2**53)] = 0,
+        run: Annotated[int, Query(ge=0, le=2**62, description="Skip earlier runs.")] = 0,
         wait: Annotated[float, Query(ge=0, le=30)] = 0,
     ) -> Response:
         """The messages for the caller after a number. With none, wait some seconds for one."""
@@ -156,7 +157,7 @@ class Relay:
         end = asyncio.get_running_loop().time() + wait
         while True:
             posted = self._posted
-            page = await asyncio.to_thread(self._mailbox.page, agreement, name, after)
+            page = await asyncio.to_thread(self._mailbox.page, agreement, name, after, run)
             if page.messages:
                 break
             try:

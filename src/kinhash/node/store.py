@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -14,10 +14,11 @@ import numpy as np
 from kinhash.collaboration.shareable import in_agreed_order
 from kinhash.data.arrays import Array, Floats, Mask
 from kinhash.data.attributes import Attributes
-from kinhash.data.ids import Ids, mix
+from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.packing import pack, unpack
 from kinhash.errors import KinhashError
+from kinhash.node.batches import fingerprints, first_of_each, joined, times_in
 from kinhash.node.database import Database
 from kinhash.node.item_map import ItemMap
 from kinhash.privacy.keys import Identity, new_secret
@@ -25,16 +26,17 @@ from kinhash.privacy.keys import Identity, new_secret
 T = TypeVar("T")
 
 VERSION = 1
-_TABLES = (
-    # `source` is 'import', 'request' (one call of /v1/events) or 'requests' (many, merged).
-    "batches (number INTEGER PRIMARY KEY AUTOINCREMENT, source TEXT, arrived REAL,"
-    " earliest REAL, latest REAL, events BLOB)",
-    # The number and the summed fingerprints of each imported file's undated events.
-    "imports (count INTEGER, digest INTEGER, PRIMARY KEY (count, digest))",
-    "erased (user INTEGER PRIMARY KEY, until REAL)",
-    "counters (name TEXT PRIMARY KEY, count INTEGER)",
-    "notes (name TEXT PRIMARY KEY, value BLOB)",
-)
+_TABLES = """
+CREATE TABLE batches (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    source TEXT,  -- 'import', 'request' (one call of /v1/events) or 'requests' (many, merged)
+    arrived REAL, earliest REAL, latest REAL, events BLOB);
+CREATE TABLE imports (  -- the number and the summed fingerprints of each file's events
+    count INTEGER, digest INTEGER, PRIMARY KEY (count, digest));
+CREATE TABLE erased (user INTEGER PRIMARY KEY, until REAL);
+CREATE TABLE counters (name TEXT PRIMARY KEY, count INTEGER);
+CREATE TABLE notes (name TEXT PRIMARY KEY, value BLOB)
+"""
 _BATCH = 1 << 21
 _MERGE = 200
 # An export in local time can date an event up to a day after the moment it happened.
@@ -88,15 +90,22 @@ class EventStore:
     def __init__(self, path: Path) -> None:
         self._database = Database(path, VERSION, _TABLES)
 
-    def add(self, files: Iterable[Interactions], tables: Tables | None = None) -> Imported:
-        """Import events, and replace the tables that are given. All of it happens, or none."""
+    def add(
+        self, files: Iterable[Interactions], tables: Tables | None = None, anew: bool = False
+    ) -> Imported:
+        """Import events, and replace the tables that are given. All of it happens, or none.
+
+        With `anew`, the events take the place of all earlier ones. Erasures stay in force.
+        """
         added = repeated = erased = 0
         with self._database.transaction(write=True) as db:
+            if anew:
+                for rows_of in ("batches", "imports", "notes WHERE name = 'schema'"):
+                    db.execute(f"DELETE FROM {rows_of}")
             for file in files:
                 events = _conformed(db, file)
-                prints = _fingerprints(events)
                 gone = _erased(db, events, _TIME_ZONES)
-                new = _unseen(db, events, prints) & ~gone
+                new = _unseen(db, events) & ~gone
                 rows = np.flatnonzero(new)
                 for start in range(0, len(rows), _BATCH):
                     _insert(db, "import", events.take(rows[start : start + _BATCH]), time.time())
@@ -131,7 +140,7 @@ class EventStore:
                 who = users.positions(batch.users)[batch.user]
                 if (theirs := who >= 0).any():
                     removed += int(theirs.sum())
-                    np.fmax.at(until, who[theirs], _times(batch)[theirs])
+                    np.fmax.at(until, who[theirs], times_in(batch)[theirs])
                     rest = pack(batch.take(~theirs).trimmed())
                     db.execute("UPDATE batches SET events = ? WHERE number = ?", (rest, number))
             if _note(db, "key", bytes) is None:
@@ -163,13 +172,13 @@ class EventStore:
             batches, tables, revision = _batches(db, "true"), _tables(db), _revision(db)
             arrivals = db.execute("SELECT arrived FROM batches ORDER BY number")
             sizes = [(len(batch), when) for batch, (when,) in zip(batches, arrivals, strict=True)]
-        return Contents(_joined(batches), tables, revision, sizes)
+        return Contents(joined(batches), tables, revision, sizes)
 
     def recorded_after(self, batch: int) -> tuple[Interactions | None, int]:
         """The events of later requests, and the last batch's number."""
         with self._database.transaction() as db:
             batches = _batches(db, "number > ? AND source != 'import'", batch)
-            return _joined(batches), _revision(db).batch
+            return joined(batches), _revision(db).batch
 
     def revision(self) -> Revision:
         if not self._database.path.exists():
@@ -251,41 +260,19 @@ def _conformed(db: sqlite3.Connection, events: Interactions) -> Interactions:
     return replace(events, schema=ours)
 
 
-def count_undated(events: Interactions) -> int:
-    """How many of the events have no time."""
-    return int(np.isnan(_times(events)).sum())
-
-
-def _times(events: Interactions) -> Floats:
-    return np.full(len(events), np.nan) if events.time is None else events.time
-
-
-def _fingerprints(events: Interactions) -> Array:
-    """64 bits for each event, which follow from its ids, values and time."""
-    prints = mix(events.users.hashes)[events.user] ^ events.items.hashes[events.item]
-    for column in (*events.values.T, _times(events)):
-        # Each number has one pattern of bits: NaN becomes infinity, and adding 0 mends -0.
-        prints = mix(mix(prints) ^ (np.where(np.isnan(column), np.inf, column) + 0.0).view("u8"))
-    return prints
-
-
-def _unseen(db: sqlite3.Connection, events: Interactions, prints: Array) -> Mask:
+def _unseen(db: sqlite3.Connection, events: Interactions) -> Mask:
     """The events of a file that the store does not hold yet."""
-    import polars as pl
-
-    times = _times(events)
-    new = np.isnan(times)
-    new[new] = np.arange(new.sum()) >= _undated_seen(db, prints[new])
-    if len(dated := np.flatnonzero(~np.isnan(times))):
+    prints, times = fingerprints(events), times_in(events)
+    new = np.arange(len(events)) >= _imported_before(db, prints)
+    if len(dated := np.flatnonzero(new & ~np.isnan(times))):
         span = times[dated].min(), times[dated].max()
-        held = [_fingerprints(b) for b in _batches(db, "latest >= ? AND earliest <= ?", *span)]
-        first = pl.Series(np.concatenate([*held, prints[dated]])).is_first_distinct()
-        new[dated] = first.tail(len(dated)).to_numpy()
+        held = [fingerprints(b) for b in _batches(db, "latest >= ? AND earliest <= ?", *span)]
+        new[dated] = first_of_each(np.concatenate([*held, prints[dated]]))[-len(dated) :]
     return new
 
 
-def _undated_seen(db: sqlite3.Connection, prints: Array) -> int:
-    """How many of a file's undated events came before: all of a file, or its start if it grew.
+def _imported_before(db: sqlite3.Connection, prints: Array) -> int:
+    """How many of a file's events came before as a file: all of it, or its start if it grew.
 
     Two undated clicks may be alike and both real, so they are known only by their company.
     """
@@ -318,11 +305,11 @@ def _erased_until(db: sqlite3.Connection, users: Ids) -> Floats:
 def _erased(db: sqlite3.Connection, events: Interactions, margin: float = 0.0) -> Mask:
     """The events that may date from before their user's erasure."""
     until = _erased_until(db, events.users)[events.user]
-    return np.isfinite(until) & ~(_times(events) > until + margin)
+    return np.isfinite(until) & ~(times_in(events) > until + margin)
 
 
 def _insert(db: sqlite3.Connection, source: str, events: Interactions, arrived: float) -> None:
-    times = _times(events)
+    times = times_in(events)
     db.execute(
         "INSERT INTO batches (source, arrived, earliest, latest, events) VALUES (?, ?, ?, ?, ?)",
         (source, arrived, np.fmin.reduce(times), np.fmax.reduce(times), pack(events.trimmed())),
@@ -335,9 +322,7 @@ def _merge_requests(db: sqlite3.Connection) -> None:
         "SELECT number FROM batches WHERE source != 'request' ORDER BY number DESC LIMIT 1"
     ).fetchone()
     start = before[0] if before else 0
-    if _revision(db).batch - start >= _MERGE and (
-        run := _joined(_batches(db, "number > ?", start))
-    ):
+    if _revision(db).batch - start >= _MERGE and (run := joined(_batches(db, "number > ?", start))):
         gone = db.execute("DELETE FROM batches WHERE number > ? RETURNING arrived", (start,))
         _insert(db, "requests", run, min(gone.fetchall())[0])
 
@@ -345,20 +330,3 @@ def _merge_requests(db: sqlite3.Connection) -> None:
 def _batches(db: sqlite3.Connection, where: str, *values: float) -> list[Interactions]:
     rows = db.execute(f"SELECT events FROM batches WHERE {where} ORDER BY number", values)
     return [_unpacked(Interactions, packed) for (packed,) in rows]
-
-
-def _joined(batches: Sequence[Interactions]) -> Interactions | None:
-    if len(batches := [batch for batch in batches if len(batch)]) < 2:
-        return batches[0] if batches else None
-
-    def column(ids: list[Ids], positions: list[Array]) -> tuple[Ids, Array]:
-        distinct, moved = Ids.encode(np.concatenate([part.values for part in ids]))
-        parts = np.split(moved, np.cumsum([len(part) for part in ids[:-1]]))
-        return distinct, np.concatenate([p[at] for p, at in zip(parts, positions, strict=True)])
-
-    users, user = column([b.users for b in batches], [b.user for b in batches])
-    items, item = column([b.items for b in batches], [b.item for b in batches])
-    values = np.concatenate([batch.values for batch in batches])
-    dated = any(batch.time is not None for batch in batches)
-    times = np.concatenate([_times(batch) for batch in batches]) if dated else None
-    return Interactions(users, items, user, item, values, batches[-1].schema, times)

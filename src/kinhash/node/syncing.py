@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from kinhash.collaboration.account import Account
 from kinhash.node.courier import Courier, awaited
 from kinhash.node.folder import Node
 from kinhash.protocol.agreement import Agreement
@@ -37,16 +38,19 @@ class Runner:
         """Run or resume one sync, then refit. None means that only the refit was left to do."""
         node, sync = self.node, None
         with node.exclusive():
-            fitted = node.fitted()
-            # Killed between its last message and its refit, a node must not begin the next sync.
-            if fitted.agreement not in ("", terms.fingerprint, *terms.amends) or (
-                fitted.syncs >= node.member().syncs(terms)
-            ):
+            if not self._lacks_only_refit(terms):
                 sync = self._synced(terms, period)
             node.store.keep("federation", terms.federation)
             self.report("Refitting the model")
             node.refit()
         return sync
+
+    def _lacks_only_refit(self, terms: Agreement) -> bool:
+        """Whether the last run was killed after its last message. The peers have left by then."""
+        member, fitted = self.node.member(), self.node.fitted()
+        closed = Account(member.ledger, terms).last_run()[1] and not member.unfinished(terms)
+        ours = fitted.agreement in ("", terms.fingerprint, *terms.amends)
+        return bool(closed) and ours and fitted.syncs < member.syncs(terms)
 
     def _synced(self, terms: Agreement, period: str | None) -> Sync:
         courier, began = Courier(terms, self.node.identity), time.monotonic()
