@@ -1,13 +1,22 @@
 """Giving users their platforms by an attribute, such as their country."""
 
+from dataclasses import replace
+
 import numpy as np
+import polars as pl
 
 from kinhash.data.arrays import Ints
 from kinhash.data.attributes import Attributes
-from kinhash.data.ids import Ids
+from kinhash.data.ids import Ids, distinct_numbers
+from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
 
 _UNSTATED = "(not stated)"
+
+
+def has_attribute(table: Attributes, name: str) -> bool:
+    """Whether the table has a column of this name, in any letter case."""
+    return any(column.name.casefold() == name.casefold() for column in table.columns)
 
 
 def by_attribute(users: Ids, table: Attributes, name: str) -> tuple[Ints, list[str]]:
@@ -26,3 +35,21 @@ def by_attribute(users: Ids, table: Attributes, name: str) -> tuple[Ints, list[s
     label[column.row] = column.label
     used, platform = np.unique(label[table.ids.positions(users)], return_inverse=True)
     return platform, [(*column.labels, _UNSTATED)[at] for at in used]
+
+
+def by_column(data: Interactions, cells: pl.Series) -> tuple[Interactions, Ints, list[str]]:
+    """The same from a column of the events, with the events over their new users.
+
+    Platforms do not know one another's users, so an id on two platforms is two users.
+    """
+    cells = cells.fill_null("").str.strip_chars().replace("", _UNSTATED)
+    names, label = Ids.encode(cells)
+    keys, user = distinct_numbers(data.user.astype(np.int64) * len(names) + label)
+    person, home = np.divmod(keys, len(names))
+    ids = data.users.values[person].tolist()
+    for again in np.flatnonzero(np.diff(person, prepend=-1) == 0):
+        ids[again] = f"{ids[again]} on {names.texts[home[again]]}"
+    users, place = Ids.encode(ids)
+    platform = np.empty(len(users), dtype=np.int64)
+    platform[place] = home
+    return replace(data, users=users, user=place[user]), platform, names.texts

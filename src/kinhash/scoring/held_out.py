@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kinhash.data.arrays import Ints, Mask
-from kinhash.data.interactions import Interactions
+from kinhash.data.interactions import Interactions, Kind
 from kinhash.data.pairs import Pairs
 from kinhash.errors import KinhashError
 from kinhash.scoring import metrics
@@ -41,13 +41,18 @@ class Lists:
     coverage: float
 
 
-def errors(model: Model[Any], test: Interactions, column: int = 0) -> Errors:
-    """Predict one value of every held-out pair that has it."""
-    if test.schema.kind == "implicit":
+def check_values(kind: Kind) -> None:
+    """Refuse a rating error where there are no ratings."""
+    if kind == "implicit":
         raise KinhashError(
             "implicit data holds no ratings, so it has no rating error; "
             "judge it by nDCG or recall, or name the column that holds the ratings"
         )
+
+
+def errors(model: Model[Any], test: Interactions, column: int = 0) -> Errors:
+    """Predict one value of every held-out pair that has it."""
+    check_values(test.schema.kind)
     pairs, users = test.pairs.measured(column), len(test.users)
     asked = test.users.column(pairs.user), test.items.column(pairs.item)
     predicted, fallback = model.estimate(*asked, value=model.data.schema.names[column])
@@ -82,12 +87,18 @@ def lists(model: Model[Any], test: Interactions, n: int = 10, liked: float | Non
     )
 
 
+def mean_value(test: Interactions) -> float:
+    """The mean of the first value, which rounding never takes outside the values' range."""
+    values = test.pairs.measured().values
+    return float(values.mean().clip(values.min(), values.max())) if len(values) else np.nan
+
+
 def _liked(test: Interactions, liked: float | None) -> Pairs:
     pairs = test.pairs.measured()
     if test.schema.kind == "implicit" or not len(pairs):
         return pairs
     values = pairs.values[:, 0]
-    liked = float(values.mean().clip(values.min(), values.max())) if liked is None else liked
+    liked = mean_value(test) if liked is None else liked
     return pairs.where(values <= liked if test.schema.better[0] == "lower" else values >= liked)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinhash.data.arrays import Floats
+from kinhash.data.arrays import Floats, Ints
 
 
 class Estimate(NamedTuple):
@@ -53,6 +53,10 @@ class Score:
     def __add__(self, other: Score) -> Score:
         """The metric over the cases of both, such as two platforms' users."""
         return Score(self.totals + other.totals, self.counts + other.counts, self.root)
+
+    def among(self, users: Ints) -> Score:
+        """The metric over some of the users."""
+        return Score(self.totals[users], self.counts[users], self.root)
 
     @property
     def value(self) -> float:

@@ -41,6 +41,13 @@ def by_time(data: Interactions, test: float = 0.2) -> Split:
     return _divide(data, data.time > times[np.abs(later - test * len(data)).argmin()])
 
 
+def hold_out(data: Interactions, how: str, test: float = 0.2, seed: int = 0) -> Split:
+    """The split that a user names: "random" or "time"."""
+    if how not in ("random", "time"):
+        raise KinhashError(f'split is {how!r}; give "random" or "time"')
+    return by_time(data, test) if how == "time" else by_pair(data, test, seed)
+
+
 def by_density(
     data: Interactions, density: float, seed: int = 0, cells: int | None = None
 ) -> Split:
@@ -75,12 +82,16 @@ def to_platforms(
 
     The names default to p1, p2 and so on. A platform with no event is left out.
     """
-    count = int(platform.max()) + 1
-    names = names or [f"p{number:0{len(str(count))}}" for number in range(1, count + 1)]
+    names = names or numbered(int(platform.max()) + 1)
     order = np.argsort(platform[data.user], kind="stable")
     starts = np.searchsorted(platform[data.user][order], np.arange(len(names) + 1))
     parts = zip(names, starts[:-1], starts[1:], strict=True)
     return {name: data.take(order[start:stop]) for name, start, stop in parts if stop > start}
+
+
+def numbered(platforms: int) -> list[str]:
+    """Names for platforms, which sort as their numbers do."""
+    return [f"p{number:0{len(str(platforms))}}" for number in range(1, platforms + 1)]
 
 
 def _generator(seed: int) -> np.random.Generator:

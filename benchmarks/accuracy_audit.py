@@ -1,0 +1,28 @@
+"""What the audit finds in each mode, on MovieLens-1M's training ratings over 10 platforms."""
+
+import numpy as np
+import protocols
+
+import kinhash as kh
+from kinhash.evaluation.attacks.on_index import IndexAttack
+from kinhash.evaluation.attacks.scene import Scene
+
+MODES = [("factors", "dp"), ("factors", "aggregate"), ("simhash", "paper"), ("lsh", "paper")]
+BANDS = [(1, 20), (21, 30), (31, 40)]
+
+
+def exact_recovery(run):
+    attack = IndexAttack(Scene(run, next(iter(run.data)), np.random.default_rng(0)))
+    for least, most in BANDS:
+        short = attack.scene.sample(attack.indexed, 1000, most)
+        people = [person for person in short if len(person.items) >= least]
+        found = attack.recovers(people[:: len(people) // 25][:25])
+        print(f"Every rating recovered, of users with {least} to {most}: {sum(found)} of 25")
+
+
+if __name__ == "__main__":
+    platforms = {name: task.train for name, task in protocols.movielens().platforms(10).items()}
+    for method, privacy in MODES:
+        run = kh.simulate(platforms, kh.Agreement(method=method, privacy=privacy), fit=False)
+        print(f"\n{method}", kh.audit(run, users=1000 if privacy == "paper" else 200), flush=True)
+    exact_recovery(run)

@@ -1,0 +1,125 @@
+"""`kinhash evaluate`."""
+
+import runpy
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from kinhash.cli.cluster import Scheduler, cluster
+from kinhash.cli.measuring import SplitBy, with_intervals
+from kinhash.cli.options import ItemTable, Json, Output, Seed, UserTable, build_model
+from kinhash.cli.output import note, progress, say, show_frame, show_json, show_table
+from kinhash.cli.source import Source, reads_data
+from kinhash.data.files import check_output
+from kinhash.errors import KinhashError
+from kinhash.models.registry import MODELS
+
+if TYPE_CHECKING:
+    from kinhash.evaluation.comparison import Comparison
+    from kinhash.models.base import Model
+
+app = typer.Typer()
+
+_USUAL = {
+    "ratings": ["factors", "item-mean", "popularity"],
+    "implicit": ["factors", "popularity"],
+    "qos": ["factors", "item-mean", "wsrec"],
+}
+_METHOD = (
+    f"Repeat it for several: {', '.join(MODELS)}, or all. Add settings as in "
+    "lsh:refine=true,tables=4. FILE.py:CLASS runs that file for a model of your own."
+)
+
+
+@app.command()
+@reads_data
+def evaluate(
+    source: Source,
+    methods: Annotated[list[str] | None, Option("--method", metavar="NAME", help=_METHOD)] = None,
+    split: SplitBy = "random",
+    test: Annotated[float, Option(help="The share to hold out.")] = 0.2,
+    metrics: Annotated[
+        list[str] | None,
+        Option("--metric", metavar="NAME", help="Only rmse, mae, ndcg or recall. Repeat it."),
+    ] = None,
+    n: Annotated[int, Option("-n", min=1, help="The length of the lists.")] = 10,
+    repeats: Annotated[int, Option(min=1, help="How often to split and fit.")] = 3,
+    users: UserTable = None,
+    items: ItemTable = None,
+    seed: Seed = 0,
+    scheduler: Scheduler = None,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Compare models on held-out data. By default, the default model against plain averages."""
+    from kinhash.evaluation.comparison import compare
+
+    check_output(output, source.location, users, items)
+    named = [name for given in methods or () for name in (MODELS if given == "all" else [given])]
+    models = {name: _model(name, seed) for name in named}
+    data = source.read()
+    with cluster(scheduler) as executor, progress("Fitting and scoring") as advance:
+        found = compare(
+            data,
+            models or {name: _model(name, seed) for name in _USUAL[data.schema.kind]},
+            split=split,
+            test=test,
+            metrics=metrics,
+            n=n,
+            repeats=repeats,
+            seed=seed,
+            users=source.attributes(users),
+            items=source.attributes(items),
+            executor=executor,
+            advance=advance,
+        )
+    if len(data.schema.names) > 1:
+        note(f'Only "{data.schema.names[0]}" is judged; name another value first to judge that.')
+    if output:
+        show_frame(found.to_frame(), as_json, output)
+    if as_json:
+        show_json(found.results)
+    else:
+        _show(found, n)
+
+
+def _model(name: str, seed: int) -> "Model[Any]":
+    from kinhash.models.base import Model
+
+    file, _, own = name.rpartition(":")
+    if not file.endswith(".py"):
+        method, _, settings = name.partition(":")
+        return build_model(method, filter(None, settings.split(",")), seed=seed)
+    if not Path(file).is_file():
+        raise KinhashError(f"there is no file {file}; name the one that defines {own}")
+    kind = runpy.run_path(file).get(own)
+    if not (isinstance(kind, type) and issubclass(kind, Model)):
+        raise KinhashError(f"{file} defines no subclass of kinhash.Model called {own}")
+    return kind(seed=seed)
+
+
+def _show(found: "Comparison", n: int) -> None:
+    from kinhash.evaluation.exam import label
+
+    tables = {
+        "Predictions (lower is better)": ["rmse", "mae", "fallback"],
+        "Lists (higher is better, but for fallbacks)": [
+            "ndcg",
+            "recall",
+            "coverage",
+            "list_fallback",
+        ],
+        "Seconds": ["fit_seconds", "answer_seconds"],
+    }
+    for title, keys in tables.items():
+        rows = [{"method": name} for name in found.results]
+        for key in (key for key in keys if key in next(iter(found.results.values()))):
+            column = [figures[key] for figures in found.results.values()]
+            for row, text in zip(rows, with_intervals(column), strict=True):
+                row[label(key, n)] = text
+        if len(rows[0]) > 1:
+            show_table(rows, title)
+            say()
+    say("± is a 95% interval: over users, or for coverage and seconds over the repeats.")

@@ -1,0 +1,58 @@
+"""Recovering a short row exactly from fewer projections than there are items.
+
+This is compressed sensing by expectation propagation (Braunstein, Muntoni, Pagnani and Pieropan),
+with each item's popularity and mean value as its prior.
+"""
+
+import numpy as np
+from scipy.special import expit
+
+from kinhash.data.arrays import Floats
+
+_STEPS, _CHECK_EVERY = 150, 5
+_PACE = 0.25
+
+
+def recover(
+    planes: Floats, projections: Floats, chance: Floats, mean: Floats, spread: float
+) -> Floats | None:
+    """The sparse row for which `row @ planes` equals `projections`, or None if none is found.
+
+    An entry is 0, or else with its `chance` lies around its `mean` with this `spread`.
+    """
+    variance, prior_odds = spread**2, np.log(chance / (1 - chance))
+    # Each entry's prior is stood in for by a Gaussian, which the steps improve.
+    centre = chance * mean
+    width = chance * (variance + mean**2) - centre**2
+    for step in range(_STEPS):
+        gram = (planes.T * width) @ planes
+        solved = planes @ np.linalg.inv(gram + 1e-12 * gram.diagonal().mean() * np.eye(len(gram)))
+        precision = np.einsum("ij,ij->i", solved, planes)
+        # What the projections and all other entries say of each entry.
+        told = centre + solved @ (projections - centre @ planes) / precision
+        doubt = (1 / precision - width).clip(1e-9 * variance)
+
+        both = doubt + variance
+        evidence = told**2 / doubt - (told - mean) ** 2 / both + np.log(doubt / both)
+        odds = prior_odds + evidence / 2
+        if step % _CHECK_EVERY == 0 and (row := _exact(planes, projections, odds)) is not None:
+            return row
+
+        held, value = expit(odds), (told * variance + mean * doubt) / both
+        first = held * value
+        second = (held * (doubt * variance / both + value**2) - first**2).clip(1e-12 * variance)
+        new_width = 1 / (1 / second - 1 / doubt).clip(0.01 / (variance + mean**2))
+        centre += _PACE * (first + new_width * (first - told) / doubt - centre)
+        width += _PACE * (new_width - width)
+    return None
+
+
+def _exact(planes: Floats, projections: Floats, odds: Floats) -> Floats | None:
+    """With fewer unknowns than equations, only the true row fits them all."""
+    likely = np.argsort(-odds)[: planes.shape[1] - 2]
+    values = np.linalg.lstsq(planes[likely].T, projections)[0]
+    if np.linalg.norm(values @ planes[likely] - projections) > 1e-9 * np.linalg.norm(projections):
+        return None
+    row = np.zeros(len(planes))
+    row[likely] = values
+    return row

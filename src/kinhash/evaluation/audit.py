@@ -1,0 +1,154 @@
+"""What a curious member of a simulated run can infer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinhash.collaboration.simulation import Run
+from kinhash.compute import serial_blas
+from kinhash.errors import KinhashError
+from kinhash.evaluation.attacks import canary, on_index, on_sums
+from kinhash.evaluation.attacks.scene import Findings, Scene
+from kinhash.models.criteria import check_count
+
+_RECOVERIES = 25
+
+
+@dataclass(frozen=True)
+class Audit:
+    """What some attacks achieved. Better ones may exist. It prints as plain words.
+
+    Attributes:
+        privacy: The run's mode.
+        attacker: The member who was played.
+        users: How many users of other platforms were examined.
+        rows_disclosed: The share of all platforms' rows that another member could read outright.
+        public: The guess from items' popularity and mean values alone, to compare the others with.
+        member: With the member's own data, and all that it received.
+        insider: With every other user's data as well, as after subtracting two totals. Not for
+            "paper", where nothing is left to subtract.
+        hashes: For "paper": from the published index alone, without ids or the rows sent.
+        histories_recovered: For the LSH paper's index: the share of short histories (up to 30
+            items at the published sizes) whose every item and value follow from it.
+        epsilon_lower_bound: For "dp": epsilon is at least this, with 95% confidence.
+        epsilon: For "dp": what the agreement promises. A bound above it shows a fault.
+    """
+
+    privacy: str
+    attacker: str
+    users: int
+    rows_disclosed: float
+    public: Findings
+    member: Findings
+    insider: Findings | None = None
+    hashes: Findings | None = None
+    histories_recovered: float | None = None
+    epsilon_lower_bound: float | None = None
+    epsilon: float | None = None
+
+    def __str__(self) -> str:
+        attackers = {
+            "From popularity alone": self.public,
+            "From the hashes alone": self.hashes,
+            "From all that it received": self.member,
+            "Knowing all other users too": self.insider,
+        }
+        lines = [
+            f'Member "{self.attacker}" against {self.users:,} users of other platforms, '
+            f'under "{self.privacy}".',
+            f"Rows disclosed outright: {self.rows_disclosed:.1%}.",
+            *(f"{who}: {_in_words(found)}." for who, found in attackers.items() if found),
+        ]
+        if self.histories_recovered is not None:
+            lines.append(f"Short histories recovered exactly: {self.histories_recovered:.0%}.")
+        if self.epsilon is not None and self.epsilon_lower_bound is not None:
+            broken = self.epsilon_lower_bound > self.epsilon
+            lines.append(
+                f"Epsilon is at least {self.epsilon_lower_bound:.2f}, with 95% confidence; the "
+                f"agreement promises {self.epsilon:g}. "
+                + (
+                    "The promise is broken."
+                    if broken
+                    else "This finds no fault, and proves nothing."
+                )
+            )
+        return "\n".join(lines)
+
+
+def audit(
+    run: Run, *, member: str | None = None, users: int = 200, trials: int = 1000, seed: int = 0
+) -> Audit:
+    """Play a curious member against what a simulated run recorded.
+
+    Args:
+        run: What `simulate` gave. Its models are not needed.
+        member: Who attacks. By default the platform with the most users, which can learn most.
+        users: How many of the other platforms' users to examine, at most.
+        trials: For the bound on epsilon, how many with the worst-case user and without. 1,000
+            can show a bound of up to 5.6.
+        seed: Picks the users and the trials.
+    """
+    if not isinstance(run, Run):
+        raise KinhashError("audit takes what simulate returns")
+    for name, count, least in [("users", users, 1), ("trials", trials, 1), ("seed", seed, 0)]:
+        check_count(name, count, least)
+    if member is None:
+        member = max(run.entered, key=lambda name: len(run.entered[name].users))
+    if member not in run.entered:
+        raise KinhashError(f'there is no platform "{member}"; there are: {", ".join(run.entered)}')
+    scene = Scene(run, member, np.random.default_rng(seed))
+    if not any(map(len, scene.outside.values())):
+        raise KinhashError(
+            "no user of another platform took part in this sync; audit an earlier one"
+        )
+    with serial_blas():
+        if run.terms.privacy == "paper":
+            return _of_index(scene, users)
+        return _of_sums(scene, users, trials)
+
+
+def _of_index(scene: Scene, users: int) -> Audit:
+    attack = on_index.IndexAttack(scene)
+    if not (people := scene.sample(attack.indexed, users)):
+        raise KinhashError("this sync published no new index entries; audit an earlier one")
+    member, hashes = attack.findings(people)
+    recovered = attack.recovers(attack.short_histories(min(users, _RECOVERIES)))
+    return Audit(
+        "paper",
+        scene.member,
+        len(people),
+        on_index.rows_sent(scene.run) / _rows(scene.run),
+        scene.public_guess(people),
+        member,
+        hashes=hashes,
+        histories_recovered=float(np.mean(recovered)) if recovered else None,
+    )
+
+
+def _of_sums(scene: Scene, users: int, trials: int) -> Audit:
+    run = scene.run
+    people = scene.sample(scene.outside, on_sums.affordable(run, users))
+    noisy = run.terms.privacy == "dp"
+    return Audit(
+        run.terms.privacy,
+        scene.member,
+        len(people),
+        on_sums.lone_rows(run) / _rows(run),
+        scene.public_guess(people),
+        *on_sums.attack(scene, people),
+        epsilon_lower_bound=canary.epsilon_lower_bound(run, trials, scene.random)
+        if noisy
+        else None,
+        epsilon=run.guarantee.epsilon,
+    )
+
+
+def _rows(run: Run) -> int:
+    return sum(len(events.pairs) for events in run.data.values())
+
+
+def _in_words(found: Findings) -> str:
+    values = "" if np.isnan(found.value_error) else f"values off by {found.value_error:.3f}, "
+    return f"{found.history:.0%} of named items right, {values}presence told {found.presence:.0%}"
