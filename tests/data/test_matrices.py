@@ -54,6 +54,12 @@ def test_a_wide_matrix_is_never_misread_as_triples(text):
         kh.read(io.StringIO(text))
 
 
+def test_a_first_column_that_could_be_either_is_not_guessed():
+    with pytest.raises(kh.KinhashError, match='user="who"'):
+        wide("who,x\n1,5\n2,4\n")
+    assert wide("x,who\n5,1\n4,2\n", user="who") == [(1, "x", 5), (2, "x", 4)]
+
+
 def test_a_bad_cell_is_named():
     with pytest.raises(kh.KinhashError, match='line 3, column "y"'):
         wide("user,x,y\na,1,2\nb,3,oops\n")

@@ -41,6 +41,7 @@ SPELLINGS = {
     "double colons": BODY.replace(",", "::"),
     "bars": CLEAN.replace(",", "|"),
     "spaces": BODY.replace(",", " "),
+    "spaces and decimal commas": BODY.replace(",", " ").replace(".", ","),
     "aligned": "  user  item  rating\n alice  dune  4.5\n   bob  heat  3\n   Zoë  dune  2\n",
     "no header": BODY,
     "byte-order mark": "\ufeff" + CLEAN,
@@ -49,6 +50,7 @@ SPELLINGS = {
     "no last line end": CLEAN.rstrip(),
     "title": "Ratings, spring 2025\n\n" + CLEAN,
     "padded title": "Ratings,,\nExported:,2025-01-31,\n,,\n" + CLEAN,
+    "title as wide as the table": "Export, January 5, 2025\n" + CLEAN,
     "title and no header": "Our ratings\n" + BODY,
     "comment": "# written by a script, do not edit\n" + CLEAN,
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
@@ -56,6 +58,7 @@ SPELLINGS = {
     "spaces around cells": CLEAN.replace(",", " , "),
     "quoted": 'user,item,rating\n"alice","dune","4,5"\n"bob", "heat" ,"3"\n"Zoë","dune","2"\n',
     "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing tabs": BODY.replace("\n", "\t\n"),
     "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
     "saved index": ",user,item,rating\n0,alice,dune,4.5\n1,bob,heat,3\n2,Zoë,dune,2\n",
     "reordered": "note,Rating,ITEM,User\n,4.5,dune,alice\nx y,3,heat,bob\n,2,dune,Zoë\n",
@@ -122,6 +125,23 @@ def test_whole_numbers_saved_as_floats_are_ids(saved, tmp_path):
     assert rows(tmp_path / "numpy.txt") == rows(saved("10.0,2,4.5\n9.0,3,1\n")) == expected
 
 
+@pytest.mark.parametrize(
+    "expected",
+    [
+        [("client", "book", 5), ("bob", "pen", 3)],
+        [("a", "x"), ("customer", "book"), ("c", "z")],
+        [("ns::a", "x"), ("ns::b", "y")],
+        [("a|1", "x;y", 1), ("b|2", "z", 2)],
+        [("Ann Lee", "Blade Runner"), ("Bo Chen", "Toy Story")],
+        [("#1", "x", 1), ("#2", "y", 2)],
+        [("alice", 1), ("7", 2), ("8", 3)],
+    ],
+)
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_with_no_header_no_row_is_lost_and_no_id_is_split(saved, expected, separator):
+    assert rows(saved("\n".join(separator.join(map(str, row)) for row in expected))) == expected
+
+
 def test_quotes_in_ids_survive(saved):
     path = saved('user,item\na,5" disk\nb,"x, ""y""\nz"\n')
     assert rows(path) == [("a", '5" disk'), ("b", 'x, "y"\nz')]
@@ -175,6 +195,11 @@ def test_only_the_user_says_what_stands_for_missing(saved):
     assert rows(path, missing=[-1, "99.0"]) == [("b", "x", 0)]
     calls = kh.read(path, kind="qos", better="lower")
     assert (len(calls), np.isnan(calls.pairs.values[0, 0])) == (3, True)
+
+
+def test_a_column_of_true_and_false_is_not_read_as_all_true(saved):
+    path = saved("user,item,liked\na,x,TRUE\nb,x,false\n")
+    assert rows(path) == [("a", "x", 1), ("b", "x", 0)]
 
 
 def test_two_columns_are_implicit(saved):

@@ -79,6 +79,7 @@ def test_doubtful_attributes_are_refused(text, message):
         "dune\nBlade Runner\n007\n",
         "\ufeffItem ID\r\n\r\n dune \r\nBlade Runner\r\n007\r\ndune",
         "Our whole range\n\nsku\ndune\nBlade Runner\n007\n",
+        "item,\ndune,\nBlade Runner,\n007,\n",
         "sku;price\ndune;1,5\nBlade Runner;2\n007;3\n",
         'sep=,\nitem\n"dune"\n"Blade Runner"\n"007"\n',
     ],
@@ -94,6 +95,7 @@ def test_lists_of_ids(text):
         ["Toy Story", "Blade Runner"],
         ["Good, Bad", "Up"],
         ["Blade Runner", "dune", "book", "heat"],
+        ["book", "movie", "pen"],
         ["a|b", "c"],
     ],
 )

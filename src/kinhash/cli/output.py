@@ -23,6 +23,8 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udff
 
 def printable(text: str) -> str:
     """One line, with each control character spelled out."""
+    if text.isprintable():
+        return text
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
@@ -51,7 +53,7 @@ def show_table(rows: Rows, title: str = "") -> None:
     for key in dict.fromkeys(key for row in rows for key in row):
         values = [row.get(key) for row in rows]
         cells = [printable(key), *map(_shown, values)]
-        gaps = list(map(cell_len, cells))
+        gaps = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
         width, right = max(gaps), not any(isinstance(value, str | bool) for value in values)
         pads = (" " * (width - used) for used in gaps)
         columns.append([p + c if right else c + p for c, p in zip(cells, pads, strict=True)])

@@ -15,7 +15,7 @@ from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.tabular.cells import Notation, as_text, first_row, ids_of, numbers_of
 from kinhash.data.tabular.names import is_known
 from kinhash.data.tabular.sniffing import is_number
-from kinhash.data.tabular.table import Table, option, quoted
+from kinhash.data.tabular.table import Column, Table, option, quoted
 from kinhash.errors import KinhashError
 
 Labels = tuple[Ids, Ints]  # distinct ids, and the position of each row's or column's id
@@ -53,6 +53,7 @@ def from_wide(
     table: Table,
     header: bool | None,
     notation: Notation,
+    id_column: Column | None,
     users: Labels | None,
     items: Labels | None,
 ) -> Interactions:
@@ -61,7 +62,9 @@ def from_wide(
         top = tuple(column[0] or "" for column in table.columns)
         table = replace(table, header=top).where(pl.int_range(len(table), eager=True) > 0)
     first = 0
-    if _has_id_column(table, notation):
+    if id_column is not None:
+        table = table.with_first(table.find(id_column))
+    if id_column is not None or _has_id_column(table, notation, users is not None):
         first, users = 1, users or labels_of(table)
     if table.header is not None and items is None:
         names = pl.Series([name or None for name in table.header[first:]], dtype=pl.String)
@@ -96,7 +99,9 @@ def _is_word(cell: str | None, notation: Notation) -> bool:
 
 
 def _could_be_ids(cells: list[str | None]) -> bool:
-    return len(set(cells)) == len(cells) and all(cell and cell.isdecimal() for cell in cells)
+    return len(set(cells)) == len(cells) and all(
+        cell and cell.isdecimal() and len(cell) < 40 for cell in cells
+    )
 
 
 def _has_header(table: Table, notation: Notation) -> bool:
@@ -119,21 +124,22 @@ def _has_header(table: Table, notation: Notation) -> bool:
     )
 
 
-def _has_id_column(table: Table, notation: Notation) -> bool:
+def _has_id_column(table: Table, notation: Notation, listed: bool) -> bool:
     if table.header and (not table.header[0] or is_known(table.header[0])):
         return True
     cells = as_text(table.columns[0]).to_list()
     if 2 * sum(_is_word(cell, notation) for cell in cells) >= len(cells) and all(cells):
         return True
-    if not table.header or not _could_be_ids(cells):
+    if listed or not table.header or not _could_be_ids(cells):
         return False
     if all(map(is_number, table.header[1:])):
         return not is_number(table.header[0])
-    if len(cells) < 10:  # So few values can differ by chance.
+    numbers = [int(cell) for cell in cells]
+    if len(cells) < 2 or (len(cells) < 10 and numbers != sorted(numbers)):  # They differ by chance.
         return False
     raise KinhashError(
         f"{table.name}: column {quoted(table.header[0])} could hold users' ids or values; "
-        'if ids, name it "user"'
+        f"pass {option('user', table.header[0])} if ids, or else {option('user_ids')}"
     )
 
 

@@ -248,14 +248,14 @@ def _matrix(
         table = open_table(source, given, Expected(missing=notation.missing, matrix=True))
         if not len(table):
             raise KinhashError(f"{table.name} has no rows")
-        data = matrices.from_wide(table, given.header, notation, users, items)
+        data = matrices.from_wide(table, given.header, notation, options.get("user"), users, items)
         reading = Reading(data, table.name, separator=table.separator, titles=table.titles)
     data = reading.data
     if sparse and "kind" not in options and np.isin(data.values, (0, 1)).all():
         options = options | {"kind": "implicit"}
     names = list(map(str, _values(options) or ["value"]))
-    if len(names) > 1 or options.keys() & {"user", "item", "time"}:
-        raise KinhashError("a matrix holds one value, and has no columns of users, items or times")
+    if len(names) > 1 or options.keys() & {"item", "time"} or (sparse and "user" in options):
+        raise KinhashError("a matrix holds one value, and has no column of items or times")
     data = replace(data, schema=_schema(reading.name, names, options, like))
     if data.schema.kind == "implicit" and (data.values < 0).any():
         raise KinhashError(f"{reading.name}: {_NEGATIVE_COUNT}")

@@ -170,6 +170,7 @@ def _parsed(table: Table, at: int, text: pl.Series, notation: Notation) -> pl.Se
             return numbers
     written = notation.blanked(text)
     text = written.str.replace("\N{MINUS SIGN}", "-", literal=True)
+    text = text.str.to_lowercase().replace({"true": "1", "false": "0"})
     mark = notation.decimal or _decimal_mark(table, at, text)
     grouped = text.str.contains(_grouped(mark))
     bare = text.str.replace_all(rf"[^-+0-9{mark}]", "").zip_with(grouped.fill_null(False), text)
@@ -219,9 +220,9 @@ def _decimal_mark(table: Table, at: int, text: pl.Series) -> str:
 
 
 def is_numeric(column: pl.Series) -> bool:
-    """Whether a column's first cells are mostly numbers."""
+    """Whether a column's first distinct cells are mostly numbers, or true and false."""
     if column.dtype.is_numeric():
         return True
-    cells = as_text(column.head(1000)).drop_nulls()
-    numeric = cells.str.contains(r"^\s*[-+]?[0-9.,]*[0-9]([eE][-+]?[0-9]+)?\s*$")
-    return not column.dtype.is_temporal() and 2 * numeric.sum() > len(cells)
+    cells = as_text(column.head(1000)).drop_nulls().unique()
+    numeric = cells.str.contains(r"(?i)^\s*([-+]?[0-9.,]*[0-9](e[-+]?[0-9]+)?|true|false)\s*$")
+    return not column.dtype.is_temporal() and 2 * numeric.sum() >= max(len(cells), 1)

@@ -76,7 +76,8 @@ def assign(table: Table, wanted: Wanted, kind: Kind | None) -> Roles:
             if other not in found or len(free) != 1:
                 raise KinhashError(
                     f"cannot tell which column of {table.name} holds the {role}: it has "
-                    f"{table.listed()}; name it with {option(role)}, or {WIDE_HINT}"
+                    f"{table.listed()}; name it with {option(role)}; if that row is data, pass "
+                    f"header=False (--no-header); {WIDE_HINT}"
                 )
             found[role] = free.pop()
     if values is None:

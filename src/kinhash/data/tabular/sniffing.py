@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -15,8 +16,8 @@ from kinhash.data.tabular.table import Format
 SPACES = " "
 LINES = "\n"  # Stands for no separator: each line is one cell.
 _UNIT = "\x1f"
-_SEPARATORS = ("::", "\t", ";", ",", "|")
-_ROWS, _TITLE_ROWS = 200, 30
+_SEPARATORS = ("\t", ";", ",", "::", "|")  # the first wins a tie
+_ROWS, _TITLE_ROWS, _FULL_TITLES = 200, 30, 3
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _DATE = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}\b.*")
 
@@ -74,6 +75,8 @@ def sniff(sample: str, given: Format, expected: Expected) -> Shape:
     spaced = _shape(sample, SPACES, given, expected)
     named, even, _ = _merit(best, expected)
     if not expected.one_column:
+        if best.separator == "," and spaced.width > 2 and _has_only_decimal_commas(spaced):
+            return spaced
         return spaced if not named and _merit(spaced, expected)[:2] > (0, 2 * even) else best
     lines = _shape(sample, LINES, given, expected)
     filled = sum(map(any, lines.rows[best.start :]))
@@ -82,14 +85,21 @@ def sniff(sample: str, given: Format, expected: Expected) -> Shape:
     return spaced if _merit(spaced, expected)[0] > 1 and not lines.header else lines
 
 
-def _merit(shape: Shape, expected: Expected) -> tuple[int, int, int]:
-    """Known names in the header, then rows of the usual width, then that width."""
+def _has_only_decimal_commas(shape: Shape) -> bool:
+    """Whether each comma lies within a number after the user and the item."""
+    cells = ((at, cell) for row in shape.rows[shape.start :] for at, cell in enumerate(row))
+    return all(at >= 2 and re.fullmatch(r"-?\d+,\d+", cell) for at, cell in cells if "," in cell)
+
+
+def _merit(shape: Shape, expected: Expected) -> tuple[int, int, float]:
+    """Known names in the header, then rows of the usual width, then tabs, or else more cells."""
     widths = Counter(len(row) for row in shape.rows if any(row) and len(row) > 1)
     if not widths:
         return 0, 0, 0
-    width, rows = widths.most_common(1)[0]
+    rows = max(widths.values())
     top = shape.rows[shape.start]
-    return _names(top, expected) * (shape.header and len(top) > 1), rows, width
+    last = math.inf if shape.separator == "\t" and _extent(top) > 1 else _extent(top)
+    return _names(top, expected) * (shape.header and len(top) > 1), rows, last
 
 
 def _names(row: list[str], expected: Expected) -> int:
@@ -115,21 +125,28 @@ def _shape(sample: str, separator: str, given: Format, expected: Expected) -> Sh
 
 
 def _start(rows: list[list[str]], filled: list[int], expected: Expected) -> int:
-    """The first row below any titles. A row that could be data is never passed over."""
+    """The first row below any titles. Only a header makes a row of several cells a title."""
     usual = Counter(_extent(rows[at]) for at in filled[-_ROWS // 2 :][::-1]).most_common(1)[0][0]
-    above: list[int] = []
+    full = 0  # rows so far that could be data
     for at in filled[:_TITLE_ROWS]:
         row, cells = rows[at], [cell for cell in rows[at] if cell]
+        whole = _extent(row) >= usual
         named = not any(map(is_number, cells)) and _names(row, expected) >= min(2, usual)
-        if named and (_extent(row) >= usual or not _is_remark(cells)):
-            return at
-        if _extent(row) >= usual and not _is_remark(cells):
-            if above and _is_header(row, [rows[below] for below in filled if below > at], expected):
+        if named and (whole or not _is_remark(cells)):
+            # Words such as "customer" and "book" could be ids, unlike "user" and "sku_id".
+            sure = any(plain(cell).endswith(("user", "item", "id")) for cell in cells)
+            if not full or (
+                usual > 1 and (not any(rows[at - 1]) or (sure and full <= _FULL_TITLES))
+            ):
                 return at
             break
-        above.append(at)
-    titles = [at for at in above if _is_title(rows[at], usual)]
-    return next((at for at in filled if at not in titles), filled[0])
+        if whole and not _is_remark(cells):
+            if not full and _is_header(
+                row, [rows[below] for below in filled if below > at], expected
+            ):
+                return at
+            full += 1
+    return next((at for at in filled if not _is_title(rows[at], usual)), filled[0])
 
 
 def _extent(row: list[str]) -> int:
@@ -155,8 +172,11 @@ def _is_header(top: list[str], body: list[list[str]], expected: Expected) -> boo
     cells = [cell for cell in top if cell and cell not in expected.missing]
     if any(map(_is_data, cells)):
         # Years or item numbers may name columns, after a first column that is named in words.
-        return is_known(top[0]) and not any(row[0] == top[0] for row in body)
-    if _names(top, expected) >= min(2, len(cells)) or is_known(top[0]):
+        numbered = expected.headed or (len(top) > 2 and all(map(_is_data, cells[1:])))
+        return numbered and is_known(top[0]) and not any(row[0] == top[0] for row in body)
+    if _names(top, expected) >= 2:
+        return True
+    if _names(top[:1], expected) and not any(is_known(row[0]) for row in body if row != top):
         return True
     columns = [[row[at] for row in body if at < len(row) and row[at]] for at in range(len(top))]
     if len(top) < 2 or any(cell in column for cell, column in zip(top, columns, strict=True)):

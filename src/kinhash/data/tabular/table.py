@@ -76,6 +76,12 @@ class Table:
         """An error that names the file, the line and the column."""
         return KinhashError(f"{self.place(row)}, column {quoted(self.label(column))}: {problem}")
 
+    def with_first(self, column: int) -> Table:
+        """The table with one column moved to the front."""
+        order = sorted(range(len(self.columns)), key=lambda at: at != column)
+        header = self.header and tuple(self.header[at] for at in order)
+        return replace(self, columns=[self.columns[at] for at in order], header=header)
+
     def where(self, keep: pl.Series) -> Table:
         """The rows under a mask, which still know their places."""
         if keep.all():
