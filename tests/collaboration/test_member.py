@@ -117,6 +117,8 @@ def test_an_amendment_brings_a_joiner_level_and_resets_no_budget():
     assert users_in(syncs) == [0, 0, 8, 8, 8]
     assert shared_totals(rig, "d") == shared_totals(rig, "a")
     assert {sync for sync, *_ in shared_totals(rig, "d")} == {1, 2}
+    assert rig["a"].log()[0].recipients == tuple("bcdef")
+    assert rig["a"].log()[-1].recipients == tuple("bdef")
     after = syncs["d"].summed[0].noise
     assert (after.members, after.colluders) == (5, 2)
     assert after.safe_variance == pytest.approx(before.safe_variance)
@@ -339,3 +341,28 @@ def test_a_full_disk_sends_and_charges_nothing(tmp_path):
     assert "round 1 vector" not in rig.steps()
     ledger.rows("PRAGMA max_page_count = 1000000")
     assert users_in(rig.sync()) == [8, 8, 8]
+
+
+def test_a_resumed_sync_leaves_out_events_that_came_meanwhile():
+    totals = []
+    for meanwhile in (False, True):
+        rig = Rig(privacy="aggregate")
+        rig.stop_at("round 1 total")
+        rig.now = moment("2025-07-12")
+        if meanwhile:
+            rig.add("a", crowd("a", at="2025-07-11", seed=9))
+        totals.append([summed.total.tolist() for summed in rig.sync()["b"].summed])
+    assert len(totals[0]) > 1
+    assert totals[0] == totals[1]
+
+
+def test_a_leaver_can_return_after_a_sync_of_which_nobody_heard():
+    rig = Rig()
+    play(rig.start_all(), lambda: any(rig[name].unfinished(rig.terms) for name in "abc"))
+    (leaver,) = (name for name in "abc" if rig[name].unfinished(rig.terms))
+    rig[leaver].abandon(rig.terms)
+    rig.accept(rig.terms.amend(remove=[leaver]))
+    rig.sync()
+    rig.accept(rig.terms.amend(add={leaver: rig[leaver].identity.public}))
+    assert rig.sync()[leaver].number == 2
+    assert shared_totals(rig, "a") == shared_totals(rig, "b") == shared_totals(rig, "c")

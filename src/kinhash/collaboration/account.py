@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -31,6 +31,11 @@ class Account:
     def __init__(self, ledger: Ledger, terms: Agreement) -> None:
         self.ledger, self.terms, self._id = ledger, terms, terms.federation
 
+    def _get(self, column_from_table: str, *sync_and_round: int) -> Any:
+        where = _SYNC if len(sync_and_round) == 1 else _ROUND
+        query = f"SELECT {column_from_table} WHERE {where}"
+        return self.ledger.value(query, self._id, *sync_and_round)
+
     # The public record.
 
     def record(self) -> Record:
@@ -40,8 +45,7 @@ class Account:
         return {number: SyncRecord.model_validate_json(text) for number, text in rows}
 
     def _sync(self, number: int) -> SyncRecord:
-        text = self.ledger.value(f"SELECT record FROM syncs WHERE {_SYNC}", self._id, number)
-        return SyncRecord.model_validate_json(text)
+        return SyncRecord.model_validate_json(self._get("record FROM syncs", number))
 
     def _write(self, number: int, sync: SyncRecord) -> None:
         self.ledger.put("syncs", self._id, number, sync.model_dump_json(), replace=True)
@@ -65,45 +69,35 @@ class Account:
 
         Setting it aside keeps another agreement's sync from spending it between two rounds.
         """
-        with self.ledger.transaction():
-            stored = self.ledger.value(f"SELECT tags FROM cohorts WHERE {_SYNC}", self._id, number)
-            if stored is not None:
-                return np.isin(tags, np.frombuffer(stored, dtype=TAG)) & ~forgotten(
-                    self.ledger, tags
-                )
-            chosen = eligible(
-                self.ledger, self.terms, plan.span, plan.budget, plan.at, survey, tags
-            )
-            self._add_cohort(
-                number, plan.span, plan.at, plan.budget, np.sort(tags[chosen]).tobytes()
-            )
+        ledger = self.ledger
+        with ledger.transaction():
+            if (stored := self._get("tags FROM cohorts", number)) is not None:
+                return np.isin(tags, np.frombuffer(stored, dtype=TAG)) & ~forgotten(ledger, tags)
+            chosen = eligible(ledger, self.terms, plan.span, plan.budget, plan.at, survey, tags)
+            cohort = np.sort(tags[chosen]).tobytes()
+            self._add_cohort(number, plan.span, plan.at, plan.budget, cohort)
             self._write(number, plan.changed(costs=(), sent=0, totals=0))
             return chosen
 
     def _add_cohort(
         self, number: int, span: Span, at: float, budget: int, tags: bytes | None
     ) -> None:
-        privacy = self.terms.privacy
-        self.ledger.put(
-            "cohorts", self._id, number, privacy, span.start, span.end, at, budget, tags
-        )
+        key = (self._id, number)
+        self.ledger.put("cohorts", *key, self.terms.privacy, span.start, span.end, at, budget, tags)
+
+    def enrolled_at(self, number: int) -> float:
+        return self._get("at FROM cohorts", number)
 
     def cohort_size(self, number: int) -> int:
-        size = self.ledger.value(
-            f"SELECT length(tags) FROM cohorts WHERE {_SYNC}", self._id, number
-        )
-        return (size or 0) // TAG.itemsize
+        return (self._get("length(tags) FROM cohorts", number) or 0) // TAG.itemsize
 
     def plan(self, number: int, index: int) -> bytes | None:
         """A hash of the plan for which a round of an open sync was charged, if it was."""
-        return self.ledger.value(
-            f"SELECT plan FROM vectors WHERE {_ROUND}", self._id, number, index
-        )
+        return self._get("plan FROM vectors", number, index)
 
     def vector(self, number: int, index: int) -> Ints:
         """The noisy vector that was stored with that charge."""
-        query = f"SELECT vector FROM vectors WHERE {_ROUND}"
-        return np.frombuffer(self.ledger.value(query, self._id, number, index), dtype=INTEGER)
+        return np.frombuffer(self._get("vector FROM vectors", number, index), dtype=INTEGER)
 
     def charge(
         self,
@@ -120,9 +114,7 @@ class Account:
         with self.ledger.transaction():
             sync = self._sync(number)
             if sync.state != "open" or sum(sync.costs) + cost > sync.budget:
-                raise KinhashError(
-                    "this round is not covered by the sync's budget; nothing is sent"
-                )
+                raise KinhashError("the sync's budget does not cover this round; nothing is sent")
             key = (self._id, number, index)
             self.ledger.put("charges", *key, cost, at, latest, contents)
             self.ledger.put("vectors", *key, plan, _raw(vector))
@@ -143,7 +135,7 @@ class Account:
         with self.ledger.transaction():
             key = (self._id, number)
             self._write(number, (public or self._sync(number)).changed(state=state))
-            spent = self.ledger.value(f"SELECT sum(cost) FROM charges WHERE {_SYNC}", *key)
+            spent = self._get("sum(cost) FROM charges", number)
             if spent is None:
                 self.ledger.rows(f"DELETE FROM cohorts WHERE {_SYNC}", *key)
             self.ledger.rows(f"UPDATE cohorts SET budget = ? WHERE {_SYNC}", spent, *key)
@@ -160,9 +152,9 @@ class Account:
         """Charge the rounds that this ledger lacks. Where it lacks their users too, all may be."""
         with self.ledger.transaction():
             key = (self._id, number)
-            if not self.ledger.rows(f"SELECT 1 FROM cohorts WHERE {_SYNC}", *key):
+            if not self._get("1 FROM cohorts", number):
                 self._add_cohort(number, span, at, sum(costs), None)
-            charged = self.ledger.value(f"SELECT count(*) FROM charges WHERE {_SYNC}", *key)
+            charged = self._get("count(*) FROM charges", number)
             for index in range(charged, len(costs)):
                 self.ledger.put("charges", *key, index, costs[index], at, None, MISSED)
 
@@ -170,8 +162,7 @@ class Account:
 
     def total(self, number: int, index: int) -> Ints | None:
         """A total of a sync that is still open."""
-        query = f"SELECT total FROM totals WHERE {_ROUND}"
-        total = self.ledger.value(query, self._id, number, index)
+        total = self._get("total FROM totals", number, index)
         return None if total is None else np.frombuffer(total, dtype=INTEGER)
 
     def keep(
@@ -205,9 +196,8 @@ class Account:
     def digests(self, before: int) -> list[bytes]:
         """Of every total of the earlier syncs, in order."""
         query = "SELECT digest FROM releases WHERE federation = ? AND sync < ? AND view = 'shared'"
-        return [
-            row[0] for row in self.ledger.rows(f"{query} ORDER BY sync, round", self._id, before)
-        ]
+        rows = self.ledger.rows(f"{query} ORDER BY sync, round", self._id, before)
+        return [total_digest for (total_digest,) in rows]
 
     def prior(self, view: Literal["shared", "others"], before: int = 2**62) -> Prior:
         """The earlier syncs' releases. Totals that came from a peer have the shared view only."""

@@ -27,7 +27,7 @@ class Entry:
         agreement: Its fingerprint.
         sync: The sync's number, or 0 for a federation that was written off.
         round: From 1.
-        recipients: The other members.
+        recipients: The other members, and those who joined later and were given the totals.
         contents: What left, in words.
         period: Whose events it covers.
         privacy: The agreement's mode.
@@ -87,11 +87,12 @@ class Preview:
 def entries(ledger: Ledger, cohort: Cohort, names: dict[str, str]) -> list[Entry]:
     """A sync's rounds. `names` gives this member's name by agreement."""
     key = (cohort.federation, cohort.sync)
-    text = ledger.value("SELECT record FROM syncs WHERE federation = ? AND sync = ?", *key)
-    sync = SyncRecord.model_validate_json(text) if text else None
-    agreement = sync.agreement if sync else cohort.federation
+    query = "SELECT record FROM syncs WHERE federation = ? AND sync >= ? ORDER BY sync"
+    since = [SyncRecord.model_validate_json(text) for (text,) in ledger.rows(query, *key)]
+    agreement = since[0].agreement if cohort.sync > 0 else cohort.federation
+    reached = since[:1] if cohort.privacy == "paper" else since  # Joiners get earlier totals.
     own = names.get(agreement) or names.get(cohort.federation)
-    recipients = tuple(name for name in (sync.members if sync else ()) if name != own)
+    recipients = tuple(sorted({name for sync in reached for name in sync.members} - {own}))
     query = "SELECT round, cost, at, contents FROM charges WHERE federation = ? AND sync = ?"
     found, spent, counted = [], 0, cohort.privacy == "dp"
     for index, cost, at, contents in ledger.rows(f"{query} ORDER BY round", *key):

@@ -59,17 +59,18 @@ def open_run(
         public[number] = public[number].changed(state="abandoned")
     ended = {number: sync for number, sync in public.items() if sync.state != "open"}
     yield from _level_totals(talk, account, hellos, ended)
+    yield from _bind_secret(talk)
+    talk.bind(*account.digests(before=len(ended) + 1))
+    # The hellos could be old ones, so the ledger adopts nothing before an answer from each member
+    # that covers this one's new key.
+    yield from talk.roll_call("agreed")
+
     with account.ledger.transaction():
         for number, sync in ended.items():
             if own.record.get(number) != sync:
                 if talk.name in behind and talk.name in sync.members:
                     account.charge_missed(number, sync.span, sync.at, sync.costs)
                 account.end(number, sync.state, sync)
-
-    yield from _bind_secret(talk)
-    talk.bind(*account.digests(before=len(ended) + 1))
-    # The hellos could be old ones. An answer that covers this member's new key cannot be.
-    yield from talk.roll_call("agreed")
     return hellos, public
 
 

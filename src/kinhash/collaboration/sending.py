@@ -12,7 +12,7 @@ import numpy as np
 from kinhash.collaboration.account import INTEGER, Account
 from kinhash.collaboration.shareable import Shareable
 from kinhash.compute import serial_blas
-from kinhash.data.arrays import Ints, Mask
+from kinhash.data.arrays import Ints
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.data.packing import pack, unpack
 from kinhash.errors import KinhashError
@@ -71,16 +71,15 @@ class Sending:
     watch: Callable[[Summed | Opened], None]
 
     @cached_property
-    def cohort(self) -> Mask:
-        """Which of the survey's users take part."""
+    def events(self) -> Shards:
+        """Those of the users who take part. Rounds share this object, and may keep work on it."""
         survey = self.shareable.survey
         tags = self.identity.tags(survey.users.texts)
-        return self.account.enrol(self.number, self.planned, survey, tags)
-
-    @cached_property
-    def events(self) -> Shards:
-        """Their events. Every round gets the same object, and may keep its work on it."""
-        return self.shareable.of(self.cohort)
+        chosen = self.account.enrol(self.number, self.planned, survey, tags)
+        if self.talk.terms.privacy == "paper":
+            return self.shareable.of(chosen)
+        # An event that came between a crash and its retry would show in two rounds' difference.
+        return self.shareable.of(chosen, until=self.account.enrolled_at(self.number))
 
     def sums(self, settled: int) -> Steps[None]:
         """Every round of the plan. The first `settled` have totals that all members hold."""

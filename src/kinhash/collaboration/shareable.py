@@ -41,6 +41,7 @@ class _Rule:
     scales: tuple[Scale, ...]
     span: Span
     users: Ids | None = field(default=None, compare=False)
+    until: float = np.inf
     token: uuid.UUID = field(default_factory=uuid.uuid4)
 
     def within(self, part: Interactions) -> Interactions:
@@ -81,10 +82,10 @@ class Shareable:
             sum(part.clamped for part in parts),
         )
 
-    def of(self, chosen: Mask) -> Shards:
-        """The events of some of the survey's users, over the catalogue, with values clamped."""
-        users = self.survey.users.take(chosen)
-        rule = replace(self._rule, users=users, token=uuid.uuid4())
+    def of(self, chosen: Mask, until: float = np.inf) -> Shards:
+        """Some of the survey's users' events up to a time, over the catalogue and clamped."""
+        users = self.survey.users.take(chosen & (self.survey.earliest <= until))
+        rule = replace(self._rule, users=users, until=until, token=uuid.uuid4())
         if isinstance(self._events, Interactions):
             return _select(self._events, rule)
         return _Selected(self._events, rule, users, rule.catalogue, self._events.schema)
@@ -112,6 +113,8 @@ def _select(part: Interactions, rule: _Rule) -> Interactions:
     assert rule.users is not None
     events = rule.within(part)
     events = events.over(users=events.users.take(rule.users.positions(events.users) >= 0))
+    if events.time is not None and (later := events.time > rule.until).any():
+        events = events.take(~later)
     return replace(events, values=rule.clamp(events)).ordered
 
 

@@ -109,6 +109,6 @@ class Conversation:
         if message.context != self.context.hex():
             raise KinhashError(
                 f'at "{message.step}", {message.sender!r} has seen other keys, totals or plans '
-                "than this member, so the sync stops. Check the relay and that all members run the "
-                "same release of kinhash, then sync again"
+                "than this member, so the sync stops. Check the relay and sync again; if it "
+                "recurs, give this sync up with `kinhash node sync --abandon`"
             )

@@ -93,7 +93,7 @@ def merged(records: Sequence[Record]) -> Record:
 
 def _merged(number: int, views: list[SyncRecord]) -> SyncRecord:
     # A leaver may have begun a sync of which nobody heard, and whose number was used again.
-    known = [view for view in views if view.sent or view.state != "open"] or views
+    known = [view for view in views if view.sent] or views
     fullest = max(known, key=lambda view: len(view.costs))
     views = [view for view in views if view in known or view.agreement == fullest.agreement]
     for view in views:
