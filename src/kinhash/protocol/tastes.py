@@ -23,7 +23,7 @@ from kinhash.protocol.rounds import Part, Task
 
 # No part has more entries than this, however large the catalogue.
 MOST_CELLS = 1 << 20
-_EXACT_ROUNDS, _EXACT_WIDTH = 3, 48
+_EXACT_ROUNDS, _EXACT_WIDTH = 3, 96
 _MOST_WIDTH, _MOST_HEAD = 48, 256
 # An item is sketched if its count is this many standard deviations of the sketch's noise.
 _CLEAR = 3.0
@@ -31,6 +31,7 @@ _CLEAR = 3.0
 _LEAST_CLARITY, _AMPLE_CLARITY = 100, 20_000
 # An item's entries are divided by its count to this power, so that the budget is spread out.
 _POWER = 0.3
+_USER_POWER = 0.33
 _HEAD_SHARE = 0.3
 # Hyperplanes are rounded, so that members whose processors round differently still agree.
 _GRID = 2.0**12
@@ -175,10 +176,12 @@ def _row_and_key(
     slot = slots[pairs.item]
     liking = _liking(pairs, scales) * (slot >= 0)
     row = liking * weights[slot]
-    norms = np.sqrt(np.bincount(pairs.user, row**2, pairs.user_count)).clip(1e-30)
     key = project(Pairs(pairs.starts, slot.clip(0), liking[:, None], len(items)), planes)
-    lengths = norms if exact else np.sqrt((key**2).sum(axis=1)).clip(1e-30)
-    return row / norms[pairs.user], key / lengths[:, None]
+    if exact:
+        sizes = np.bincount(pairs.user, liking, pairs.user_count).clip(1) ** _USER_POWER
+        return row / sizes[pairs.user], key / sizes[:, None]
+    norms = np.sqrt(np.bincount(pairs.user, row**2, pairs.user_count)).clip(1e-30)
+    return row / norms[pairs.user], key / np.sqrt((key**2).sum(axis=1)).clip(1e-30)[:, None]
 
 
 def _liking(pairs: Pairs, scales: tuple[Scale, ...]) -> Floats:

@@ -32,7 +32,7 @@ class Lister:
 
     ranker: Ranker
     histories: Callable[[Query], Histories]
-    users: int  # how many the model has
+    users: int  # how many the model holds rows of; 0 where they lie in partitions
     asked: int = 0
 
     @cached_property
@@ -50,7 +50,8 @@ class Lister:
         self.asked += len(query.users)
         if self.asked < (_WORTH_A_SHELF if "numba" in sys.modules else _WORTH_NUMBA):
             return None
-        if query.history is None and len(query.users) == 1 and self.asked >= _WORTH_WEIGHING:
+        often = self.users and len(query.users) == 1 and self.asked >= _WORTH_WEIGHING
+        if often and query.history is None:
             rows, chosen = self._stored, query.users
         else:
             rows = weighted(self.ranker, self.histories(query))

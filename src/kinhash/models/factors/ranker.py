@@ -9,29 +9,40 @@ where Din is `diag(inward)`, V is `vectors`, and W holds `strengths` at `links`.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from kinhash.compute import in_blocks
 from kinhash.data.arrays import Floats, Ints
 from kinhash.data.pairs import Pairs, gather_rows
-from kinhash.models.factors.ranking_kernels import dots, fold_in, follow_links
+from kinhash.data.prior import Prior
 from kinhash.models.factors.ranking_rows import Rows, Weighing
+from kinhash.models.recency import Recency
 
 # Up to this many users are scored in plain NumPy, which needs no compiler.
 _FEW = 16
-_BLOCK = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """What a fit takes besides the events. Features are `Attributes.features` of the data's ids."""
+
+    seed: int = 0
+    recency: Recency | None = None
+    user_features: list[Any] = field(default_factory=list)
+    item_features: list[Any] = field(default_factory=list)
+    prior: Prior | None = None
 
 
 @dataclass(frozen=True)
 class Blend:
     """How much each term counts. `fit` learns it from held-out entries."""
 
-    bands: tuple[float, ...] = (0.0, 0.0, 0.0, 1.0)  # filters of doubling rank
-    links: float = 0.2
-    echoes: float = -0.2  # the part of each link that the vectors already give
+    bands: tuple[float, ...] = (0.0, 0.0, 0.1, 0.2, 0.3, 0.4)  # filters of doubling rank
+    links: float = 0.05
+    echoes: float = -0.05  # the part of each link that the vectors already give
     keenness: float = 0.0
     fame: float = 0.0  # tilts every score toward popular items, or away from them
     crowd: float = 0.0
@@ -52,7 +63,7 @@ class Ranker:
     strengths: Floats  # float32 (items, width)
     for_anyone: Floats  # (items,), the share of users who choose and like each item
     newcomers: Ints  # ascending positions of the users who have attributes and no events
-    newcomer_tastes: Floats  # float32 (newcomers, rank)
+    newcomer_tastes: Floats  # float32 (newcomers, rank), to add to `for_anyone`; with gains
     trust: float = 0.0  # the weight of the federation's stand-in users; 0 where totals are unused
     blended_at: int = 0  # how many entries there were when `blend` was learned
     pending: int = 0  # events that have come since the vectors were learned
@@ -97,13 +108,11 @@ def pair_scores(ranker: Ranker, who: Histories, user: Ints, item: Ints) -> Float
     rows, found = weighted(ranker, who), np.empty(len(user), dtype=np.float32)
     one_by_one = np.arange(len(asked))
     if len(asked) > _FEW:
-        sizes = rows.sums(np.abs(rows.weight))
-        found = low_rank_at(ranker, tastes(ranker, rows) * ranker.gains, starts, item)
-        found *= ranker.outward[item]
-        found += linked_at(ranker, rows, ranker.strengths, starts, item)
-        found += np.repeat(ranker.blend.crowd * sizes, np.diff(starts)) * ranker.for_anyone[item]
-        one_by_one = np.flatnonzero(sizes == 0)
-    for row in one_by_one:
+        from kinhash.models.factors.ranking_bulk import scores_at
+
+        found = scores_at(ranker, rows, starts, item)
+        one_by_one = np.flatnonzero(rows.sums(np.abs(rows.weight)) == 0)
+    for row in one_by_one.tolist():
         cells = slice(starts[row], starts[row + 1])
         found[cells] = _scores(ranker, who, rows, row, item[cells])
     answers = np.empty(len(user))
@@ -138,42 +147,6 @@ def item_vectors(ranker: Ranker) -> Floats:
     return ranker.vectors * (_emphasis(ranker) * np.sqrt(ranker.values, dtype=np.float32))
 
 
-def tastes(ranker: Ranker, rows: Rows) -> Floats:
-    """`x Din V` for each row."""
-    found = np.zeros((len(rows.lengths), len(ranker.gains)), dtype=np.float32)
-    weight = rows.weight * ranker.inward[rows.item]
-
-    def fill(start: int, stop: int) -> None:
-        fold_in(rows.starts[start : stop + 1], rows.item, weight, ranker.vectors, found[start:stop])
-
-    in_blocks(fill, len(found), _BLOCK)
-    return found
-
-
-def low_rank_at(ranker: Ranker, left: Floats, starts: Ints, item: Ints) -> Floats:
-    """`left V'` at the cells of a CSR pattern."""
-    left, found = left.astype(np.float32, copy=False), np.empty(len(item), dtype=np.float32)
-
-    def fill(start: int, stop: int) -> None:
-        dots(left[start:stop], ranker.vectors, starts[start : stop + 1], item, found)
-
-    in_blocks(fill, len(left), _BLOCK)
-    return found
-
-
-def linked_at(ranker: Ranker, rows: Rows, strengths: Floats, starts: Ints, item: Ints) -> Floats:
-    """`x W` at the cells of a CSR pattern, for these strengths."""
-    found = np.empty(len(item), dtype=np.float32)
-
-    def fill(start: int, stop: int) -> None:
-        block = slice(start, stop + 1)
-        links = ranker.links, strengths
-        follow_links(rows.starts[block], rows.item, rows.weight, *links, starts[block], item, found)
-
-    in_blocks(fill, len(rows.lengths), _BLOCK)
-    return found
-
-
 def _emphasis(ranker: Ranker) -> Floats:
     peak = np.abs(ranker.gains).max()
     return np.sqrt(ranker.gains.clip(0) / (peak or 1), dtype=np.float32)
@@ -192,13 +165,14 @@ def _scores(ranker: Ranker, who: Histories, rows: Rows, row: int, at: Ints | Non
     entries, cells = slice(*rows.starts[row : row + 2]), slice(None) if at is None else at
     own, weight = rows.item[entries], rows.weight[entries].astype(np.float64)
     vectors, size = ranker.vectors[cells], np.abs(weight).sum()
-    taste = (weight * ranker.inward[own]) @ ranker.vectors[own]
+    taste = (weight * ranker.inward[own]) @ ranker.vectors[own] * ranker.gains
+    crowd = ranker.blend.crowd * size
     if not size:
         place = np.flatnonzero(ranker.newcomers == who.users[row])
         if not len(place):
             return np.full(len(vectors), np.nan, dtype=np.float32)
-        taste, size = ranker.newcomer_tastes[place[0]], 1.0
+        taste, crowd = ranker.newcomer_tastes[place[0]].astype(np.float64), 1.0
     linked = (weight[:, None] * ranker.strengths[own]).ravel()
-    total = np.einsum("ij,j->i", vectors, taste * ranker.gains) * ranker.outward[cells]
+    total = np.einsum("ij,j->i", vectors, taste) * ranker.outward[cells]
     total += np.bincount(ranker.links[own].ravel(), linked, len(ranker.links))[cells]
-    return (total + ranker.blend.crowd * size * ranker.for_anyone[cells]).astype(np.float32)
+    return (total + crowd * ranker.for_anyone[cells]).astype(np.float32)

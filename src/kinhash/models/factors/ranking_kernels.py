@@ -4,28 +4,44 @@ import numpy as np
 
 from kinhash.compute import vector_kernel
 from kinhash.data.arrays import Floats, Ints
+from kinhash.factoring.lanes import fill, load, store, total
+from kinhash.factoring.layout import WIDTH
+
+
+def lanes_of(matrix: Floats) -> Floats:
+    """A view of a float32 matrix with each row cut into pieces that `load` takes."""
+    return matrix.reshape(-1, WIDTH)
+
+
+def dots_at(left: Floats, right: Floats, starts: Ints, at: Ints, out: Floats) -> None:
+    """`left right'` at the cells of the CSR pattern `starts`, `at`."""
+    _dots(lanes_of(left), lanes_of(right), starts, at, out, left.shape[1] // WIDTH)
 
 
 @vector_kernel
 def add_gram_product(
-    starts: Ints, item: Ints, weight: Floats, slot: Ints, basis: Floats, out: Floats
+    starts: Ints, item: Ints, weight: Floats, slot: Ints, basis: Floats, out: Floats, span: int
 ) -> None:
-    """Add `X' X basis` to `out`. Item i is row `slot[i]` of each, or left out past its end."""
-    width = basis.shape[1]
-    taste = np.empty(width, dtype=np.float32)
+    """Add `X' X basis` to `out`. Item i is row `slot[i]` of each, or left out past its end.
+
+    Both come as `lanes_of` gives them, with `span` lanes to a row: 2 or 4.
+    """
     for user in range(len(starts) - 1):
-        for axis in range(width):
-            taste[axis] = 0
+        a = b = c = d = fill(0)
         for entry in range(starts[user], starts[user + 1]):
-            row, amount = slot[item[entry]], weight[entry]
+            row, amount = slot[np.uint32(item[entry])] * span, fill(weight[entry])
             if row < len(basis):
-                for axis in range(width):
-                    taste[axis] += amount * basis[row, axis]
+                a, b = a + amount * load(basis, row), b + amount * load(basis, row + 1)
+                if span > 2:
+                    c, d = c + amount * load(basis, row + 2), d + amount * load(basis, row + 3)
         for entry in range(starts[user], starts[user + 1]):
-            row, amount = slot[item[entry]], weight[entry]
+            row, amount = slot[np.uint32(item[entry])] * span, fill(weight[entry])
             if row < len(out):
-                for axis in range(width):
-                    out[row, axis] += amount * taste[axis]
+                store(out, row, load(out, row) + amount * a)
+                store(out, row + 1, load(out, row + 1) + amount * b)
+                if span > 2:
+                    store(out, row + 2, load(out, row + 2) + amount * c)
+                    store(out, row + 3, load(out, row + 3) + amount * d)
 
 
 @vector_kernel
@@ -39,14 +55,13 @@ def fold_in(starts: Ints, item: Ints, weight: Floats, vectors: Floats, out: Floa
 
 
 @vector_kernel
-def dots(left: Floats, right: Floats, starts: Ints, at: Ints, out: Floats) -> None:
-    """`left right'` at the cells of the CSR pattern `starts`, `at`."""
-    for row in range(len(left)):
+def _dots(left: Floats, right: Floats, starts: Ints, at: Ints, out: Floats, span: int) -> None:
+    for row in range(len(starts) - 1):
         for cell in range(starts[row], starts[row + 1]):
-            total, other = np.float32(0), at[cell]
-            for axis in range(left.shape[1]):
-                total += left[row, axis] * right[other, axis]
-            out[cell] = total
+            products, other = fill(0), at[cell] * span
+            for lane in range(span):
+                products = products + load(left, row * span + lane) * load(right, other + lane)
+            out[cell] = total(products)
 
 
 @vector_kernel
@@ -102,10 +117,10 @@ def strongest_products(
                 count += row_sums[other] == 0
                 row_sums[other] += amount * weight[entry]
         row_sums[first + row] = 0
-        low, cut = 0.0, 0.0
+        low = cut = np.float32(0)
         for at in range(count):
             merits[at] = row_sums[found[at]] * scale[found[at]]
-            cut = max(cut, merits[at]) if count > room else 0.0
+            cut = max(cut, merits[at]) if count > room else low
         for _ in range(16 if count > room else 0):
             trial, above = np.float32(0.618 * low + 0.382 * cut), 0
             for at in range(count):

@@ -16,7 +16,7 @@ from kinhash.models.factors.ranking_rows import View, training
 
 _WIDTH = 32
 # A row costs the square of its length, and a long one says little about any pair.
-_LONGEST = 200
+_LONGEST = 600
 # Partitions send their sums for about this many pairs of items at a time.
 _PAIRS_A_PASS = 1 << 24
 

@@ -5,6 +5,7 @@ The totals hold other members' users only, so every one of a platform's own rows
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,7 @@ class Borrowed:
     degrees: Floats  # (items,), on the scale of the platform's own
     items: Ints  # the items that stand-in users have
     users: Floats  # (those items, stand-in users)
+    unit: float = 1.0  # the least difference in degree that means anything
 
     @staticmethod
     def nothing(tally: Tally) -> Borrowed:
@@ -51,7 +53,8 @@ class Totals:
         # Under "dp" a user with n items adds 1 / sqrt(n) to each.
         units = [np.full(len(r.items), size**0.5 if r.variance else size) for r in counts]
         shares, variances = _pooled(counts, units, items)
-        tastes = np.hstack([np.zeros((len(items), 0)), *_stand_ins(prior, items)], dtype=np.float32)
+        blocks = _stand_ins(prior, items, shares[:, 0], size)
+        tastes = np.hstack([np.zeros((len(items), 0)), *blocks], dtype=np.float32)
         at = np.flatnonzero(tastes.any(axis=1))
         tastes = tastes[at]
         if tastes.shape[1] > _MOST_STAND_INS:
@@ -85,6 +88,13 @@ class Totals:
         noise = self.variances[at] * entries**2 + doubt * tally.users / self.users
         return (released - own) * doubt / (doubt + noise)
 
+    def worth(self, tally: Tally) -> float:
+        """How many users would give counts this exact."""
+        shares = self.shares.clip(0) * np.isfinite(self.variances)
+        sampling = shares / (self.users * tally.size)
+        kept = sampling / (sampling + self.variances + 1e-300)
+        return float(self.users * (kept @ shares) / (shares.sum() or 1))
+
     def borrow(self, tally: Tally, agreement: float, trust: float) -> Borrowed:
         """Degrees that lean on the released counts, and stand-in users of weight `trust`."""
         pull = self._pull(tally, tally.degrees, slice(None))
@@ -92,11 +102,13 @@ class Totals:
         at = np.union1d(self.items, np.flatnonzero(degrees))
         users = np.zeros((len(at), 1 + self.tastes.shape[1]), dtype=np.float32)
         # The first stands for what all have in common, which the hyperplanes leave out.
-        typical = degrees[at] / (degrees.sum() or 1) * tally.size**0.5
-        users[:, 0] = typical * (agreement * self.users) ** 0.5
+        typical = degrees[at] / (degrees.sum() or 1) * tally.size ** (1 - USER_POWER)
+        users[:, 0] = typical * (agreement * self.worth(tally)) ** 0.5
         users[np.searchsorted(at, self.items), 1:] = self.tastes
         degrees[self.items] = degrees[self.items].clip(1e-3)
-        return Borrowed(degrees, at, users * (trust * tally.size ** (1 - 2 * USER_POWER)) ** 0.5)
+        blur = np.sqrt(self.variances.min()) * tally.degrees.sum()
+        unit = min(1 / (1 + agreement * self.users / max(tally.users, 1)) + blur, 1.0)
+        return Borrowed(degrees, at, users * trust**0.5, float(unit))
 
 
 def _pooled(releases: list[Release], units: list[Floats], items: Ids) -> tuple[Floats, Floats]:
@@ -115,7 +127,7 @@ def _pooled(releases: list[Release], units: list[Floats], items: Ids) -> tuple[F
     return sums / precision[:, None], np.where(covered, noise / precision**2, np.inf)
 
 
-def _stand_ins(prior: Prior, items: Ids) -> list[Floats]:
+def _stand_ins(prior: Prior, items: Ids, shares: Floats, size: float) -> Iterator[Floats]:
     """One block for the rounds of each exact sync, and one for each set of noisy hyperplanes."""
     groups: dict[int | bytes, list[Release]] = {}
     for release in prior.releases:
@@ -124,38 +136,40 @@ def _stand_ins(prior: Prior, items: Ids) -> list[Floats]:
             used = planes.any(axis=1)
             same = release.items.hashes[used].tobytes() + planes[used].tobytes()
             groups.setdefault(same if release.variance else release.sync, []).append(release)
-    return [
-        _denoised(group, items) if group[0].variance else _exact(group, items)
-        for group in groups.values()
-    ]
+    for group in groups.values():
+        if group[0].variance:
+            yield _denoised(group, items, shares) * size ** (0.5 - USER_POWER)
+        else:
+            yield _exact(group, items)
 
 
 def _exact(rounds: list[Release], items: Ids) -> Floats:
     """Nystrom's approximation from all of a sync's rounds, whose keys are linear in the rows."""
     planes = np.hstack([release.basis["hyperplanes"] for release in rounds])
     sketch = np.hstack([r.total / r.basis["weights"][:, None] for r in rounds])
-    return rounds[0].by(items, sketch @ _whitening(planes.T @ sketch, 1e-5).astype(np.float32))
+    users = sketch @ _whitening(planes.T @ sketch, 1e-5)
+    weighted = users * rounds[0].basis["weights"][:, None]
+    strongest = np.linalg.eigh(weighted.T @ weighted)[1][:, -_MOST_STAND_INS:]
+    return rounds[0].by(items, (users @ strongest).astype(np.float32))
 
 
-def _denoised(releases: list[Release], items: Ids) -> Floats:
-    """The same from keys of norm 1, with each row shrunk by its share of noise."""
+def _denoised(releases: list[Release], items: Ids, shares: Floats) -> Floats:
+    """The same from keys of norm 1, for as many users as would be this noisy by chance alone."""
     sketch, variances = _pooled(releases, [r.basis["weights"] for r in releases], items)
     at = np.flatnonzero(np.isfinite(variances))
     at = at[np.argsort(-variances[at], kind="stable")]  # Popular items have the lowest weights.
-    latest, rows = releases[-1], sketch[at]
-    noise = np.sqrt(variances[at, None])
-    axes = np.linalg.eigh((rows / noise).T @ (rows / noise))[1]
-    rows = rows @ axes
-    # The keys' covariance has trace 1, and the shape of `hyperplanes' sketch`.
-    spreads = (latest.by(items, latest.basis["hyperplanes"])[at] @ axes * rows).sum(axis=0).clip(0)
-    spreads = (spreads / (spreads.sum() or 1) + 1 / len(spreads)) / 2
+    noise, share = np.sqrt(variances[at, None]), shares[at, None].clip(1e-12)
+    rows = sketch[at] / noise  # Each entry's noise now has variance 1.
+    rows = rows @ np.linalg.eigh(rows.T @ rows)[1]
     edges = np.geomspace(min(32, len(at)), len(at), 8).round().astype(int)
     for band in np.split(np.arange(len(at)), np.unique(edges)[:-1]):
-        power = ((rows[band] / noise[band]) ** 2).mean(axis=0)
-        # Noise alone gives a mean square of 1, give or take `sqrt(2 / rows)`.
-        rows[band] *= np.sqrt((1 - (1 + (0.5 / len(band)) ** 0.5) / power.clip(1e-9)).clip(0))
-    sketch[at] = rows * np.sqrt(sum(release.users for release in releases) / spreads)
-    return sketch[:, sketch.any(axis=0)]
+        power = (rows[band] ** 2).mean(axis=0).clip(1e-9)
+        rows[band] *= np.sqrt((1 - 1 / power).clip(0))
+    # A key of norm 1 has a variance of 1 / width on each axis.
+    users, width = sum(release.users for release in releases), rows.shape[1]
+    trust = np.average(share / (share + users * width * noise**2), weights=share)
+    sketch[at] = rows * noise * np.sqrt(trust * users * width)
+    return sketch[:, sketch.any(axis=0)].astype(np.float32)
 
 
 def _whitening(covariance: Floats, floor: float) -> Floats:

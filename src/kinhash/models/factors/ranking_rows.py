@@ -14,7 +14,7 @@ from kinhash.data.pairs import Pairs
 from kinhash.models.recency import Recency
 
 # A row is divided by its size to this power, so that a busy user does not drown the others.
-USER_POWER = 0.4
+USER_POWER = 0.33
 FOLDS = 6
 # The standard score of an item that a history lists without a rating.
 _UNRATED = 0.5

@@ -14,9 +14,9 @@ from kinhash.compute import in_blocks
 from kinhash.data.arrays import Floats, Ints
 from kinhash.data.ids import mix
 from kinhash.data.interactions import Interactions, Shards
-from kinhash.models.factors.ranking_kernels import add_gram_product
+from kinhash.models.factors.ranking_kernels import add_gram_product, lanes_of
 from kinhash.models.factors.ranking_prior import Borrowed
-from kinhash.models.factors.ranking_rows import View, training
+from kinhash.models.factors.ranking_rows import View, aligned_zeros, training
 
 # Only this many of the most chosen items are iterated on. The last pass places all the others.
 _CORE = 1 << 15
@@ -51,8 +51,8 @@ def decompose(
     order = np.argsort(-borrowed.degrees.astype(np.float32), kind="stable")
     slot = np.empty(len(order), dtype=np.int32)
     slot[order] = np.arange(len(order))
-    used = np.count_nonzero(borrowed.degrees)
-    core = int(np.clip((borrowed.degrees > _CORE_DEGREE).sum(), _LEAST_CORE, _CORE))
+    used = int(np.count_nonzero(borrowed.degrees))
+    core = int(np.clip((borrowed.degrees > _CORE_DEGREE * borrowed.unit).sum(), _LEAST_CORE, _CORE))
     core = max(min(core, used), 1)
     scale = inward[order, None]
     lent = slot[borrowed.items]
@@ -67,7 +67,8 @@ def decompose(
     values = np.zeros(width)
     for remaining in range(passes - 1, -1, -1):
         rows = core if remaining else max(used, len(stand_ins))
-        parts = data.map(_gram_product, view, slot, basis * scale[:core], rows)
+        scaled = np.multiply(basis, scale[:core], out=aligned_zeros(core, width))
+        parts = data.map(_gram_product, view, slot, scaled, rows)
         product = next(parts)
         for part in parts:
             product += part
@@ -102,7 +103,7 @@ def _principal_axes(matrix: Floats) -> tuple[Floats, Floats]:
 
 
 def _turned(matrix: Floats, turn: Floats, places: Ints, rows: int) -> Floats:
-    turned = np.zeros((len(places), turn.shape[1]), dtype=np.float32)
+    turned = aligned_zeros(len(places), turn.shape[1])
 
     def fill(start: int, stop: int) -> None:
         turned[places[start:stop]] = matrix[start:stop] @ turn
@@ -115,8 +116,9 @@ def _gram_product(part: Interactions, view: View, slot: Ints, basis: Floats, row
     starts, item, weight = part.kept(training, view).rows.arrays
 
     def product(start: int, stop: int) -> Floats:
-        out = np.zeros((rows, basis.shape[1]), dtype=np.float32)
-        add_gram_product(starts[start : stop + 1], item, weight, slot, basis, out)
+        out, lanes = aligned_zeros(rows, basis.shape[1]), lanes_of(basis)
+        span = len(lanes) // len(basis)
+        add_gram_product(starts[start : stop + 1], item, weight, slot, lanes, lanes_of(out), span)
         return out
 
     # Each block has a sum of its own, which must stay small beside the block's work.

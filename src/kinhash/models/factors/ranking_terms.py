@@ -10,21 +10,20 @@ import numpy as np
 from kinhash.compute import in_blocks
 from kinhash.data.arrays import Floats
 from kinhash.models.factors.ranker import Blend, Ranker
-from kinhash.models.factors.ranking_kernels import dots
+from kinhash.models.factors.ranking_kernels import dots_at
 from kinhash.models.factors.ranking_links import Links
 from kinhash.models.factors.ranking_rows import Weighing
 from kinhash.models.factors.ranking_spectrum import Spectrum
 
 # An item's column is divided by its degree to the first power, and its score multiplied by its
 # degree to the second.
-_INWARD_POWER, _OUTWARD_POWER = 0.35, 0.25
-_LEAST_DEGREE = 1.0
+_INWARD_POWER, _OUTWARD_POWER = 0.35, 0.2
 _BLOCK = 2048
 
 
-def inward_of(degrees: Floats) -> Floats:
+def inward_of(degrees: Floats, unit: float = 1.0) -> Floats:
     """What each item's column is multiplied by."""
-    return ((degrees + _LEAST_DEGREE) ** -_INWARD_POWER).astype(np.float32)
+    return ((degrees + unit) ** -_INWARD_POWER).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,24 +34,25 @@ class Terms:
     spectrum: Spectrum
     links: Links
     degrees: Floats
+    unit: float  # see `Borrowed`
     for_anyone: Floats
     rank: int  # the widest filter passes nothing from this eigenvalue on
 
     @cached_property
     def inward(self) -> Floats:
-        return inward_of(self.degrees)
+        return inward_of(self.degrees, self.unit)
 
     @cached_property
     def fame(self) -> Floats:
         """The logarithm of each item's degree over that of a typical entry's item."""
-        logs = np.log(self.degrees + _LEAST_DEGREE)
+        logs = np.log(self.degrees + self.unit)
         return logs - logs @ self.degrees / (self.degrees.sum() or 1)
 
     @cached_property
     def filters(self) -> Floats:
         """(bands, width): `1 - cut / value` for eigenvalues above cuts of doubling rank."""
         values = self.spectrum.values
-        cuts = values[[-(-self.rank // part) for part in (8, 4, 2, 1)]]
+        cuts = values[[-(-self.rank // part) for part in (32, 16, 8, 4, 2, 1)]]
         # Just under the cut, or a run of equal eigenvalues at the top would pass nothing at all.
         cuts = np.minimum(cuts, 0.9 * values[0])
         return (values - cuts[:, None]).clip(0) / values.clip(1e-30)
@@ -80,7 +80,7 @@ class Terms:
         found = np.empty(len(at), dtype=np.float32)
 
         def fill(start: int, stop: int) -> None:
-            dots(vectors[start:stop] * weights, vectors, starts[start : stop + 1], at, found)
+            dots_at(vectors[start:stop] * weights, vectors, starts[start : stop + 1], at, found)
 
         in_blocks(fill, items, _BLOCK)
         found *= self.links.sums.ravel() > 0
