@@ -4,6 +4,7 @@ import resource
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import httpx
@@ -240,6 +241,18 @@ def test_a_new_file_takes_over_without_dropping_a_request_and_a_bad_one_does_not
             stop.set()
             asker.join()
     assert set(statuses) == {200}
+
+
+def test_a_model_that_refers_to_partitions_answers_and_stores_nothing(data, tmp_path):
+    data.to_frame().write_parquet(tmp_path / "part.parquet")
+    with ThreadPoolExecutor(1) as executor:
+        model = kh.Recommender().fit(tmp_path / "*.parquet", executor=executor)
+    model.save(path := tmp_path / "model.kinhash")
+    post = partial(status_in_process, path, TOKEN, True, "POST", headers=WRITER)
+    assert post("/v1/recommend", json={"user": "u3"}) == 200
+    assert post("/v1/events", json={"rows": [{"user": 1, "item": 1, "value": 1}]}) == 422
+    assert post("/v1/forget", json={"users": "u3"}) == 422
+    assert not path.with_name("model.kinhash.events").exists()
 
 
 def test_a_full_disk_refuses_events_and_goes_on_answering(path):

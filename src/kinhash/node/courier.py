@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any
 
 import httpx
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _WAIT = 10  # seconds for which the relay holds a request when it has no message
 _PAUSE = 0.25
+_PIECE = 1 << 20
 _HOSTNAME_MISMATCHES = (62, 64)  # OpenSSL's codes for a wrong name and a wrong address
 
 
@@ -71,11 +72,11 @@ class Courier:
             query = {"after": 0, "run": Message.read(outgoing[0]).run, "wait": _WAIT}
             while True:
                 for message in outgoing:
-                    await self._request(client, "POST", content=message)
+                    await self._request(client, message=message)
                 if sync.done:
                     return
                 watch(sync)
-                answer = await self._request(client, "GET", params=query)
+                answer = await self._request(client, query=query)
                 try:
                     page = unpack(Page, answer)
                 except ValueError as error:
@@ -94,12 +95,19 @@ class Courier:
             trust_env=not is_loopback(self._url.host),  # A proxy cannot reach this machine.
         )
 
-    async def _request(self, client: httpx.AsyncClient, method: str, **options: Any) -> bytes:
-        """The answer's body. A relay that is down or failing is tried again."""
+    async def _request(
+        self, client: httpx.AsyncClient, query: Any = None, message: bytes | None = None
+    ) -> bytes:
+        """Post a message, or else fetch a page. A relay that is down or failing is tried again."""
         path = f"v1/{self._terms.fingerprint}/messages"
         while True:
+            if message is None:
+                exchange = client.stream("GET", path, params=query)
+            else:
+                length = {"Content-Length": str(len(message))}
+                exchange = client.stream("POST", path, content=_pieces(message), headers=length)
             try:
-                async with client.stream(method, path, **options) as response:
+                async with exchange as response:
                     body = await _limited(response)
             except httpx.TransportError as error:
                 self._check_certificate(error)
@@ -134,6 +142,12 @@ class Courier:
 def awaited(sync: Sync, own: str) -> str:
     """For whom a member waits. Its own messages can only be held up by the relay."""
     return ", ".join(name for name in sync.waiting_for if name != own) or "the relay"
+
+
+async def _pieces(message: bytes) -> AsyncIterator[bytes]:
+    """The timeout holds for each write, so a slow line can still carry a large message."""
+    for start in range(0, len(message), _PIECE):
+        yield message[start : start + _PIECE]
 
 
 async def _limited(response: httpx.Response) -> bytes:

@@ -34,7 +34,7 @@ class Database:
                 yield db
         except (sqlite3.Error, OSError) as error:
             raise StorageError(
-                f"cannot use {self.path}: {error}; nothing in it has changed. Check the disk's "
+                f"cannot use {self.path}: {error}; it is left whole. Check the disk's "
                 "free space and the file's owner, or restore it from a backup"
             ) from error
 

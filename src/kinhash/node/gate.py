@@ -58,11 +58,8 @@ class Gate:
 
         try:
             await (self._refusal(scope) or self._app)(scope, receive, noting)
-        except Exception as error:
+        except Exception as error:  # The application has answered 500 by now.
             log("request failed", logging.ERROR, error=error)
-            if not status:
-                answer = JSONResponse({"detail": "the server failed; see its log"}, 500)
-                await answer(scope, receive, noting)
         route = scope["path"] if scope["path"] in self._routes else "other"
         seconds = time.perf_counter() - start
         self._seconds(route, status).observe(seconds)

@@ -101,12 +101,7 @@ class LiveModel:
 
     def _current_stamp(self) -> tuple[int, ...]:
         """Changes when the model has to be loaded anew."""
-        erasures = self._origin.store.revision().erasures
-        try:
-            file = self._origin.model_path.stat()
-        except OSError:
-            return (erasures,)
-        return erasures, file.st_ino, file.st_mtime_ns, file.st_size
+        return self._origin.store.revision().erasures, *self._origin.file_stamp()
 
     def _refreshed(self, wait: bool) -> Serving | None:
         if (stamp := self._current_stamp()) != self._stamp:

@@ -45,19 +45,30 @@ class Origin:
         # Until something is stored there is nothing to race with, and the folder may be read-only.
         with self._writing_model(wait) if self._store_path.exists() else nullcontext():
             model, fitted = load(self.model_path), self.fitted()
-        return model.forget(self.store.erased_in(model.data)), fitted
+        erased = self.store.erased_in(model.data)
+        return model.forget(erased) if len(erased) else model, fitted
 
     def forget(self, users: Ids) -> int:
         """Remove users from the store and the model file. Gives the number of their events."""
         with self._writing_model():
-            model = load(self.model_path)
-            events = len(model.data)
-            known = users.take(model.data.users.positions(users) >= 0)
-            model.forget(known)
-            removed = self.store.erase(users)
+            while True:
+                stamp, model = self.file_stamp(), load(self.model_path)
+                events = len(model.data)
+                known = users.take(model.data.users.positions(users) >= 0)
+                model.forget(known)
+                if self.file_stamp() == stamp:  # Otherwise saving would undo the operator's refit.
+                    break
             if len(known):
                 self._save(model)
-        return removed + events - len(model.data)
+            return self.store.erase(users) + events - len(model.data)
+
+    def file_stamp(self) -> tuple[int, ...]:
+        """Changes whenever the model file does."""
+        try:
+            file = self.model_path.stat()
+        except OSError:
+            return ()
+        return file.st_ino, file.st_mtime_ns, file.st_size
 
     def _save(self, model: Model[Any] | None) -> None:
         # A process killed while it saved leaves a copy of the data that no erasure would reach.

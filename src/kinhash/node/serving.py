@@ -136,8 +136,9 @@ class Api:
     async def events(self, request: Request) -> bodies.Stored:
         """Store events, all or none. They shape their users' next answers. Needs the token."""
         given = bodies.parse(bodies.Events, await web.read_body(request, bodies.BODY_BYTES))
-        schema = (await self._serving([])).model.data.schema
-        counts = await self._live.record(await asyncio.to_thread(given.read, schema))
+        if not len(data := (await self._serving([])).model.data):
+            raise KinhashError("this model refers to partitions; add events to those, and refit")
+        counts = await self._live.record(await asyncio.to_thread(given.read, data.schema))
         self._events.inc(counts.added)
         return bodies.Stored(stored=counts.added, erased=counts.erased)
 
@@ -168,7 +169,7 @@ async def _computed(
     work: Callable[[Serving, Any], dict[str, Any]], serving: Serving, query: Any, size: int
 ) -> dict[str, Any]:
     data = serving.model.data
-    small = size < _SMALL_BODY and len(data.items) < _FEW_ITEMS and len(data) < _FEW_EVENTS
+    small = size < _SMALL_BODY and len(data.items) < _FEW_ITEMS and 0 < len(data) < _FEW_EVENTS
     if small and serving.model.name == "factors":
         return work(serving, query)
     return await asyncio.to_thread(work, serving, query)
