@@ -44,9 +44,9 @@ def test_radius_search_equals_a_scan(bits, count, radius):
     assert np.array_equal(distances, expected[query, row])
 
 
-@pytest.mark.parametrize("queries", [1, 7, 600])
+@pytest.mark.parametrize("queries", [1, 7, 100])
 def test_the_number_of_threads_changes_nothing(monkeypatch, queries):
-    codes = np.random.default_rng(0).integers(0, 256, (100_001, 128), dtype=np.uint8)
+    codes = np.random.default_rng(0).integers(0, 256, (200_001, 128), dtype=np.uint8)
     index = HashIndex(1024)
     index.add(codes)
     found = []

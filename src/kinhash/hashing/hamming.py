@@ -20,57 +20,68 @@ ROW_BITS = 40
 
 # Every query passes over this many words of codes while they are in the first-level cache.
 _TILE = 3072
+_AHEAD = 6144  # bytes
 
 
-def _define_compare(*arguments: Any) -> Any:
-    """`compare(blocks, block, queries, query, limit, distances)`: is any code under the limit?
+def _emit_compare(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """The vectors are LLVM's own, which it splits to fit whatever the processor has."""
+    word, index, mask = ir.IntType(64), ir.IntType(32), ir.IntType(LANES)
+    vector = ir.VectorType(word, LANES)
+    blocks, queries, distances = (
+        context.make_array(signature.args[at])(context, builder, values[at]) for at in (0, 2, 5)
+    )
 
-    If one is, the block's distances are stored. The vectors are LLVM's own, which it splits to
-    fit whatever the processor has.
-    """
+    def spread(number: Any) -> Any:
+        first = builder.insert_element(vector(None), number, index(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(index, LANES)(None))
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        word = ir.IntType(64)
-        vector = ir.VectorType(word, LANES)
-        blocks, queries, distances = (
-            context.make_array(signature.args[at])(context, builder, values[at]) for at in (0, 2, 5)
+    def call(name: str, result: Any, *arguments: Any) -> Any:
+        shape = ir.FunctionType(result, [argument.type for argument in arguments])
+        return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), arguments)
+
+    words = builder.extract_value(queries.shape, 1)
+    block = builder.bitcast(blocks.data, vector.as_pointer())
+    block = builder.gep(block, [builder.mul(values[1], words)])
+    query = builder.gep(queries.data, [builder.mul(values[3], words)])
+    total = cgutils.alloca_once(builder, vector)
+    builder.store(vector(None), total)
+    with cgutils.for_range(builder, words) as loop:
+        codes = builder.gep(block, [loop.index])
+        # The first query meets the codes in memory, and the others in the cache.
+        with builder.if_then(builder.icmp_signed("==", values[3], word(0))):
+            for line in range(0, 8 * LANES, 64):
+                ahead = builder.gep(
+                    builder.bitcast(codes, cgutils.voidptr_t), [word(_AHEAD + line)]
+                )
+                call("llvm.prefetch.p0", ir.VoidType(), ahead, index(0), index(3), index(1))
+        own = spread(builder.load(builder.gep(query, [loop.index])))
+        counts = call(
+            f"llvm.ctpop.v{LANES}i64", vector, builder.xor(builder.load(codes, align=8), own)
         )
-
-        def spread(number: Any) -> Any:
-            first = builder.insert_element(vector(None), number, ir.IntType(32)(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
-
-        words = builder.extract_value(queries.shape, 1)
-        block = builder.bitcast(blocks.data, vector.as_pointer())
-        block = builder.gep(block, [builder.mul(values[1], words)])
-        query = builder.gep(queries.data, [builder.mul(values[3], words)])
-        popcount = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector]), f"llvm.ctpop.v{LANES}i64"
-        )
-        total = cgutils.alloca_once(builder, vector)
-        builder.store(vector(None), total)
-        with cgutils.for_range(builder, words) as loop:
-            codes = builder.load(builder.gep(block, [loop.index]), align=8)
-            differing = builder.xor(codes, spread(builder.load(builder.gep(query, [loop.index]))))
-            counts = builder.call(popcount, [differing])
-            builder.store(builder.add(builder.load(total), counts), total)
-        sums, mask = builder.load(total), ir.IntType(LANES)
-        under = builder.bitcast(builder.icmp_signed("<", sums, spread(values[4])), mask)
-        found = builder.icmp_unsigned("!=", under, mask(0))
-        with builder.if_then(found, likely=False):
-            builder.store(sums, builder.bitcast(distances.data, vector.as_pointer()), align=8)
-        return found
-
-    return types.boolean(*arguments), emit
+        builder.store(builder.add(builder.load(total), counts), total)
+    sums = builder.load(total)
+    under = builder.bitcast(builder.icmp_signed("<", sums, spread(values[4])), mask)
+    with builder.if_then(builder.icmp_unsigned("!=", under, mask(0)), likely=False):
+        builder.store(sums, builder.bitcast(distances.data, vector.as_pointer()), align=8)
+    return builder.zext(under, word)
 
 
-def _typed_compare(
+def _type_compare(
     typing: Any, blocks: Any, block: Any, queries: Any, query: Any, limit: Any, distances: Any
 ) -> Any:
-    return _define_compare(blocks, types.int64, queries, types.int64, types.int64, distances)
+    """A bit for each of a block's codes under the limit. If there is one, distances are stored."""
+    whole = types.int64
+    return whole(blocks, whole, queries, whole, whole, distances), _emit_compare
 
 
-_compare = intrinsic(_typed_compare)
+def _type_lowest_bit(typing: Any, number: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.false_bit)
+
+    return types.int64(types.int64), emit
+
+
+_compare, _lowest_bit = intrinsic(_type_compare), intrinsic(_type_lowest_bit)
 
 
 @kernel
@@ -82,10 +93,10 @@ def nearest(blocks: Array, start: int, stop: int, queries: Array, heaps: Ints) -
         for query in range(len(queries)):
             limit = heaps[query, 0] >> ROW_BITS
             for block in range(tile, min(tile + step, end)):
-                if not _compare(blocks, block, queries, query, limit, distances):
-                    continue
-                for lane in range(min(LANES, stop - block * LANES)):
-                    if distances[lane] < limit:
+                hits = _compare(blocks, block, queries, query, limit, distances)
+                while hits:
+                    lane, hits = _lowest_bit(hits), hits & (hits - 1)
+                    if distances[lane] < limit and block * LANES + lane < stop:
                         key = distances[lane] << ROW_BITS | (block * LANES + lane)
                         _replace_largest(heaps, query, key)
                         limit = heaps[query, 0] >> ROW_BITS
@@ -111,10 +122,11 @@ def within(blocks: Array, stop: int, queries: Array, radius: int, keys: Ints, en
     found = 0
     for query in range(len(queries)):
         for block in range(-(-stop // LANES)):
-            if _compare(blocks, block, queries, query, radius + 1, distances):
-                for lane in range(min(LANES, stop - block * LANES)):
-                    if distances[lane] <= radius:
-                        if found < len(keys):
-                            keys[found] = distances[lane] << ROW_BITS | (block * LANES + lane)
-                        found += 1
+            hits = _compare(blocks, block, queries, query, radius + 1, distances)
+            while hits:
+                lane, hits = _lowest_bit(hits), hits & (hits - 1)
+                if block * LANES + lane < stop:
+                    if found < len(keys):
+                        keys[found] = distances[lane] << ROW_BITS | (block * LANES + lane)
+                    found += 1
         ends[query] = found

@@ -15,8 +15,9 @@ from kinhash.hashing.hamming import LANES, ROW_BITS
 from kinhash.hashing.limits import MOST_CODE_BITS, whole
 
 # A thread is worth waking for this many words of codes, counted once for each query.
-_WORTH_A_THREAD = 1 << 19
+_WORTH_A_THREAD = 1_500_000
 _QUERIES_A_TASK = 256
+_EMPTY = 2**63 - 1  # a key that every hit beats
 
 
 class HashIndex:
@@ -66,12 +67,17 @@ class HashIndex:
         k = min(whole("k", k, 0), count)
         if not k or not len(words):
             return _unpacked(np.empty((len(words), k), dtype=np.int64))
-        threads = min(thread_count(), max(1, words.size * count // _WORTH_A_THREAD))
+        threads = min(thread_count(), words.size * count // _WORTH_A_THREAD)
+        if threads < 2:
+            heap = np.full((len(words), k), _EMPTY)
+            hamming.nearest(blocks, 0, count, words, heap)
+            heap.sort()
+            return _unpacked(heap)
         # Threads share out the queries, or the codes where queries are few.
         ranges = threads if len(words) < 8 * threads else 1
         batch = min(_QUERIES_A_TASK, -(-len(words) * ranges // threads))
         span = -(-count // (ranges * LANES)) * LANES
-        heaps = np.full((ranges, len(words), k), np.iinfo(np.int64).max)
+        heaps = np.full((ranges, len(words), k), _EMPTY)
 
         def scan(task: tuple[int, int]) -> None:
             start, some = task[0] * span, slice(task[1], task[1] + batch)

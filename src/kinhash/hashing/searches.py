@@ -110,6 +110,11 @@ def search_for(method: str, seed: int, refine: bool, settings: Mapping[str, Any]
     return kind(**{field.name: given[field.name] for field in fields(kind) if field.name in given})
 
 
+def targets_at_once(users: int) -> int:
+    """How many targets to search together. Each may link to a large share of the index's users."""
+    return max(4, min(128, 2**22 // max(users, 1)))
+
+
 def value_rows(pairs: Pairs, kind: Kind, column: int) -> Pairs:
     """The rows that the papers' methods use for one value. Implicit events count 1."""
     return presence(pairs) if kind == "implicit" else pairs.measured(column)

@@ -19,7 +19,7 @@ from kinhash.data.pairs import Pairs
 from kinhash.errors import KinhashError
 from kinhash.hashing.averaging import Links, average
 from kinhash.hashing.refining import DAMPING, from_standard
-from kinhash.hashing.searches import Search, search_for, value_rows
+from kinhash.hashing.searches import Search, search_for, targets_at_once, value_rows
 from kinhash.models import neighbour_reasons, reliance
 from kinhash.models.averages import Averages
 from kinhash.models.base import Model, Weights
@@ -27,9 +27,6 @@ from kinhash.models.pool import Pool, Targets, stored
 from kinhash.models.profiles import Profiles, Reliance
 from kinhash.models.results import Ranking
 from kinhash.models.state import Inputs, Query, State
-
-# Targets are searched this many at a time, which bounds the memory that their links take.
-_BLOCK = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +117,7 @@ class NeighbourModel(Model[Pools]):
                 total += self._loss(State(train, averages, Pools((fitted,) * (column + 1))), held)
             return total
 
-        chosen = reliance.choose(loss, self.profiles and profiles.departures.any())
+        chosen = reliance.choose(loss, self.profiles and bool(profiles.departures.any()))
         return replace(profiles, reliance=chosen) if chosen.levels else None
 
     def _loss(self, state: State[Pools], held: Pairs) -> float:
@@ -147,8 +144,9 @@ class NeighbourModel(Model[Pools]):
                 scores = self._estimates(state, column, targets)
         else:
             indexed = np.flatnonzero(pool.place[query.users] >= 0)
-            for start in range(0, len(indexed), _BLOCK):
-                some = indexed[start : start + _BLOCK]
+            size = targets_at_once(len(pool.who))
+            for start in range(0, len(indexed), size):
+                some = indexed[start : start + size]
                 targets = pool.members(pool.place[query.users[some]])
                 scores[some] = self._estimates(state, column, targets)
         if state.data.schema.kind == "qos":
@@ -169,7 +167,7 @@ class NeighbourModel(Model[Pools]):
             wanted = Pairs(lists, item[pairs], np.empty((len(pairs), 0)), len(state.data.items))
             found[pairs] = self._estimates(state, column, pool.members(own[first:last]), wanted)
 
-        in_blocks(fill, len(own), _BLOCK)
+        in_blocks(fill, len(own), targets_at_once(len(pool.who)))
         if state.data.schema.kind == "qos":
             measured = stored(state.data.pairs, user, item, column)
             found = np.where(np.isnan(measured), found, measured)

@@ -11,6 +11,7 @@ from kinhash.data.pairs import Pairs
 from kinhash.errors import KinhashError
 from kinhash.hashing.averaging import Links
 from kinhash.hashing.probing import buckets_of
+from kinhash.hashing.searches import targets_at_once
 from kinhash.models.criteria import check_count
 from kinhash.models.neighbourhood import NeighbourModel
 from kinhash.models.pool import Pool, Targets
@@ -58,7 +59,8 @@ class SimHashCF(NeighbourModel):
         def count(start: int, stop: int) -> Ints:
             return np.diff(pool.find(self._search, pool.members(np.arange(start, stop))).starts)
 
-        return np.concatenate([*in_blocks(count, len(pool.who), 128), [0]])[pool.place]
+        counts = in_blocks(count, len(pool.who), targets_at_once(len(pool.who)))
+        return np.concatenate([*counts, [0]])[pool.place]
 
     def _weigh(self, pool: Pool, targets: Targets, found: Links, implicit: bool) -> Links:
         pearson = pool.correlations(targets, found, implicit, doubt=self.refine)

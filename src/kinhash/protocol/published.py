@@ -26,6 +26,7 @@ from kinhash.hashing.searches import (
     pooled_order,
     presence,
     search_for,
+    targets_at_once,
     value_rows,
 )
 from kinhash.protocol import published_messages as messages
@@ -102,7 +103,7 @@ def sync(
     wanted = _wanted(search, me, memory)
     asks = yield Step("ask", to_each={other: pack(Ask(wanted[other])) for other in others})
     published = reduce(Ids.union, (column.users for column in memory.index[me]))
-    pairs = events.pairs.where(~np.isnan(events.pairs.values).all(axis=1))
+    pairs = events.pairs.where(np.isfinite(events.pairs.values).sum(axis=1) > 0)
     if events.schema.kind == "implicit":
         pairs = replace(pairs, values=presence(pairs).values.repeat(len(memory.bases), axis=1))
     answers = {}
@@ -220,7 +221,7 @@ def _neighbours_in(search: Search, me: str, index: dict[str, Entries]) -> dict[s
     def mark(start: int, stop: int) -> None:
         found[order[find(entries[mine[start:stop]], mine[start:stop]).neighbour]] = True
 
-    in_blocks(mark, len(mine), 128)
+    in_blocks(mark, len(mine), targets_at_once(len(order)))
     return {
         member: part.users.take(found[owner == at])
         for at, (member, part) in enumerate(index.items())
