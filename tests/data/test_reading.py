@@ -113,7 +113,7 @@ def test_ids_come_back_as_written(saved):
     assert data.to_frame().rows() == [(one, 1) for one in ids]
 
 
-@pytest.mark.parametrize("odd", ["007", "+7", "7.0", "7e0"])
+@pytest.mark.parametrize("odd", ["007", "+7", "7.0", "7e0", "-7", "-07", "-0", "9" * 20])
 def test_one_odd_id_far_down_a_column_of_numbers_stays_apart(saved, odd):
     data = kh.read(saved("user,item,rating\n" + "7,1,3\n" * 30_000 + f"{odd},1,3\n"))
     assert list(data.users) == ["7", odd]

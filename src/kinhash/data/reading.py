@@ -119,7 +119,7 @@ def understand(
         wanted = Wanted(options.get("user"), options.get("item"), _values(options), time, keep)
         names = wanted.names + (like.names if like else ())
         literal = options.keys() & {"user", "item", "decimal", "time_format"} or keep is not None
-        expected = Expected(names, notation.missing, plain_numbers=not literal)
+        expected = Expected(names, notation.missing, events=True, plain_numbers=not literal)
         table = open_table(source, given, expected)
         reading = _long(table, wanted, options, notation, like)
     if like is None and not len(reading.data):

@@ -5,31 +5,25 @@ from __future__ import annotations
 import csv
 import io
 import math
-import mmap
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
 from kinhash.data import limits
-from kinhash.data.tabular.names import NAMES, plain
-from kinhash.data.tabular.sniffing import Expected, Shape, is_number, sniff, with_one_character
+from kinhash.data.tabular.shortcuts import NARROW, PADDING, Raw, marks, number_types
+from kinhash.data.tabular.sniffing import Expected, is_number, sniff, with_one_character
 from kinhash.data.tabular.table import Format, Table, numbered, option, quoted
 from kinhash.errors import KinhashError
-
-Raw: TypeAlias = bytes | mmap.mmap  # A map is of the file at `name`, which Polars opens itself.
 
 POLARS_ERRORS = pl.exceptions.PolarsError, pl.exceptions.PanicException
 
 _SAMPLE = 1 << 16
-_NARROW = 20  # columns
-_STRETCH = 1 << 18  # bytes that stay in the processor's cache
-_MEASURES = NAMES["value"] + NAMES["time"]
 _FOOTERS = ("total", "total:", "totals", "grand total", "```")
 _BOM = b"\xef\xbb\xbf"
 
@@ -51,7 +45,7 @@ def read_delimited(name: str, raw: Raw, given: Format, expected: Expected) -> Ta
             f"{name} has {shape.width:,} columns, past the limit of {limits.COLUMNS:,}; "
             "write one row for each user and item"
         )
-    if shape.width > _NARROW:  # Short rows are padded to the full width, so each of them counts.
+    if shape.width > NARROW:  # Short rows are padded to the full width, so each of them counts.
         limits.check_rows(name, raw[:].count(b"\n"), shape.width)
     else:
         limits.check_rows(name, len(raw) * sample.count("\n") // len(sample.encode()), shape.width)
@@ -59,8 +53,8 @@ def read_delimited(name: str, raw: Raw, given: Format, expected: Expected) -> Ta
         raw = with_one_character(_decoded(name, raw, "utf-8"), shape.separator)[0].encode()
     first = shape.start + shape.header
     lines = _Lines(name, raw, separator, first)
-    frame = lines.parse(shape.width, _float_columns(shape) if expected.plain_numbers else [])
-    if lines.marks:
+    frame = lines.parse(shape.width, number_types(raw, separator, shape, expected, lines.marks))
+    if lines.marks & PADDING:
         frame = frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
     header = None
     if shape.header:
@@ -109,20 +103,19 @@ class _Lines:
 
     def __init__(self, name: str, raw: Raw, separator: str, first: int) -> None:
         self._name, self._raw, self._separator, self._first = name, raw, separator, first
-        self.marks = _marks(raw) - {separator.encode()}
+        self.marks = marks(raw) - {separator.encode()}
 
-    def parse(self, width: int, floats: list[int]) -> pl.DataFrame:
-        """Every cell as text, but those in the columns `floats` as numbers if they all are."""
+    def parse(self, width: int, types: dict[str, Any]) -> pl.DataFrame:
+        """Every cell as text, but with `types` for some columns if all of their cells fit."""
         schema = dict.fromkeys(map(str, range(width)), pl.String)
         if b'"' in self.marks:
             text = self._raw[:]
             if f'{self._separator} "'.encode() in text or text.count(b'"') % 2:
                 return self._parse_leniently(schema)
-        if floats:
+        if types:
             with suppress(*POLARS_ERRORS):
-                typed = schema | dict.fromkeys(map(str, floats), pl.Float64)
-                frame = self._scan(typed, skip=self._first)
-                if all(math.isfinite(frame[:, at].sum()) for at in floats):
+                frame = self._scan(schema | types, skip=self._first)
+                if all(math.isfinite(frame[name].sum()) for name in types):  # "nan" is no number.
                     return frame
         with suppress(*POLARS_ERRORS):
             return self._scan(schema, skip=0)[self._first :]
@@ -181,28 +174,6 @@ class _Lines:
             ) from error
 
 
-def _marks(raw: Raw) -> set[bytes]:
-    """Which of the bytes that call for more work a file holds. Looking is far quicker than it."""
-    absent = {b" ", b"\t", b"\xa0", b'"'}
-    sought = set(absent)
-    for start in range(0, len(raw), _STRETCH):
-        absent = {mark for mark in absent if raw.find(mark, start, start + _STRETCH) < 0}
-    return sought - absent
-
-
-def _float_columns(shape: Shape) -> list[int]:
-    """The columns of values and times in a clean file, which are quicker to parse as numbers."""
-    if shape.start or shape.separator == ";":
-        return []
-    rows = shape.rows[shape.header :]
-    return [
-        at
-        for at in range(2, min(len(shape.rows[0]), _NARROW))
-        if not shape.header or any(plain(shape.rows[0][at]) in names for names in _MEASURES)
-        if all(is_number(row[at]) for row in rows if at < len(row) and row[at])
-    ]
-
-
 def _too_many(place: str, width: int) -> KinhashError:
     return KinhashError(
         f"{place} has more than the table's {width} cells; put quotes around a cell that holds "
@@ -229,8 +200,12 @@ def _tidied(table: Table) -> Table:
     if all(column.has_nulls() for column in columns):
         filled = pl.DataFrame(columns).select(pl.any_horizontal(pl.all().is_not_null()))
         table = table.where(filled.to_series())
+    if columns[0].dtype != pl.String:
+        return table
     if header and len(header) > 1 and header[0] and (again := table.columns[0] == header[0]).any():
-        table = table.where(~(again & (table.columns[1] == header[1])).fill_null(False))
+        table = table.where(
+            ~(again & (table.columns[1].cast(pl.String) == header[1])).fill_null(False)
+        )
     return _without_footer(table)
 
 

@@ -30,6 +30,7 @@ class Expected:
     missing: tuple[str, ...] = ()  # cells that stand for no value
     one_column: bool = False  # a list may do without a separator
     headed: bool = False  # a first row of text is a header unless it looks like the others
+    events: bool = False  # columns of whole numbers may come as integers
     plain_numbers: bool = False  # values and times need not be kept as they were written
     matrix: bool = False  # the reader tells ids from values itself
 

@@ -19,9 +19,10 @@ import polars as pl
 
 from kinhash.data import limits
 from kinhash.data.tabular import database
-from kinhash.data.tabular.delimited import POLARS_ERRORS, Raw, read_delimited
+from kinhash.data.tabular.delimited import POLARS_ERRORS, read_delimited
 from kinhash.data.tabular.frames import from_memory, from_polars
 from kinhash.data.tabular.names import NAMES, plain
+from kinhash.data.tabular.shortcuts import Raw
 from kinhash.data.tabular.sniffing import Expected
 from kinhash.data.tabular.table import Format, Table, option
 from kinhash.errors import KinhashError
