@@ -7,10 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from kinhash.cli.output import say, show_table
-
 if TYPE_CHECKING:
-    from kinhash.evaluation.gains import Study
     from kinhash.scoring.intervals import Estimate
 
 Method = Annotated[str, Option(metavar="NAME", help="factors, lsh or simhash.")]
@@ -32,25 +29,3 @@ def with_intervals(column: list[Estimate]) -> list[str]:
         return "" if math.isnan(value) else f"{value:.{digits}f}{margin}"
 
     return [shown(*figure) for figure in column]
-
-
-def show_gains(study: Study) -> None:
-    """A table for each metric, with a row for each platform."""
-    from kinhash.evaluation.exam import ERRORS, label
-    from kinhash.evaluation.verdict import percent
-
-    for metric in study.metrics:
-        rows = [
-            {
-                "platform": row.name,
-                "users": row.users,
-                "alone": (gain := row.gains[metric]).alone,
-                "together": gain.together,
-                "pooled": gain.pooled,
-                "gain": percent(gain.change.value),
-                "95% interval": " to ".join(filter(None, map(percent, gain.change[1:]))),
-            }
-            for row in [*study.platforms, study.overall]
-        ]
-        show_table(rows, f"{label(metric)} ({'lower' if metric in ERRORS else 'higher'} is better)")
-        say()

@@ -7,9 +7,9 @@ import typer
 from typer import Option
 
 from kinhash.cli.cluster import Scheduler, cluster
-from kinhash.cli.measuring import Epsilon, Method, Privacy, Refine, SplitBy, show_gains
+from kinhash.cli.measuring import Epsilon, Method, Privacy, Refine, SplitBy
 from kinhash.cli.options import ItemTable, Json, Seed, UserTable
-from kinhash.cli.output import note, progress, say, show_json
+from kinhash.cli.output import note, progress, say, show_json, show_table
 from kinhash.cli.source import Source, reads_data
 from kinhash.data.files import check_output, write_private
 from kinhash.errors import KinhashError
@@ -53,7 +53,7 @@ def simulate(
     """Measure each platform's accuracy alone, with collaboration, and as if data were pooled."""
     from kinhash.evaluation.audit import audit as audit_run
     from kinhash.evaluation.gains import Scenario
-    from kinhash.evaluation.verdict import caveat, verdict_of
+    from kinhash.evaluation.verdict import caveat, gain_tables, verdict_of
     from kinhash.protocol.agreement import Agreement
     from kinhash.scoring.splits import hold_out
 
@@ -81,7 +81,9 @@ def simulate(
         gains = {"platforms": study.platforms, "overall": study.overall, "verdict": verdict}
         show_json(gains | {"guarantee": run.guarantee, "taken": run.taken, "audit": exposure})
     else:
-        show_gains(study)
+        for title, rows in gain_tables(study).items():
+            show_table(rows, title)
+            say()
         say("\n\n".join(map(str, filter(None, [verdict, run.guarantee, exposure]))))
     note(caveat(run))
     if output:

@@ -102,7 +102,7 @@ def reproduce(
     repeats = (_QUICK_REPEATS if quick else design.REPEATS) if repeats is None else repeats
     check_count("repeats", repeats, least=2)
     check_count("seed", seed)
-    events, notes = _events(design.DATASET, data)
+    events, notes = _events(design, data)
     if events.schema.kind != design.KIND:
         raise KinhashError(f"this paper needs {design.KIND} data, and this is {events.schema.kind}")
     events = design.prepared(events).ordered
@@ -126,10 +126,12 @@ def check_folder(folder: Path) -> None:
         raise KinhashError(f"cannot write to {folder}: {nearest} is not a writable folder")
 
 
-def _events(name: str, data: Any) -> tuple[Interactions, list[str]]:
+def _events(design: Any, data: Any) -> tuple[Interactions, list[str]]:
     if isinstance(data, Interactions):
         return data, [f"The data is not the paper's: {len(data):,} events of {data.schema}."]
-    found = datasets.load(name, data)
+    found = datasets.load(design.DATASET, data)
     sizes = f"{len(found.data):,} events of {len(found.data.users):,} users"
-    sample = ["This copy is a sample of the published data, so fewer cells are tested."]
-    return found.data, [f"Data: {found.credit}; {sizes}.", *sample * found.sample]
+    notes = [f"Data: {found.credit}; {sizes}."]
+    if len(found.data) < design.EVENTS:
+        notes.append("This copy is a sample: it has fewer events than the published data set.")
+    return found.data, notes

@@ -1,12 +1,15 @@
-"""Whether a collaboration is worth it, in words for someone who must decide."""
+"""A study in words and tables, for someone who must decide whether to collaborate."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
 
 from kinhash.collaboration.simulation import Run
-from kinhash.evaluation.gains import Study
+from kinhash.evaluation.exam import ERRORS, label
+from kinhash.evaluation.gains import Platform, Study
 
 # A smaller gain may be real, but will hardly repay running a federation.
 WORTHWHILE = 0.01
@@ -28,25 +31,58 @@ class Verdict:
 
 def verdict_of(study: Study) -> Verdict:
     """Worth it where some metric clearly gains 1% or more, and none clearly loses as much."""
-    changes = {metric: gain.change for metric, gain in study.overall.gains.items()}
-    helps = any(c.low > 0 and c.value >= WORTHWHILE for c in changes.values())
-    harms = any(c.high < 0 and c.value <= -WORTHWHILE for c in changes.values())
     reasons = [_sentence(study, metric) for metric in study.metrics]
-    ahead = [p for p in study.platforms if any(g.change.low > 0 for g in p.gains.values())]
-    behind = [p for p in study.platforms if any(g.change.high < 0 for g in p.gains.values())]
+    # Among many platforms some would look clear by chance, so their intervals are widened.
+    tests = len(study.platforms) * len(study.metrics)
+    widening = NormalDist().inv_cdf(0.025 / tests) / NormalDist().inv_cdf(0.025)
+    signs = [_sign(platform, widening) for platform in study.platforms]
     reasons.append(
-        f"Of {len(study.platforms)} platforms, {len(ahead) or 'none'} can see a clear gain in "
-        f"their own figures, and {len(behind) or 'none'} a clear loss."
+        f"A clear gain of {WORTHWHILE:.0%} or more shows on {signs.count(1) or 'none'} of the "
+        f"{len(signs)} platforms, and such a loss on {signs.count(-1) or 'none'}."
     )
     rival = study.against_default.values()
     if rival and not any(change.low > 0 for change in rival):
         reasons.append("The default model, with nothing shared, does as well or better.")
         return Verdict(False, "Not worth it with this method.", reasons)
-    if not helps or harms:
+    overall = _sign(study.overall, 1)
+    if overall < 0 or (overall == 0 and 1 not in signs):
         return Verdict(False, "Not worth it at this size.", reasons)
-    if study.run.terms.privacy == "dp":
-        return Verdict(True, "Worth it.", reasons)
-    return Verdict(True, "Worth it only if users need no privacy guarantee.", reasons)
+    whom = "" if overall > 0 and -1 not in signs else " for some platforms"
+    condition = "" if study.run.terms.privacy == "dp" else ", if users need no privacy guarantee"
+    return Verdict(True, f"Worth it{whom}{condition}.", reasons)
+
+
+def _sign(platform: Platform, widening: float) -> int:
+    """-1 for a clear and sizeable loss on any metric, or else 1 for such a gain, or else 0."""
+    clear = [
+        value
+        for value, low, _ in (gain.change for gain in platform.gains.values())
+        if abs(value) >= WORTHWHILE and abs(value) > widening * (value - low)
+    ]
+    return 0 if not clear else 1 if min(clear) > 0 else -1
+
+
+def gain_tables(study: Study) -> dict[str, list[dict[str, Any]]]:
+    """For each metric, a title and a row for each platform."""
+
+    def row(platform: Platform, metric: str) -> dict[str, Any]:
+        gain = platform.gains[metric]
+        return {
+            "platform": platform.name,
+            "users": platform.users,
+            "alone": gain.alone,
+            "together": gain.together,
+            "pooled": gain.pooled,
+            "gain": percent(gain.change.value),
+            "95% interval": " to ".join(filter(None, map(percent, gain.change[1:]))),
+        }
+
+    return {
+        f"{label(metric)} ({'lower' if metric in ERRORS else 'higher'} is better)": [
+            row(platform, metric) for platform in [*study.platforms, study.overall]
+        ]
+        for metric in study.metrics
+    }
 
 
 def caveat(run: Run) -> str:
@@ -69,7 +105,7 @@ def _sentence(study: Study, metric: str) -> str:
     if low > 0 or high < 0:
         found = f"get {abs(value):.1%} {'better' if value > 0 else 'worse'}"
     return (
-        f"{subject} {found} ({percent(low)} to {percent(high)}); "
+        f"{subject} {found} overall ({percent(low)} to {percent(high)}); "
         f"pooling all data would give {percent(gain.pooled_change)}."
     )
 

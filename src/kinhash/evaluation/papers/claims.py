@@ -87,7 +87,7 @@ class Judge:
 def trend_of(points: Floats, values: Floats, sign: int, linear: bool = False) -> Finding:
     """The slope of points x repeats has this sign by more than chance, and perhaps is straight."""
     centred, means = points - points.mean(), _means(values, axis=1)
-    slope = Estimate.of_repeats(sign * centred @ values)
+    slope = Estimate.of_repeats(sign * centred @ (values - values[0]))
     words = f"goes from {means[0]:.3g} to {means[-1]:.3g}"
     words += ", within chance" * (not slope.low > 0 and not slope.high < 0)
     if not linear or not slope.low > 0:

@@ -28,6 +28,7 @@ from kinhash.models.sparsity_lsh import SparsityLSH
 from kinhash.scoring import held_out, splits
 
 DATASET, KIND, REPEATS = "ml-1m", "ratings", 5
+EVENTS = 1_000_209
 
 _LSH = "SparsityLSH"
 _METHODS: dict[str, Callable[..., Model[Any]]] = {

@@ -29,6 +29,7 @@ from kinhash.models.simhash_cf import SimHashCF
 from kinhash.scoring import splits
 
 DATASET, KIND, REPEATS = "wsdream", "qos", 10
+EVENTS = 1_800_000  # the whole matrix has somewhat more, once failed calls are left out
 
 _DENSITY = 0.03
 _SIMHASH = "SimHashCF"

@@ -1,0 +1,46 @@
+"""`kinhash demo`."""
+
+import textwrap
+from typing import Any
+
+import typer
+
+from kinhash.cli.measuring import Epsilon, Method, Privacy, Refine
+from kinhash.cli.options import Json, Seed
+from kinhash.cli.output import progress, say, show_json, show_table
+from kinhash.cli.source import Source, reads_data
+
+app = typer.Typer()
+
+_WIDTH = 88
+
+
+@app.command()
+@reads_data
+def demo(
+    source: Source | None = None,
+    method: Method = "factors",
+    privacy: Privacy = "dp",
+    epsilon: Epsilon = 4.0,
+    refine: Refine = False,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Walk three platforms through a collaboration, on generated data or on DATA."""
+    from kinhash.evaluation.walkthrough import walk
+    from kinhash.protocol.agreement import Agreement
+
+    choices: dict[str, Any] = {"method": method, "privacy": privacy}
+    terms = Agreement(epsilon=epsilon, refine=refine, seed=seed, **choices)
+    data = source.read() if source else None
+    with progress("Simulating (a first run also compiles)"):
+        steps = walk(terms, data)
+    if as_json:
+        show_json({"generated": data is None, "steps": steps})
+        return
+    for number, step in enumerate(steps, start=1):
+        say(f"{number}. {step.title}\n\n{textwrap.fill(step.text, _WIDTH)}\n")
+        for title, rows in step.tables.items():
+            show_table(rows, title)
+            say()
+    say("For your own data: kinhash simulate DATA --platforms 10 -o report.html")

@@ -1,0 +1,79 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import polars as pl
+import pytest
+
+import kinhash as kh
+from kinhash.data import synthetic
+from kinhash.data.tables import read_attributes
+from kinhash.evaluation.gains import Gain, Platform, Scenario, Study
+from kinhash.evaluation.platforms import by_attribute, by_column
+from kinhash.evaluation.verdict import verdict_of
+from kinhash.scoring import held_out, splits
+from kinhash.scoring.intervals import Estimate
+
+
+def test_a_platforms_figures_are_its_own_users_under_each_of_the_three_models():
+    data = synthetic.ratings(150, 60, text_ids=True)
+    split, platform, names = splits.by_pair(data), splits.in_turn(data, 3), ["c", "a", "b"]
+    study = Scenario(split, platform, names).study(kh.Agreement(privacy="aggregate"))
+    train, test = (part.take(platform[part.user] == 1) for part in split)
+    models = kh.Recommender().fit(train), study.run.models["a"], kh.Recommender().fit(split.train)
+    alone, together, pooled = (held_out.errors(model, test).rmse.value for model in models)
+
+    gain = study.platforms[1].gains["rmse"]
+    assert (gain.alone, gain.together, gain.pooled) == pytest.approx((alone, together, pooled))
+    assert gain.change.value == pytest.approx(1 - together / alone)
+    assert gain.change.low < gain.change.value < gain.change.high
+    lists = study.overall.gains["ndcg"]
+    assert lists.change.value == pytest.approx(lists.together / lists.alone - 1)
+    assert sum(map(len, study.run.data.values())) == len(split.train)
+
+
+def platform_with(*changes):
+    gains = [Gain(1, 1, 1, Estimate(v, v - margin, v + margin), 0.1) for v, margin in changes]
+    return Platform("p", 10, dict(zip(["rmse", "ndcg"], gains, strict=True)), 0)
+
+
+NOTHING, CLEAR, LOSS = (0, 0.01), (0.05, 0.01), (-0.05, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("overall", "first", "privacy", "headline"),
+    [
+        ([CLEAR, NOTHING], [CLEAR, NOTHING], "dp", "Worth it."),
+        ([CLEAR, CLEAR], [CLEAR, CLEAR], "aggregate", "Worth it, if users need no privacy"),
+        ([NOTHING, NOTHING], [CLEAR, NOTHING], "dp", "Worth it for some platforms."),
+        ([CLEAR, CLEAR], [LOSS, NOTHING], "dp", "Worth it for some platforms."),
+        ([NOTHING, NOTHING], [(0.05, 0.045), NOTHING], "dp", "Not worth it at this size."),
+        ([(0.005, 0.001), (0.05, 0.06)], [NOTHING, NOTHING], "dp", "Not worth it at this size."),
+        ([CLEAR, LOSS], [CLEAR, CLEAR], "dp", "Not worth it at this size."),
+        ([(0.5, np.nan), (np.nan, np.nan)], [NOTHING, NOTHING], "dp", "Not worth it at this size."),
+    ],
+)
+def test_the_verdict_follows_the_numbers(overall, first, privacy, headline):
+    run = SimpleNamespace(terms=SimpleNamespace(privacy=privacy))
+    platforms = [platform_with(*first), *[platform_with(NOTHING, NOTHING)] * 9]
+    study = Study(run, ("rmse", "ndcg"), platforms, platform_with(*overall), {})
+    assert verdict_of(study).headline.startswith(headline)
+    outdone = replace(study, against_default={"rmse": Estimate(-0.1, -0.2, 0)})
+    assert verdict_of(outdone).headline == "Not worth it with this method."
+
+
+def test_users_without_the_attribute_share_a_platform():
+    table = read_attributes(pl.DataFrame({"id": [1, 2, 3, 9], "Country": ["SE", None, "DE", "FI"]}))
+    users = kh.read([(user, "x") for user in (1, 2, 3, 4)]).users
+    platform, names = by_attribute(users, table, "country")
+    assert [names[at] for at in platform] == ["SE", "(not stated)", "DE", "(not stated)"]
+    with pytest.raises(kh.KinhashError, match="they have: Country"):
+        by_attribute(users, table, "city")
+
+
+def test_a_user_on_two_platforms_is_two_users():
+    data = kh.read([("bo", "x"), ("al", "x"), ("bo", "y"), ("bo", "z")])
+    events, platform, names = by_column(data, pl.Series(["web", "shop", "shop ", "web"]))
+    assert [names[at] for at in platform[events.user]] == ["web", "shop", "shop", "web"]
+    assert len(events.users) == 3
+    assert events.item.tolist() == data.item.tolist()
