@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs network-demo bench pin
+.PHONY: demo test lint docs network-demo kill-trials bench pin
 
 demo: .venv/product
 	$(BIN)/kinhash demo
@@ -20,6 +20,9 @@ docs: .venv/development
 
 network-demo: .venv/product
 	$(BIN)/python examples/network_demo.py
+
+kill-trials: .venv/development
+	KINHASH_KILL_TRIALS=100 $(BIN)/pytest tests/node/test_kills.py
 
 # TOPICS="hamming read" runs only those of benchmarks/speed_*.py.
 bench: .venv-bench/peers

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from kinhash.data.tables import read_attributes as read_attributes
     from kinhash.evaluation.audit import audit as audit
     from kinhash.evaluation.comparison import compare as compare
+    from kinhash.evaluation.reproduction import reproduce as reproduce
     from kinhash.hashing.index import HashIndex as HashIndex
     from kinhash.models.base import Model as Model
     from kinhash.models.recommender import Recommender as Recommender
@@ -40,6 +41,7 @@ _HOMES = {
     "read": "data.reading",
     "read_attributes": "data.tables",
     "read_partitions": "data.partitions",
+    "reproduce": "evaluation.reproduction",
     "simulate": "collaboration.simulation",
 }
 

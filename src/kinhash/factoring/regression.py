@@ -17,8 +17,9 @@ from kinhash.data.arrays import Floats, Ints
 from kinhash.factoring.layout import TASTES, WIDTH, as_rows, free_places
 
 _RIDGE = 100.0
-# Each step of the precision keeps this many parts of the old value to one of the new.
-_INERTIA = 3
+# Each step of the precision keeps this many parts of the old value to one of the new. Tastes keep
+# more, or they would be pruned before they had formed.
+_BIAS_INERTIA, _TASTE_INERTIA = 1, 3
 
 
 class Features:
@@ -120,8 +121,9 @@ class Regression:
         decided = evidence.shares[0].clip(0)
         left = np.maximum(decided - spent.sum(axis=0), 0.1 * decided)
         # One imagined row at the first precision keeps tiny data from reaching 0 or infinity.
-        count = left + 1 + _INERTIA * decided
-        squares = evidence.squares + 1 / first_precision() + _INERTIA * decided / self.precision
+        old = decided * np.where(np.arange(WIDTH) < TASTES.start, _BIAS_INERTIA, _TASTE_INERTIA)
+        count = left + 1 + old
+        squares = evidence.squares + 1 / first_precision() + old / self.precision
         precision = (count / squares).astype(np.float32)
         return replace(self, ridge=ridge.astype(np.float32), precision=precision)
 
@@ -133,6 +135,6 @@ def column_sums(rows: Floats) -> Floats:
 
 def first_precision() -> Floats:
     """Where a side's precision starts. Later tastes start narrower, as most data's do."""
-    precision = np.full((1, WIDTH), 5, dtype=np.float32)
+    precision = np.full((1, WIDTH), 6, dtype=np.float32)
     precision[0, TASTES] = np.geomspace(5, 18, WIDTH - 2)
     return precision

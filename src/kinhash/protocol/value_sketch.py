@@ -61,7 +61,8 @@ def sketch_values(census: Census, column: int, seed: int, claim: float) -> Task:
         return
     # Popular items are weighted down, since their totals stand far above the noise anyway.
     weights = chosen * (count / np.median(count[chosen])).clip(1) ** -0.3
-    items, rank = np.flatnonzero(chosen), _rank(count[chosen], census.noise / claim)
+    root_length = max(count.sum() / max(census.users, 1), 1)
+    items, rank = np.flatnonzero(chosen), _rank(count[chosen], census.noise / claim, root_length**2)
     if column == len(census.earlier.scales):
         rank = 0
 
@@ -76,10 +77,7 @@ def sketch_values(census: Census, column: int, seed: int, claim: float) -> Task:
     searching = len(_SEARCH_SHARES) if rank and known is None else 0
     shares = _SEARCH_SHARES + _KEPT_SHARES if searching else (0.5, 0.5)
 
-    scale, root_length = (
-        scale_of(census.earlier, column),
-        max(count.sum() / max(census.users, 1), 1),
-    )
+    scale = scale_of(census.earlier, column)
     for step, share in enumerate(shares):
         point = _Point(column, scale, sizes, weights, rows, root_length)
         released = yield _parts(point, step, items, since, kept=step >= searching), share
@@ -95,10 +93,12 @@ def sketch_values(census: Census, column: int, seed: int, claim: float) -> Task:
             known = replace(known, precision=known.precision / 2)
 
 
-def _rank(counts: Floats, noise: float) -> int:
-    """How many tastes to sketch, by how far a typical value's item stands above the noise."""
+def _rank(counts: Floats, noise: float, length: float) -> int:
+    """How many tastes to sketch, by how far a typical value's item stands above the noise, and by
+    how well a history of the typical length shows a user's tastes."""
     clarity = np.exp(np.average(np.log(counts), weights=counts)) / np.sqrt(noise)
-    rank = int(min(0.85 * clarity**0.5 - 2, _MOST_RANK, len(counts) / 8, _MOST_CELLS / len(counts)))
+    clarity *= length / (length + 40)
+    rank = int(min(clarity**0.5 - 2, _MOST_RANK, len(counts) / 8, _MOST_CELLS / len(counts)))
     return rank if rank > 1 else 0  # One taste does not repay the rounds that find it.
 
 

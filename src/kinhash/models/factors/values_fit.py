@@ -118,7 +118,7 @@ def _learner(
 def _sized(style: Style, pairs: int) -> Style:
     """Few ratings leave little to learn, and a great many pairs teach more in each sweep."""
     if pairs < _FEW and style == RATINGS:
-        return replace(style, sweeps=6)
+        return replace(style, sweeps=8)
     return style if pairs < _MANY else replace(style, sweeps=min(style.sweeps, 16))
 
 

@@ -9,12 +9,15 @@ import numpy as np
 from kinhash.data.arrays import Floats
 from kinhash.data.ids import Ids
 from kinhash.data.prior import Prior
-from kinhash.factoring.factors import Factors, Side
+from kinhash.factoring.factors import Choices, Factors, Side
 from kinhash.factoring.layout import ITEM_BIAS, TASTES, WIDTH, as_rows
 from kinhash.factoring.learning import Anchor
 from kinhash.factoring.pooled import pooled_name, read_pooled
 from kinhash.factoring.regression import first_precision
 from kinhash.factoring.sketches import read_syncs, scale_of
+from kinhash.models.factors.ranking_prior import Totals
+
+_MOST_SHARED = 12  # directions of the embedding
 
 
 def start(prior: Prior, items: Ids, alone: Factors) -> tuple[Factors, Anchor, bool] | None:
@@ -25,13 +28,36 @@ def start(prior: Prior, items: Ids, alone: Factors) -> tuple[Factors, Anchor, bo
         return None
     anchor, rows = sketched
     mean = as_rows(np.where(anchor.curvature.any(axis=0), rows, alone.items.mean))
-    return replace(alone, items=Side(mean, alone.items.variance, alone.items.trust)), anchor, False
+    side = Side(mean, alone.items.variance, alone.items.trust)
+    return (
+        replace(alone, items=side, choices=_with_tastes(alone.choices, prior, items)),
+        anchor,
+        False,
+    )
 
 
 def anchor(prior: Prior, items: Ids, factors: Factors) -> Anchor | None:
     """`start`'s anchor again, for an update."""
-    found = start(prior, items, factors)
-    return found and found[1]
+    if pooled := read_pooled(prior, factors.target.column, items):
+        return pooled[1]
+    sketched = _sketched(prior, items, factors)
+    return sketched and sketched[0]
+
+
+def _with_tastes(choices: Choices, prior: Prior, items: Ids) -> Choices:
+    """With the embedding's weakest directions replaced by those of the ranking sketch."""
+    totals = Totals.of(prior, items, float(np.expm1(choices.usual_length)))
+    if totals is None or not totals.tastes.size:
+        return choices
+    shares = np.abs(totals.shares)
+    evened = (shares[totals.items, None] + shares.mean()) ** -0.5
+    left, sizes, _ = np.linalg.svd(totals.tastes * evened, full_matrices=False)
+    theirs = np.zeros((len(items), min(len(sizes), _MOST_SHARED)))
+    theirs[totals.items] = (left * np.sqrt(sizes) * evened)[:, :_MOST_SHARED]
+    ours = choices.embedding[:, : WIDTH - theirs.shape[1]]
+    own_size, their_size = (choices.popularity @ (side**2).sum(axis=1) for side in (ours, theirs))
+    theirs *= 0.7 * np.sqrt((own_size + 1) / (their_size + 1e-12)) if their_size else 1
+    return replace(choices, embedding=np.hstack([theirs, ours], dtype=np.float32))
 
 
 def tells_of_failures(prior: Prior | None, column: int) -> bool:
