@@ -6,6 +6,7 @@ Each figure is the mean of three splits. `--validation` scores within the traini
 """
 
 import sys
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -94,7 +95,8 @@ def shared():
             show(f"{count} platforms, {terms}", rows)
 
 
-def with_items(task, moves):
+def permuted(task, random):
+    moves = random.permutation(len(task.train.items)).astype(np.int32)
     train, test = (replace(d, item=moves[d.item]) for d in (task.train, task.test))
     return replace(task, train=train.ordered, test=test.ordered)
 
@@ -107,22 +109,21 @@ def opposed(seed):
 
 
 def harm():
-    rows = {}
+    """Five of 50 platforms are odd in some way, and only they are scored."""
+    rows = defaultdict(list)
     splits = zip(tasks(protocols.movielens_top_n), tasks(opposed), strict=True)
     for (seed, task), (_, contrary) in splits:
-        platforms = task.platforms(50)
+        platforms, random = task.platforms(50), np.random.default_rng(seed)
         some = list(platforms)[:5]
-        moves = np.random.default_rng(seed).permutation(len(task.train.items)).astype(np.int32)
         changes = {
-            "permuted item ids": {n: with_items(platforms[n], moves) for n in some},
-            "opposed tastes": {n: t for n, t in contrary.platforms(50).items() if n in some},
-            "5 users": {n: t for n, t in task.platforms(1200).items() if n in some},
+            "permuted item ids": {name: permuted(platforms[name], random) for name in some},
+            "opposed tastes": contrary.platforms(50),
+            "5 users": dict(list(task.platforms(1200).items())[:5]),
         }
-        rows.setdefault("epsilon 0.1", []).append(together(platforms, seed, epsilon=0.1))
+        rows["epsilon 0.1, all platforms"].append(together(platforms, seed, epsilon=0.1))
         for label, changed in changes.items():
-            # Each is the odd one out of a sync of its own.
-            found = [together(platforms | {n: changed[n]}, seed, [n]) for n in some]
-            rows.setdefault(label, []).extend(found)
+            odd = dict(zip(some, changed.values(), strict=False))
+            rows[label].append(together(platforms | odd, seed, some))
     for label, found in rows.items():
         show(label, found)
 

@@ -64,7 +64,7 @@ class Ranker:
     for_anyone: Floats  # (items,), the share of users who choose and like each item
     newcomers: Ints  # ascending positions of the users who have attributes and no events
     newcomer_tastes: Floats  # float32 (newcomers, rank), to add to `for_anyone`; with gains
-    trust: float = 0.0  # the weight of the federation's stand-in users; 0 where totals are unused
+    shared: bool = False  # whether a federation's totals went into it
     blended_at: int = 0  # how many entries there were when `blend` was learned
     pending: int = 0  # events that have come since the vectors were learned
 

@@ -14,12 +14,11 @@ _LEEWAY = 0.06
 # Less for `fame`, which would otherwise mend the softmax's shape at the cost of the order.
 _FAME_LEEWAY = 0.15
 _NEWTON_STEPS = 2
-_EVEN = 0.5
 _WIDENING = 0.5
 # Shares of a score that popularity may take over.
 _CROWDS = (0.0, 0.35, 0.6, 0.85)
 # Lists are personal only if they lead popularity by this many standard errors.
-_CONVINCING = 2.2
+_CONVINCING, _CLEAR = 2.2, 3.0
 # Otherwise links break its ties, and the vectors order only the items that nobody has chosen.
 _POPULARITY = Blend(tuple(1e-12 * band for band in Blend.bands), 1e-4, 0.0, 0.0, 0.0, 1.0)
 _JUDGED = 20
@@ -48,10 +47,17 @@ class Evidence:
     def gains(self, scores: Floats) -> Floats:
         """How well each user is served when the shortlists are sorted by these scores."""
         order = np.argsort(np.where(self.listed, -scores, np.inf), axis=1)[:, :_JUDGED]
-        return gain(np.take_along_axis(self.hidden, order, axis=1), self.mass)
+        return _gain(np.take_along_axis(self.hidden, order, axis=1), self.mass)
 
 
-def gain(found: Floats, mass: Floats) -> Floats:
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    blend: Blend
+    gains: Floats  # for each tested user
+    clear: bool  # whether it leads popularity so far that more evidence would not matter
+
+
+def _gain(found: Floats, mass: Floats) -> Floats:
     """Each user's discounted gain from a list, over about the most that it could be."""
     return found @ (1 / np.log2(np.arange(found.shape[1]) + 2.0)) / mass.clip(1) ** 0.6
 
@@ -68,14 +74,15 @@ def as_numbers(blend: Blend) -> Floats:
     return np.array([*blend.bands, *others])
 
 
-def learn_blend(evidence: Evidence) -> tuple[Blend, float]:
-    """The usual blend, corrected as far as is warranted, and its lead over popularity."""
-    usual = as_numbers(Blend())
+def judge(folds: list[Evidence]) -> Verdict:
+    """The usual blend, corrected as far as the evidence warrants."""
+    usual, evidence = as_numbers(Blend()), sum(folds[1:], folds[0])
     numbers = _with_crowd(_regressed(_with_crowd(usual, evidence), evidence), evidence)
-    lead = advantage(evidence.gains(evidence.scores(numbers)), evidence.gains(evidence.terms[-1]))
+    gains, popular = evidence.gains(evidence.scores(numbers)), evidence.gains(evidence.terms[-1])
+    lead = advantage(gains, popular)
     # A few dozen rows can prove nothing either way, so there popularity has to win.
     if lead < np.clip((len(evidence.mass) - 40) / 30, -1, _CONVINCING):
-        return _POPULARITY, lead
+        return Verdict(_POPULARITY, popular, clear=False)
     bands, (links, echoes, keenness, fame, crowd) = numbers[:-5], numbers[-5:].tolist()
     # The final terms see more entries than the tested ones did, and so bear a higher rank.
     bands = bands + _WIDENING * (np.append(0, bands[:-1]) - np.append(bands[:-1], 0))
@@ -83,7 +90,8 @@ def learn_blend(evidence: Evidence) -> tuple[Blend, float]:
     personal = evidence.scores(np.append(numbers[:-3], [0, 0, 0])).std()
     share = float(personal / (evidence.scores(usual).std() or 1)) or 1.0
     keenness, fame = min(max(keenness / share, -0.2), 1.0), min(max(fame / share, -0.25), 0.3)
-    return Blend(tuple(bands.tolist()), links, echoes, keenness, fame, crowd), lead
+    blend = Blend(tuple(bands.tolist()), links, echoes, keenness, fame, crowd)
+    return Verdict(blend, gains, clear=lead > _CLEAR)
 
 
 def _regressed(start: Floats, evidence: Evidence) -> Floats:
@@ -93,8 +101,7 @@ def _regressed(start: Floats, evidence: Evidence) -> Floats:
     if not telling.any() or not (spread := usual.std()):
         return start
     listed, shares = evidence.listed[telling], evidence.hidden[telling] / hits[telling, None]
-    weights = hits[telling] / evidence.mass[telling].clip(1) ** _EVEN
-    weights = (weights * hits.sum() / weights.sum()).astype(np.float32)[:, None]
+    weights = hits[telling, None].astype(np.float32)
     terms = evidence.terms[:, telling] / (usual[telling].std(axis=1) + 0.1 * spread)[:, None]
     leeway = _LEEWAY * as_numbers(Blend((1.0,) * len(Blend.bands), 1, 1, 1, _FAME_LEEWAY, 1))
     prior = np.diag(terms.var(axis=2).mean(axis=1) / leeway**2 + 1e-9)

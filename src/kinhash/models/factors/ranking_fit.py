@@ -17,7 +17,7 @@ from kinhash.models.factors.ranker import (
     Ranker,
     Side,
 )
-from kinhash.models.factors.ranking_blend import advantage, learn_blend
+from kinhash.models.factors.ranking_blend import advantage, judge
 from kinhash.models.factors.ranking_bulk import tastes
 from kinhash.models.factors.ranking_links import Links
 from kinhash.models.factors.ranking_prior import Borrowed, Totals
@@ -26,26 +26,25 @@ from kinhash.models.factors.ranking_spectrum import Spectrum, decompose
 from kinhash.models.factors.ranking_terms import Terms, inward_of
 from kinhash.models.factors.ranking_trial import HeldOut, Trial
 
-_WIDTH = 128
+# Vectors have a whole number of steps of axes: two, or three where items have this many entries.
+_WIDTH_STEP, _DENSE = 64, 64
 # The rank stays under this share of the users and of the items, or it would only echo the rows.
 _RANK_SHARE = 0.5
-_LENT_SHARE = 0.5
 _COLD_PASSES, _WARM_PASSES = 4, 3
 # Users are tested until about this many entries are held out; on small data, in several folds.
 _MOST_HELD, _ENOUGH_HELD, _MOST_TESTED = 8000, 4000, 8000
-_CLEAR = 1.5  # standard errors
+# In standard errors: the lead that totals need at no, some and full agreement, and a clear margin.
+_NEEDED, _CLEAR = (2.5, 0.7, -1.0), 1.5
 # With less than this share of the entries held out, the links are not found again.
 _NEGLIGIBLE = 0.003
-_TRUST = 1.0
-# `update` renews the vectors once the events have grown by the first factor, and all by the second.
-_STALE, _OUTGROWN = 1.02, 1.5
+# `update` renews the terms once this share of events is new, and the blend too after this growth.
+_STALE, _OUTGROWN = 0.02, 1.5
 
 
 def fit(data: Shards, side: Side) -> Ranker:
     """Learn the blend with some entries held out, and then the terms from all entries."""
     fitting = _Fitting(data, side, View(Weighing.of(data), side.recency, side.seed))
-    blend, trust, start, links = fitting.choose()
-    return replace(fitting.finish(blend, trust, start, links), blended_at=fitting.tally.entries)
+    return replace(fitting.finish(fitting.choose()), blended_at=fitting.tally.entries)
 
 
 def update(
@@ -56,18 +55,27 @@ def update(
     A user's own events count at once, since scores are a function of the row. What they say about
     items is taken in once enough have gathered, except that a new item is placed at once.
     """
-    entries = len(data.pairs)
-    if entries > _OUTGROWN * ranker.blended_at:
+    if len(data.pairs) > _OUTGROWN * ranker.blended_at:
         return fit(data, side)
     view = View(ranker.weighing, side.recency, side.seed)
     ranker = _moved(ranker, before, data)
     # Repeated events change weights without adding entries, so events are what is counted.
     ranker = replace(ranker, pending=ranker.pending + len(data) - len(before))
-    if ranker.pending > (_STALE - 1) * len(data):
+    if ranker.pending > _STALE * len(data):
         start = Spectrum(ranker.vectors, ranker.values, ranker.values)
-        renewed = _Fitting(data, side, view).finish(ranker.blend, ranker.trust, start, None)
+        renewed = _Fitting(data, side, view).finish(_Choice(ranker.blend, ranker.shared, start))
         return replace(renewed, blended_at=ranker.blended_at)
     return _with_new_items(ranker, data.of_users(np.sort(changed)), view, len(data.users))
+
+
+@dataclass(frozen=True, eq=False)
+class _Choice:
+    """What held-out entries have settled, and terms that the final ones may start from."""
+
+    blend: Blend
+    shared: bool  # whether to use the federation's totals
+    start: Spectrum | None = None
+    links: Links | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,10 +90,8 @@ class _Fitting:
 
     @cached_property
     def _totals(self) -> Totals | None:
-        prior = self.side.prior
-        return prior and Totals.of(
-            prior, self.data.items, self.tally.entries / max(self.tally.users, 1)
-        )
+        prior, length = self.side.prior, self.tally.entries / max(self.tally.users, 1)
+        return Totals.of(prior, self.data.items, length) if prior else None
 
     @cached_property
     def _agreement(self) -> float:
@@ -95,32 +101,29 @@ class _Fitting:
     def _item_design(self) -> Any:
         return attributes.design(self.side.item_features)
 
-    def choose(self) -> tuple[Blend, float, Spectrum | None, Links | None]:
-        """The blend, the trust in the federation's totals, and terms to start from.
-
-        On small data, further folds are held out until the choices are clear.
-        """
-        blend, trust, start = Blend(), _TRUST if self._agreement > 0.5 else 0.0, None
-        trials: dict[float, list[Trial]] = {0.0: [], _TRUST: []} if self._totals else {0.0: []}
-        reusable = None
+    def choose(self) -> _Choice:
+        """Try the terms with and without the totals. Small data takes folds until all is clear."""
+        choice = _Choice(Blend(), self._agreement > 0.5)
+        trials: dict[bool, list[Trial]] = {False: [], True: []} if self._totals else {False: []}
         for held_out, view in self._folds():
             tally = Tally.of(self.data, view)
             links = Links.of(self.data, view, inward_of(tally.degrees))
-            reusable = links if view.tested / FOLDS < _NEGLIGIBLE else None
-            for weight, tried in trials.items():
-                tried.append(Trial(self._terms(view, tally, links, weight, None), held_out))
-            margin = np.inf
+            for shared, tried in trials.items():
+                tried.append(Trial(self._terms(view, tally, links, shared, None), held_out))
+            verdicts = {shared: judge([t.evidence for t in ts]) for shared, ts in trials.items()}
+            margin = -np.inf
             if self._totals:
-                alone, shared = (np.concatenate([t.gains for t in ts]) for ts in trials.values())
                 # Totals whose counts fit the platform's own get the benefit of the doubt.
-                margin = advantage(shared, alone) - 2.0 + 3.0 * self._agreement
-                trust = _TRUST if margin > 0 else 0.0
-            first, *others = trials[trust]
-            blend, lead = learn_blend(sum((t.evidence for t in others), first.evidence))
-            start, held = first.terms.spectrum, len(held_out.hidden.item) * (1 + len(others))
-            if min(lead - _CLEAR, abs(margin)) > _CLEAR or held > _ENOUGH_HELD or view.tested < 1:
+                needed = np.interp(self._agreement, [0.0, 0.6, 1.0], _NEEDED)
+                margin = advantage(verdicts[True].gains, verdicts[False].gains) - needed
+            shared = bool(margin > 0)
+            verdict, tried = verdicts[shared], trials[shared]
+            final_links = links if view.tested / FOLDS < _NEGLIGIBLE else None
+            choice = _Choice(verdict.blend, shared, tried[0].terms.spectrum, final_links)
+            enough = view.tested < 1 or len(held_out.hidden.item) * len(tried) > _ENOUGH_HELD
+            if enough or (verdict.clear and abs(margin) > _CLEAR):
                 break
-        return blend, trust, start, reusable
+        return choice
 
     def _folds(self) -> Iterator[tuple[HeldOut, View]]:
         tally = self.tally
@@ -130,40 +133,42 @@ class _Fitting:
             if len((held_out := HeldOut.of(self.data, view)).mass):
                 yield held_out, view
 
-    def finish(
-        self, blend: Blend, trust: float, start: Spectrum | None, links: Links | None
-    ) -> Ranker:
+    def finish(self, choice: _Choice) -> Ranker:
         """The ranker of all entries."""
-        links = links or Links.of(self.data, self.view, inward_of(self.tally.degrees))
-        terms = self._terms(self.view, self.tally, links, trust, start)
-        ranker = terms.ranker(blend)
-        if self.side.user_features:
-            matrix = attributes.design(self.side.user_features)
-            gains = terms.filters[-1] * self.tally.size
-            ranker = attributes.with_newcomers(ranker, self.data, self.view, matrix, gains)
-        return replace(ranker, trust=trust)
+        links = choice.links or Links.of(self.data, self.view, inward_of(self.tally.degrees))
+        terms = self._terms(self.view, self.tally, links, choice.shared, choice.start)
+        ranker = replace(terms.ranker(choice.blend), shared=choice.shared)
+        if not self.side.user_features:
+            return ranker
+        matrix, gains = attributes.design(self.side.user_features), terms.filters[-1]
+        return attributes.with_newcomers(
+            ranker, self.data, self.view, matrix, gains * self.tally.size
+        )
 
     def _terms(
-        self, view: View, tally: Tally, links: Links, trust: float, start: Spectrum | None
+        self, view: View, tally: Tally, links: Links, shared: bool, start: Spectrum | None
     ) -> Terms:
-        borrowed = popular = Borrowed.nothing(tally)
-        if self._totals:
-            # Even totals that are not trusted order the items that the platform cannot tell apart.
-            popular = self._totals.borrow(tally, self._agreement if trust else 1e-3, trust)
-            borrowed = popular if trust else borrowed
+        borrowed, popularity = Borrowed.nothing(tally), tally.degrees
+        if self._totals and shared:
+            borrowed = self._totals.borrow(tally, self._agreement)
+            popularity = borrowed.degrees
+        elif self._totals:
+            # Even totals that are not used can order the items that nobody here has chosen.
+            hint = self._totals.degrees(tally, 1e-6 * self._agreement)
+            popularity = np.where(popularity > 0, popularity, hint)
         degrees = borrowed.degrees
         rank = int(_RANK_SHARE * min(tally.users, int(np.count_nonzero(degrees)))) + 1
-        rank = min(max(rank, int(_LENT_SHARE * borrowed.users.shape[1])), _WIDTH - 1)
-        width = _WIDTH if rank >= _WIDTH // 2 else _WIDTH // 2
+        steps = 3 if tally.entries > _DENSE * np.count_nonzero(degrees) else 2
+        rank = min(max(rank, borrowed.users.shape[1] // 2), steps * _WIDTH_STEP - 1)
+        width = (rank // _WIDTH_STEP + 1) * _WIDTH_STEP
         passes = _COLD_PASSES if start is None else _WARM_PASSES
         inward = inward_of(degrees, borrowed.unit)
         spectrum = decompose(self.data, view, borrowed, inward, width, passes, start)
         if self.side.item_features:
-            vectors = attributes.describe_items(
-                spectrum.vectors, degrees, inward, self._item_design
-            )
+            design = self._item_design
+            vectors = attributes.describe_items(spectrum.vectors, degrees, inward, design)
             spectrum = replace(spectrum, vectors=vectors)
-        shares = popular.degrees / max(tally.users, 1)
+        shares = popularity / max(tally.users, 1)
         return Terms(view.weighing, spectrum, links, degrees, borrowed.unit, shares, rank)
 
 
@@ -194,7 +199,7 @@ def _moved(ranker: Ranker, before: Interactions, data: Interactions) -> Ranker:
 def _with_new_items(ranker: Ranker, changed: Interactions, view: View, users: int) -> Ranker:
     """Place the items that nobody had chosen, as a pass over these users alone would."""
     seen = training(changed, view)
-    new = (ranker.for_anyone == 0) & (seen.degrees > 0)
+    new = (ranker.for_anyone < 1e-3 / users) & (seen.degrees > 0)
     if not new.any():
         return ranker
     rows, vectors = seen.rows, ranker.vectors.copy()

@@ -24,24 +24,21 @@ def add_gram_product(
 ) -> None:
     """Add `X' X basis` to `out`. Item i is row `slot[i]` of each, or left out past its end.
 
-    Both come as `lanes_of` gives them, with `span` lanes to a row: 2 or 4.
+    Both come as `lanes_of` gives them, with an even `span` of pieces to a row.
     """
     for user in range(len(starts) - 1):
-        a = b = c = d = fill(0)
-        for entry in range(starts[user], starts[user + 1]):
-            row, amount = slot[np.uint32(item[entry])] * span, fill(weight[entry])
-            if row < len(basis):
-                a, b = a + amount * load(basis, row), b + amount * load(basis, row + 1)
-                if span > 2:
-                    c, d = c + amount * load(basis, row + 2), d + amount * load(basis, row + 3)
-        for entry in range(starts[user], starts[user + 1]):
-            row, amount = slot[np.uint32(item[entry])] * span, fill(weight[entry])
-            if row < len(out):
-                store(out, row, load(out, row) + amount * a)
-                store(out, row + 1, load(out, row + 1) + amount * b)
-                if span > 2:
-                    store(out, row + 2, load(out, row + 2) + amount * c)
-                    store(out, row + 3, load(out, row + 3) + amount * d)
+        for piece in range(0, span, 2):
+            left = right = fill(0)
+            for entry in range(starts[user], starts[user + 1]):
+                row, amount = slot[np.uint32(item[entry])] * span + piece, fill(weight[entry])
+                if row < len(basis):
+                    left = left + amount * load(basis, row)
+                    right = right + amount * load(basis, row + 1)
+            for entry in range(starts[user], starts[user + 1]):
+                row, amount = slot[np.uint32(item[entry])] * span + piece, fill(weight[entry])
+                if row < len(out):
+                    store(out, row, load(out, row) + amount * left)
+                    store(out, row + 1, load(out, row + 1) + amount * right)
 
 
 @vector_kernel

@@ -95,10 +95,12 @@ class Totals:
         kept = sampling / (sampling + self.variances + 1e-300)
         return float(self.users * (kept @ shares) / (shares.sum() or 1))
 
-    def borrow(self, tally: Tally, agreement: float, trust: float) -> Borrowed:
-        """Degrees that lean on the released counts, and stand-in users of weight `trust`."""
-        pull = self._pull(tally, tally.degrees, slice(None))
-        degrees = (tally.degrees + agreement * pull).clip(0)
+    def degrees(self, tally: Tally, agreement: float) -> Floats:
+        """The platform's own, leaning this far on the released counts."""
+        return (tally.degrees + agreement * self._pull(tally, tally.degrees, slice(None))).clip(0)
+
+    def borrow(self, tally: Tally, agreement: float) -> Borrowed:
+        degrees = self.degrees(tally, agreement)
         at = np.union1d(self.items, np.flatnonzero(degrees))
         users = np.zeros((len(at), 1 + self.tastes.shape[1]), dtype=np.float32)
         # The first stands for what all have in common, which the hyperplanes leave out.
@@ -108,7 +110,7 @@ class Totals:
         degrees[self.items] = degrees[self.items].clip(1e-3)
         blur = np.sqrt(self.variances.min()) * tally.degrees.sum()
         unit = min(1 / (1 + agreement * self.users / max(tally.users, 1)) + blur, 1.0)
-        return Borrowed(degrees, at, users * trust**0.5, float(unit))
+        return Borrowed(degrees, at, users, float(unit))
 
 
 def _pooled(releases: list[Release], units: list[Floats], items: Ids) -> tuple[Floats, Floats]:

@@ -11,7 +11,7 @@ from kinhash.data.arrays import Array, Floats, Ints
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.data.pairs import gather_rows
 from kinhash.models.factors.ranker import Blend, Ranker
-from kinhash.models.factors.ranking_blend import Evidence, as_numbers, gain
+from kinhash.models.factors.ranking_blend import Evidence, as_numbers
 from kinhash.models.factors.ranking_bulk import linked_at, low_rank_at, tastes
 from kinhash.models.factors.ranking_lists import Shelf
 from kinhash.models.factors.ranking_rows import Rows, View
@@ -82,11 +82,6 @@ class Trial:
     def _lists(self) -> Ints:
         everyone = np.arange(len(self.held.mass), dtype=np.int32)
         return Shelf.of(self._usual).top(self.held.shown, everyone, _PERSONAL, None, True)[0]
-
-    @cached_property
-    def gains(self) -> Floats:
-        """How well the usual blend serves each user."""
-        return gain(_at(self.held.hidden, self.held.hidden.weight, self._lists), self.held.mass)
 
     def _shortlists(self) -> Ints:
         """`_lists`, then the most popular items that are neither there nor shown; -1 for none."""
