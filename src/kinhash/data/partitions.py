@@ -141,6 +141,7 @@ def read_partitions(
     paths = [str(path.absolute()) for path in files_of(source)]
     for path in paths:
         _stamp(path)  # Refuses what is not Parquet before any worker is asked.
+    worker_count(executor)  # Tasks would wait for ever on a cluster with no workers.
     written = json.dumps(options, default=_listed)
     surveyed = [pair for pair in each(partial(_survey, written), paths, executor) if pair]
     if not surveyed:

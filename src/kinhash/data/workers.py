@@ -8,6 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -23,6 +24,7 @@ _POLL_SECONDS = 0.5
 _WORKER_WAIT_SECONDS = 60
 _IDLE_SECONDS = 3600  # after which a worker drops the parts of a caller that never released them
 _MOST_LOSSES = 3
+_NO_SCHEDULER = "the connection to the Dask scheduler is lost; check that it runs, and start again"
 
 
 @dataclass
@@ -76,9 +78,16 @@ def worker_count(executor: Executor) -> int:
     return thread_count() if client is None else len(_addresses(client))
 
 
+def _alive(client: Any) -> list[str]:
+    with suppress(OSError, RuntimeError):
+        if client.status == "running":
+            return sorted(client.nthreads())
+    raise KinhashError(_NO_SCHEDULER)
+
+
 def _addresses(client: Any) -> list[str]:
     deadline = time.monotonic() + _WORKER_WAIT_SECONDS
-    while not (found := sorted(client.nthreads())):
+    while not (found := _alive(client)):
         if time.monotonic() > deadline:
             raise KinhashError("the scheduler has no workers; start some with `dask worker`")
         time.sleep(_POLL_SECONDS)
@@ -137,7 +146,7 @@ class Workers:
         """Give up the tasks of workers that are gone, and name their parts."""
         if self._client is None:
             return []
-        alive, lost = self._client.nthreads(), []
+        alive, lost = _alive(self._client), []
         for future, part in list(running.items()):
             if self._homes[part] not in alive:
                 future.cancel()
@@ -152,13 +161,15 @@ class Workers:
 
     def release(self) -> None:
         """Have the workers drop their parts. A later pass loads them again."""
-        if self._client is not None:
-            self._client.run(_drop, self._token, on_error="ignore")
-        else:
-            wait([self._executor.submit(_drop, self._token) for _ in self._loads])
+        _drop(self._token)
+        with suppress(OSError, RuntimeError):  # The workers are gone, and their parts with them.
+            if self._client is None:
+                wait([self._executor.submit(_drop, self._token) for _ in self._loads])
+            elif self._client.status == "running":
+                self._client.run(_drop, self._token, on_error="ignore")
 
 
 def _result(future: Future[list[R]]) -> list[R]:
     if future.cancelled():
-        raise KinhashError("the scheduler dropped the work; check that it is still running")
+        raise KinhashError(_NO_SCHEDULER)
     return future.result()
