@@ -56,6 +56,8 @@ def evaluate(
     """Compare models on held-out data. By default, the default model against plain averages."""
     from kinhash.evaluation.comparison import compare
 
+    if output and output.suffix.lower() not in (".csv", ".parquet"):
+        raise KinhashError(f"the figures are a table; end {output} with .csv or .parquet")
     check_output(output, source.location, users, items)
     named = [name for given in methods or () for name in (MODELS if given == "all" else [given])]
     models = {name: _model(name, seed) for name in named}

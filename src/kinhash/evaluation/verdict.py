@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any
+
+from scipy.special import stdtrit
 
 from kinhash.collaboration.simulation import Run
 from kinhash.evaluation.exam import ERRORS, label
@@ -32,10 +33,8 @@ class Verdict:
 def verdict_of(study: Study) -> Verdict:
     """Worth it where some metric clearly gains 1% or more, and none clearly loses as much."""
     reasons = [_sentence(study, metric) for metric in study.metrics]
-    # Among many platforms some would look clear by chance, so their intervals are widened.
     tests = len(study.platforms) * len(study.metrics)
-    widening = NormalDist().inv_cdf(0.025 / tests) / NormalDist().inv_cdf(0.025)
-    signs = [_sign(platform, widening) for platform in study.platforms]
+    signs = [_sign(platform, tests) for platform in study.platforms]
     reasons.append(
         f"A clear gain of {WORTHWHILE:.0%} or more shows on {signs.count(1) or 'none'} of the "
         f"{len(signs)} platforms, and such a loss on {signs.count(-1) or 'none'}."
@@ -45,15 +44,17 @@ def verdict_of(study: Study) -> Verdict:
         reasons.append("The default model, with nothing shared, does as well or better.")
         return Verdict(False, "Not worth it with this method.", reasons)
     overall = _sign(study.overall, 1)
-    if overall < 0 or (overall == 0 and 1 not in signs):
+    if overall < 0 or (overall == 0 and sum(signs) <= 0):
         return Verdict(False, "Not worth it at this size.", reasons)
     whom = "" if overall > 0 and -1 not in signs else " for some platforms"
     condition = "" if study.run.terms.privacy == "dp" else ", if users need no privacy guarantee"
     return Verdict(True, f"Worth it{whom}{condition}.", reasons)
 
 
-def _sign(platform: Platform, widening: float) -> int:
+def _sign(platform: Platform, tests: int) -> int:
     """-1 for a clear and sizeable loss on any metric, or else 1 for such a gain, or else 0."""
+    # Among many tests some would look clear by chance, so intervals are widened (Bonferroni).
+    widening = stdtrit(platform.users - 1, 0.025 / tests) / stdtrit(platform.users - 1, 0.025)
     clear = [
         value
         for value, low, _ in (gain.change for gain in platform.gains.values())

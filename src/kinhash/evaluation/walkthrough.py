@@ -9,6 +9,7 @@ import numpy as np
 
 from kinhash.collaboration.simulation import Run
 from kinhash.data import synthetic
+from kinhash.data.arrays import Floats, Mask
 from kinhash.data.ids import Id, Ids
 from kinhash.data.interactions import Interactions
 from kinhash.evaluation.gains import Scenario
@@ -92,12 +93,12 @@ def _published(run: Run, home: str) -> list[Step]:
     rows = value_rows(events.pairs.of_users(some), events.schema.kind, 0)
     entries = search.entries(neighbours.bases[0], terms.catalogue, rows)
     if terms.method == "lsh":
-        bits, what = entries[:, 0] > 0, "bucket in table 1"
+        bits, what = (entries[:, 0] > 0).astype(np.uint8), "bucket in table 1"
     else:
         bits, what = np.unpackbits(entries, axis=1), "code"
         bits = bits[:, : min(32, len(neighbours.bases[0].norms))]
     index = [
-        {"user": one, what: "".join(map(str, code.astype(int)))}
+        {"user": one, what: "".join(map(str, code))}
         for one, code in zip(events.users.take(some), bits, strict=True)
     ]
     received = [
@@ -135,7 +136,8 @@ def _served(model: Model[Any], home: str, user: Id) -> list[Step]:
 def _new_event(data: Interactions, user: Id, item: Id) -> tuple[Interactions, str]:
     """The best rating or a click. A service stays in the list when called, so it gets the worst."""
     lowest, highest = np.fmin.reduce(data.pairs.values), np.fmax.reduce(data.pairs.values)
-    higher = np.array(data.schema.better) == "higher"
+    higher: Mask = np.array(data.schema.better) == "higher"
+    values: Floats
     if data.schema.kind == "implicit":
         values, news = np.ones(len(higher)), f"chooses {item}"
     elif data.schema.kind == "ratings":

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -42,13 +43,13 @@ class Plot:
         figure = Figure((2.2 + 3.9 * columns, 0.4 + 3 * rows), dpi=100, layout="constrained")
         figure.suptitle(self.title, x=0.01, ha="left")
         methods = list(dict.fromkeys(m for p in self.panels for m in numbers.methods(*p[:2])))
-        lines = {}
+        lines: dict[str, Artist] = {}
         for at, panel in enumerate(self.panels, start=1):
             axes = figure.add_subplot(rows, columns, at)
             _draw(axes, panel, numbers, methods)
             handles, labels = axes.get_legend_handles_labels()
             lines |= dict(zip(labels, handles, strict=True))
-        figure.legend(lines.values(), lines.keys(), loc="outside right center", frameon=False)
+        figure.legend(list(lines.values()), list(lines), loc="outside right center", frameon=False)
         figure.savefig(drawn := io.BytesIO(), format="png")
         return drawn.getvalue()
 

@@ -53,7 +53,8 @@ class IPCC(Nearest):
     def _at(
         self, state: State[Nothing], query: Query, row: Ints, item: Ints, column: int
     ) -> Floats:
-        table, means = (state.data.kept(f, column) for f in (_around_item_means, item_means))
+        table = state.data.kept(_around_item_means, column)
+        means = state.data.kept(item_means, column)
         rows = state.rows(query).measured(column)
         rows = replace(rows, values=rows.values - means[rows.item, None]).measured()
         moves = over_items(
