@@ -7,7 +7,7 @@ estimate with a known variance. All values here lie on their `Scale`'s [-1, 1].
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from kinhash.data.prior import Prior, Release, Scale
 
 # The logarithms among a round's sizes are sent as a change from a guess, over this range.
 LOG_RANGE = 1.5
+_CLEAR = 8  # deviations of the noise, above which a count is taken as it is
 # How much of an item's own variance the rounds leave unexplained, even without noise.
 _BIAS_SLACK, _TASTE_SLACK = 0.01, 0.02
 
@@ -89,13 +90,30 @@ class Estimate:
         return Estimate(later.sizes, lean / precision.clip(1e-300), precision)
 
 
+def denoised(counts: Release) -> Release:
+    """Each count's posterior mean, under the spread of true counts that best explains them all.
+
+    A noisy count that happens to be high would pass off an item's noise as a precise estimate.
+    """
+    deviation = np.sqrt(counts.variance)
+    seen, true = counts.total[:, 0] / deviation, np.geomspace(0.01, _CLEAR + 2, 24)
+    marks = np.linspace(-_CLEAR / 2, _CLEAR, 61)
+    tally = np.histogram(seen.clip(marks[0]), np.append(marks, np.inf) - 0.1)[0]
+    fits = np.exp(-0.5 * (marks[:, None] - true) ** 2)
+    shares = np.ones(len(true))
+    for _ in range(100):  # expectation-maximisation
+        posterior = fits * shares / (fits @ shares)[:, None]
+        shares = tally @ posterior + 1e-9
+    means = np.where(seen < _CLEAR - 2, np.interp(seen, marks, posterior @ true), seen)
+    return replace(counts, total=means[:, None] * deviation)
+
+
 def read_round(
     releases: dict[str, Release], column: int, step: int, counts: Release, items: Ids
 ) -> Estimate:
-    """One round's estimate, with the variance of its privacy noise alone."""
+    """One round's estimate from `denoised` counts, with the variance of its privacy noise."""
     biases, sizes = (releases[part_name(column, step, part)] for part in ("biases", "sizes"))
-    found, count = Sizes.read(sizes), counts.by(biases.items)
-    count = count.clip(max(np.sqrt(counts.variance), 1e-3))
+    found, count = Sizes.read(sizes), counts.by(biases.items).clip(1e-6)
     weights = found.gain * count * biases.basis["weights"][:, None]
     planes = biases.basis["hyperplanes"]
     steps, noise = biases.total / weights, np.array([biases.variance])
@@ -108,8 +126,7 @@ def read_round(
             [steps, (tastes.total * reach / weights - planes[:, 1:] * doubts) / moments]
         )
         noise = np.append(noise, tastes.variance * (reach / moments) ** 2)
-    # The count is noisy too, which scales the step by an unknown factor.
-    noise = noise / weights**2 + counts.variance / count**2 * np.median(steps**2, axis=0)
+    noise = noise / weights**2
     rows = planes + steps
     return Estimate(found, biases.by(items, rows), biases.by(items, 1 / noise.clip(1e-12)))
 
@@ -129,7 +146,7 @@ def read_syncs(prior: Prior, column: int, items: Ids) -> Estimate | None:
         steps = [s for s in range(len(releases) + 16) if part_name(column, s, "biases") in releases]
         if not steps:
             continue
-        counts = releases["counts"]
+        counts = denoised(releases["counts"])
         estimate, *later = (read_round(releases, column, step, counts, items) for step in steps)
         for other in later:
             estimate = estimate.joined(other)

@@ -16,7 +16,7 @@ from kinhash.errors import KinhashError
 from kinhash.models.averages import Averages
 from kinhash.models.base import Model
 from kinhash.models.criteria import Bound, value_names
-from kinhash.models.factors import ranking
+from kinhash.models.factors import ranking, reasons
 from kinhash.models.factors.calls import Jitter
 from kinhash.models.factors.forecast import Asked, Fading, Forecast, ask_pairs, ask_rows
 from kinhash.models.factors.lister import LONGEST, Lister
@@ -27,7 +27,6 @@ from kinhash.models.recency import Recency, seconds
 from kinhash.models.results import Ranking
 from kinhash.models.state import Inputs, Query, State
 
-_MOST_REASONS = 10
 _SCANNED_AT_ONCE = 256
 
 
@@ -187,39 +186,15 @@ class Recommender(Model[Halves]):
         if item < 0:
             return "", []
         learned, query = state.learned, Query(np.array([user], dtype=np.int32))
-        events, effects = state.events(query), {}
-        summary = "These items of the user's history moved it most."
+        events, choices, effects = state.events(query), None, None
         if learned.ranker:
-            effects["choice"] = ranking.drivers(learned.ranker, _histories(state, query), item)
-            summary += ' "choice" is what each adds to the score by which lists are sorted.'
+            choices = ranking.drivers(learned.ranker, _histories(state, query), item)
         if learned.valuers:
-            valuer, fading = learned.valuers[0], learned.fading and learned.fading(events)
-            row, moves = valuer.visitor(user, events, fading)
-            towards, target = valuer.factors.items.mean[item], valuer.factors.target
-            predicted = row.mean @ towards
-            effects["effect"] = target.natural(predicted) - target.natural(
-                predicted - moves @ towards
+            answer = self._predict(state, query.users, np.array([item]), 0)[0]
+            effects = reasons.effects(
+                learned.valuers[0], learned.fading, events, user, item, answer
             )
-            summary += ' "effect" is how far each moves the prediction.'
-        pairs = events.pairs
-        weight = effects["choice"] if learned.ranker else np.abs(effects["effect"])
-        if not learned.ranker and item in pairs.item:
-            own = pairs.item == item
-            weight[own] = np.inf
-            effects["effect"][own] += self._predict(
-                state, query.users, np.array([item]), 0
-            ) - target.natural(predicted)
-            summary = f"The user's own measurements of it weigh most. {summary}"
-        if not len(pairs):
-            summary = "The user has no events, so this follows from their attributes."
-        return summary, [
-            {
-                "item": state.data.items.values[pairs.item[[at]]].tolist()[0],
-                "value": None if np.isnan(pairs.values[at, 0]) else float(pairs.values[at, 0]),
-                **{name: float(effect[at]) for name, effect in effects.items()},
-            }
-            for at in np.argsort(-weight, kind="stable")[:_MOST_REASONS]
-        ]
+        return reasons.told(events, item, choices, effects)
 
 
 def _with_values(state: State[Halves]) -> State[Halves]:

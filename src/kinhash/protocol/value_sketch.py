@@ -20,6 +20,7 @@ from kinhash.factoring.sketches import (
     LOG_RANGE,
     Estimate,
     Sizes,
+    denoised,
     part_name,
     read_round,
     read_syncs,
@@ -77,11 +78,11 @@ def sketch_values(census: Census, column: int, seed: int, claim: float) -> Task:
     searching = len(_SEARCH_SHARES) if rank and known is None else 0
     shares = _SEARCH_SHARES + _KEPT_SHARES if searching else (0.5, 0.5)
 
-    scale = scale_of(census.earlier, column)
+    scale, likely_counts = scale_of(census.earlier, column), denoised(counts)
     for step, share in enumerate(shares):
         point = _Point(column, scale, sizes, weights, rows, root_length)
         released = yield _parts(point, step, items, since, kept=step >= searching), share
-        found = read_round(released, column, step, counts, catalogue)
+        found = read_round(released, column, step, likely_counts, catalogue)
         known, sizes = found if known is None else known.joined(found), found.sizes
         if 0 < step < searching:
             known = _whitened(known, taste_moments(released, column, step), count * chosen)
