@@ -31,7 +31,7 @@ _CLEAR = 3.0
 _LEAST_CLARITY, _AMPLE_CLARITY = 100, 20_000
 # An item's entries are divided by its count to this power, so that the budget is spread out.
 _POWER = 0.3
-_USER_POWER = 0.33
+_USER_POWER = 0.33  # exact sums scale a row as the ranking model does
 _HEAD_SHARE = 0.3
 # Hyperplanes are rounded, so that members whose processors round differently still agree.
 _GRID = 2.0**12
@@ -169,7 +169,7 @@ def _row_and_key(
     exact: bool,
     events: Interactions,
 ) -> tuple[Floats, Floats]:
-    """A row of norm 1, and its projection. Under "dp" only the projection's direction is kept."""
+    """A user's weighted row and its projection. Under "dp" each is scaled to norm 1."""
     pairs = events.pairs
     slots = np.full(pairs.item_count, -1, dtype=np.int32)
     slots[items] = np.arange(len(items))

@@ -14,9 +14,9 @@ _LEEWAY = 0.06
 # Less for `fame`, which would otherwise mend the softmax's shape at the cost of the order.
 _FAME_LEEWAY = 0.15
 _NEWTON_STEPS = 2
-_WIDENING = 0.5
-# Shares of a score that popularity may take over.
-_CROWDS = (0.0, 0.35, 0.6, 0.85)
+_WIDENING = 0.5  # the share of each band's weight that goes to the next
+# Shares of a score that popularity may take over. The least serves histories that say nothing.
+_CROWDS = (0.01, 0.35, 0.6, 0.85)
 # Lists are personal only if they lead popularity by this many standard errors.
 _CONVINCING, _CLEAR = 2.2, 3.0
 # Otherwise links break its ties, and the vectors order only the items that nobody has chosen.
@@ -116,9 +116,21 @@ def _regressed(start: Floats, evidence: Evidence) -> Floats:
         centred = centred.reshape(len(terms), -1)
         curvature = (centred * (chances * weights).ravel()) @ centred.T + prior
         slope = centred @ (shares * weights).astype(np.float32).ravel() - prior @ numbers
-        numbers = numbers + np.linalg.solve(curvature, slope)
+        numbers = _solved(curvature, curvature @ numbers + slope)
     learned = evidence.scores(numbers)
-    return numbers * spread / learned.std() if (learned * usual).sum() > 0 else start
+    alike = ((learned - learned.mean()) * usual).sum() > 0 and learned.std() > 0
+    return numbers * spread / learned.std() if alike else start
+
+
+def _solved(matrix: Floats, right: Floats) -> Floats:
+    """Solve for a blend in which neither a band nor popularity counts against an item."""
+    free, bounded = np.ones(len(right), dtype=bool), np.array([*range(len(Blend.bands)), -1])
+    while True:
+        numbers = np.zeros(len(right))
+        numbers[free] = np.linalg.solve(matrix[np.ix_(free, free)], right[free])
+        if not numbers[lowest := bounded[numbers[bounded].argmin()]] < 0:
+            return numbers
+        free[lowest] = False
 
 
 def _with_crowd(numbers: Floats, evidence: Evidence) -> Floats:

@@ -17,14 +17,14 @@ from kinhash.models.factors.ranker import (
     Ranker,
     Side,
 )
-from kinhash.models.factors.ranking_blend import advantage, judge
+from kinhash.models.factors.ranking_blend import Evidence, advantage, judge
 from kinhash.models.factors.ranking_bulk import tastes
 from kinhash.models.factors.ranking_links import Links
 from kinhash.models.factors.ranking_prior import Borrowed, Totals
 from kinhash.models.factors.ranking_rows import FOLDS, Tally, View, Weighing, training
 from kinhash.models.factors.ranking_spectrum import Spectrum, decompose
 from kinhash.models.factors.ranking_terms import Terms, inward_of
-from kinhash.models.factors.ranking_trial import HeldOut, Trial
+from kinhash.models.factors.ranking_trial import HeldOut, try_out
 
 # Vectors have a whole number of steps of axes: two, or three where items have this many entries.
 _WIDTH_STEP, _DENSE = 64, 64
@@ -104,22 +104,26 @@ class _Fitting:
     def choose(self) -> _Choice:
         """Try the terms with and without the totals. Small data takes folds until all is clear."""
         choice = _Choice(Blend(), self._agreement > 0.5)
-        trials: dict[bool, list[Trial]] = {False: [], True: []} if self._totals else {False: []}
+        evidence: dict[bool, list[Evidence]] = (
+            {False: [], True: []} if self._totals else {False: []}
+        )
         for held_out, view in self._folds():
-            tally = Tally.of(self.data, view)
+            tally, spectra = Tally.of(self.data, view), {}
             links = Links.of(self.data, view, inward_of(tally.degrees))
-            for shared, tried in trials.items():
-                tried.append(Trial(self._terms(view, tally, links, shared, None), held_out))
-            verdicts = {shared: judge([t.evidence for t in ts]) for shared, ts in trials.items()}
+            for shared, folds in evidence.items():
+                terms = self._terms(view, tally, links, shared, None)
+                folds.append(try_out(terms, held_out))
+                spectra[shared] = terms.spectrum
+            verdicts = {shared: judge(folds) for shared, folds in evidence.items()}
             margin = -np.inf
             if self._totals:
                 # Totals whose counts fit the platform's own get the benefit of the doubt.
                 needed = np.interp(self._agreement, [0.0, 0.6, 1.0], _NEEDED)
                 margin = advantage(verdicts[True].gains, verdicts[False].gains) - needed
             shared = bool(margin > 0)
-            verdict, tried = verdicts[shared], trials[shared]
+            verdict, tried = verdicts[shared], evidence[shared]
             final_links = links if view.tested / FOLDS < _NEGLIGIBLE else None
-            choice = _Choice(verdict.blend, shared, tried[0].terms.spectrum, final_links)
+            choice = _Choice(verdict.blend, shared, spectra[shared], final_links)
             enough = view.tested < 1 or len(held_out.hidden.item) * len(tried) > _ENOUGH_HELD
             if enough or (verdict.clear and abs(margin) > _CLEAR):
                 break
@@ -137,7 +141,7 @@ class _Fitting:
         """The ranker of all entries."""
         links = choice.links or Links.of(self.data, self.view, inward_of(self.tally.degrees))
         terms = self._terms(self.view, self.tally, links, choice.shared, choice.start)
-        ranker = replace(terms.ranker(choice.blend), shared=choice.shared)
+        ranker = replace(terms.ranker(self.view.weighing, choice.blend), shared=choice.shared)
         if not self.side.user_features:
             return ranker
         matrix, gains = attributes.design(self.side.user_features), terms.filters[-1]
@@ -168,8 +172,7 @@ class _Fitting:
             design = self._item_design
             vectors = attributes.describe_items(spectrum.vectors, degrees, inward, design)
             spectrum = replace(spectrum, vectors=vectors)
-        shares = popularity / max(tally.users, 1)
-        return Terms(view.weighing, spectrum, links, degrees, borrowed.unit, shares, rank)
+        return Terms(spectrum, links, borrowed, popularity / max(tally.users, 1), rank)
 
 
 def _moved(ranker: Ranker, before: Interactions, data: Interactions) -> Ranker:

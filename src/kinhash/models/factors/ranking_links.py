@@ -12,11 +12,11 @@ from kinhash.compute import in_blocks
 from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.models.factors.ranking_kernels import strongest_products
-from kinhash.models.factors.ranking_rows import View, training
+from kinhash.models.factors.ranking_rows import View, liking_of, training
 
 _WIDTH = 32
-# A row costs the square of its length, and a long one says little about any pair.
-_LONGEST = 600
+# A row costs the square of its length. Neither a long one nor a poor rating says much of a pair.
+_LONGEST, _LEAST_LIKING = 600, 0.3
 # Partitions send their sums for about this many pairs of items at a time.
 _PAIRS_A_PASS = 1 << 24
 
@@ -73,7 +73,8 @@ def _matrices(part: Interactions, view: View) -> tuple[Any, Any]:
     from scipy import sparse
 
     rows = part.kept(training, view).rows
-    rows = rows.where(np.repeat(rows.lengths <= _LONGEST, rows.lengths) & (rows.weight > 0))
+    rows = rows.where((rows.weight > 0) & (part.kept(liking_of, view.weighing) > _LEAST_LIKING))
+    rows = rows.where(np.repeat(rows.lengths <= _LONGEST, rows.lengths))
     starts = rows.starts.astype(np.int32) if len(rows.item) < 2**31 else rows.starts
     by_user = sparse.csr_array((rows.weight, rows.item, starts), (len(part.users), len(part.items)))
     return by_user, by_user.T.tocsr()

@@ -7,7 +7,8 @@ item's length along them times the taste's, so a tile is left once no item in it
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -63,12 +64,12 @@ class Shelf:
     ) -> tuple[Ints, Floats]:
         """The best `n` items of the chosen rows and their scores, with -1 after a list's end."""
         items, scores = np.empty((len(chosen), n), np.int32), np.empty((len(chosen), n))
-        fixed = *rows.arrays, *self._arrays, self._nothing if barred is None else barred, hide_seen
-        if len(chosen) <= _BLOCK:
-            _top(*fixed, chosen, items, scores)
+        bars = self._nothing if barred is None else barred
+        scan = partial(cast(Any, _top), *rows.arrays, *self._arrays, bars, hide_seen)
+        if len(chosen) > _BLOCK:
+            in_blocks(lambda a, b: scan(chosen[a:b], items[a:b], scores[a:b]), len(chosen), _BLOCK)
         else:
-            work = lambda a, b: _top(*fixed, chosen[a:b], items[a:b], scores[a:b])  # noqa: E731
-            in_blocks(work, len(chosen), _BLOCK)
+            scan(chosen, items, scores)
         return items, scores
 
 

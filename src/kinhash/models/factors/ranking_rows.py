@@ -134,7 +134,7 @@ class Training:
 def training(part: Interactions, view: View) -> Training:
     """Pass it to `part.kept`, so that it is worked out once for all passes."""
     pairs = part.pairs
-    liking = part.kept(_liking, view.weighing)
+    liking = part.kept(liking_of, view.weighing)
     if view.tested:
         liking = liking * ~view.held_out(part)
     rows = Rows(pairs.starts, pairs.item, liking)
@@ -172,7 +172,8 @@ def _tally(part: Interactions, view: View) -> tuple[Floats, int, int, float]:
     return seen.degrees, int((seen.sizes > 0).sum()), len(part.pairs), float(seen.sizes.sum())
 
 
-def _liking(part: Interactions, weighing: Weighing) -> Floats:
+def liking_of(part: Interactions, weighing: Weighing) -> Floats:
+    """`Weighing.liking`, for `part.kept`."""
     return weighing.liking(part.pairs)
 
 

@@ -7,6 +7,8 @@ stand-in users, scaled alike.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
@@ -32,12 +34,6 @@ class Spectrum:
     own: Floats  # (width,), the part of each value that comes from the platform's own users
 
 
-def random_start(hashes: Ints, width: int) -> Floats:
-    """Signs that follow from each item's hash."""
-    words = mix(hashes[:, None] + np.arange(-(-width // 64), dtype=np.uint64))
-    return np.unpackbits(words.view(np.uint8), axis=1)[:, :width].astype(np.float32) - 0.5
-
-
 def decompose(
     data: Shards,
     view: View,
@@ -48,45 +44,49 @@ def decompose(
     start: Spectrum | None,
 ) -> Spectrum:
     """Improve on `start`, or on random vectors, by some passes over the data."""
+    # Items are worked on in the order of their degrees, so that the core comes first.
     order = np.argsort(-borrowed.degrees.astype(np.float32), kind="stable")
     slot = np.empty(len(order), dtype=np.int32)
     slot[order] = np.arange(len(order))
-    used = int(np.count_nonzero(borrowed.degrees))
-    core = int(np.clip((borrowed.degrees > _CORE_DEGREE * borrowed.unit).sum(), _LEAST_CORE, _CORE))
-    core = max(min(core, used), 1)
-    scale = inward[order, None]
+    used = max(int(np.count_nonzero(borrowed.degrees)), 1)
+    common = int(np.count_nonzero(borrowed.degrees > _CORE_DEGREE * borrowed.unit))
+    core, scale = min(max(common, _LEAST_CORE), _CORE, used), inward[order, None]
     lent = slot[borrowed.items]
     stand_ins = np.zeros((max(core, lent.max(initial=0) + 1), borrowed.users.shape[1]), np.float32)
     stand_ins[lent] = borrowed.users * scale[lent]
 
-    basis = random_start(view.hashed(data.items.hashes[order[:core]]), width)
-    if start is not None:
-        known = min(width, np.count_nonzero(start.values))
-        basis *= 2 / np.sqrt(core)
-        basis[:, :known] = start.vectors[order[:core], :known]
-    values = np.zeros(width)
-    for remaining in range(passes - 1, -1, -1):
-        rows = core if remaining else max(used, len(stand_ins))
+    def multiplied(basis: Floats, rows: int) -> Floats:
         scaled = np.multiply(basis, scale[:core], out=aligned_zeros(core, width))
-        parts = data.map(_gram_product, view, slot, scaled, rows)
-        product = next(parts)
-        for part in parts:
-            product += part
+        product = reduce(iadd, data.map(_gram_product, view, slot, scaled, rows))
         product *= scale[:rows]
         if stand_ins.size:
             product[: len(stand_ins)] += stand_ins[:rows] @ (stand_ins[:core].T @ basis)
-        if remaining and values[-1]:
-            # Centring the unwanted eigenvalues on zero makes them die out about twice as fast.
-            product -= np.float32(values[-1] / 2) * basis
-        last_shift = values[-1] / 2 if remaining else 0.0
-        values, turn = _principal_axes(product[:core])
-        basis = _turned(product, turn, np.arange(core) if remaining else order, rows)
-        if remaining == passes - 1 and start is None and remaining:
-            values[:] = 0  # Those of random vectors say nothing of the eigenvalues.
-        else:
-            values += last_shift
-    lent_values = ((stand_ins[:core].T @ basis[order[:core]]) ** 2).sum(axis=0)
-    return Spectrum(basis, values, (values - lent_values).clip(0))
+        return product
+
+    basis = _random_signs(view.hashed(data.items.hashes[order[:core]]), width) / np.float32(
+        core**0.5
+    )
+    if start is not None:
+        known = min(width, int(np.count_nonzero(start.values)))
+        basis[:, :known] = start.vectors[order[:core], :known]
+    shift = 0.0
+    for done in range(passes - 1):
+        product = multiplied(basis, core) - np.float32(shift) * basis
+        values, turn = _principal_axes(product)
+        basis = _turned(product, turn, np.arange(core))
+        # Centring the unwanted eigenvalues on zero makes them die out about twice as fast. The
+        # first pass from random vectors does not yet tell where they lie.
+        shift = (values[-1] + shift) / 2 if done or start is not None else 0.0
+    product = multiplied(basis, max(used, len(stand_ins)))
+    values, turn = _principal_axes(product[:core])
+    vectors = _turned(product, turn, order)
+    lent_values = ((stand_ins[:core].T @ vectors[order[:core]]) ** 2).sum(axis=0)
+    return Spectrum(vectors, values, (values - lent_values).clip(0))
+
+
+def _random_signs(hashes: Ints, width: int) -> Floats:
+    words = mix(hashes[:, None] + np.arange(-(-width // 64), dtype=np.uint64))
+    return np.unpackbits(words.view(np.uint8), axis=1)[:, :width].astype(np.float32) * 2 - 1
 
 
 def _principal_axes(matrix: Floats) -> tuple[Floats, Floats]:
@@ -102,13 +102,14 @@ def _principal_axes(matrix: Floats) -> tuple[Floats, Floats]:
     return values * real, (axes[:, ::-1] * real / np.where(real, values, 1)).astype(np.float32)
 
 
-def _turned(matrix: Floats, turn: Floats, places: Ints, rows: int) -> Floats:
+def _turned(matrix: Floats, turn: Floats, places: Ints) -> Floats:
+    """`matrix @ turn`, with row r at `places[r]` and zeros at the places left over."""
     turned = aligned_zeros(len(places), turn.shape[1])
 
     def fill(start: int, stop: int) -> None:
         turned[places[start:stop]] = matrix[start:stop] @ turn
 
-    in_blocks(fill, rows, _BLOCK)
+    in_blocks(fill, len(matrix), _BLOCK)
     return turned
 
 
@@ -124,7 +125,4 @@ def _gram_product(part: Interactions, view: View, slot: Ints, basis: Floats, row
     # Each block has a sum of its own, which must stay small beside the block's work.
     blocks = 1 if len(item) < 4 * rows else 2 * min(1 + len(item) // (256 * rows), 8)
     users = max(len(starts) - 1, 1)
-    first, *others = in_blocks(product, users, -(-users // blocks))
-    for other in others:
-        first += other
-    return first
+    return reduce(iadd, in_blocks(product, users, -(-users // blocks)))

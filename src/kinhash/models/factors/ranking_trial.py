@@ -12,10 +12,11 @@ from kinhash.data.interactions import Interactions, Shards
 from kinhash.data.pairs import gather_rows
 from kinhash.models.factors.ranker import Blend, Ranker
 from kinhash.models.factors.ranking_blend import Evidence, as_numbers
-from kinhash.models.factors.ranking_bulk import linked_at, low_rank_at, tastes
+from kinhash.models.factors.ranking_bulk import linked_at, low_rank_at, scores_at, tastes
 from kinhash.models.factors.ranking_lists import Shelf
-from kinhash.models.factors.ranking_rows import Rows, View
+from kinhash.models.factors.ranking_rows import Rows, View, Weighing
 from kinhash.models.factors.ranking_terms import Terms
+from kinhash.models.selection import best
 
 # Blends are compared on each user's best items under the usual blend, and the most popular others.
 _PERSONAL, _POPULAR = 24, 8
@@ -59,60 +60,44 @@ def _tested(part: Interactions, view: View) -> tuple[Array, ...]:
     return part.users.hashes, pairs.lengths, pairs.item, view.held_out(part), liking, keenness
 
 
-def _at(rows: Rows, values: Floats, cells: Ints) -> Floats:
-    """Each row's values at its own list of items, 0 where it has none."""
-    users = np.arange(len(cells)) << 32
-    keys, wanted = np.repeat(users, rows.lengths) + rows.item, users[:, None] + cells
+def try_out(terms: Terms, held: HeldOut) -> Evidence:
+    """Each term's scores on the tested users' shortlists."""
+    usual = terms.ranker(Weighing(), Blend())
+    lists = _shortlists(usual, held.shown)
+    item = lists.clip(0).ravel()
+    cells = np.arange(len(lists) + 1) * lists.shape[1], item
+    taste, outward = tastes(usual, held.shown), usual.outward[item]
+    found = [low_rank_at(usual, taste * band, *cells) * outward for band in terms.filters]
+    shown = replace(held.shown, weight=held.shown.weight * usual.inward[held.shown.item])
+    found += [linked_at(usual, shown, w, *cells) * outward for w in (terms.direct, terms.echoes)]
+    keen = np.zeros_like(outward)
+    if held.keenness.weight.any():
+        keen = scores_at(usual, held.keenness, *cells)
+    famed = as_numbers(Blend())[: len(found)] @ found * terms.fame[item]
+    columns = np.array([*found, keen, famed, terms.for_anyone[item]], dtype=np.float32)
+    return Evidence(
+        columns.reshape(-1, *lists.shape), lists >= 0, _at(held.hidden, lists), held.mass
+    )
+
+
+def _shortlists(ranker: Ranker, shown: Rows) -> Ints:
+    """Each row's best items, then the most popular that are neither there nor shown, or -1."""
+    users = np.arange(len(shown.lengths), dtype=np.int32)
+    lists = Shelf.of(ranker).top(shown, users, _PERSONAL, None, True)[0]
+    popular = best(ranker.for_anyone, 8 * _POPULAR)
+    place = np.full(len(ranker.for_anyone) + 1, len(popular))  # The last place takes all others.
+    place[popular] = np.arange(len(popular))
+    taken = np.zeros((len(lists), len(popular) + 1), dtype=bool)
+    taken[np.repeat(users, shown.lengths), place[shown.item]] = True
+    taken[users[:, None], place[lists]] = True
+    free = np.argsort(taken[:, :-1], axis=1, kind="stable")[:, :_POPULAR]
+    others = np.where(taken[users[:, None], free], -1, popular[free])
+    return np.hstack([lists, others], dtype=np.int32)
+
+
+def _at(rows: Rows, lists: Ints) -> Floats:
+    """Each row's weights at its own list of items, 0 where it has none."""
+    users = np.arange(len(lists)) << 32
+    keys, wanted = np.repeat(users, rows.lengths) + rows.item, users[:, None] + lists
     found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-    return np.where(keys[found] == wanted, values[found], 0)
-
-
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """Terms, and the held-out entries that test them."""
-
-    terms: Terms
-    held: HeldOut
-
-    @cached_property
-    def _usual(self) -> Ranker:
-        return self.terms.ranker(Blend())
-
-    @cached_property
-    def _lists(self) -> Ints:
-        everyone = np.arange(len(self.held.mass), dtype=np.int32)
-        return Shelf.of(self._usual).top(self.held.shown, everyone, _PERSONAL, None, True)[0]
-
-    def _shortlists(self) -> Ints:
-        """`_lists`, then the most popular items that are neither there nor shown; -1 for none."""
-        shown, lists = self.held.shown, self._lists
-        popular = np.argsort(-self.terms.for_anyone, kind="stable")[: 4 * _POPULAR]
-        place = np.full(len(self.terms.for_anyone) + 1, len(popular))
-        place[popular] = np.arange(len(popular))
-        users = np.arange(len(lists))
-        taken = np.zeros((len(lists), len(popular) + 1), dtype=bool)
-        taken[np.repeat(users, shown.lengths), place[shown.item]] = True
-        taken[users[:, None], place[lists]] = True
-        free = np.argsort(taken[:, :-1], axis=1, kind="stable")[:, :_POPULAR]
-        others = np.where(taken[users[:, None], free], -1, popular[free])
-        return np.hstack([lists, others], dtype=np.int32)
-
-    @cached_property
-    def evidence(self) -> Evidence:
-        terms, usual, held, lists = self.terms, self._usual, self.held, self._shortlists()
-        item = lists.clip(0).ravel()
-        cells = np.arange(len(lists) + 1) * lists.shape[1], item
-        taste, outward = tastes(usual, held.shown), usual.outward[item]
-        found = [low_rank_at(usual, taste * band, *cells) * outward for band in terms.filters]
-        shown = replace(held.shown, weight=held.shown.weight * usual.inward[held.shown.item])
-        found += [
-            linked_at(usual, shown, w, *cells) * outward for w in (terms.direct, terms.echoes)
-        ]
-        keen = np.zeros_like(outward)
-        if held.keenness.weight.any():
-            keen = low_rank_at(usual, tastes(usual, held.keenness) * usual.gains, *cells) * outward
-            keen += linked_at(usual, held.keenness, usual.strengths, *cells)
-        famed = as_numbers(Blend())[: len(found)] @ found * terms.fame[item]
-        columns = np.array([*found, keen, famed, terms.for_anyone[item]], dtype=np.float32)
-        hidden = _at(held.hidden, held.hidden.weight, lists)
-        return Evidence(columns.reshape(-1, *lists.shape), lists >= 0, hidden, held.mass)
+    return np.where(keys[found] == wanted, rows.weight[found], 0)

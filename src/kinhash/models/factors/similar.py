@@ -58,7 +58,7 @@ class Directions:
         """The positions of the `n` most alike, other than `own` and the barred, and how alike."""
         wanted = _SHORTLIST + _SHORTLIST_A_RESULT * n
         if barred is not None:
-            wanted = wanted * len(barred) // max(len(barred) - np.count_nonzero(barred), 1)
+            wanted = wanted * len(barred) // max(len(barred) - int(barred.sum()), 1)
         if self.planes is None or wanted > len(self.vectors) // 64:
             return self.scan(own, n, barred)
         code = _codes(self.vectors[own : own + 1], self.planes)

@@ -1,0 +1,148 @@
+"""The default model's lists, through its public interface."""
+
+import subprocess
+import sys
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from ranking_worlds import clubs, events
+
+import kinhash as kh
+from kinhash.data import datasets, synthetic
+from kinhash.models.baselines.simple import Popularity
+from kinhash.scoring import held_out, splits
+
+
+def ndcg(model, test):
+    return held_out.lists(model, test).ndcg.value
+
+
+def test_users_and_visitors_get_their_own_clubs_items():
+    model = kh.Recommender().fit(clubs())
+    lists = model.recommend_all(3)
+    assert (lists["user"] % 3 == lists["item"] % 3).all()
+    assert {item % 3 for item in model.recommend(history=[1, 4]).ids} == {1}
+    assert {reason["item"] % 3 for reason in model.explain(0).reasons} == {0}
+
+
+def test_a_dozen_rows_are_enough_to_be_personal():
+    baskets = {"ann": "ab", "bob": "abc", "cy": "abc", "di": "xy", "ed": "xy", "flo": "x"}
+    rows = [(user, item) for user, items in baskets.items() for item in items]
+    model = kh.Recommender().fit(pl.DataFrame(rows, ["user", "item"], orient="row"))
+    assert model.recommend("ann", 1).ids == ["c"]
+    assert model.recommend("flo", 1).ids == ["y"]
+
+
+def test_ratings_decide_where_everyone_rates_everything_alike():
+    user, item = np.nonzero(np.random.default_rng(0).random((150, 60)) < 0.5)
+    model = kh.Recommender().fit(events(user, item, 5 - 4 * ((user + item) % 2), "ratings"))
+    lists = model.recommend_all(3)
+    assert (lists["user"] % 2 == lists["item"] % 2).all()
+    assert {item % 2 for item in model.recommend(history={0: 1, 1: 5, 2: 1}, n=5).ids} == {1}
+    assert {item % 2 for item in model.recommend(history=[0, 2], n=5).ids} == {0}
+
+
+def test_counts_matter_where_they_predict_and_their_unit_does_not():
+    random, own = np.random.default_rng(0), clubs(600, 120, share=0.25)
+    user = np.concatenate([own.user, np.repeat(np.arange(600), 8)])
+    item = np.concatenate([own.item, random.integers(120, size=4800)])
+    plays = events(user, item, np.where(user % 3 == item % 3, 30, 1))
+    model = kh.Recommender().fit(plays)
+    assert {item % 3 for item in model.recommend(history={0: 1, 1: 40}, n=5).ids} == {1}
+    assert {item % 3 for item in model.recommend(history={0: 40, 1: 1}, n=5).ids} == {0}
+    hours = kh.Recommender().fit(replace(plays, values=plays.values / 3600))
+    assert hours.recommend_all().equals(model.recommend_all())
+
+
+def test_recent_events_count_more():
+    data = clubs()
+    user, item = np.append(data.user, [999] * 8), np.append(data.item, [0, 3, 6, 9, 12, 15, 1, 4])
+    time = np.append(np.full(len(data), 100.0), [0] * 6 + [100] * 2)
+    moved = events(user, item, time=time)
+    assert kh.Recommender().fit(moved).recommend(999, 1).ids[0] % 3 == 0
+    assert kh.Recommender(half_life=10).fit(moved).recommend(999, 1).ids[0] % 3 == 1
+
+
+def test_attributes_place_new_users_and_items():
+    users = pl.DataFrame({"user": range(123), "club": [f"c{n % 3}" for n in range(123)]})
+    items = pl.DataFrame({"item": range(63), "shelf": [f"s{n % 3}" for n in range(63)]})
+    model = kh.Recommender().fit(clubs(), users=users, items=items)
+    model.update(events([500], [700]))
+    lists = model.recommend_all(5, users=[120, 121, 122])
+    assert (lists["user"] % 3 == lists["item"] % 3).all()
+    assert not lists["fallback"].any()
+    for club in range(3):
+        assert model.recommend(120 + club, 5).ids == lists["item"][5 * club :][:5].to_list()
+        assert model.recommend(club, 1, candidates=[60, 61, 62]).ids == [60 + club]
+        assert model.recommend(history=[60 + club], n=1).ids[0] % 3 == club
+        assert model.similar_items(60 + club, 1).ids[0] % 3 == club
+
+
+def test_one_event_places_a_new_item_and_leaves_other_lists_alone():
+    data = clubs(300, 90)
+    model = kh.Recommender().fit(events(data.user, 2 * data.item + 2))
+    before = model.recommend(1)
+    model.update(events([0], [1]))
+    assert model.recommend(1).ids == before.ids
+    assert model.predict(3, 1) > abs(model.predict(4, 1))
+    assert {(item - 2) // 2 % 3 for item in model.recommend(history=[1], n=3).ids} == {0}
+
+
+def test_an_update_is_about_as_good_as_a_refit():
+    train, test = splits.by_pair(synthetic.implicit(3000, 600, 90_000), 0.2, 0)
+    late = np.random.default_rng(0).random(len(train)) < 0.1
+    updated = kh.Recommender().fit(train.take(~late)).update(train.take(late))
+    assert ndcg(updated, test) > 0.99 * ndcg(kh.Recommender().fit(train), test)
+
+
+def test_without_any_pattern_lists_are_by_popularity():
+    random = np.random.default_rng(0)
+    data = events(np.repeat(np.arange(400), 2), (200 * random.random(800) ** 3).astype(int))
+    ours, plain = (model.fit(data) for model in (kh.Recommender(), Popularity()))
+    counts = [plain.predict(0, model.recommend_all()["item"]) for model in (ours, plain)]
+    np.testing.assert_array_equal(*counts)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        events([0], [0]),
+        events([0, 0, 0], [0, 1, 2]),
+        events([0, 1, 2], [0, 0, 0]),
+        events(range(50), range(50)),
+        events([0, 0, 1, 1], [0, 1, 1, 2], [0, 0, 0, 0]),
+        events(*np.nonzero(np.ones((20, 20)))),
+        events(*np.nonzero(np.ones((9, 4))), np.full(36, 1e12), "ratings"),
+    ],
+)
+def test_degenerate_data_gives_finite_scores_and_no_warning(data):
+    with warnings.catch_warnings(action="error"):
+        model = kh.Recommender().fit(data)
+        lists = model.recommend_all(include_seen=True)
+        assert np.isfinite(model.similar_users(0).scores).all()
+    assert lists["user"].n_unique() == len(data.users)
+    assert lists["score"].is_finite().all()
+
+
+def test_a_saved_model_gives_the_same_list_without_a_compiler(tmp_path):
+    model = kh.Recommender().fit(synthetic.implicit())
+    model.save(tmp_path / "model")
+    for _ in range(60):
+        top = model.recommend(5)
+    script = (
+        "import sys, kinhash; model = kinhash.load(sys.argv[1]); model.explain(5); "
+        "print(list(model.recommend(5)), {'numba', 'scipy', 'polars'} & set(sys.modules))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model"], text=True)
+    assert printed.strip() == f"{list(top)} set()"
+
+
+@pytest.mark.parametrize(("name", "least", "floor"), [("ml-1m", 4, 0.335), ("lastfm", 0, 0.25)])
+def test_accuracy_on_real_data(real_data, name, least, floor):
+    data = datasets.load(name).data
+    data = data.take(data.values[:, 0] >= least)
+    train, test = splits.by_pair(events(data.user, data.item), 0.2, 0)
+    assert ndcg(kh.Recommender().fit(train), test) > floor
