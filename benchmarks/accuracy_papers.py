@@ -71,14 +71,13 @@ def together(name, task, by, judged=None, **terms):
 def dp():
     together("MovieLens-1M, 10 platforms, MAE", protocols.movielens(), 10)
     together("MovieLens-1M, 50 platforms, MAE", protocols.movielens(), 50)
-    together("Top-N, 50 platforms, nDCG@10", protocols.movielens_top_n(), 50)
+    together("Top-N, 10 platforms, nDCG@10", protocols.movielens_top_n(), 10)
     together("WS-DREAM at 5%, by country, MAE", protocols.wsdream(), "country")
 
 
 def aggregate():
     terms = {"privacy": "aggregate"}
-    together("MovieLens-1M, 50 platforms, MAE", protocols.movielens(), 50, **terms)
-    together("Top-N, 50 platforms, nDCG@10", protocols.movielens_top_n(), 50, **terms)
+    together("MovieLens-1M, 10 platforms, MAE", protocols.movielens(), 10, **terms)
     together("WS-DREAM at 5%, by country, MAE", protocols.wsdream(), "country", **terms)
 
 
