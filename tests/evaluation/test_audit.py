@@ -144,3 +144,10 @@ def test_on_movielens_the_lsh_index_tells_twice_what_popularity_does(real_data):
     found = kh.audit(simulated(train, 10, method="lsh", privacy="paper"), users=2000)
     assert found.hashes.history >= 0.73 > 0.38 > found.public.history
     assert found.histories_recovered >= 14 / 25
+
+
+def test_a_member_unlike_the_others_is_not_misled_by_its_own_users():
+    platforms = splits.to_platforms(RATINGS, splits.in_turn(RATINGS, 3))
+    parts = {name: p.take(p.item % 2 == (name == "p1")) for name, p in platforms.items()}
+    found = kh.audit(kh.simulate(parts, fit=False), member="p1", users=60)
+    assert found.member.history > 0.8 * found.public.history

@@ -45,9 +45,12 @@ def attack(scene: Scene, people: list[Person]) -> tuple[Findings, Findings]:
     remainder = sent - scale * contribution(run, scene.own)
     doubt = noise + users * (1 + scale) * _mean_squares(run, ours)
     background = reader.by_item @ remainder
+    # How its own users differ from all must not be mistaken for something that the sums reveal.
+    has = np.array([np.isin(scene.watched, person.items) for person in known])
+    at_home = has.sum(axis=0) / max(len(known), 1)
     member = scene.mark(
         people,
-        *reader.guess(people, [background] * len(people), [background] * len(known)),
+        *reader.guess(people, [background] * len(people), [background] * len(known), at_home),
         _presence(theirs, doubt, theirs @ (remainder / doubt)),
     )
 
@@ -62,7 +65,7 @@ def attack(scene: Scene, people: list[Person]) -> tuple[Findings, Findings]:
     practice = [scene.random.normal(0, spread) for _ in known]
     insider = scene.mark(
         people,
-        *reader.guess(people, seen, practice),
+        *reader.guess(people, seen, practice, scene.popularity[scene.watched]),
         _presence(theirs, doubt, theirs @ (remainder / doubt) + theirs.power(2) @ (1 / doubt)),
     )
     return member, insider
@@ -142,16 +145,19 @@ class _Reader:
     ours: sparse.csr_array
 
     def guess(
-        self, people: list[Person], seen: list[Floats], backgrounds: list[Floats]
+        self, people: list[Person], seen: list[Floats], backgrounds: list[Floats], usual: Floats
     ) -> tuple[list[Floats], list[Floats]]:
-        """Each person's likely items and values. `backgrounds` hide the known users in practice."""
+        """Each person's likely items and values.
+
+        In practice the known users are hidden in `backgrounds`, and have items with `usual` odds.
+        """
         scene, popularity = self.scene, self.scene.popularity[self.scene.watched]
         practice = [
             (person, background + self.by_item @ row.toarray())
             for person, row, background in zip(self.known, self.ours, backgrounds, strict=True)
         ]
         items = _regression(
-            (self._of_items(sums), np.isin(scene.watched, person.items) - popularity)
+            (self._of_items(sums), np.isin(scene.watched, person.items) - usual)
             for person, sums in practice
         )
         values = _regression(
