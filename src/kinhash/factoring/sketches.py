@@ -144,7 +144,7 @@ def read_syncs(prior: Prior, column: int, items: Ids) -> Estimate | None:
     for sync in sorted({release.sync for release in prior.releases}):
         releases = {release.name: release for release in prior.releases if release.sync == sync}
         steps = [s for s in range(len(releases) + 16) if part_name(column, s, "biases") in releases]
-        if not steps:
+        if not steps or not releases["counts"].variance:  # A lone member has no others' part.
             continue
         counts = denoised(releases["counts"])
         estimate, *later = (read_round(releases, column, step, counts, items) for step in steps)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kinhash.data import limits
 from kinhash.data.ids import Id, Ids, as_id
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.errors import KinhashError
@@ -20,14 +21,18 @@ def read_history(history: Any, items: Ids, schema: Schema) -> tuple[Interactions
 
     A history maps items to a value, or to a mapping of values by name, or it lists items alone.
     """
-    if isinstance(history, str | bytes) or not isinstance(history, Iterable):
+    if (
+        isinstance(history, str | bytes)
+        or hasattr(history, "columns")
+        or not isinstance(history, Iterable)
+    ):
         raise KinhashError('history is a list of items, or maps items to values: {"dune": 5}')
     named = list(history.keys() if hasattr(history, "keys") else history)
     values = np.full((len(named), len(schema.names)), 1.0 if schema.kind == "implicit" else np.nan)
     if hasattr(history, "items"):
         for row, (item, given) in enumerate(history.items()):
             for name, value in given.items() if isinstance(given, Mapping) else [(None, given)]:
-                if not isinstance(value, Real) or not abs(float(value)) < 1e300:
+                if not isinstance(value, Real) or not abs(float(value)) <= limits.VALUE:
                     raise KinhashError(f"the history gives {item!r} {value!r}, not a number")
                 values[row, column_of(schema.names, name)] = value
     at = items.positions(named)
