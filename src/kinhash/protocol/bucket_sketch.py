@@ -52,9 +52,10 @@ class _Sketch:
     items: Ints
     min_users: int
     since: int  # the sync at which the hyperplanes were fitted
+    homes: Ints | None = None  # under "aggregate", where each bucket's users are counted
 
     def part(self, step: int, name: str, keying: Keying, width: int, by_item: bool = True) -> Part:
-        make = partial(_make, keying, self.column, self.census.exact, name)
+        make = partial(_make, keying, self.column, self.census.exact, self.homes, name)
         return Part(
             part_name(self.column, step, name), self.items if by_item else None, width, make
         )
@@ -115,6 +116,10 @@ def _buckets(sketch: _Sketch, step: int, keying: Keying, share: float) -> _Round
     """A round whose key is the user's bucket in each table."""
     census, (_, tables, bits) = sketch.census, keying.planes.shape
     width = max(tables, 1) * 2**bits
+    if census.exact and bits:
+        share /= 2
+        users = sketch.part(step, "users", keying, width, by_item=False)
+        sketch = replace(sketch, homes=(yield from _homes(sketch, users, share)))
     basis = keying.basis(sketch.items) | {"since": np.array(sketch.since)}
     parts = [replace(sketch.part(step, "sums", keying, width), basis=basis)]
     if census.exact:
@@ -129,15 +134,27 @@ def _buckets(sketch: _Sketch, step: int, keying: Keying, share: float) -> _Round
     return read_round(releases, sketch.column, step, keying.scale, census.earlier.items)
 
 
-def _allowed_cells(sketch: _Sketch, counts: Part, share: float) -> _Rounds[Mask]:
-    """Under "aggregate", count each cell's users and members, and say where sums may follow."""
+def _counted(sketch: _Sketch, counts: Part, share: float) -> _Rounds[tuple[Floats, Mask]]:
+    """Under "aggregate", each cell's number of users, and whether enough stand behind it."""
     asked = [
         replace(counts, name=f"{counts.name} of {what}", kept=False, members=what == "members")
         for what in ("users", "members")
     ]
     released = yield asked, share
     users, members = (released[part.name].total for part in asked)
-    cells = (users >= sketch.min_users) & (members >= LEAST_MEMBERS)
+    return users, (users >= sketch.min_users) & (members >= LEAST_MEMBERS)
+
+
+def _homes(sketch: _Sketch, users: Part, share: float) -> _Rounds[Ints]:
+    """The nearest full bucket to each, since a thin bucket's counts would list its users' items."""
+    _, enough = yield from _counted(sketch, users, share)
+    full = np.flatnonzero(enough) if enough.any() else np.arange(1)
+    return full[np.bitwise_count(np.arange(users.width)[:, None] ^ full).argmin(axis=1)]
+
+
+def _allowed_cells(sketch: _Sketch, counts: Part, share: float) -> _Rounds[Mask]:
+    """The cells for which sums may follow."""
+    users, cells = yield from _counted(sketch, counts, share)
     # An item's total less its open cells would give away the rest, so a full cell joins them.
     exposed = np.flatnonzero(((users > 0) & ~cells).any(axis=1))
     cells[exposed, np.where(cells, users, np.inf)[exposed].argmin(axis=1)] = False
@@ -175,7 +192,7 @@ def _turned(sketch: _Sketch, keying: Keying, planes: Floats) -> _Rounds[Floats]:
 
 
 def _make(
-    keying: Keying, column: int, exact: bool, part: str, events: Interactions
+    keying: Keying, column: int, exact: bool, homes: Ints | None, part: str, events: Interactions
 ) -> tuple[Floats | None, Floats]:
     """Each user's row and key for a part. They depend on `keying` and that user's events alone."""
     pairs = events.pairs
@@ -189,7 +206,11 @@ def _make(
         sizes = np.column_stack([user_bias, gain / (GAIN_RANGE * keying.gain)])
         return None, sizes.clip(-1, 1) / np.sqrt(2)
     key = _key(keying.distances(rows), part == "directions")
+    if homes is not None:
+        key = key @ np.eye(len(homes))[homes]  # Only zeros and ones, so nothing is rounded.
     if part == "users":
+        if exact:  # A user who has none of the sketch's items hides nobody.
+            key[np.bincount(pairs.user, counts, pairs.user_count) == 0] = 0
         return None, key
     if part == "counts":
         return counts, key

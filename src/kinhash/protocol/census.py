@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Generator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kinhash.data.arrays import Floats, Mask
+from kinhash.data.arrays import Floats, Ints, Mask
 from kinhash.data.interactions import Interactions
 from kinhash.data.prior import Prior, Release
 from kinhash.protocol.rounds import Part, Round
@@ -21,7 +22,7 @@ LEAST_MEMBERS = 3
 
 @dataclass(frozen=True, eq=False)
 class Census:
-    """What is public once the first round is summed. Every later round is planned from it."""
+    """What is public once the users are counted. Every later round is planned from it."""
 
     earlier: Prior  # the catalogue, the scales and earlier syncs' releases
     exact: bool  # "aggregate"
@@ -40,31 +41,40 @@ def census_round(terms: Agreement, earlier: Prior) -> Round:
         Part("counts", catalogue, 1, partial(_presence, exact, None)),
     ]
     if exact:
-        for column in range(_columns(terms)):
-            make = partial(_presence, exact, column if column < len(earlier.scales) else None)
-            parts.append(Part(f"measured/{column}", catalogue, 1, make, kept=False))
-            parts.append(Part(f"members/{column}", catalogue, 1, make, kept=False, members=True))
+        parts.append(replace(parts[1], name="members", kept=False, members=True))
     return Round("census", tuple(parts), 0.08, exact)
 
 
-def read_census(terms: Agreement, earlier: Prior, released: dict[str, Release]) -> Census:
-    """The first round's totals, as later rounds use them."""
-    exact, counts = terms.privacy == "aggregate", released["counts"]
-    allowed = np.ones((len(earlier.items), _columns(terms)), dtype=bool)
-    if exact:
-        for column in range(allowed.shape[1]):
-            users, members = (
-                released[f"{n}/{column}"].total[:, 0] for n in ("measured", "members")
-            )
-            allowed[:, column] = (users >= terms.min_users) & (members >= LEAST_MEMBERS)
+def take_census(terms: Agreement, earlier: Prior) -> Generator[Round, dict[str, Release], Census]:
+    """The rounds that count, and their totals as later rounds use them."""
     first = census_round(terms, earlier)
+    released = yield first
+    counts = released["counts"]
+    # A column for each value, with QoS's `success` last. Implicit data has one.
+    columns = max(len(terms.scales), 1) + (terms.kind == "qos")
+    allowed = np.ones((len(earlier.items), columns), dtype=bool)
+    if first.exact:
+        allowed[:] = _enough(terms, counts, released["members"])[:, None]
+        # How many users have a value says whose calls failed, so rare items are not asked.
+        if terms.scales and len(items := np.flatnonzero(allowed[:, 0])):
+            released = yield _measured_round(items, len(terms.scales))
+            for column in range(len(terms.scales)):
+                totals = released[f"measured/{column}"], released[f"members/{column}"]
+                allowed[items, column] = _enough(terms, *totals)
     share = first.share * first.parts[1].weight / sum(part.weight for part in first.parts)
-    return Census(earlier, exact, counts.users, counts, allowed, counts.variance * share)
+    return Census(earlier, first.exact, counts.users, counts, allowed, counts.variance * share)
 
 
-def _columns(terms: Agreement) -> int:
-    """One for each value, with QoS's `success` last. Implicit data has one."""
-    return max(len(terms.scales), 1) + (terms.kind == "qos")
+def _measured_round(items: Ints, columns: int) -> Round:
+    parts = []
+    for column in range(columns):
+        users = Part(f"measured/{column}", items, 1, partial(_presence, True, column), kept=False)
+        parts += [users, replace(users, name=f"members/{column}", members=True)]
+    return Round("census of values", tuple(parts), 0.0, exact=True)
+
+
+def _enough(terms: Agreement, users: Release, members: Release) -> Mask:
+    return (users.total[:, 0] >= terms.min_users) & (members.total[:, 0] >= LEAST_MEMBERS)
 
 
 def _one(events: Interactions) -> tuple[None, Floats]:

@@ -12,7 +12,7 @@ from kinhash.data.arrays import Ints
 from kinhash.data.interactions import Schema
 from kinhash.data.prior import Prior, Release
 from kinhash.protocol.bucket_sketch import sketch_buckets
-from kinhash.protocol.census import Census, census_round, read_census
+from kinhash.protocol.census import Census, census_round, take_census
 from kinhash.protocol.rounds import Part, Round, Task
 from kinhash.protocol.tastes import sketch_tastes
 from kinhash.protocol.value_sketch import sketch_values
@@ -70,7 +70,7 @@ class SyncPlan:
 def _rounds(terms: Agreement, earlier: Prior) -> Generator[Round, dict[str, Release], None]:
     exact = terms.privacy == "aggregate"
     first = census_round(terms, earlier)
-    census = read_census(terms, earlier, (yield first))
+    census = yield from take_census(terms, earlier)
     tasks = _tasks(terms, census)
     whole = sum(tasks.values())
     answers: dict[str, Release] | None = None
