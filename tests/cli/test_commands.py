@@ -59,6 +59,11 @@ def test_inspect_says_what_was_understood(run):
     assert "the latest rating counts" in run("inspect odd.txt")
 
 
+def test_a_latency_read_as_ratings_gets_a_note(run, capsys):
+    assert main(["inspect", "calls.csv", "--value", "rt"]) == 0
+    assert "--kind qos" in capsys.readouterr().err
+
+
 def test_reading_options_reach_the_reader(run):
     facts = run("inspect calls.csv --kind qos --better rt=lower --better tp=higher --json")
     assert [value["better"] for value in facts["values"]] == ["lower", "higher"]

@@ -1,5 +1,6 @@
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,6 +13,12 @@ def test_ids_are_distinct_by_their_text_and_ordered_by_it(values):
     ids, positions = Ids.encode(values)
     assert ids.texts == sorted(set(map(str, values)), key=lambda text: (len(text), text))
     assert [ids.texts[at] for at in positions] == list(map(str, values))
+
+
+@pytest.mark.parametrize("values", [["b", "a"], [9, 7]])
+def test_arrow_arrays_hold_ids(values):
+    for array in (pa.array(values), pa.chunked_array([values])):
+        assert Ids.of(array).positions(array).tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("distinct", [3, 20_000, 10**9])

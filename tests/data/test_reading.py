@@ -216,8 +216,10 @@ def test_qos_needs_each_direction(saved):
     assert data.to_frame().rows()[1] == ("a", "y", 0.3, None)
     with pytest.raises(kh.KinhashError, match='"tp" better'):
         kh.read(path, kind="qos", value=["rt", "tp"], better={"rt": "lower"})
-    with pytest.raises(kh.KinhashError, match="measurement, not a rating"):
-        kh.read(path, value="rt")
+    with pytest.warns(UserWarning, match='"rt" is read as a rating'):
+        assert kh.read(path, value="rt").schema.kind == "ratings"
+    with pytest.raises(kh.KinhashError, match='kind="qos"'):
+        kh.read(path, value="rt", better="lower")
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le"])
@@ -356,6 +358,18 @@ IN_MEMORY = {
 @pytest.mark.parametrize("source", IN_MEMORY)
 def test_frames_and_rows(source):
     assert rows(IN_MEMORY[source]) == ROWS
+
+
+def test_an_empty_frame_adds_no_events():
+    assert len(read_like(pd.DataFrame(COLUMNS)[:0], Schema("ratings"))) == 0
+
+
+def test_later_rows_are_read_as_the_first_were(tmp_path):
+    frame = pl.DataFrame({"b": ["x"], "a": ["u"], "rating": [5], "d": [date(1970, 1, 2)]})
+    first = kh.read(frame, user="a", item="b", value=[], time="d")
+    kh.SparsityLSH().fit(first).save(tmp_path / "model")
+    more = read_like(frame, kh.load(tmp_path / "model").data.schema)
+    assert more.to_frame().rows() == [("u", "x", datetime(1970, 1, 2))]
 
 
 def test_open_files():

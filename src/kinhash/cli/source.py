@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import warnings
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
@@ -47,9 +48,12 @@ class Source:
         """The events and how they were understood, with one more column if `keep` names it."""
         from kinhash.data.reading import understand
 
-        with progress("Reading"):
+        with progress("Reading"), warnings.catch_warnings(record=True) as doubts:
+            warnings.simplefilter("always", UserWarning)
             source = self.dataset.data if self.dataset else self.location
             reading = understand(source, self.options, like=like, keep=keep)
+        for doubt in doubts:
+            note(doubt.message)
         return replace(reading, name=self.location) if self.dataset else reading
 
     def partitions(self, executor: Executor) -> "Partitions":

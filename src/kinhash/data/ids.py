@@ -93,6 +93,8 @@ def _plain(ids: Iterable[Any]) -> Any:
 
     if (column := _column(ids)) is not None:
         return column if column.dtype == pl.String else column.to_list()
+    if hasattr(ids, "to_pylist"):  # Arrow
+        ids = ids.to_pylist()
     listed = ids.tolist() if hasattr(ids, "tolist") else list(ids)
     types = set(map(type, listed))
     if types == {str}:

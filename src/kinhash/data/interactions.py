@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
 
@@ -36,6 +36,8 @@ class Schema:
     kind: Kind
     names: tuple[str, ...] = ("value",)
     better: tuple[Better, ...] = ("higher",)
+    # The source's columns of users, items and times, and then those that were passed over.
+    headings: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.kind} ({', '.join(self.names)})"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -117,7 +118,7 @@ def understand(
     else:
         time = options.get("time")
         wanted = Wanted(options.get("user"), options.get("item"), _values(options), time, keep)
-        names = wanted.names + (like.names if like else ())
+        names = wanted.names + (like.names + like.headings[:3] if like else ())
         literal = options.keys() & {"user", "item", "decimal", "time_format"} or keep is not None
         expected = Expected(names, notation.missing, events=True, plain_numbers=not literal)
         table = open_table(source, given, expected)
@@ -154,14 +155,22 @@ def _long(
 ) -> Reading:
     if not len(table):
         return Reading(Interactions.empty(like or Schema("implicit")), table.name)
-    if like is not None and wanted.values is None:
-        wanted = replace(wanted, values=_columns_like(table, like))
-    roles = assign(table, wanted, cast(Kind | None, options.get("kind")))
+    seen = table
+    if like is not None:
+        seen, wanted = _as_before(table, wanted, like)
+    roles = assign(seen, wanted, cast(Kind | None, options.get("kind")))
+    used = {"user": [roles.user], "item": [roles.item], "value": roles.values}
+    used["time"] = [] if roles.time is None else [roles.time]
+    used["unused"] = sorted(set(range(len(table.columns))).difference(*used.values()))
+    labels = {role: list(map(table.label, chosen)) for role, chosen in used.items()}
     rows = len(table)
     if "" in notation.missing:
         table = table.where(has_id(table.columns[roles.user]) & has_id(table.columns[roles.item]))
     names = [table.label(at) if table.header else _unnamed(roles.values, at) for at in roles.values]
     schema = _schema(table.name, names, options, like)
+    if like is None and table.header:
+        headings = labels["user"] + labels["item"] + (labels["time"] or [""]) + labels["unused"]
+        schema = replace(schema, headings=tuple(headings))
 
     data = _converted(table, roles, schema, notation, options.get("time_format"))
     if schema.kind == "implicit" and (negative := data.values < 0).any():
@@ -171,13 +180,10 @@ def _long(
     extra = None
     if wanted.extra is not None:
         extra = as_text(table.columns[table.find(wanted.extra)]).filter(pl.Series(filled))
-    used = {"user": [roles.user], "item": [roles.item], "value": roles.values}
-    used["time"] = [] if roles.time is None else [roles.time]
-    used["unused"] = sorted(set(range(len(table.columns))).difference(*used.values()))
     return Reading(
         data if filled.all() else data.take(filled).trimmed(),
         table.name,
-        {role: list(map(table.label, chosen)) for role, chosen in used.items()},
+        labels,
         table.separator,
         table.header is not None,
         table.titles,
@@ -219,6 +225,21 @@ def _filled(data: Interactions) -> Mask:
     if data.schema.kind == "implicit":
         return data.values[:, 0] > 0
     return reduce(operator.or_, (column == column for column in data.values.T))
+
+
+def _as_before(table: Table, wanted: Wanted, like: Schema) -> tuple[Table, Wanted]:
+    """Give a table with the first source's user and item columns all of that one's roles."""
+    header = table.header or ()
+    if like.headings and set(like.headings[:2]) <= set(header) and not wanted.names:
+        user, item, time, *unused = like.headings
+        table = replace(table, header=tuple("" if name in unused else name for name in header))
+        if wanted.user is None and wanted.item is None:
+            wanted = replace(wanted, user=user, item=item)
+        if wanted.time is None and time and time in header:
+            wanted = replace(wanted, time=time)
+    if wanted.values is None:
+        wanted = replace(wanted, values=_columns_like(table, like))
+    return table, wanted
 
 
 def _columns_like(table: Table, like: Schema) -> Sequence[Column] | None:
@@ -276,19 +297,18 @@ def _schema(source: str, names: list[str], options: ReadOptions, like: Schema | 
             raise KinhashError("implicit data has at most one value, a count, and no better=")
         return Schema("implicit", tuple(names or ["value"]))
     directions = _directions(names, better)
-    delay = next((name for name in names if plain(name) in DELAYS), None)
-    if kind is None and ("lower" in directions or delay):
-        raise KinhashError(
-            f"{source}: {quoted(delay or names[directions.index('lower')])} reads as a "
-            f"measurement, not a rating; pass {option('kind', 'qos')} with "
-            f'{option("better", "lower")}, or else kind="ratings"'
+    if kind is None and better is None and (delays := [n for n in names if plain(n) in DELAYS]):
+        warnings.warn(
+            f"{source}: {quoted(delays[0])} is read as a rating, where higher is better; for a "
+            f"measurement pass {option('kind', 'qos')} with {option('better', 'lower')}",
+            stacklevel=5,
         )
     if None in directions and kind == "qos":
         raise KinhashError(
             f"is a lower or a higher {quoted(names[directions.index(None)])} better? "
             f'Say so with {option("better", "lower")} or "higher"'
         )
-    if "lower" in directions and kind == "ratings":
+    if "lower" in directions and kind != "qos":
         raise KinhashError(f"a higher rating is better; otherwise pass {option('kind', 'qos')}")
     return Schema(kind or "ratings", tuple(names), tuple(way or "higher" for way in directions))
 

@@ -29,6 +29,8 @@ def from_memory(source: Any, row_labels: bool) -> Table:
         source = source.to_frame()
     if isinstance(source, pl.DataFrame):
         return from_polars("the frame", source)
+    if hasattr(source, "to_pylist") and not hasattr(source, "columns"):  # An Arrow array.
+        source = source.to_pylist()
     if isinstance(source, Mapping):
         return _from_columns(source)
     if isinstance(source, np.ndarray):
@@ -36,8 +38,10 @@ def from_memory(source: Any, row_labels: bool) -> Table:
             return _from_columns({name: source[name] for name in source.dtype.names})
         if source.ndim == 2:
             return _table("the array", [], [_series(column) for column in source.T])
-    elif not isinstance(source, list | tuple) and (table := _from_frame(source, row_labels)):
-        return table
+    elif not isinstance(source, list | tuple):
+        table = _from_frame(source, row_labels)
+        if table is not None:
+            return table
     if isinstance(source, _SCALARS) or not isinstance(source, Iterable) or np.isscalar(source):
         raise KinhashError(
             f"cannot read a {type(source).__name__}; give a path, a frame, a matrix or rows"
