@@ -141,3 +141,13 @@ def play(processes, until=lambda: False, relay=None):
             moved |= process.step(relay)
             if until():
                 return
+
+
+def recover(rig, name):
+    """One member recovers while the others sync. They are left waiting for it."""
+    others = [other for other in rig.terms.members if other != name]
+    processes = {other: rig.start(other) for other in others}
+    processes[name] = rig.start(name, recover=True)
+    play(processes)
+    assert processes[name].sync.done
+    return processes

@@ -255,3 +255,10 @@ def test_real_members_never_repeat_a_key_of_noise(draws):
         rig.sync()
     assert len(set(draws)) == len(draws) >= 6
     assert {len(key) for key in draws} == {32}
+
+
+def test_a_resumed_sync_still_takes_a_members_own_users_out_of_its_prior():
+    rig = Rig(privacy="aggregate")
+    rig.stop_at("round 3 roll call")
+    rig.sync()
+    assert {release.users for release in rig["a"].shared(rig.terms).prior.releases} == {16}

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from federation_rig import Rig, crowd, events_of, moment, play
+from federation_rig import Rig, crowd, events_of, moment, play, recover
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -28,16 +28,6 @@ def users_in(syncs):
 def shared_totals(rig, name):
     prior = Account(rig[name].ledger, rig.terms).prior("shared")
     return [(release.sync, release.name, release.total.tolist()) for release in prior.releases]
-
-
-def recover(rig, name):
-    """One member recovers while the others sync. They are left waiting for it."""
-    others = [other for other in rig.terms.members if other != name]
-    processes = {other: rig.start(other) for other in others}
-    processes[name] = rig.start(name, recover=True)
-    play(processes)
-    assert processes[name].sync.done
-    return processes
 
 
 def test_nothing_is_sent_under_an_agreement_that_was_not_accepted():

@@ -141,3 +141,11 @@ def test_partitions_give_the_totals_of_the_same_events_in_memory(tmp_path):
     with ThreadPoolExecutor(2) as executor:
         spread = kh.simulate(whole | {"p0": read_partitions(tmp_path, executor)}, fit=False)
     assert released(spread) == released(kh.simulate(whole, fit=False))
+
+
+def test_platforms_names_come_back_as_they_went_in():
+    run = kh.simulate(dict(enumerate(platforms().values())), kh.Agreement(method="lsh"))
+    for field in (run.models, run.data, run.summaries, run.priors, run.bytes_sent):
+        assert list(field) == [0, 1, 2]
+        assert field["1"] is field[1]
+    assert run.sync({0: crowd("new", users=2)}).summaries[0]["users"] == 2

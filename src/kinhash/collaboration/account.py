@@ -91,6 +91,16 @@ class Account:
     def cohort_size(self, number: int) -> int:
         return (self._get("length(tags) FROM cohorts", number) or 0) // TAG.itemsize
 
+    def pin(self, number: int, packed: bytes) -> None:
+        """Keep the rows of a sync of exact sums until it ends, or one of their users is erased."""
+        self.ledger.put("pinned", self._id, number, packed, replace=True)
+
+    def is_pinned(self, number: int) -> bool:
+        return bool(self._get("1 FROM pinned", number))
+
+    def pinned(self, number: int) -> bytes | None:
+        return self._get("events FROM pinned", number)
+
     def plan(self, number: int, index: int) -> bytes | None:
         """A hash of the plan for which a round of an open sync was charged, if it was."""
         return self._get("plan FROM vectors", number, index)
@@ -125,10 +135,11 @@ class Account:
         with self.ledger.transaction():
             sync = self._sync(number)
             self._write(number, sync.changed(sent=max(sync.sent, index + 1), at=max(sync.at, at)))
-            # So all hold the total before, and that round will not be repeated.
-            self.ledger.rows(
-                f"UPDATE vectors SET vector = x'' WHERE {_ROUND}", self._id, number, index - 1
-            )
+            # So all hold the total before, and that round will not be repeated. The first round's
+            # vector stays, since it has this member's number of users.
+            query = f"UPDATE vectors SET vector = x'' WHERE {_ROUND} AND round > 0"
+            self.ledger.rows(query, self._id, number, index - 1)
+        self.ledger.restamp()
 
     def end(self, number: int, state: State, public: SyncRecord | None = None) -> None:
         """End a sync. Its charges stay, and what it did not spend is free again."""
@@ -139,7 +150,7 @@ class Account:
             if spent is None:
                 self.ledger.rows(f"DELETE FROM cohorts WHERE {_SYNC}", *key)
             self.ledger.rows(f"UPDATE cohorts SET budget = ? WHERE {_SYNC}", spent, *key)
-            for table in ("vectors", "totals"):
+            for table in ("vectors", "pinned", "totals"):
                 self.ledger.rows(f"DELETE FROM {table} WHERE {_SYNC}", *key)
 
     def abandon(self) -> None:

@@ -6,10 +6,11 @@ Users appear in it only as keyed hashes of their ids, called tags.
 from __future__ import annotations
 
 import os
+import secrets
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ CREATE TABLE runs (
     fingerprint TEXT PRIMARY KEY, run INTEGER NOT NULL,
     closing BLOB);  -- the run's last context, once only the members' confirmations are missing
 CREATE TABLE unchecked (federation TEXT PRIMARY KEY);  -- since the ledger was found behind
+CREATE TABLE stamp (name TEXT, changed INTEGER);  -- of the file that tells a copy; see `restamp`
 CREATE TABLE syncs (
     federation TEXT, sync INTEGER, record TEXT NOT NULL, PRIMARY KEY (federation, sync));
 CREATE TABLE cohorts (
@@ -42,6 +44,8 @@ CREATE TABLE charges (
 CREATE TABLE vectors (  -- of open syncs
     federation TEXT, sync INTEGER, round INTEGER, plan BLOB NOT NULL, vector BLOB NOT NULL,
     PRIMARY KEY (federation, sync, round));
+CREATE TABLE pinned (  -- the rows in each open sync of exact sums, without their users' ids
+    federation TEXT, sync INTEGER, events BLOB NOT NULL, PRIMARY KEY (federation, sync));
 CREATE TABLE totals (  -- of open syncs
     federation TEXT, sync INTEGER, round INTEGER, total BLOB NOT NULL,
     PRIMARY KEY (federation, sync, round));
@@ -89,9 +93,10 @@ class Ledger:
 
     def __init__(self, path: str | os.PathLike[str] | None, _new: Cap | None = None) -> None:
         self._name = "the ledger" if path is None else str(path)
+        self._path = None if path is None else Path(path).resolve()
         self._lock = threading.RLock()
         # A missing file is an error: an empty ledger in its place would forget all spending.
-        address = ":memory:" if path is None else f"{Path(path).absolute().as_uri()}?mode=rw"
+        address = ":memory:" if self._path is None else f"{self._path.as_uri()}?mode=rw"
         with self._errors():
             self._db = sqlite3.connect(
                 address, uri=True, timeout=60, isolation_level=None, check_same_thread=False
@@ -102,6 +107,7 @@ class Ledger:
                 self._db.executescript(f"BEGIN; {_TABLES} PRAGMA user_version = {VERSION};")
                 self.put("cap", _new.epsilon, _new.delta, _new.period)
                 self._db.commit()
+                self.restamp()
         if (version := self.value("PRAGMA user_version")) != VERSION:
             advice = "upgrade kinhash" if version > VERSION else "restore it from a backup"
             raise KinhashError(
@@ -121,6 +127,33 @@ class Ledger:
 
     def close(self) -> None:
         self._db.close()
+
+    def restamp(self) -> None:
+        """Make every earlier copy of the ledger known as one.
+
+        The ledger names an empty file beside it, with the time at which that file's inode last
+        changed. A copy of the ledger alone names a file that is gone by then, and no program that
+        restores the file too can set that time. Call it outside any transaction.
+        """
+        if self._path is None:
+            return
+        stamp = self._path.with_name(f"{self._path.name}.stamp-{secrets.token_hex(8)}")
+        with self.transaction():
+            stamp.touch(mode=0o600)
+            earlier = self.rows("DELETE FROM stamp RETURNING name")
+            self.put("stamp", stamp.name, stamp.stat().st_ctime_ns)
+        with self._errors():
+            for (name,) in earlier:
+                self._path.with_name(name).unlink(missing_ok=True)
+
+    def is_copy(self) -> bool:
+        """Whether the ledger was restored or copied. A whole disk's rollback does not show."""
+        if self._path is None:
+            return False
+        with self.transaction(), suppress(FileNotFoundError):
+            name, changed = self.rows("SELECT * FROM stamp")[0]
+            return self._path.with_name(name).stat().st_ctime_ns != changed
+        return True
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -153,7 +186,7 @@ class Ledger:
             yield
         except sqlite3.IntegrityError as error:
             raise KinhashError("another sync of this node got there first; run one only") from error
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise KinhashError(
                 f"cannot use {self._name}: {error}. Nothing unrecorded was sent; check the file "
                 "and the free space on its disk"

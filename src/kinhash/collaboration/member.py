@@ -15,7 +15,7 @@ from kinhash.collaboration import log, spending
 from kinhash.collaboration.account import Account
 from kinhash.collaboration.home import Shared, fit_at_home, unfitted
 from kinhash.collaboration.ledger import Ledger
-from kinhash.collaboration.opening import check_trusted, distrust
+from kinhash.collaboration.opening import check_trusted, distrust, unchecked
 from kinhash.collaboration.shareable import Shareable
 from kinhash.collaboration.sync import Sync
 from kinhash.data.arrays import Floats, Mask
@@ -71,8 +71,12 @@ class Member:
                 "ask for an agreement within the cap"
             )
         with self.ledger.transaction():
-            for earlier in self._accepted("federation = ?", terms.federation):
+            known = self._accepted("federation = ?", terms.federation)
+            for earlier in known:
                 terms.check_follows(earlier)
+            if not known and self.ledger.rows("SELECT 1 FROM unchecked"):
+                # It may be newer than a restored backup, and have had syncs since.
+                self.ledger.put("unchecked", terms.federation)
             check_current(terms, Account(self.ledger, terms).record())
             row = (terms.fingerprint, terms.federation, signed.to_text())
             self.ledger.put("agreements", *row, replace=True)
@@ -172,8 +176,8 @@ class Member:
 
     def behind(self) -> list[Agreement]:
         """The agreements that must be recovered before this member sends anything."""
-        unchecked = {federation for (federation,) in self.ledger.rows("SELECT * FROM unchecked")}
-        return [t for t in self.agreements() if t.federation in unchecked] if unchecked else []
+        waiting = unchecked(self.ledger)
+        return [t for t in self.agreements() if t.federation in waiting] if waiting else []
 
     def recover(self, terms: Agreement) -> Sync:
         """A run that charges the missed rounds and fetches their totals, while the peers sync."""
@@ -239,6 +243,10 @@ class Member:
         with self.ledger.transaction():
             for tag in tags:
                 self.ledger.put("forgotten", tag.tobytes(), replace=True)
+            for cohort in spending.cohorts(self.ledger):
+                if cohort.tags is not None and np.isin(tags, cohort.tags).any():
+                    query = "DELETE FROM pinned WHERE federation = ? AND sync = ?"
+                    self.ledger.rows(query, cohort.federation, cohort.sync)
             # A paper's published index names users. Without it, the next sync sends a new one.
             self.ledger.rows("UPDATE outcomes SET memory = NULL")
 

@@ -19,18 +19,27 @@ class BehindError(KinhashError):
 
     def __init__(self) -> None:
         super().__init__(
-            "this node's ledger is behind its peers' records, as after a restored backup, so it "
-            "sends nothing; run `kinhash node recover` while the other members sync"
+            "this node's ledger may be behind its peers' records, as after a restored backup, so "
+            "it sends nothing; run `kinhash node recover` while the other members sync"
         )
 
 
 def distrust(ledger: Ledger) -> None:
     """Hold back every federation's syncs until its members have been asked what was missed."""
     ledger.rows("INSERT OR IGNORE INTO unchecked SELECT federation FROM agreements")
+    ledger.restamp()
+
+
+def unchecked(ledger: Ledger) -> set[str]:
+    """The federations whose members must be asked before anything is sent."""
+    # A lone federation's members are asked as each sync opens, but they know nothing of another.
+    if ledger.value("SELECT count(DISTINCT federation) FROM agreements") > 1 and ledger.is_copy():
+        distrust(ledger)
+    return {federation for (federation,) in ledger.rows("SELECT * FROM unchecked")}
 
 
 def check_trusted(ledger: Ledger) -> None:
-    if ledger.rows("SELECT 1 FROM unchecked"):
+    if unchecked(ledger):
         raise BehindError
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,17 @@ from kinhash.errors import KinhashError
 from kinhash.protocol.agreement import Agreement
 
 Events: TypeAlias = Interactions | Partitions
+V = TypeVar("V")
+
+
+class ByName(dict[Any, V]):
+    """Values under the platforms' names as they were given. `0` and `"0"` find the same one."""
+
+    def __missing__(self, name: object) -> V:
+        for given, value in self.items():
+            if str(given) == str(name):
+                return value
+        raise KeyError(name)
 
 
 def read_platform(source: Any, terms: Agreement) -> Events:

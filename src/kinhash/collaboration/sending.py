@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from kinhash.collaboration.account import INTEGER, Account
 from kinhash.collaboration.shareable import Shareable
 from kinhash.compute import serial_blas
 from kinhash.data.arrays import Ints
+from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.data.packing import pack, unpack
 from kinhash.errors import KinhashError
@@ -27,6 +28,8 @@ from kinhash.protocol.sync_plan import SyncPlan
 
 # SQLite holds a value of up to a billion bytes.
 LONGEST_VECTOR = 100_000_000
+
+_ROWS_GONE = "rows in its earlier exact sums were erased, or were too many to keep for a retry"
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,13 +76,25 @@ class Sending:
     @cached_property
     def events(self) -> Shards:
         """Those of the users who take part. Rounds share this object, and may keep work on it."""
+        account, number, privacy = self.account, self.number, self.talk.terms.privacy
+        if privacy == "aggregate" and account.plan(number, 0) is not None:
+            # A row that changed before a retry would show in the difference of two exact sums.
+            if not (packed := account.pinned(number)):
+                raise self._abandon(_ROWS_GONE)
+            return unpack(Interactions, packed)
         survey = self.shareable.survey
         tags = self.identity.tags(survey.users.texts)
-        chosen = self.account.enrol(self.number, self.planned, survey, tags)
-        if self.talk.terms.privacy == "paper":
+        chosen = account.enrol(number, self.planned, survey, tags)
+        if privacy == "paper":
             return self.shareable.of(chosen)
-        # An event that came between a crash and its retry would show in two rounds' difference.
-        return self.shareable.of(chosen, until=self.account.enrolled_at(self.number))
+        # Later events stay out, so that after a restore their users are known to be uncharged.
+        events = self.shareable.of(chosen, until=account.enrolled_at(number))
+        if privacy == "aggregate":
+            with account.ledger.transaction():
+                # A user may have been erased meanwhile, and then must not be pinned.
+                if np.array_equal(chosen, account.enrol(number, self.planned, survey, tags)):
+                    account.pin(number, _nameless(events))
+        return events
 
     def sums(self, settled: int) -> Steps[None]:
         """Every round of the plan. The first `settled` have totals that all members hold."""
@@ -95,8 +110,8 @@ class Sending:
                 raise self._abandon("its plan is no longer the one that was begun")
             known = account.total(number, index)
             if known is not None and index < settled:
-                # Only the plan needs this round again, and it does not look at the member's part.
-                vector, total = np.zeros_like(known), known
+                # Only the plan needs this round again, and of the member's part only the census.
+                vector, total = np.zeros_like(known) if index else account.vector(number, 0), known
             else:
                 vector, total = yield from self._sum(index, round_, cost, noise, history)
             if known is not None and not np.array_equal(known, total):
@@ -122,6 +137,8 @@ class Sending:
 
         if account.plan(number, index) is None:
             vector = round_.contribution(self.events) + noise.draw(round_.size, self.noise_key())
+            if round_.exact and not account.is_pinned(number):
+                raise self._abandon(_ROWS_GONE)
             kind, parts = "noisy" if noise.rate else "exact", [part.name for part in round_.parts]
             contents = f"{round_.size:,} {kind} sums over users ({', '.join(parts)})"
             self._charge(index, cost, plan, vector, contents)
@@ -174,6 +191,14 @@ class Sending:
             heard = yield from talk.hear_whispers(f"paper {step.name}", talk.others)
             for sender, contents in heard.items():
                 self.watch(Opened(step.name, sender, contents))
+
+
+def _nameless(events: Shards) -> bytes:
+    """Events with their users numbered and their times left out. Empty if they cannot be kept."""
+    if not isinstance(events, Interactions):
+        return b""
+    packed = pack(replace(events, users=Ids(np.arange(len(events.users))), time=None))
+    return packed if len(packed) <= LONGEST_VECTOR * INTEGER.itemsize else b""
 
 
 def _facts(round_: Round) -> list[str | bytes]:

@@ -28,6 +28,7 @@ class Survey:
     users: Ids
     rows: Ints  # each user's number of distinct items
     earliest: Floats  # each user's first time; minus infinity where an event is undated
+    known_since: Floats  # the same over all of their items, which another agreement may have shared
     latest: float  # of all dated events
     clamped: int  # values outside the agreed range
 
@@ -45,7 +46,10 @@ class _Rule:
     token: uuid.UUID = field(default_factory=uuid.uuid4)
 
     def within(self, part: Interactions) -> Interactions:
-        events = in_agreed_order(part, self.names).ordered.over(items=self.catalogue)
+        return self.in_span(part).over(items=self.catalogue)
+
+    def in_span(self, part: Interactions) -> Interactions:
+        events = in_agreed_order(part, self.names).ordered
         return events if self.span == Span() else events.take(dated_in(events, self.span))
 
     def clamp(self, events: Interactions) -> Floats:
@@ -78,6 +82,7 @@ class Shareable:
             users,
             np.concatenate([part.rows for part in parts])[order],
             np.concatenate([part.earliest for part in parts])[order],
+            np.concatenate([part.known_since for part in parts])[order],
             max(part.latest for part in parts),
             sum(part.clamped for part in parts),
         )
@@ -119,18 +124,30 @@ def _select(part: Interactions, rule: _Rule) -> Interactions:
 
 
 def _survey(part: Interactions, rule: _Rule) -> Survey:
-    events = rule.within(part)
+    everything = rule.in_span(part)
+    events = everything.over(items=rule.catalogue)
     rows = np.bincount(events.ordered.user[events.pair_starts], minlength=len(events.users))
-    time = np.full(len(events), np.nan) if events.time is None else events.time
-    time = np.nan_to_num(time, nan=-np.inf)
-    earliest = np.full(len(events.users), np.inf)
-    np.minimum.at(earliest, events.user, time)
     clamped = np.count_nonzero(abs(rule.clamp(events) - events.values) > 0)
     present = rows > 0
-    latest = float(time.max(initial=-np.inf))
     return Survey(
-        events.users.take(present), rows[present], earliest[present], latest, int(clamped)
+        events.users.take(present),
+        rows[present],
+        _earliest(events)[present],
+        _earliest(everything)[present],
+        float(_times(events).max(initial=-np.inf)),
+        int(clamped),
     )
+
+
+def _times(events: Interactions) -> Floats:
+    time = np.full(len(events), np.nan) if events.time is None else events.time
+    return np.nan_to_num(time, nan=-np.inf)
+
+
+def _earliest(events: Interactions) -> Floats:
+    earliest = np.full(len(events.users), np.inf)
+    np.minimum.at(earliest, events.user, _times(events))
+    return earliest
 
 
 def dated_in(events: Interactions, span: Span) -> Mask:

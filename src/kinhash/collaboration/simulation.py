@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from kinhash.collaboration.account import Account
 from kinhash.collaboration.home import Shared, fit_at_home, unfitted
 from kinhash.collaboration.ledger import Cap, Ledger
 from kinhash.collaboration.member import Member
 from kinhash.collaboration.platforms import (
+    ByName,
     Events,
     latest_time,
     open_terms,
@@ -45,6 +46,8 @@ from kinhash.protocol.rounds import Round
 if TYPE_CHECKING:
     from kinhash.models.base import Model
 
+V = TypeVar("V")
+
 
 @dataclass(frozen=True, eq=False)
 class SummedRound:
@@ -56,9 +59,20 @@ class SummedRound:
     vectors: dict[str, Ints]
 
 
+class Posted(NamedTuple):
+    """A message that the relay carried. Its body, which may be a long vector, is not kept."""
+
+    step: str
+    sender: str
+    recipient: str  # empty for all
+    size: int  # in bytes
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
     """What a simulated sync gave. Everything is by platform name, unless it is the same for all.
+
+    Names come back as they went in, but as text in `entered`, `rounds`, `messages` and `opened`.
 
     Attributes:
         terms: The agreement, completed.
@@ -70,7 +84,7 @@ class Run:
         shared: What each model took from the others.
         summaries: How many `users` took part, and how many values were `clamped`.
         rounds: This sync's rounds.
-        messages: All that the relay carried in this sync, in order.
+        messages: The step, sender, recipient and size of each message of this sync, in order.
         opened: In "paper" mode, what each member decrypted: step, sender and contents.
     """
 
@@ -83,7 +97,7 @@ class Run:
     shared: dict[str, Shared]
     summaries: dict[str, dict[str, int]]
     rounds: list[SummedRound]
-    messages: list[Message]
+    messages: list[Posted]
     opened: dict[str, list[Opened]]
     _number: int
     _federation: _Federation
@@ -107,20 +121,20 @@ class Run:
     @property
     def priors(self) -> dict[str, Prior]:
         """The releases less each platform's own part, as its model takes them."""
-        return {name: one.prior for name, one in self.shared.items() if one.prior}
+        return ByName({name: one.prior for name, one in self.shared.items() if one.prior})
 
     @property
     def neighbours(self) -> dict[str, Neighbours]:
         """In "paper" mode, what each platform learned of the others' users."""
-        return {name: one.neighbours for name, one in self.shared.items() if one.neighbours}
+        return ByName({name: s.neighbours for name, s in self.shared.items() if s.neighbours})
 
     @property
     def bytes_sent(self) -> dict[str, int]:
         """What each platform posted to the relay."""
-        sent = dict.fromkeys(self.data, 0)
+        sent = dict.fromkeys(self.entered, 0)
         for message in self.messages:
             sent[message.sender] += message.size
-        return sent
+        return self._federation.as_given(sent)
 
     def sync(self, rows: Mapping[str, Any] | None = None, period: str | None = None) -> Run:
         """Add rows to some platforms, and run the federation's next sync.
@@ -179,7 +193,8 @@ def simulate(
         unfitted(terms, settings)
     tables = own_users(tables_of(users, data), data), tables_of(items, data)
     labels = tuple(term for term in taken if term != "kind")
-    federation = _Federation(terms, labels, tables, dict(settings or {}), executor, fit)
+    given = {str(name): name for name in platforms}
+    federation = _Federation(terms, given, labels, tables, dict(settings or {}), executor, fit)
     cap = Cap(terms.epsilon, terms.delta, terms.period)
     for name, identity in identities.items():
         federation.members[name] = _SeededMember(identity, cap, federation.clock, f"{seed} {name}")
@@ -193,6 +208,10 @@ class _SeededMember(Member):
     def __init__(self, identity: Identity, cap: Cap, clock: _Clock, seed: str) -> None:
         super().__init__(identity, Ledger.create(None, cap), clock)
         self._seed, self._draws = seed, itertools.count()
+        # Only a retry reads these, and no simulated member crashes.
+        self.ledger.rows(
+            "CREATE TRIGGER unkept BEFORE INSERT ON totals BEGIN SELECT RAISE(IGNORE); END"
+        )
 
     def _noise_key(self) -> bytes:
         return digest(self._seed, str(next(self._draws)))
@@ -211,6 +230,7 @@ class _Clock:
 @dataclass(eq=False)
 class _Federation:
     terms: Agreement
+    given: dict[str, Any]  # each platform's name as it came, by its text
     taken: tuple[str, ...]
     tables: tuple[dict[str, Attributes], dict[str, Attributes]]
     settings: dict[str, Any]
@@ -219,6 +239,9 @@ class _Federation:
     members: dict[str, Member] = field(default_factory=dict)
     data: dict[str, Events] = field(default_factory=dict)
     clock: _Clock = field(default_factory=_Clock)
+
+    def as_given(self, values: dict[str, V]) -> dict[Any, V]:
+        return ByName({self.given[name]: value for name, value in values.items()})
 
     def sync(self, data: dict[str, Events], period: str | None) -> Run:
         latest = latest_time(data)
@@ -262,11 +285,11 @@ class _Federation:
             self.terms,
             self.taken,
             self.members[first].guarantee(self.terms),
-            data,
+            self.as_given(data),
             entered,
-            dict(zip(names, models, strict=True)),
-            shared,
-            {name: sync.summary for name, sync in syncs.items()},
+            self.as_given(dict(zip(names, models, strict=True))),
+            self.as_given(shared),
+            self.as_given({name: sync.summary for name, sync in syncs.items()}),
             list(rounds.values()),
             messages,
             opened,
@@ -275,12 +298,12 @@ class _Federation:
         )
 
 
-def carry(syncs: Mapping[str, Sync]) -> list[Message]:
+def carry(syncs: Mapping[str, Sync]) -> list[Posted]:
     """Play the relay until every member is done. Returns what was posted."""
-    log: list[Message] = []
+    log: list[Posted] = []
     posted = [sync.start() for sync in syncs.values()]
     while news := [Message.read(raw) for raw in itertools.chain(*posted)]:
-        log += news
+        log += [Posted(one.step, one.sender, one.recipient, one.size) for one in news]
         posted = each(partial(_deliver, news), syncs.items())
     assert all(sync.done for sync in syncs.values())
     return log

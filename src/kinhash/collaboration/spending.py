@@ -68,7 +68,7 @@ def eligible(
     everywhere, here = np.zeros((2, len(tags)), dtype=np.int64)
     for cohort in cohorts(ledger):
         if cohort.span.overlaps(span):
-            held = cohort.holds(tags, survey.earliest)
+            held = cohort.holds(tags, survey.known_since)
             everywhere += held * cohort.budget
             if cohort.federation == terms.federation:
                 here += held * cohort.budget

@@ -73,10 +73,14 @@ class Hello(_Json):
                 f"{sender!r} runs kinhash {hello.release!r} and this member runs {RELEASE}; "
                 "all members must upgrade to the same release"
             )
+        parties = tuple(terms.members), terms.tolerated
         for expected, (number, sync) in enumerate(hello.record.items(), 1):
             if not (
                 number == expected
                 and (sync.state != "open" or number == len(hello.record))
+                and (
+                    sync.agreement != terms.fingerprint or (sync.members, sync.colluders) == parties
+                )
                 and is_period(sync.span, terms.period)
                 and sum(sync.costs) <= sync.budget <= terms.budget
                 and max(sync.sent, sync.totals) <= len(sync.costs)
