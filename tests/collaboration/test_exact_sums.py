@@ -1,6 +1,7 @@
 """What "aggregate" holds back."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -86,3 +87,12 @@ def test_the_pinned_rows_name_nobody_and_go_with_the_sync(tmp_path):
     assert b"person-" not in (tmp_path / "a").read_bytes()
     rig.sync()
     assert not rig["a"].ledger.rows("SELECT 1 FROM pinned")
+
+
+def test_rows_enter_one_exact_sync_across_agreements_and_amendments():
+    rig = Rig(privacy="aggregate")
+    first = rig.terms
+    rig.sync()
+    for terms in (first.amend(items=["new"]), replace(first, seed=1)):
+        rig.accept(terms)
+        assert [sync.summary["users"] for sync in rig.sync().values()] == [0, 0, 0]

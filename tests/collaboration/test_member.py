@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kinhash import KinhashError
+from kinhash.collaboration import sending
 from kinhash.collaboration.account import Account
 from kinhash.collaboration.ledger import Cap, Ledger
 from kinhash.collaboration.opening import BehindError
@@ -356,3 +357,17 @@ def test_a_leaver_can_return_after_a_sync_of_which_nobody_heard():
     rig.accept(rig.terms.amend(add={leaver: rig[leaver].identity.public}))
     assert rig.sync()[leaver].number == 2
     assert shared_totals(rig, "a") == shared_totals(rig, "b") == shared_totals(rig, "c")
+
+
+def test_a_plan_whose_shares_pass_the_budget_is_stopped_at_the_ledger(monkeypatch):
+    rig, price = Rig(), sending.price
+    monkeypatch.setattr(sending, "price", lambda terms, round_, b: price(terms, round_, 2 * b))
+    with pytest.raises(KinhashError, match="does not cover"):
+        rig.sync()
+    assert 0 < rig["a"].spent("a0") <= 4
+
+
+def test_events_dated_after_a_sync_stay_out_of_it():
+    rig = Rig()
+    rig.events["a"] = crowd("a", at="2025-01-01").extended(crowd("a", at="2025-08-01", seed=9))
+    assert set(rig.sync()["a"].sending.events.time) == {moment("2025-01-01")}
