@@ -61,8 +61,8 @@ def attack(scene: Scene, people: list[Person]) -> tuple[Findings, Findings]:
     noise = np.repeat(np.add.reduceat(remainder**2.0, np.cumsum(sizes) - sizes) / sizes, sizes)
     doubt, background = noise + 1, reader.by_item @ remainder
     spread = np.sqrt(reader.by_item @ noise)
-    seen = [background + reader.by_item @ row.toarray() for row in theirs]
-    practice = [scene.random.normal(0, spread) for _ in known]
+    seen = (background + reader.by_item @ row.toarray() for row in theirs)
+    practice = (scene.random.normal(0, spread) for _ in known)
     insider = scene.mark(
         people,
         *reader.guess(people, seen, practice, scene.popularity[scene.watched]),
@@ -73,7 +73,9 @@ def attack(scene: Scene, people: list[Person]) -> tuple[Findings, Findings]:
 
 def contribution(run: Run, events: Interactions) -> Ints:
     """What these users add to every round, before noise."""
-    return np.concatenate([summed.round.contribution(events) for summed in run.rounds])
+    vector = np.concatenate([summed.round.contribution(events) for summed in run.rounds])
+    events.release()
+    return vector
 
 
 def lone_rows(run: Run) -> int:
@@ -145,29 +147,32 @@ class _Reader:
     ours: sparse.csr_array
 
     def guess(
-        self, people: list[Person], seen: list[Floats], backgrounds: list[Floats], usual: Floats
+        self,
+        people: list[Person],
+        seen: Iterable[Floats],
+        backgrounds: Iterable[Floats],
+        usual: Floats,
     ) -> tuple[list[Floats], list[Floats]]:
         """Each person's likely items and values.
 
         In practice the known users are hidden in `backgrounds`, and have items with `usual` odds.
         """
         scene, popularity = self.scene, self.scene.popularity[self.scene.watched]
-        practice = [
-            (person, background + self.by_item @ row.toarray())
-            for person, row, background in zip(self.known, self.ours, backgrounds, strict=True)
-        ]
-        items = _regression(
-            (self._of_items(sums), np.isin(scene.watched, person.items) - usual)
-            for person, sums in practice
-        )
-        values = _regression(
-            (self._of_values(sums, person), person.values - scene.usual_values(person))
-            for person, sums in practice
-        )
-        return [popularity + items(self._of_items(sums)) for sums in seen], [
-            scene.usual_values(person) + values(self._of_values(sums, person))
-            for person, sums in zip(people, seen, strict=True)
-        ]
+        of_items, of_values = [], []
+        for person, row, background in zip(self.known, self.ours, backgrounds, strict=True):
+            sums = background + self.by_item @ row.toarray()
+            has, moved = (
+                np.isin(scene.watched, person.items),
+                person.values - scene.usual_values(person),
+            )
+            of_items.append(_moments(self._of_items(sums), has - usual))
+            of_values.append(_moments(self._of_values(sums, person), moved))
+        items, values = _regression(of_items), _regression(of_values)
+        likely, guessed = [], []
+        for person, sums in zip(people, seen, strict=True):
+            likely.append(popularity + items(self._of_items(sums)))
+            guessed.append(scene.usual_values(person) + values(self._of_values(sums, person)))
+        return likely, guessed
 
     def _of_items(self, sums: Floats) -> Floats:
         watched = self.scene.watched
@@ -181,12 +186,15 @@ class _Reader:
         return np.column_stack([table, self.scene.usual_values(person), np.ones(len(table))])
 
 
-def _regression(batches: Iterable[tuple[Floats, Floats]]) -> Callable[[Floats], Floats]:
+def _moments(features: Floats, targets: Floats) -> tuple[Floats, Floats]:
+    features, targets = features[~np.isnan(targets)], targets[~np.isnan(targets)]
+    return features.T @ features, features.T @ targets
+
+
+def _regression(batches: list[tuple[Floats, Floats]]) -> Callable[[Floats], Floats]:
     """Least squares on the few features that help most, since the examples are of few users."""
-    gram, moments = np.zeros((1, 1)), np.zeros(1)
-    for features, targets in batches:
-        features, targets = features[~np.isnan(targets)], targets[~np.isnan(targets)]
-        gram, moments = gram + features.T @ features, moments + features.T @ targets
+    gram = sum((batch[0] for batch in batches), np.zeros((1, 1)))
+    moments = sum((batch[1] for batch in batches), np.zeros(1))
     sizes = np.sqrt(gram.diagonal()).clip(1e-12)
     gram, moments = gram / np.outer(sizes, sizes) + 1e-4 * np.eye(len(gram)), moments / sizes
     chosen: list[int] = []
