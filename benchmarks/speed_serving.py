@@ -2,9 +2,9 @@
 
     python benchmarks/speed_serving.py [--seconds 300]
 
-The empty route is a POST that passes the same token check, metrics and log. Requests name users
-at random, so the server's cache of answers fills within the first seconds. The last row makes
-every request differ, so that the model answers each.
+The empty route is an ordinary FastAPI POST behind the same token check, metrics and log. Requests
+name users at random, so the server's cache of answers fills within the first seconds. The last row
+makes every request differ, so that the model answers each.
 """
 
 import json

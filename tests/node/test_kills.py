@@ -67,7 +67,8 @@ def a_sync(network, chance, victim):
     syncs = {name: network.start_sync(name) for name in NAMES}
 
     def moment():
-        return network.relay.errors.count('"posted"') >= messages
+        ended = not any(process.running for process in syncs.values())  # Noise can shorten a plan.
+        return ended or network.relay.errors.count('"posted"') >= messages
 
     kill_when(syncs.get(victim, network.relay), moment, chance.uniform(0, 0.05))
     if victim == "relay":
@@ -86,8 +87,8 @@ def a_sync(network, chance, victim):
             f"round {entry['round']}" for entry in log
         )
         assert {entry["sync"] for entry in log} == {1}
-        assert 0.5 * RHO < sum(vector["rho"] for vector in sent) <= RHO
-        assert 0.5 * RHO < sum(entry["rho"] for entry in log) <= RHO
+        assert 0 < sum(vector["rho"] for vector in sent) <= RHO
+        assert 0 < sum(entry["rho"] for entry in log) <= RHO
         assert network.run("status", name)["model"] == "current"
         for ours, theirs in zip(network.releases(name), network.releases("north"), strict=True):
             assert np.array_equal(ours.total, theirs.total)

@@ -20,6 +20,7 @@ from kinhash.node.store import Imported
 from kinhash.node.web import log
 
 POLL_SECONDS = 1.0
+_WARMING_LISTS = 50
 _CACHE_BYTES = 32 << 20
 _ENTRY_BYTES = 300  # what Python adds to each cached answer
 
@@ -126,7 +127,7 @@ class LiveModel:
         # Kernels compile and lookups are built now, and not while a request waits.
         user, item = model.data.users.values[0], model.data.items.values[0]
         import_module("numba")  # Once it is loaded, a model soon takes to its compiled scan.
-        for _ in range(3):
+        for _ in range(_WARMING_LISTS):
             model.recommend(user, 1)
         model.predict(user, item)
         return serving

@@ -77,6 +77,8 @@ class Api:
         swaps.set_function(lambda: self._live.swaps)
 
         self.app = web.new_app("kinhash", lifespan=self._following)
+        # The busiest route skips FastAPI's handling of arguments. Its twin below documents it.
+        self.app.add_route("/v1/recommend", self.recommend, ["POST"], include_in_schema=False)
         for route, body, answer in (
             (self.recommend, bodies.Recommend, bodies.Ranking),
             (self.predict, bodies.Predict, bodies.Predictions),

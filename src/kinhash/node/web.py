@@ -1,6 +1,7 @@
 """What the serving API and the relay have in common: bodies, errors, logs and listening."""
 
 import asyncio
+import gc
 import json
 import logging
 import socket
@@ -124,4 +125,5 @@ def run(
     host, port = listener.getsockname()[:2]
     host = f"[{host}]" if ":" in host else host
     log("listening", url=f"{'https' if certificate else 'http'}://{host}:{port}")
+    gc.freeze()  # Otherwise each full collection stalls all requests to walk the imported code.
     uvicorn.Server(config).run([listener])
