@@ -135,7 +135,8 @@ def _served(model: Model[Any], home: str, user: Id) -> list[Step]:
 
 def _new_event(data: Interactions, user: Id, item: Id) -> tuple[Interactions, str]:
     """The best rating or a click. A service stays in the list when called, so it gets the worst."""
-    lowest, highest = np.fmin.reduce(data.pairs.values), np.fmax.reduce(data.pairs.values)
+    lowest: Floats = np.fmin.reduce(data.pairs.values)
+    highest: Floats = np.fmax.reduce(data.pairs.values)
     higher: Mask = np.array(data.schema.better) == "higher"
     values: Floats
     if data.schema.kind == "implicit":
