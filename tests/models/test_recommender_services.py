@@ -56,6 +56,11 @@ def test_bounds_take_jitter_and_failures_into_account(model):
     assert steady < 0.25 < jittery
 
 
+def test_a_failed_call_meets_no_bound(model):
+    assert model.recommend("site-0", require={"rt": "<=0.2"}, confidence=0.9).ids == ["steady"]
+    assert "flaky" in model.recommend("site-0", require={"rt": "<=0.2", "success": ">=0"}).ids
+
+
 def test_an_empty_answer_names_the_nearest_miss(model):
     top = model.recommend("site-0", require={"rt": "<=0.08", "success": ">=0.9"}, confidence=0.9)
     assert (top.ids, top.nearest_miss) == ([], "jittery")
@@ -106,6 +111,7 @@ def test_weights_trade_one_value_against_another():
     [
         ({"require": {"rt": "fast"}}, "<=0.2"),
         ({"require": {"cost": "<1"}}, "rt, success"),
+        ({"require": {"success": ">=95"}}, "share from 0 to 1"),
         ({"weights": {"rt": -1}}, "from 0 up"),
         ({"weights": {"rt": 0}}, "above 0"),
         ({"confidence": 90}, "between 0 and 1"),

@@ -11,9 +11,15 @@ import numpy as np
 
 from kinhash.compute import kernel
 from kinhash.data.arrays import Floats, Ints
-from kinhash.factoring.lanes import fill, load, store, total
+from kinhash.factoring.lanes import fill, load, prefetch, store, total
 
 _TINY = np.float32(1e-30)
+
+
+@kernel
+def _ahead(other: Ints, entry: int) -> int:
+    """The row that is needed soon, which is worth fetching into the cache now."""
+    return other[min(np.int64(entry) + 12, len(other) - 1)]
 
 
 @kernel
@@ -25,7 +31,9 @@ def _gather(row: int, entries: Any, own: Any, others: Any, tails: Any) -> Any:
     pull = curvature = blur = fill(0)
     square, misses = x * x + doubt, np.float32(0)
     for entry in range(starts[row], starts[row + 1]):
-        j = other[entry]
+        j, later = other[entry], _ahead(other, entry)
+        prefetch(means, later)
+        prefetch(variances, later)
         v, variance = load(means, j), load(variances, j)
         error = value[entry] - total(x * v)
         miss = (error * error + total(square * variance + doubt * v * v)) * trusts[j]
@@ -44,6 +52,7 @@ def _bend(row: int, entries: Any, means: Floats, direction: Any) -> Any:
     starts, other, _, _, scratch = entries
     bent = fill(0)
     for entry in range(starts[row], starts[row + 1]):
+        prefetch(means, _ahead(other, entry))
         v = load(means, other[entry])
         bent = bent + fill(scratch[entry] * total(direction * v)) * v
     return bent
@@ -126,6 +135,7 @@ def add_rows(first: int, last: int, starts: Ints, other: Ints, rows: Floats, out
     for row in range(first, last):
         summed = fill(0)
         for entry in range(starts[row], starts[row + 1]):
+            prefetch(rows, _ahead(other, entry))
             summed = summed + load(rows, other[entry])
         store(out, row, summed)
 

@@ -57,6 +57,17 @@ def _store(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
     return (types.void(matrix, types.intp, lanes), emit) if _is_matrix(matrix) else None
 
 
+def _prefetch(_: Any, matrix: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        start = builder.bitcast(_address(context, builder, matrix, *values), cgutils.voidptr_t)
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INDEX, _INDEX, _INDEX])
+        fetch = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        for line in range(0, 4 * WIDTH, 64):  # to read, into every level of cache, as data
+            builder.call(fetch, [builder.gep(start, [_INDEX(line)]), *map(_INDEX, (0, 3, 1))])
+
+    return (types.void(matrix, types.intp), emit) if _is_matrix(matrix) else None
+
+
 def _fill(_: Any, number: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         first = builder.insert_element(_VECTOR(None), values[0], _INDEX(0))
@@ -77,6 +88,7 @@ def _total(_: Any, lanes: Any) -> Any:
 
 load: Any = intrinsic(_load)  # load(matrix, row)
 store: Any = intrinsic(_store)  # store(matrix, row, lanes)
+prefetch: Any = intrinsic(_prefetch)  # prefetch(matrix, row)
 fill: Any = intrinsic(_fill)  # fill(number)
 total: Any = intrinsic(_total)  # total(lanes)
 

@@ -154,11 +154,13 @@ def _solved(part: Interactions, sweep: Sweep) -> tuple[Matrix, _Users, Side, Flo
     factors, prior = sweep.factors, sweep.factors.user_prior
     matrix = part.kept(_Values, sweep.crowd.source, factors.target).hide(sweep.hidden)
     users, lines = part.kept(_Users, sweep.crowd), matrix.by_user
-    behind = users.rows is None and sweep.number > 0
+    solves = 1
+    if users.rows is None and sweep.number > 0:  # They have missed sweeps, and must catch up.
+        solves = 6 if sweep.crowd.start is None else 2
     rows = users.rows or users.begin(matrix, factors.choices, sweep)
     expected, misses = prior.expected(users.features), np.empty(len(lines), dtype=np.float32)
     own, doubt = _kernel_side(rows), factors.style.user_doubt
-    for _ in range(6 if behind else 1):
+    for _ in range(solves):
         task = expected, prior.precision, prior.free, 2, misses
         lines.run(kernels.solve, lines.entries, own, factors.against(), sweep.tails, *task)
         if not sweep.plain:

@@ -58,6 +58,8 @@ def read_bounds(names: Sequence[str], require: Mapping[str, str]) -> list[Bound]
     for name, text in require.items():
         if not (match := _BOUND.fullmatch(str(text))):
             raise KinhashError(f'the bound on "{name}" is {text!r}; write it as "<=0.2" or ">=4"')
+        if name == SUCCESS == names[-1] and float(match[2]) > 1:
+            raise KinhashError(f'"{SUCCESS}" is a share from 0 to 1, so write 95% as ">=0.95"')
         bounds.append(Bound(column_of(names, name), match[1] == "<", float(match[2])))
     return bounds
 

@@ -114,6 +114,9 @@ class Forecast:
         for bound in bounds:
             under = self._chance_under(bound)
             chance *= under if bound.at_most else 1 - under
+        # A failed call meets no bound, unless the caller has said how many may fail.
+        if self.schema.kind == "qos" and all(b.column < len(self.schema.names) for b in bounds):
+            chance *= self._success()
         return chance
 
     def merit(self, weights: dict[int, float]) -> Floats:
