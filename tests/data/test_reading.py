@@ -222,6 +222,27 @@ def test_qos_needs_each_direction(saved):
         kh.read(path, value="rt", better="lower")
 
 
+def test_a_count_read_as_a_rating_comes_with_a_warning(saved):
+    with pytest.warns(UserWarning, match='"Quantity" is read as a rating.*--kind implicit'):
+        assert kh.read(saved("customer,sku,Quantity\na,x,2\n")).schema.kind == "ratings"
+
+
+@pytest.mark.parametrize(("cell", "mark"), [("", ""), (" Timeout", "timeout"), ("0.0", 0)])
+def test_failed_calls_are_read_by_their_mark(saved, cell, mark):
+    path = saved(f"site,mirror,rt\na,x,{cell}\na,y,0.3\na,z,n/a\n")
+    data = kh.read(path, kind="qos", better="lower", failed=mark, missing="n/a")
+    assert data.to_frame().rows() == [("a", "x", -1), ("a", "y", 0.3)]
+    with pytest.raises(kh.KinhashError, match='kind="qos"'):
+        kh.read(path, failed=mark)
+
+
+def test_empty_measurements_are_not_dropped_in_silence():
+    rows = {"site": ["a", "a", "a"], "mirror": ["x", "y", "z"], "rt": [0.3, None, float("nan")]}
+    with pytest.warns(UserWarning, match='failed=""'):
+        assert len(kh.read(rows, kind="qos", better="lower")) == 1
+    assert kh.read(rows, kind="qos", better="lower", failed="").values.T.tolist() == [[0.3, -1, -1]]
+
+
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le"])
 @pytest.mark.parametrize("filler", [0, 20_000])
 def test_another_encoding_is_named_and_never_garbled(saved, encoding, filler):

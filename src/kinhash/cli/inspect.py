@@ -5,7 +5,7 @@ from typing import Any
 import typer
 
 from kinhash.cli.options import Json
-from kinhash.cli.output import note, say, show_fields, show_json, show_table
+from kinhash.cli.output import say, show_fields, show_json, show_table
 from kinhash.cli.source import Source, reads_data
 from kinhash.data.interactions import REPEATS
 
@@ -19,7 +19,6 @@ _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 def inspect(source: Source, as_json: Json = False) -> None:
     """Show how a data file is understood, and what it holds."""
     from kinhash.data.summary import summarise
-    from kinhash.data.tabular.names import COUNTS, plain
 
     facts = summarise(source.understand())
     if as_json:
@@ -29,9 +28,6 @@ def inspect(source: Source, as_json: Json = False) -> None:
     for rows in (facts["values"], facts["first_rows"]):
         say()
         show_table(rows)
-    name = facts["values"][0]["name"]
-    if "kind" not in source.options and facts["kind"] == "ratings" and plain(name) in COUNTS:
-        note(f'\nIf "{name}" counts plays or purchases, pass --kind implicit.')
 
 
 def _in_words(facts: dict[str, Any]) -> dict[str, Any]:

@@ -100,6 +100,9 @@ def _read_options(
     missing: Annotated[
         list[str] | None, _text("--missing", "TEXT", "What stands for no value, such as -1.")
     ] = None,
+    failed: Annotated[
+        list[str] | None, _text("--failed", "TEXT", "What marks a failed call, such as timeout.")
+    ] = None,
     layout: Annotated[
         str | None, _text("--layout", "LAYOUT", "wide, for a matrix of users by items.")
     ] = None,
@@ -121,7 +124,7 @@ def _read_options(
     options["value"] = [] if no_value else value or None
     options["time"] = False if no_time else time
     options["separator"] = separator and separator.replace("\\t", "\t")
-    options["missing"] = missing or None
+    options["missing"], options["failed"] = missing or None, failed or None
     lone = better and len(better) == 1 and "=" not in better[0]
     options["better"] = better[0] if better and lone else assignments("--better", better) or None
     return cast(ReadOptions, {name: given for name, given in options.items() if given is not None})

@@ -15,6 +15,7 @@ class ReadOptions(TypedDict, total=False):
     better: str | Mapping[str, str] | None
     layout: str | None
     missing: Any
+    failed: Any
     encoding: str | None
     separator: str | None
     header: bool | None

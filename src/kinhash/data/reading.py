@@ -21,7 +21,7 @@ from kinhash.data.interactions import Better, Interactions, Kind, Schema
 from kinhash.data.options import ReadOptions
 from kinhash.data.tables import id_table
 from kinhash.data.tabular.cells import MissingIdError, Notation, as_text, has_id, ids_of, numbers_of
-from kinhash.data.tabular.names import DELAYS, plain
+from kinhash.data.tabular.names import COUNTS, DELAYS, plain
 from kinhash.data.tabular.roles import Roles, Wanted, assign
 from kinhash.data.tabular.sniffing import Expected
 from kinhash.data.tabular.sources import open_table
@@ -72,6 +72,8 @@ def read(source: Any, **options: Unpack[ReadOptions]) -> Interactions:
             column for each item.
         missing (float | str | list): What stands for no value, such as `-1` or `"n/a"`. With `""`
             among them, a row that lacks an id is skipped too.
+        failed (float | str | list): What stands for a failed call in QoS data, beside a negative
+            number: such as `"timeout"`, or `""` for an empty cell.
         encoding (str): Of a text file that is not UTF-8.
         separator (str): The text between cells; `" "` is any run of spaces.
         header (bool): Whether the first row names the columns.
@@ -101,7 +103,7 @@ def understand(
         if options.keys() - {"kind"} or options.get("kind") not in (None, source.schema.kind):
             raise KinhashError(f"these events were read as {source.schema}; pass their source")
         return Reading(source)
-    notation = Notation.of(options.get("decimal"), options.get("missing"))
+    notation = Notation.of(options.get("decimal"), options.get("missing"), options.get("failed"))
     given = Format(
         options.get("encoding") or "utf-8",
         options.get("separator"),
@@ -126,6 +128,13 @@ def understand(
     if like is None and not len(reading.data):
         lacks = "row with a value" if reading.skipped else "rows"
         raise NoRowsError(f"{reading.name} has no {lacks}")
+    marked = options.keys() & {"missing", "failed"}
+    if reading.skipped and reading.data.schema.kind == "qos" and not marked:
+        warnings.warn(
+            f"{reading.name}: rows with no value are skipped; if they are failed calls, pass "
+            f"{option('failed', '')} so that they count against the item",
+            stacklevel=3,
+        )
     return reading
 
 
@@ -140,6 +149,8 @@ def _checked(options: Mapping[str, Any], like: Schema | None) -> ReadOptions:
             raise KinhashError(f"{name} is {quoted(options[name])}; choose {' or '.join(allowed)}")
     if like is not None and options.setdefault("kind", like.kind) != like.kind:
         raise KinhashError(f"cannot add {options['kind']} data to {like} data")
+    if "failed" in options and options.get("kind") != "qos":
+        raise KinhashError(f"{option('failed')} marks failed calls; pass {option('kind', 'qos')}")
     return cast(ReadOptions, options)
 
 
@@ -301,6 +312,12 @@ def _schema(source: str, names: list[str], options: ReadOptions, like: Schema | 
         warnings.warn(
             f"{source}: {quoted(delays[0])} is read as a rating, where higher is better; for a "
             f"measurement pass {option('kind', 'qos')} with {option('better', 'lower')}",
+            stacklevel=5,
+        )
+    if kind is None and (counts := [n for n in names if plain(n) in COUNTS]):
+        warnings.warn(
+            f"{source}: {quoted(counts[0])} is read as a rating; if it counts plays or purchases, "
+            f"pass {option('kind', 'implicit')}",
             stacklevel=5,
         )
     if None in directions and kind == "qos":

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from kinhash.data import limits
-from kinhash.data.arrays import Floats, Ints
+from kinhash.data.arrays import Floats, Ints, Mask
 from kinhash.data.ids import Ids, as_id, distinct_texts
 from kinhash.data.tabular.table import Table, option, quoted
 from kinhash.errors import KinhashError
@@ -107,18 +107,18 @@ def _text_ids(table: Table, at: int, column: pl.Series) -> tuple[Ids, Ints]:
 
 @dataclass(frozen=True)
 class Notation:
-    """How numbers are written: the decimal mark, if known, and what stands for no value."""
+    """How numbers are written: the decimal mark, if known, and the marks that are no number."""
 
     decimal: str | None = None
     missing: tuple[str, ...] = ()
+    failed: tuple[str, ...] = ()  # the marks of a failed call
 
     @staticmethod
-    def of(decimal: str | None, missing: Any) -> Notation:
+    def of(decimal: str | None, missing: Any, failed: Any = None) -> Notation:
         if decimal not in (None, ".", ","):
             raise KinhashError(f'{option("decimal")} is "." or ",", not {quoted(decimal)}')
-        single = isinstance(missing, str) or not isinstance(missing, Iterable)
-        marks = [] if missing is None else [missing] if single else missing
-        return Notation(decimal, tuple(str(mark).strip() for mark in marks))
+        failed = _marks(failed)
+        return Notation(decimal, (*_marks(missing), *filter(None, failed)), failed)
 
     def blanked(self, text: pl.Series) -> pl.Series:
         """Trimmed text, with null for each cell that is empty or stands for no value."""
@@ -134,9 +134,23 @@ class Notation:
                 numbers.append(float(mark))
         return numbers
 
+    def failures(self, column: pl.Series, numbers: Floats) -> Mask:
+        """The cells that mark a failed call, given the numbers that they were read as."""
+        found = np.isin(numbers, Notation(missing=self.failed).missing_numbers)
+        if column.dtype.is_numeric() or column.dtype == pl.Duration:
+            return found | (np.isnan(numbers) & ("" in self.failed))
+        text = as_text(column).fill_null("").str.strip_chars().str.to_lowercase()
+        return found | text.is_in([mark.lower() for mark in self.failed]).to_numpy()
+
+
+def _marks(given: Any) -> tuple[str, ...]:
+    single = isinstance(given, str) or not isinstance(given, Iterable)
+    marks = [] if given is None else [given] if single else given
+    return tuple(str(mark).strip() for mark in marks)
+
 
 def numbers_of(table: Table, at: int, notation: Notation) -> Floats:
-    """A column as float64, with NaN where there is no value."""
+    """A column as float64, with NaN where there is no value and -1 for a failed call."""
     column = table.columns[at]
     if column.dtype == pl.Duration:
         column = column.dt.total_nanoseconds() / 1e9
@@ -146,8 +160,11 @@ def numbers_of(table: Table, at: int, notation: Notation) -> Floats:
         parsed = _parsed(table, at, as_text(column), notation)
     # A read-only array, as Polars would lend, makes Numba compile each kernel again.
     numbers = np.concatenate([chunk.to_numpy() for chunk in parsed.get_chunks()] or [np.empty(0)])
+    failed = notation.failures(column, numbers) if notation.failed else None
     if notation.missing_numbers:
         numbers = np.where(np.isin(numbers, notation.missing_numbers), np.nan, numbers)
+    if failed is not None:
+        numbers[failed] = -1
     if (
         np.fmax.reduce(numbers, initial=0) > limits.VALUE
         or np.fmin.reduce(numbers, initial=0) < -limits.VALUE
@@ -183,7 +200,10 @@ def _parsed(table: Table, at: int, text: pl.Series, notation: Notation) -> pl.Se
         if set(cell) <= set("0123456789.,-") and set(cell) & set(".,"):
             problem = f'is not a number with "{mark}" as its decimal mark, as others here are'
             raise table.fault(row, at, f"{quoted(cell)} {problem}; write them all one way")
-        advice = f"pass {option('missing', cell[:60])} to skip such rows"
+        advice = (
+            f"pass {option('missing', cell[:60])} to skip such rows, "
+            f"or for failed calls in QoS data {option('failed', cell[:60])}"
+        )
         raise table.fault(row, at, f"{quoted(cell)} is not a number; {advice}")
     return numbers
 
