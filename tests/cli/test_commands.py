@@ -46,6 +46,19 @@ def test_every_command_is_listed_and_has_help(run, command):
     assert f"Usage: kinhash {command}" in run(f"{command} --help")
 
 
+def test_bounds_apply_to_everyone(run, capsys):
+    model = kh.load("calls.kinhash")
+    users = model.data.users.values.tolist()
+    limit = sorted(model.recommend(user, 1, weights={"rt": 1}).scores[0] for user in users)[10]
+    tops = {user: model.recommend(user, 1, require={"rt": f"<={limit}"}) for user in users}
+    assert main(f"recommend calls.kinhash --all -n 1 --require rt<={limit} --json".split()) == 0
+    shown = capsys.readouterr()
+    best = {row["user"]: [row["item"]] for row in json.loads(shown.out)}
+    assert best == {user: top.ids for user, top in tops.items() if top.ids}
+    assert 0 < shown.err.count("nearest miss") == len(users) - len(best) < len(users)
+    assert run("recommend calls.kinhash --all --require rt<=-1 --json") == []
+
+
 def test_inspect_says_what_was_understood(run):
     Path("odd.txt").write_text("Export\nKunde;userId;sku;stars\nk;a;x;2,5\nk;a;x;4\nk;b;x;\n")
     facts = run("inspect odd.txt --json")

@@ -1,8 +1,10 @@
 """`kinhash recommend`."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -11,8 +13,13 @@ from kinhash.cli.cluster import Scheduler, cluster
 from kinhash.cli.options import Encoding, Json, ModelFile, Output, numbers
 from kinhash.cli.output import note, progress, show_frame, show_json, show_table
 from kinhash.data.files import check_output
+from kinhash.data.ids import Ids
 from kinhash.errors import KinhashError
 from kinhash.models.registry import load
+from kinhash.models.results import Ranking
+
+if TYPE_CHECKING:
+    import polars as pl
 
 app = typer.Typer()
 
@@ -53,31 +60,23 @@ def recommend(
     as_json: Json = False,
 ) -> None:
     """List the best items for a user, for a visitor's history, or for everyone."""
-    weights = numbers("--weight", weight) or None
-    if everyone:
-        if user or history or candidate or candidates or exclude or require:
-            raise KinhashError("--all takes no user, history, candidates, exclusions or bounds")
-        check_output(output, model)
-        with cluster(scheduler) as executor, progress("Ranking"):
-            lists = load(model).recommend_all(
-                n, include_seen=include_seen, weights=weights, executor=executor
-            )
-        show_frame(lists, as_json, output)
-        return
-    if output or scheduler:
+    if everyone and (user or history):
+        raise KinhashError("--all takes no user or history")
+    if not everyone and (output or scheduler):
         raise KinhashError("--output and --scheduler go with --all; for one list, redirect --json")
-    if user is None and not history:
+    if not everyone and user is None and not history:
         raise KinhashError("give a USER, a --history or --all")
+    check_output(output, model, candidates)
     chosen: list[Any] | None = candidate or None
     if candidates is not None:
         from kinhash.data.tables import read_ids
 
         chosen = [*read_ids(candidates, encoding=encoding), *(candidate or ())]
+    weights = numbers("--weight", weight) or None
     fitted = load(model)
-    top = fitted.recommend(
-        user,
-        n,
-        history=_history(history, fitted.data.items) if history else None,
+    ask = partial(
+        fitted.recommend,
+        n=n,
         candidates=chosen,
         exclude=exclude or None,
         include_seen=include_seen,
@@ -85,6 +84,19 @@ def recommend(
         require=_bounds(require or []) or None,
         confidence=confidence,
     )
+    if everyone:
+        if chosen is None and not exclude and not require:
+            with cluster(scheduler) as executor, progress("Ranking"):
+                lists = fitted.recommend_all(
+                    n, include_seen=include_seen, weights=weights, executor=executor
+                )
+        elif scheduler:
+            raise KinhashError("--scheduler takes no candidates, exclusions or bounds")
+        else:
+            lists = _one_by_one(fitted.data.users, fitted.data.items, ask)
+        show_frame(lists, as_json, output)
+        return
+    top = ask(user, history=_history(history, fitted.data.items) if history else None)
     if top.note:
         note(top.note)
     if as_json:
@@ -92,6 +104,26 @@ def recommend(
     else:
         ranked = enumerate(top, start=1)
         show_table({"rank": at, "item": item, "score": score} for at, (item, score) in ranked)
+
+
+def _one_by_one(users: Ids, items: Ids, ask: Callable[[Any], Ranking]) -> "pl.DataFrame":
+    """`recommend_all`'s frame, with a note on each user for whom nothing meets the bounds."""
+    import polars as pl
+
+    rows = []
+    with progress("Ranking", len(users)) as advance:
+        for at, user in enumerate(users):
+            top = ask(user)
+            if top.nearest_miss is not None:
+                note(f"{user}: {top.note}")
+            for rank, (item, score) in enumerate(top, start=1):
+                rows.append((at, items.position(item), score, rank, top.fallback))
+            advance()
+    types = {"user": int, "item": int, "score": float, "rank": int, "fallback": bool}
+    lists = pl.DataFrame(rows, types, orient="row")
+    return lists.with_columns(
+        user=users.column(lists["user"].to_numpy()), item=items.column(lists["item"].to_numpy())
+    )
 
 
 def _history(entries: list[str], items: Any) -> dict[str, Any]:
