@@ -40,6 +40,16 @@ def test_evaluate_takes_built_in_models_settings_and_a_file_of_ones_own(run):
     assert "'=own.py:Mine" in pl.read_csv("out.csv")["method"]
 
 
+def test_ones_own_model_takes_settings_and_must_be_whole(run):
+    Path("own.py").write_text(
+        "from kinhash import Model, SparsityLSH as Mine\nclass Bare(Model): pass\n"
+    )
+    methods = "--method own.py:Mine:tables=1,bits=2 --method lsh:tables=1,bits=2"
+    own, built_in = run(f"evaluate ratings.csv {methods} --repeats 1 --json").values()
+    assert own["mae"] == built_in["mae"]
+    assert "_learn and _score" in run("evaluate ratings.csv --method own.py:Bare", status=2)
+
+
 @pytest.mark.parametrize("data", ["ratings.csv", "clicks.csv", QOS])
 def test_evaluate_shows_what_suits_the_data(run, data):
     shown = run(f"evaluate {data} --repeats 2")
@@ -103,6 +113,7 @@ def test_reproduce_says_when_its_data_is_a_sample(run):
         ("evaluate ratings.csv --method svd", "no method"),
         ("evaluate ratings.csv --method lsh:size=3", "no setting size"),
         ("evaluate ratings.csv --method none.py:Mine", "no file none.py"),
+        ("evaluate ratings.csv --method own.py", "own.py:MyModel"),
         ("evaluate ratings.csv -o ratings.csv", "also an input"),
         ("simulate ratings.csv --platforms 3 --platform-by time", "not both"),
         ("simulate ratings.csv --platforms 61", "60 users"),

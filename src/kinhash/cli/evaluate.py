@@ -1,5 +1,6 @@
 """`kinhash evaluate`."""
 
+import re
 import runpy
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -88,18 +89,25 @@ def evaluate(
 
 
 def _model(name: str, seed: int) -> "Model[Any]":
+    own = re.fullmatch(r"(.+?\.py)(?::(.*))?", name)
+    method, _, settings = ((own[2] or "") if own else name).partition(":")
+    kind = _own_class(own[1], method) if own else method
+    return build_model(kind, filter(None, settings.split(",")), seed=seed)
+
+
+def _own_class(file: str, name: str) -> "type[Model[Any]]":
     from kinhash.models.base import Model
 
-    file, _, own = name.rpartition(":")
-    if not file.endswith(".py"):
-        method, _, settings = name.partition(":")
-        return build_model(method, filter(None, settings.split(",")), seed=seed)
+    if not name:
+        raise KinhashError(f"name the model's class too, as in {file}:MyModel")
     if not Path(file).is_file():
-        raise KinhashError(f"there is no file {file}; name the one that defines {own}")
-    kind = runpy.run_path(file).get(own)
+        raise KinhashError(f"there is no file {file}; name the one that defines {name}")
+    kind = runpy.run_path(file).get(name)
     if not (isinstance(kind, type) and issubclass(kind, Model)):
-        raise KinhashError(f"{file} defines no subclass of kinhash.Model called {own}")
-    return kind(seed=seed)
+        raise KinhashError(f"{file} defines no subclass of kinhash.Model called {name}")
+    if lacking := sorted(kind.__abstractmethods__):
+        raise KinhashError(f"{name} in {file} must define {' and '.join(lacking)}")
+    return kind
 
 
 def _show(found: "Comparison", n: int) -> None:

@@ -50,16 +50,19 @@ def numbers(flag: str, given: Iterable[str] | None) -> dict[str, float]:
         raise KinhashError(f"{flag} takes NAME=NUMBER: {error}") from error
 
 
-def build_model(method: str, given: Iterable[str] | None, **named: Any) -> "Model[Any]":
+def build_model(
+    method: "str | type[Model[Any]]", given: Iterable[str] | None, **named: Any
+) -> "Model[Any]":
     """A model from `--set` and from options of its own, of which None and False are not set."""
     from kinhash.models.registry import model_class
 
-    kind = model_class(method)
+    kind = model_class(method) if isinstance(method, str) else method
     texts = {name.replace("-", "_"): text for name, text in assignments("--set", given).items()}
     settings = {name: v for name, v in named.items() if v is not None and v is not False}
     known = [field.name for field in fields(kind) if field.init]
     for name in (texts.keys() | settings.keys()) - set(known):
-        raise KinhashError(f'"{method}" has no setting {name}; it has {", ".join(known)}')
+        called = method if isinstance(method, str) else kind.__name__
+        raise KinhashError(f'"{called}" has no setting {name}; it has {", ".join(known)}')
     for name, text in texts.items():
         settings[name] = _setting(name, text, get_type_hints(kind)[name])
     return kind(**settings)
