@@ -109,6 +109,8 @@ def test_periods_default_to_that_of_the_latest_event():
     later = run.sync({"a": crowd("a", users=3, at="2025-08-01")})
     assert [run.summaries["a"]["users"], later.summaries["a"]["users"]] == [8, 3]
     assert later.guarantee.epsilon_so_far > run.guarantee.epsilon_so_far
+    assert "so far" in str(later.guarantee)
+    assert "so far" not in str(later.terms)  # the terms alone do not know what was spent
     with pytest.raises(kh.KinhashError, match="needs dates"):
         kh.simulate(platforms(), kh.Agreement(period="quarter"))
 

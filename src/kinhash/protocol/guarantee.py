@@ -92,7 +92,9 @@ class Guarantee:
             )
         if self.period:
             words += (
-                f" The budget is granted for each period ({self.period}). Over all periods so far, "
-                f"epsilon is at most {self.epsilon_so_far:.3g}."
+                f" The budget is granted for each period ({self.period}), so the epsilon of a "
+                "user's whole history grows with each."
             )
+            if self.epsilon_so_far:
+                words += f" Over all periods so far, it is at most {self.epsilon_so_far:.3g}."
         return words
