@@ -47,6 +47,16 @@ def test_accepting_exact_sums_says_that_it_voids_the_guarantee(run):
     assert "voids" in run("agreement accept west terms.json").err
 
 
+def test_a_node_that_holds_another_kind_is_told_the_way_out(run, tmp_path):
+    (tmp_path / "sales.csv").write_text("customer,sku,quantity\na,sku1,2\nb,sku1,1\nb,sku2,1\n")
+    run(f"{NEW} --kind implicit")
+    assert "--kind implicit" in run("node import north sales.csv").err
+    assert "--replace --kind implicit" in run("agreement accept north terms.json").err
+    assert "--replace" in run("node import north sales.csv --kind implicit", 2).err
+    run("node import north sales.csv --replace --kind implicit")
+    assert "--replace" not in run("agreement accept north terms.json").err
+
+
 def test_a_node_refuses_more_than_its_cap(run):
     run(f"{NEW} --kind implicit --epsilon 8")
     assert "cap is epsilon 4" in run("agreement accept north terms.json", 2).err

@@ -134,6 +134,11 @@ def accept(
         )
     with node.exclusive():
         terms = node.member().accept(terms)
+    if (stored := node.store.schema()) and stored.kind != terms.kind:
+        note(
+            f"This node holds {stored} data, so it cannot sync yet. Import all events again with "
+            f"`kinhash node import --replace --kind {terms.kind}`."
+        )
     try:
         terms.save(path)
     except KinhashError as error:

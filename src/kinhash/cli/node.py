@@ -91,14 +91,20 @@ def import_(
         read_attributes(users, encoding=encoding) if users else None,
         read_attributes(items, encoding=encoding) if items else None,
     )
-    files = _files(source, None if anew else node.store.schema()) if source else []
+    stored = None if anew else node.store.schema()
+    if source and stored and (kind := source.options.get("kind", stored.kind)) != stored.kind:
+        raise KinhashError(
+            f"this node holds {stored} data, so {kind} data cannot be added; to start again, "
+            "import all events with --replace"
+        )
+    files = _files(source, stored) if source else []
     counts = node.add(files, tables, anew)
     if as_json:
         show_json(counts)
     else:
         say(
-            f"Added {counts.added:,} events. Passed over {counts.repeated:,} that were there "
-            f"already and {counts.erased:,} of erased users."
+            f"Added {counts.added:,} events. Passed over {counts.repeated:,} repeats and "
+            f"{counts.erased:,} of erased users."
         )
     with progress("Fitting"):
         node.refit()
