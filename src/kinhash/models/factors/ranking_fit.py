@@ -33,8 +33,7 @@ _RANK_SHARE = 0.5
 _COLD_PASSES, _WARM_PASSES = 4, 3
 # Users are tested until about this many entries are held out; on small data, in several folds.
 _MOST_HELD, _ENOUGH_HELD, _MOST_TESTED = 8000, 4000, 8000
-# In standard errors: the lead that totals need at no, some and full agreement, and a clear margin.
-_NEEDED, _CLEAR = (2.5, 0.7, -1.0), 1.5
+_CLEAR = 1.5  # standard errors
 # With less than this share of the entries held out, the links are not found again.
 _NEGLIGIBLE = 0.003
 # `update` renews the terms once this share of events is new, and the blend too after this growth.
@@ -103,31 +102,40 @@ class _Fitting:
 
     def choose(self) -> _Choice:
         """Try the terms with and without the totals. Small data takes folds until all is clear."""
-        choice = _Choice(Blend(), self._agreement > 0.5)
         evidence: dict[bool, list[Evidence]] = (
             {False: [], True: []} if self._totals else {False: []}
         )
+        choices = {shared: _Choice(Blend(), shared) for shared in evidence}
+        settled, share = set(), self._agreement > 0.5
         for held_out, view in self._folds():
-            tally, spectra = Tally.of(self.data, view), {}
+            tally, gains = Tally.of(self.data, view), {}
             links = Links.of(self.data, view, inward_of(tally.degrees))
+            final_links = links if view.tested / FOLDS < _NEGLIGIBLE else None
             for shared, folds in evidence.items():
                 terms = self._terms(view, tally, links, shared, None)
                 folds.append(try_out(terms, held_out))
-                spectra[shared] = terms.spectrum
-            verdicts = {shared: judge(folds) for shared, folds in evidence.items()}
+                verdict = judge(folds)
+                gains[shared] = verdict.gains
+                # So that a platform which turns the totals down gets its model without them.
+                if shared not in settled:
+                    choices[shared] = _Choice(verdict.blend, shared, terms.spectrum, final_links)
+                if verdict.clear:
+                    settled.add(shared)
             margin = -np.inf
             if self._totals:
-                # Totals whose counts fit the platform's own get the benefit of the doubt.
-                needed = np.interp(self._agreement, [0.0, 0.6, 1.0], _NEEDED)
-                margin = advantage(verdicts[True].gains, verdicts[False].gains) - needed
-            shared = bool(margin > 0)
-            verdict, tried = verdicts[shared], evidence[shared]
-            final_links = links if view.tested / FOLDS < _NEGLIGIBLE else None
-            choice = _Choice(verdict.blend, shared, spectra[shared], final_links)
-            enough = view.tested < 1 or len(held_out.hidden.item) * len(tried) > _ENOUGH_HELD
-            if enough or (verdict.clear and abs(margin) > _CLEAR):
+                margin = advantage(gains[True], gains[False]) - self._needed(self._totals)
+            share = bool(margin > 0)
+            enough = view.tested < 1 or len(held_out.hidden.item) * len(folds) > _ENOUGH_HELD
+            if enough or (share in settled and abs(margin) > _CLEAR):
                 break
-        return choice
+        return choices[share]
+
+    def _needed(self, totals: Totals) -> float:
+        """The lead, in standard errors, that totals need: less where their counts fit."""
+        by_agreement = np.interp(self._agreement, [0.1, 0.5, 1.0], [3.0, 0.5, -1.0])
+        return float(
+            max(by_agreement, np.interp(totals.misfit(self.tally), [1.2, 3.0], [-1.0, 3.5]))
+        )
 
     def _folds(self) -> Iterator[tuple[HeldOut, View]]:
         tally = self.tally

@@ -4,8 +4,11 @@ import numpy as np
 
 from kinhash.compute import vector_kernel
 from kinhash.data.arrays import Floats, Ints
-from kinhash.factoring.lanes import fill, load, store, total
+from kinhash.factoring.lanes import fill, load, prefetch, store, total
 from kinhash.factoring.layout import WIDTH
+
+# Rows of a matrix with more numbers than this are asked for some entries ahead of their use.
+_CACHED, _AHEAD = 1 << 20, 12
 
 
 def lanes_of(matrix: Floats) -> Floats:
@@ -26,10 +29,16 @@ def add_gram_product(
 
     Both come as `lanes_of` gives them, with an even `span` of pieces to a row.
     """
+    far = out.size > _CACHED
     for user in range(len(starts) - 1):
         for piece in range(0, span, 2):
             left = right = fill(0)
             for entry in range(starts[user], starts[user + 1]):
+                if far:
+                    later = slot[item[min(entry + _AHEAD, len(item) - 1)]] * span + piece
+                    for near in range(later, later + 2 if later < len(out) else later):
+                        prefetch(basis, min(near, len(basis) - 1))
+                        prefetch(out, near)
                 row, amount = slot[np.uint32(item[entry])] * span + piece, fill(weight[entry])
                 if row < len(basis):
                     left = left + amount * load(basis, row)

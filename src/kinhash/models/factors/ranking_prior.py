@@ -15,7 +15,7 @@ from kinhash.data.ids import Ids
 from kinhash.data.prior import Prior, Release
 from kinhash.models.factors.ranking_rows import USER_POWER, Tally
 
-_MOST_STAND_INS = 160
+_MOST_STAND_INS, _COMMONEST = 160, 100
 # The variance of a count about its expectation is about the count, plus this.
 _LEAST_COUNT = 0.3
 
@@ -42,7 +42,7 @@ class Totals:
     variances: Floats  # of those; infinite where no release covers the item
     users: float
     items: Ints
-    tastes: Floats  # (those items, stand-in users); `tastes tastes'` estimates `sum x x' / |x|^2`
+    tastes: Floats  # (those items, stand-in users); `tastes tastes'` stands for the others' `X' X`
 
     @staticmethod
     def of(prior: Prior, items: Ids, size: float) -> Totals | None:
@@ -53,6 +53,10 @@ class Totals:
         # Under "dp" a user with n items adds 1 / sqrt(n) to each.
         units = [np.full(len(r.items), size**0.5 if r.variance else size) for r in counts]
         shares, variances = _pooled(counts, units, items)
+        # Others may have more items each, or fewer. The shares' sum tells, unless it is all noise.
+        doubt = variances[np.isfinite(variances)].sum()
+        whole = max((shares.sum() + 4 * doubt) / (1 + 4 * doubt), 0.01)
+        shares, variances = shares / whole, variances / whole**2
         blocks = _stand_ins(prior, items, shares[:, 0], size)
         tastes = np.hstack([np.zeros((len(items), 0)), *blocks], dtype=np.float32)
         at = np.flatnonzero(tastes.any(axis=1))
@@ -80,15 +84,24 @@ class Totals:
             )
         return float(weights[np.argmax(fits)])
 
+    def misfit(self, tally: Tally) -> float:
+        """How far own counts of the commonest items stray from the released: 1 by chance alone."""
+        entries = tally.degrees.sum() or 1.0
+        released = self.shares.clip(0) * entries
+        at = np.argsort(-(released + tally.degrees) * np.isfinite(self.variances))[:_COMMONEST]
+        # Counts under "dp" weigh short rows more, so even like platforms differ by about a fifth.
+        chance = released[at] + self.variances[at] * entries**2 + (released[at] / 5) ** 2 + 1
+        return float(((tally.degrees[at] - released[at]) ** 2 / chance).mean())
+
     def _pull(self, tally: Tally, own: Floats, at: Ints | slice) -> Floats:
         """How far the released counts move own degrees, with each weighed by its variance."""
-        entries = tally.degrees.sum()
+        entries = tally.degrees.sum() or 1.0
         released = self.shares[at] * entries
         doubt = np.maximum(released, own) + _LEAST_COUNT
         noise = self.variances[at] * entries**2 + doubt * tally.users / self.users
         return (released - own) * doubt / (doubt + noise)
 
-    def worth(self, tally: Tally) -> float:
+    def _worth(self, tally: Tally) -> float:
         """How many users would give counts this exact."""
         shares = self.shares.clip(0) * np.isfinite(self.variances)
         sampling = shares / (self.users * tally.size)
@@ -100,15 +113,16 @@ class Totals:
         return (tally.degrees + agreement * self._pull(tally, tally.degrees, slice(None))).clip(0)
 
     def borrow(self, tally: Tally, agreement: float) -> Borrowed:
+        """The leaning degrees, and the stand-in users."""
         degrees = self.degrees(tally, agreement)
         at = np.union1d(self.items, np.flatnonzero(degrees))
         users = np.zeros((len(at), 1 + self.tastes.shape[1]), dtype=np.float32)
         # The first stands for what all have in common, which the hyperplanes leave out.
         typical = degrees[at] / (degrees.sum() or 1) * tally.size ** (1 - USER_POWER)
-        users[:, 0] = typical * (agreement * self.worth(tally)) ** 0.5
+        users[:, 0] = typical * (agreement * self._worth(tally)) ** 0.5
         users[np.searchsorted(at, self.items), 1:] = self.tastes
         degrees[self.items] = degrees[self.items].clip(1e-3)
-        blur = np.sqrt(self.variances.min()) * tally.degrees.sum()
+        blur = np.sqrt(self.variances.min()) * (tally.degrees.sum() or 1)
         unit = min(1 / (1 + agreement * self.users / max(tally.users, 1)) + blur, 1.0)
         return Borrowed(degrees, at, users, float(unit))
 
