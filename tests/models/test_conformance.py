@@ -123,6 +123,7 @@ def test_candidates_and_exclusions_hold_on_every_path(model, user):
         )
         assert top.ids
         assert set(top.ids) <= set(some[5:])
+        assert "candidates" in model.recommend(who, candidates=["nothing"]).note
 
 
 def test_an_unknown_user_gets_a_fallback_that_says_so(model):
@@ -243,6 +244,19 @@ def test_the_smallest_data_fits(variant, kind, rows):
 def test_an_unfitted_model_says_so(variant):
     with pytest.raises(kh.KinhashError, match="not fitted"):
         new(variant).recommend("a")
+
+
+def test_a_model_of_one_s_own_is_told_of_a_wrong_shape():
+    class Flat(kh.Model):
+        def _learn(self, inputs, averages):
+            return None
+
+        def _score(self, state, query, column):
+            return state.averages.item_means[:, column]
+
+    model = Flat().fit(events("ratings"))
+    with pytest.raises(kh.KinhashError, match="users x items"):
+        model.recommend(int(model.data.users.values[0]))
 
 
 def test_bad_model_files_are_refused_with_the_reason(tmp_path):

@@ -19,7 +19,7 @@ _TINY = np.float32(1e-30)
 @kernel
 def _ahead(other: Ints, entry: int) -> int:
     """The row that is needed soon, which is worth fetching into the cache now."""
-    return other[min(np.int64(entry) + 12, len(other) - 1)]
+    return other[min(int(np.int64(entry)) + 12, len(other) - 1)]
 
 
 @kernel

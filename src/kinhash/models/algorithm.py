@@ -57,11 +57,21 @@ class Algorithm(ABC, Generic[L]):
 
         def fill(first: int, last: int) -> None:
             pairs = order[starts[first] : starts[last]]
-            scores = self._score(state, Query(users[first:last]), column)
+            scores = self._scores(state, Query(users[first:last]), column)
             found[pairs] = scores[np.searchsorted(users[first:last], user[pairs]), item[pairs]]
 
         in_blocks(fill, len(users), self._block(state))
         return found
+
+    def _scores(self, state: State[L], query: Query, column: int) -> Floats:
+        """`_score`, checked, since it may be a caller's own."""
+        scores = np.asarray(self._score(state, query, column))
+        if scores.shape != (shape := (len(query.users), len(state.data.items))):
+            raise KinhashError(
+                f"{type(self).__name__}._score gave shape {scores.shape}; "
+                f"it must be users x items, {shape}"
+            )
+        return scores
 
     def _guess(self, state: State[L], user: Ints, item: Ints, column: int) -> Floats:
         """Predictions that are not personal. An unknown user or item is -1."""
@@ -71,7 +81,7 @@ class Algorithm(ABC, Generic[L]):
 
     def _rank(self, state: State[L], query: Query, weights: Weights) -> Floats:
         """A new users x items array by which lists are sorted, NaN where it is not personal."""
-        return blend(state, weights, lambda column: self._score(state, query, column))
+        return blend(state, weights, lambda column: self._scores(state, query, column))
 
     def _top(self, state: State[L], query: Query, wish: Wish) -> tuple[Ints, Floats]:
         """The best of `_rank`, as `lists.choose` gives them. A model may know a shorter way."""

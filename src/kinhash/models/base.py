@@ -231,6 +231,8 @@ class Model(Algorithm[L]):
         criteria.check_share("confidence", confidence)
         query, unknown = as_query(state, user, history)
         notes = [f"{len(unknown)} of the history's items are unknown."] if unknown else []
+        if candidates is not None and wish.barred is not None and wish.barred.all():
+            notes.append("None of the candidates is a known item that may be recommended.")
         miss = None
         if require:
             wish, miss = self._require(state, query, wish, require, confidence, notes)

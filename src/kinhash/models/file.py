@@ -59,6 +59,8 @@ def _open(path: str | os.PathLike[str]) -> Any:
         with Path(path).open("rb") as file:
             start = file.read(9)
         return safe_open(path, framework="numpy")
+    except IsADirectoryError as error:
+        raise KinhashError(f"{path} is a folder; a node's model is its model.kinhash") from error
     except OSError as error:
         raise KinhashError(f"cannot read {path}: {error.strerror or error}") from error
     except SafetensorError as error:

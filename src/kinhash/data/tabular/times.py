@@ -70,12 +70,6 @@ def _from_serials(days: Floats) -> Floats:
     return ((days - _SERIAL_1970) * 86400).round()
 
 
-def parse_time(time: object) -> float:
-    """One time, as it would be read from a file."""
-    cell = Table("the time", [pl.Series([str(time)])], ("time",), lambda _: "the row")
-    return float(times_of(cell, 0, Notation(), None)[0])
-
-
 def _seconds(times: pl.Series) -> pl.Series:
     return times.dt.epoch("us") / 1e6
 
