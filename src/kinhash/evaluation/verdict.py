@@ -37,7 +37,8 @@ def verdict_of(study: Study) -> Verdict:
     signs = [_sign(platform, tests) for platform in study.platforms]
     reasons.append(
         f"A clear gain of {WORTHWHILE:.0%} or more shows on {signs.count(1) or 'none'} of the "
-        f"{len(signs)} platforms, and such a loss on {signs.count(-1) or 'none'}."
+        f"{len(signs)} platforms, and such a loss on {signs.count(-1) or 'none'}, "
+        "allowing for how many were tested."
     )
     rival = study.against_default.values()
     if rival and not any(change.low > 0 for change in rival):
