@@ -4,6 +4,8 @@ A benchmark is a module `speed_<topic>.py` whose `rows()` yields `Row`s and whic
 `harness.main(rows)`. `make bench` runs each in a process of its own.
 """
 
+import ctypes
+import gc
 import json
 import os
 import statistics
@@ -11,6 +13,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -44,7 +47,7 @@ class Row:
             f"{ratio:,.{0 if ratio >= 10 else 1 if ratio >= 1 else 2}f}x" if ratio else "",
             goal,
             self.accuracy,
-            f"{self.megabytes:,.0f} MB" if self.megabytes else "",
+            f"{self.megabytes:,.0f} MB" if (self.megabytes or 0) >= 1 else "",
         ]
 
 
@@ -84,37 +87,44 @@ def timed(run, repeats=3, calls=1, warm=True):
     return times[""], results[""]
 
 
-def peak(run):
-    """The most megabytes that a call adds to this process."""
-    process, done = psutil.Process(), threading.Event()
-    sizes = [process.memory_info().rss]
+@contextmanager
+def watched(process):
+    """Yields a list that fills with a process's size in megabytes."""
+    sizes, done = [process.memory_info().rss / 1e6], threading.Event()
 
     def watch():
-        while not done.wait(0.002):
-            sizes.append(process.memory_info().rss)
+        with suppress(psutil.Error):
+            while not done.wait(0.005):
+                sizes.append(process.memory_info().rss / 1e6)
 
     watcher = threading.Thread(target=watch)
     watcher.start()
     try:
-        run()
+        yield sizes
     finally:
         done.set()
         watcher.join()
-    return (max(sizes) - sizes[0]) / 1e6
+
+
+def peak(run):
+    """The most megabytes that a call adds to this process."""
+    gc.collect()
+    if sys.platform == "linux":  # Or the call would reuse what earlier ones freed, unseen.
+        ctypes.CDLL(None).malloc_trim(0)
+    with watched(psutil.Process()) as sizes:
+        run()
+    return max(sizes) - sizes[0]
 
 
 def command(*arguments, env=None):
     """Run a new process. Gives its seconds, its peak megabytes and what it printed."""
-    start = time.perf_counter()
-    with subprocess.Popen(
-        list(map(str, arguments)), stdout=subprocess.PIPE, env=os.environ | (env or {})
-    ) as process:
-        output = process.stdout.read().decode()
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
+    start, arguments = time.perf_counter(), list(map(str, arguments))
+    process = psutil.Popen(arguments, stdout=subprocess.PIPE, env=os.environ | (env or {}))
+    with watched(process) as sizes:
+        output = process.communicate()[0].decode()
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, arguments, output)
-    return time.perf_counter() - start, usage.ru_maxrss / 1e3, output
+    return time.perf_counter() - start, max(sizes), output
 
 
 def print_table(rows):
@@ -134,7 +144,9 @@ def main(rows):
 def all_rows(topics):
     for script in sorted(Path(__file__).parent.glob("speed_*.py")):
         if not topics or script.stem.removeprefix("speed_") in topics:
-            lines = command(sys.executable, script, "--json")[2].splitlines()
+            lines = subprocess.check_output([sys.executable, script, "--json"], text=True).split(
+                "\n"
+            )
             yield from (Row(**json.loads(line)) for line in lines if line.startswith('{"work"'))
 
 

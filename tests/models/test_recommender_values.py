@@ -91,6 +91,18 @@ def test_update_comes_within_a_hundredth_of_a_refit(model, ratings):
     assert rmse(updated, ratings.test) < 1.01 * rmse(model, ratings.test)
 
 
+def test_a_few_events_move_their_user_at_once_and_the_items_later(ratings):
+    model = kh.Recommender().fit(ratings.train)
+    items, user = model.data.items.values[:40].tolist(), int(model.data.users.values[0])
+    others = model.predict(user, items)
+    model.update([("grump", item, 1.0) for item in items[:20]])
+    assert model.predict("grump", items[20:]).mean() < others[20:].mean() - 1
+    np.testing.assert_array_equal(model.predict(user, items), others)
+    for crowd in range(4):
+        model.update([(f"{crowd}-{n}", items[0], 1.0) for n in range(30)])
+    assert model.predict(user, items[0]) < others[0]
+
+
 def test_queries_go_on_during_updates(ratings):
     model, done, answers = kh.Recommender().fit(ratings.test), threading.Event(), []
     user = int(model.data.users.values[-1])

@@ -112,10 +112,8 @@ class Recommender(Model[Halves]):
         valuers = []
         for column in range(values_fit.column_count(data, inputs.prior)):
             if old and column < len(old.learned.valuers):
-                change = 1 - len(old.data) / len(data)
-                valuers.append(
-                    values_fit.update(old.learned.valuers[column], old.data, data, change, context)
-                )
+                before = old.learned.valuers[column], old.data
+                valuers.append(values_fit.update(*before, inputs.data, changed, context))
             else:
                 valuers.append(values_fit.fit(data, column, context))
         jitters = tuple(Jitter.of(data, valuer) for valuer in valuers if kind == "qos")

@@ -27,6 +27,7 @@ class Valuer:
     errors: Floats  # the quantiles at `LEVELS` of held-out error / its expected scale
     limits: tuple[float, float]  # of any answer, in the value's own unit
     shared: bool  # whether the prior passed the check on held-out pairs
+    swept: int  # how many events the items have taken in
 
     def user(self, at: int) -> Side:
         """A stored user's row, or for -1 that of a user of whom nothing is known."""

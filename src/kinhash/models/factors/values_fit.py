@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from kinhash.data.arrays import Floats
+from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions, Shards
+from kinhash.data.partitions import Partitions
 from kinhash.data.prior import Prior
 from kinhash.factoring import learning, passes
 from kinhash.factoring.factors import RATINGS, Factors, Side, Style
 from kinhash.factoring.layout import WIDTH, new_rows
 from kinhash.factoring.learning import Learner, answered
-from kinhash.factoring.passes import Crowd, Source
+from kinhash.factoring.passes import Crowd, Source, Sweep
 from kinhash.factoring.regression import Features
 from kinhash.factoring.targets import Target
 from kinhash.hashing.hyperplanes import hyperplanes
@@ -23,10 +25,13 @@ from kinhash.models.averages import Averages
 from kinhash.models.factors import values_prior
 from kinhash.models.factors.values import Valuer, quantiles
 
+Events = Interactions | Partitions
+
 _HELD_SHARE, _MOST_HELD = 0.1, 20_000
 _LEAST_TO_HOLD = 40  # pairs; with fewer, a check says nothing
 _FEW, _MANY = 30_000, 2_000_000  # pairs
 _FIRST_SWEEPS, _LAST_SWEEPS = 2, 3
+_STALE = 0.002  # the share of events that the items may lag behind
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +58,7 @@ def _has_failure(part: Interactions) -> bool:
     return bool((part.values < 0).any())
 
 
-def fit(data: Shards, column: int, context: Context) -> Valuer:
+def fit(data: Events, column: int, context: Context) -> Valuer:
     """Sweep with some pairs held out, keep the prior if it helps on them, then take them in."""
     source, rough = Source(context.seed, context.fading), Target(column)
     if data.schema.kind == "ratings":
@@ -79,27 +84,39 @@ def fit(data: Shards, column: int, context: Context) -> Valuer:
     return _finished(learner, data, context, errors, shared=learner is not learners[-1])
 
 
-def update(old: Valuer, before: Shards, data: Shards, change: float, context: Context) -> Valuer:
-    """Sweep on from a fit, with what it learned of noise and priors fixed.
+def update(
+    old: Valuer, before: Shards, data: Interactions, changed: Ints, context: Context
+) -> Valuer:
+    """Go on from a fit, with what it learned of noise and priors fixed.
+
+    The changed users' rows are renewed at once. The items' are once enough events have gathered, or
+    when there is a new item.
 
     Args:
         old: The fit.
         before: What it was fitted on.
         data: That and the new events.
-        change: The share of the events that are new.
+        changed: The users of the new events.
         context: As for `fit`, over the new ids.
     """
-    source, factors = Source(context.seed, context.fading), old.factors
-    factors = factors.of_items(before.items.positions(data.items))
+    factors, change = old.factors, max(len(data) - old.swept, 1) / len(data)
     known = before.users.positions(data.users)
-    start = old.users.take(known)
-    start.put(np.flatnonzero(known < 0), old.user(-1))
-    crowd = Crowd(source, data.users, tuple(context.user_features), start)
-    anchor = None
+    users = old.users.take(known)
+    users.put(np.flatnonzero(known < 0), old.user(-1))
+    crowd = Crowd(
+        Source(context.seed, context.fading), data.users, tuple(context.user_features), users
+    )
+    if change < _STALE and len(data.items) == len(before.items):
+        sweep = Sweep(crowd, factors, hidden=0.0, number=1, plain=False)
+        users.put(changed, passes.user_rows(data.of_users(changed), sweep)[1])
+        leans, limits = _leans(factors, data, context), _limits(data, factors, context)
+        return replace(old, users=users, leans=leans, limits=limits)
+
+    factors, anchor = factors.of_items(before.items.positions(data.items)), None
     if old.shared and context.prior:
         anchor = values_prior.anchor(context.prior, data.items, factors)
     learner = _learner(factors, anchor, True, crowd, context)
-    answered(learner.sweeps(max(1, round(factors.style.sweeps * min(change**0.5 * 1.5, 1)))), data)
+    answered(learner.sweeps(math.ceil(factors.style.sweeps * min(1.5 * change**0.5, 1))), data)
     return _finished(learner, data, context, old.errors, old.shared)
 
 
@@ -155,22 +172,27 @@ def _losses(factors: Factors, check: Floats) -> Floats:
 
 
 def _finished(
-    learner: Learner, data: Shards, context: Context, errors: Floats, shared: bool
+    learner: Learner, data: Events, context: Context, errors: Floats, shared: bool
 ) -> Valuer:
     count = len(data.users)
     users = Side(new_rows(count), new_rows(count), np.ones(count, dtype=np.float32))
     for ids, rows in data.map(passes.user_rows, learner.orders()):
         users.put(data.users.positions(ids), rows)
-    leans = None
-    if context.user_features:
-        features = Features([np.zeros((count, 0)), *context.user_features])
-        leans = features.times(learner.factors.user_prior.weights[-len(features.group) :])
-    return Valuer(learner.factors, users, leans, errors, _limits(data, learner, context), shared)
+    factors = learner.factors
+    leans, limits = _leans(factors, data, context), _limits(data, factors, context)
+    return Valuer(factors, users, leans, errors, limits, shared, len(data))
 
 
-def _limits(data: Shards, learner: Learner, context: Context) -> tuple[float, float]:
+def _leans(factors: Factors, data: Shards, context: Context) -> Floats | None:
+    if not context.user_features:
+        return None
+    features = Features([np.zeros((len(data.users), 0)), *context.user_features])
+    return features.times(factors.user_prior.weights[-len(features.group) :])
+
+
+def _limits(data: Shards, factors: Factors, context: Context) -> tuple[float, float]:
     """Ratings stay on their scale. A measurement may well pass the few seen so far."""
-    column, averages = learner.factors.target.column, context.averages
+    column, averages = factors.target.column, context.averages
     if column == len(data.schema.names):
         return 0.0, 1.0
     low, high = float(averages.low[column]), float(averages.high[column])
