@@ -111,6 +111,7 @@ class Recommender(Model[Halves]):
         )
         valuers = []
         for column in range(values_fit.column_count(data, inputs.prior)):
+            inputs.data.release()  # What the fit before this one kept is of no use to it.
             if old and column < len(old.learned.valuers):
                 before = old.learned.valuers[column], old.data
                 valuers.append(values_fit.update(*before, inputs.data, changed, context))

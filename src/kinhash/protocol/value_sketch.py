@@ -147,8 +147,16 @@ def _reach(rank: int) -> float:
     return float(np.sqrt(0.22 * rank))
 
 
+def _latest(events: Interactions, column: int) -> dict[_Point, tuple[Floats, ...]]:
+    return {}
+
+
 def _make(point: _Point, part: str, events: Interactions) -> tuple[Floats | None, Floats]:
-    row, tastes, doubts, sizes = events.kept(_contributions, point)
+    latest = events.kept(_latest, point.column)  # A round's parts share one solve for the users.
+    if point not in latest:
+        latest.clear()
+        latest[point] = _contributions(events, point)
+    row, tastes, doubts, sizes = latest[point]
     if part == "sizes":
         return None, sizes / 2
     if part == "biases":
