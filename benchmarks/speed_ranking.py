@@ -1,4 +1,4 @@
-"""The default model on implicit data beside implicit's tuned ALS, its growth, and similar users."""
+"""The default model on implicit data beside implicit's tuned ALS, and similar users."""
 
 import itertools
 
@@ -64,16 +64,6 @@ def beside_als(name, task, regularization, alpha):
     )[0]
 
 
-def growth():
-    for users in (20_000, 200_000):
-        data = synthetic.implicit(users, users // 4, users * 20).ordered
-        size = f"{users:,} users, {len(data.items):,} items, {len(data):,} rows"
-        seconds, model = harness.timed(lambda data=data: kh.Recommender().fit(data))
-        peak = harness.peak(lambda data=data: kh.Recommender().fit(data))
-        yield Row("Fit implicit data", size, seconds, megabytes=peak)
-        yield Row("All lists", size, harness.timed(model.recommend_all, repeats=1)[0])
-
-
 def similar_users(users=1_000_000):
     model = kh.Recommender().fit(synthetic.implicit(users, 20_000, users * 15))
     asked = range(0, users, users // 50)
@@ -95,7 +85,6 @@ def similar_users(users=1_000_000):
 def rows():
     for name, (make, *settings) in DATA.items():
         yield from beside_als(name, make(), *settings)
-    yield from growth()
     yield similar_users()
 
 

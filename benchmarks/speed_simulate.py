@@ -6,6 +6,11 @@ from harness import Row
 
 import kinhash as kh
 from kinhash.data import synthetic
+from kinhash.privacy.accounting import budget_for
+from kinhash.privacy.clipping import BOUND
+from kinhash.privacy.keys import new_secret
+from kinhash.privacy.noise import Noise
+from kinhash.privacy.secure_sum import masked
 from kinhash.scoring.splits import in_turn, to_platforms
 
 
@@ -50,7 +55,19 @@ def growth():
     )
 
 
+def one_round():
+    """What a member of a large federation pays for a round, beside summing its users."""
+    size, members = 5_000_000, 100
+    noise = Noise.sized(BOUND, budget_for(4, 1e-6) // 8, members, (members - 1) // 2)
+    seconds, vector = harness.timed(lambda: noise.draw(size, new_secret()), warm=False)
+    yield Row("Draw a round's noise", "5 million sums", seconds)
+    secrets = {str(peer): new_secret() for peer in range(members - 1)}
+    seconds, _ = harness.timed(lambda: masked(vector, "50", secrets), warm=False)
+    yield Row("Mask a round for 99 peers", "5 million sums", seconds)
+
+
 def rows():
+    yield from one_round()
     yield from against_pooling()
     yield from growth()
 
