@@ -13,16 +13,16 @@ lint: .venv/development
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 docs: .venv/development
-	$(BIN)/mkdocs build --strict --quiet
+	$(BIN)/mkdocs build --strict
 
 network-demo: .venv/product
 	$(BIN)/python examples/network_demo.py
 
 kill-trials: .venv/development
-	KINHASH_KILL_TRIALS=100 $(BIN)/pytest tests/node/test_kills.py
+	KINHASH_KILL_TRIALS=100 $(BIN)/pytest -n auto tests/node/test_kills.py
 
 # TOPICS="hamming read" runs only those of benchmarks/speed_*.py.
 bench: .venv-bench/peers
