@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
@@ -11,6 +11,7 @@ import numpy as np
 
 from kinhash.data.arrays import Floats, Ints, Mask
 from kinhash.data.ids import Ids, distinct_numbers
+from kinhash.data.keeping import Keeping
 from kinhash.data.pairs import Pairs, gather_rows
 from kinhash.errors import KinhashError
 
@@ -64,7 +65,7 @@ class Shards(Protocol):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Interactions:
+class Interactions(Keeping):
     """Events, each a user, an item, one or more values and perhaps a time. `read` makes them.
 
     `users` and `items` may hold ids without events. A negative QoS value is a failed call.
@@ -110,13 +111,6 @@ class Interactions:
     def map(self, work: Callable[..., R], *arguments: Any) -> Iterator[R]:
         """Serve as `Shards` with a single part."""
         yield work(self.ordered, *arguments)
-
-    def kept(self, derive: Callable[..., R], *arguments: Hashable) -> R:
-        """`derive(self, *arguments)`, worked out once and kept for later passes."""
-        store: dict[Hashable, R] = self.__dict__.setdefault("_kept", {})
-        if (derive, arguments) not in store:
-            store[derive, arguments] = derive(self, *arguments)
-        return store[derive, arguments]
 
     def release(self) -> None:
         """Free what `kept` holds."""

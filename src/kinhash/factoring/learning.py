@@ -25,6 +25,7 @@ from kinhash.factoring.factors import (
     Factors,
     Side,
     Style,
+    principal_axes,
     unit_rows,
 )
 from kinhash.factoring.layout import ITEM_BIAS, TASTES, USER_BIAS, WIDTH, as_rows
@@ -106,9 +107,7 @@ def survey(source: Source, target: Target, random: Floats) -> Steps[Choices]:
         (walked,) = yield Request(passes.walk, (source, target, vectors), (WIDTH,), ())
         vectors = (walked / counts.clip(1)).astype(np.float32)
         vectors = (vectors - weights.T @ vectors) * (counts > 0)
-        values, turn = np.linalg.eigh(((vectors * weights).T @ vectors).astype(np.float64))
-        # Strongest first, with signs that do not depend on the machine's LAPACK.
-        values, turn = values[::-1], (turn * np.sign(turn.sum(axis=0)))[:, ::-1]
+        values, turn = principal_axes(((vectors * weights).T @ vectors).astype(np.float64))
         real = values > 1e-5 * values[0] + 1e-12
         vectors = vectors @ (turn * real / np.sqrt(values.clip(_TINY))).astype(np.float32)
         strengths = ((values * real / max(values[0], _TINY)) ** 0.25).astype(np.float32)

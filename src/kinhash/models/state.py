@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -14,6 +14,7 @@ from kinhash.data.arrays import Ints, Mask
 from kinhash.data.attributes import Attributes
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
+from kinhash.data.keeping import Keeping
 from kinhash.data.neighbours import Neighbours
 from kinhash.data.pairs import Pairs
 from kinhash.data.partitions import Files, Partitions
@@ -74,7 +75,7 @@ class Query:
 
 
 @dataclass(frozen=True, eq=False)
-class State(Generic[L]):
+class State(Keeping, Generic[L]):
     """A fitted model. A change makes a new state, so a query in flight never sees half of one."""
 
     inputs: Inputs
@@ -111,13 +112,6 @@ class State(Generic[L]):
         if query.history is not None or self.inputs.files:
             return self.events(query).pairs
         return self.data.pairs.of_users(query.users)
-
-    def kept(self, derive: Callable[..., R], *arguments: Hashable) -> R:
-        """`derive(self, *arguments)`, worked out at the first query that needs it."""
-        store: dict[Hashable, R] = self.__dict__.setdefault("_kept", {})
-        if (derive, arguments) not in store:
-            store[derive, arguments] = derive(self, *arguments)
-        return store[derive, arguments]
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy, or an executor's worker, works out again what queries have kept.

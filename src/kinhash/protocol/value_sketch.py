@@ -15,6 +15,7 @@ import numpy as np
 from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions
 from kinhash.data.prior import Scale
+from kinhash.factoring.factors import principal_axes
 from kinhash.factoring.layout import ITEM_BIAS, TASTES, USER_BIAS, as_rows, free_places, new_rows
 from kinhash.factoring.sketches import (
     LOG_RANGE,
@@ -115,9 +116,7 @@ def _whitened(estimate: Estimate, moments: Floats, count: Floats) -> Estimate:
     # Against hyperplanes that are still random, the doubt says nothing of the tastes' true width.
     widths = np.sqrt(moments[0] + np.minimum(moments[1], 4 * moments[0]))
     tastes = estimate.shrunk(_LEAST_WIDTH)[:, 1:] * widths
-    _, turn = np.linalg.eigh((tastes.T * count.clip(0)) @ tastes)
-    # Signs that do not depend on the machine's LAPACK.
-    turn = widths[:, None] * (turn * np.sign(turn.sum(axis=0)))[:, ::-1]
+    turn = widths[:, None] * principal_axes((tastes.T * count.clip(0)) @ tastes)[1]
     noise = (1 / estimate.precision[:, 1:].clip(1e-12)) @ turn**2
     rows = np.hstack([estimate.rows[:, :1], estimate.rows[:, 1:] @ turn])
     return Estimate(estimate.sizes, rows, np.hstack([estimate.precision[:, :1], 1 / noise]))

@@ -1,0 +1,17 @@
+"""Results that a frozen value keeps, so that they are worked out once."""
+
+from collections.abc import Callable, Hashable
+from typing import TypeVar
+
+R = TypeVar("R")
+
+
+class Keeping:
+    """A base for frozen dataclasses. What is kept is no field, so `replace` and `pack` drop it."""
+
+    def kept(self, derive: Callable[..., R], *arguments: Hashable) -> R:
+        """`derive(self, *arguments)`, worked out at the first call and kept for later ones."""
+        store: dict[Hashable, R] = self.__dict__.setdefault("_kept", {})
+        if (derive, arguments) not in store:
+            store[derive, arguments] = derive(self, *arguments)
+        return store[derive, arguments]
