@@ -53,7 +53,9 @@ def test_damaged_files(reader):
     rng, parquet = random.Random(reader), io.BytesIO()
     pl.read_csv(FILES[0]).write_parquet(parquet)
     for _ in range(TRIALS):
-        contents = damaged(rng.choice([*FILES, gzip.compress(FILES[0]), parquet.getvalue()]), rng)
+        contents = damaged(
+            rng.choice([*FILES, gzip.compress(FILES[0], mtime=0), parquet.getvalue()]), rng
+        )
         print(contents)
         with suppress(kh.KinhashError):
             READERS[reader](io.BytesIO(contents))

@@ -64,7 +64,7 @@ SPELLINGS = {
     "reordered": "note,Rating,ITEM,User\n,4.5,dune,alice\nx y,3,heat,bob\n,2,dune,Zoë\n",
     "two files joined": CLEAN.replace("bob", "user,item,rating\nbob"),
     "total": CLEAN + "Total,,9.5\n",
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
 }
 
 
@@ -329,7 +329,7 @@ def test_a_doubtful_date_is_not_guessed(saved):
         ("who,what,rating\na,x,1\n", "cannot tell which column"),
         (b"PK\x03\x04", "workbook"),
         (b"PAR1 and then nothing", "damaged Parquet"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
     ],
     ids=lambda given: str(given)[:30],
 )
