@@ -11,10 +11,11 @@ RANK = 20
 def draw(real, users, seed=0):
     """Users from a rank-20 model of `real`, with its history lengths, popularity and noise."""
     from kinhash.models.averages import Averages
-    from kinhash.models.factors import values_fit
+    from kinhash.models.factors.context import Context
+    from kinhash.models.factors.values.fit import fit
 
     real, rng = real.trimmed().ordered, np.random.default_rng(seed)
-    valuer = values_fit.fit(real, 0, values_fit.Context(0, None, [], [], None, Averages.of(real)))
+    valuer = fit(real, 0, Context(), Averages.of(real))
     people, items = valuer.users.mean, valuer.factors.items.mean
     strength = people.var(axis=0) * items.var(axis=0)
     places = [0, 1, *(2 + np.argsort(-strength[2:])[:RANK])]  # both biases, then the tastes

@@ -11,7 +11,7 @@ import kinhash as kh
 from kinhash.data import synthetic
 from kinhash.hashing import searches
 from kinhash.hashing.hyperplanes import hyperplanes, item_codes
-from kinhash.models.pool import Pool
+from kinhash.models.neighbours.pool import Pool
 from kinhash.scoring import held_out, splits
 
 MODELS = [kh.SparsityLSH, kh.SimHashCF]

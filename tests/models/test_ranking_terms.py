@@ -7,14 +7,16 @@ import pytest
 from ranking_worlds import InParts, clubs, dense, events
 
 from kinhash.data import synthetic
-from kinhash.models.factors import ranking, ranking_links
-from kinhash.models.factors.ranker import weighted
-from kinhash.models.factors.ranking_links import Links
-from kinhash.models.factors.ranking_lists import Shelf
-from kinhash.models.factors.ranking_prior import Borrowed
-from kinhash.models.factors.ranking_rows import USER_POWER, Tally, View, Weighing
-from kinhash.models.factors.ranking_spectrum import decompose
-from kinhash.models.factors.ranking_terms import inward_of
+from kinhash.models.factors.context import Context
+from kinhash.models.factors.ranking import ranker as ranking
+from kinhash.models.factors.ranking.fit import fit
+from kinhash.models.factors.ranking.links import Links
+from kinhash.models.factors.ranking.prior import Borrowed
+from kinhash.models.factors.ranking.ranker import weighted
+from kinhash.models.factors.ranking.rows import USER_POWER, Tally, View, Weighing
+from kinhash.models.factors.ranking.shelf import Shelf
+from kinhash.models.factors.ranking.spectrum import decompose
+from kinhash.models.factors.ranking.terms import inward_of
 from kinhash.models.selection import best, best_of_rows
 
 VIEW = View(Weighing(), None, seed=0)
@@ -27,7 +29,7 @@ def data():
 
 @pytest.fixture(scope="module")
 def ranker(data):
-    return ranking.fit(data, ranking.Side())
+    return fit(data, Context())
 
 
 def everyone(data):
@@ -56,7 +58,7 @@ def test_the_spectrum_is_that_of_the_rows_and_the_stand_ins(data):
 
 @pytest.mark.parametrize("parts", [None, 3])
 def test_links_are_the_largest_cells_of_each_row(data, parts, monkeypatch):
-    monkeypatch.setattr(ranking_links, "_PAIRS_A_PASS", 50_000)
+    monkeypatch.setattr("kinhash.models.factors.ranking.links._PAIRS_A_PASS", 50_000)
     scale = inward_of(Tally.of(data, VIEW).degrees)
     links = Links.of(InParts(data, parts) if parts else data, VIEW, scale)
 
@@ -106,7 +108,7 @@ def test_the_scan_gives_exactly_the_lists_of_plain_scoring(data, ranker, crowd, 
 def test_the_scan_breaks_ties_as_plain_scoring_does():
     user, item = np.nonzero(np.kron(dense(clubs(60, 30)), np.ones((1, 4))))
     data = events(user, item)
-    assert_scan_is_exact(data, ranking.fit(data, ranking.Side()), 10, np.zeros(120, bool), True)
+    assert_scan_is_exact(data, fit(data, Context()), 10, np.zeros(120, bool), True)
 
 
 def assert_scan_is_exact(data, ranker, n, barred, hide):
@@ -132,6 +134,6 @@ def test_selection_skips_nan_and_gives_ties_to_the_earlier(n):
 @pytest.mark.parametrize("make", [synthetic.implicit, synthetic.ratings])
 def test_a_fit_over_parts_is_the_fit_over_the_whole(make):
     data = make(400, 300, 12_000).ordered
-    whole, parts = (ranking.fit(d, ranking.Side()) for d in (data, InParts(data, 3)))
+    whole, parts = (fit(d, Context()) for d in (data, InParts(data, 3)))
     expected = ranking.scores(whole, everyone(data))
     np.testing.assert_allclose(ranking.scores(parts, everyone(data)), expected, atol=2e-3)

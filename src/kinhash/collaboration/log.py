@@ -116,7 +116,6 @@ def entries(ledger: Ledger, cohort: Cohort, names: dict[str, str]) -> list[Entry
 
 def unused(ledger: Ledger, events: Interactions, tags: Array, arrived: Floats | None) -> Mask:
     """The events that cannot have entered any contribution. `tags` are those of their users."""
-    time = np.full(len(events), np.nan) if events.time is None else events.time
     used = np.zeros(len(events), dtype=bool)
     query = (
         "SELECT max(at), max(coalesce(latest, at)), count(*) - count(latest) FROM charges "
@@ -126,7 +125,7 @@ def unused(ledger: Ledger, events: Interactions, tags: Array, arrived: Floats | 
         at, latest, missed = ledger.rows(query, cohort.federation, cohort.sync)[0]
         if at is not None:
             held = cohort.holds(tags, np.full(len(tags), -np.inf))[events.user]
-            later = time > latest
+            later = events.times > latest
             if arrived is not None and not missed:
                 later |= arrived > at
             used |= held & dated_in(events, cohort.span) & ~later

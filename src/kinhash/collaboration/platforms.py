@@ -85,24 +85,11 @@ def _edges(part: Interactions, names: tuple[str, ...]) -> tuple[Floats, Floats]:
     return lowest, values.max(axis=0, where=measured, initial=-np.inf)
 
 
-def latest_time(data: dict[str, Events]) -> float:
-    """Of any platform's events. Minus infinity if none is dated."""
-    return max(latest for events in data.values() for latest in events.map(_latest))
-
-
-def _latest(part: Interactions) -> float:
-    return -np.inf if part.time is None else float(np.fmax.reduce(part.time, initial=-np.inf))
-
-
 def tables_of(given: Any, data: dict[str, Events]) -> dict[str, Attributes]:
     """Each platform's attribute table, from one for all or one for each by name."""
-
-    def table(source: Any) -> Attributes:
-        return source if isinstance(source, Attributes) else read_attributes(source)
-
     if isinstance(given, Mapping) and all(str(name) in data for name in given):
-        return {str(name): table(source) for name, source in given.items()}
-    return {} if given is None else dict.fromkeys(data, table(given))
+        return {str(name): read_attributes(source) for name, source in given.items()}
+    return {} if given is None else dict.fromkeys(data, read_attributes(given))
 
 
 def own_users(tables: dict[str, Attributes], data: dict[str, Events]) -> dict[str, Attributes]:

@@ -140,8 +140,7 @@ def _survey(part: Interactions, rule: _Rule) -> Survey:
 
 
 def _times(events: Interactions) -> Floats:
-    time = np.full(len(events), np.nan) if events.time is None else events.time
-    return np.nan_to_num(time, nan=-np.inf)
+    return np.nan_to_num(events.times, nan=-np.inf)
 
 
 def _earliest(events: Interactions) -> Floats:

@@ -17,7 +17,6 @@ from kinhash.collaboration.member import Member
 from kinhash.collaboration.platforms import (
     ByName,
     Events,
-    latest_time,
     open_terms,
     own_users,
     read_platform,
@@ -28,13 +27,13 @@ from kinhash.collaboration.sync import Sync
 from kinhash.compute import each
 from kinhash.data.arrays import Ints
 from kinhash.data.attributes import Attributes
-from kinhash.data.interactions import Interactions
+from kinhash.data.interactions import Interactions, latest_time
+from kinhash.data.limits import whole
 from kinhash.data.neighbours import Neighbours
 from kinhash.data.partitions import Partitions
 from kinhash.data.prior import Prior
 from kinhash.data.reading import read_like
 from kinhash.errors import KinhashError
-from kinhash.models.criteria import check_count
 from kinhash.privacy.keys import Identity, digest, new_secret
 from kinhash.privacy.noise import Noise
 from kinhash.protocol.agreement import Agreement
@@ -178,7 +177,7 @@ def simulate(
         executor: Fits the models. By default threads do.
         fit: Pass False to leave `models` empty.
     """
-    check_count("seed", seed)
+    whole("seed", seed)
     if not isinstance(platforms, Mapping) or not platforms:
         raise KinhashError('platforms maps names to data, as in {"north": a, "south": b}')
     if len({str(name) for name in platforms}) < len(platforms):
@@ -244,7 +243,7 @@ class _Federation:
         return ByName({self.given[name]: value for name, value in values.items()})
 
     def sync(self, data: dict[str, Events], period: str | None) -> Run:
-        latest = latest_time(data)
+        latest = max(map(latest_time, data.values()))
         if self.terms.period:
             if not 0 <= latest < LAST_DATE:
                 raise KinhashError("an agreement with a period needs dates; read them with time=")

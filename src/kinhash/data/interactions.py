@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from kinhash.data.arrays import Floats, Ints, Mask
+from kinhash.data.arrays import Array, Floats, Ints, Mask
 from kinhash.data.ids import Ids, distinct_numbers
 from kinhash.data.keeping import Keeping
 from kinhash.data.pairs import Pairs, gather_rows
@@ -92,6 +92,11 @@ class Interactions(Keeping):
         sizes = f"{len(self):,} events, {len(self.users):,} users, {len(self.items):,} items"
         return f"<Interactions: {self.schema}, {sizes}>"
 
+    @property
+    def times(self) -> Floats:
+        """`time`, with NaN throughout where no event has one."""
+        return np.full(len(self), np.nan) if self.time is None else self.time
+
     def to_frame(self) -> pl.DataFrame:
         """The events as a Polars frame of `user`, `item`, each value and, if dated, `time` (UTC).
 
@@ -162,13 +167,13 @@ class Interactions(Keeping):
     def followed_by(self, later: list[Interactions]) -> Interactions:
         """`extended`, for events that have these very ids and this schema."""
         parts = [self, *later]
-        times = (np.full(len(p), np.nan) if p.time is None else p.time for p in parts)
+        dated = any(part.time is not None for part in parts)
         return replace(
             self,
             user=np.concatenate([part.user for part in parts]),
             item=np.concatenate([part.item for part in parts]),
             values=np.concatenate([part.values for part in parts]),
-            time=None if all(part.time is None for part in parts) else np.concatenate([*times]),
+            time=np.concatenate([part.times for part in parts]) if dated else None,
         )
 
     @property
@@ -219,6 +224,10 @@ class Interactions(Keeping):
         """Where each pair's events begin in `ordered`."""
         return np.flatnonzero(np.diff(self.ordered._keys(), prepend=-1))
 
+    def by_event(self, by_pair: Array) -> Array:
+        """Each pair's entry, repeated for its events in `ordered`."""
+        return np.repeat(by_pair, np.diff(self.pair_starts, append=len(self.ordered)))
+
     @cached_property
     def pairs(self) -> Pairs:
         """One entry a pair: the latest rating, the sum of counts, or the mean of answered calls."""
@@ -239,6 +248,15 @@ class Interactions(Keeping):
             counts = np.add.reduceat(present, first, dtype=np.int64)
             values = values / np.where(counts > 0, counts, np.nan)
         return Pairs(np.searchsorted(first, self.starts), self.item[first], values, len(self.items))
+
+
+def latest_time(data: Shards) -> float:
+    """Of any event. Minus infinity if none is dated."""
+    return max(data.map(_latest))
+
+
+def _latest(part: Interactions) -> float:
+    return -np.inf if part.time is None else float(np.fmax.reduce(part.time, initial=-np.inf))
 
 
 def _stable_order(keys: Ints) -> Ints:

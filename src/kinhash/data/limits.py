@@ -1,9 +1,12 @@
 """The sizes past which input is refused before it can exhaust the machine."""
 
+import math
 import os
 import sys
 from contextlib import suppress
+from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 from kinhash.errors import KinhashError
 
@@ -15,6 +18,15 @@ VALUE = 1e18  # Squares stay finite in single precision.
 GZIP_RATIO = 200  # Tables shrink 3 to 20 times.
 
 _BYTES_A_CELL = 16  # The least that reading takes at its peak.
+
+
+def whole(name: str, number: Any, least: int = 0, most: float = math.inf) -> int:
+    """A caller's number as an `int`, if it is whole and within the limits."""
+    integral = isinstance(number, int | Integral) and not isinstance(number, bool)
+    if not integral or not least <= number <= most:
+        top = f"to at most {most:,}" if integral and number > most else "up"
+        raise KinhashError(f"{name} is {number!r}; give a whole number from {least} {top}")
+    return int(number)
 
 
 def check_rows(name: str, rows: int, columns: int = 3) -> None:

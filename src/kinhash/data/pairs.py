@@ -40,6 +40,12 @@ class Pairs:
         """One user's items."""
         return self.item[self.starts[user] : self.starts[user + 1]]
 
+    def values_at(self, user: Ints, item: Ints, column: int = 0) -> Floats:
+        """The value of each of these pairs, or NaN."""
+        at, values = find(self.starts, self.item, user, item), np.full(len(user), np.nan)
+        values[at >= 0] = self.values[at[at >= 0], column]
+        return values
+
     def where(self, keep: Mask) -> Pairs:
         """The pairs under a mask. Users and items keep their positions."""
         if keep.all():
@@ -63,3 +69,13 @@ def gather_rows(starts: Ints, rows: Ints) -> tuple[Ints, Ints]:
     lengths = starts[rows + 1] - starts[rows]
     own = np.concatenate([[0], np.cumsum(lengths)])
     return own, np.repeat(starts[rows] - own[:-1], lengths) + np.arange(own[-1])
+
+
+def find(starts: Ints, columns: Ints, row: Ints, column: Ints) -> Ints:
+    """Where some cells lie among a CSR matrix's entries, or -1. `row` and `column` broadcast."""
+    rows, row = np.unique(row, return_inverse=True)
+    own, entries = gather_rows(starts, rows)
+    keys = (np.repeat(np.arange(len(rows)), np.diff(own)) << 32) + columns[entries]
+    wanted = (row.astype(np.int64) << 32) + column
+    at = np.searchsorted(keys, wanted)
+    return np.where(np.append(keys, -2)[at] == wanted, np.append(entries, -1)[at], -1)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from kinhash.data.arrays import Array, Floats
+from kinhash.data.arrays import Array, Floats, scattered
 from kinhash.data.ids import Ids
 
 
@@ -59,9 +59,7 @@ class Release:
         """`total`, or another array with a row for each item, for other items. Zero if absent."""
         rows = self.total if rows is None else rows
         at = items.positions(self.items)
-        moved = np.zeros((len(items), *rows.shape[1:]), dtype=rows.dtype)
-        moved[at[at >= 0]] = rows[at >= 0]
-        return moved
+        return scattered(rows[at >= 0], at[at >= 0], len(items))
 
     def basis_digest(self) -> bytes:
         """Equal for two releases exactly when their rows and keys were made alike."""

@@ -8,10 +8,10 @@ import numpy as np
 
 from kinhash.collaboration.simulation import Run
 from kinhash.compute import serial_blas
+from kinhash.data.limits import whole
 from kinhash.errors import KinhashError
 from kinhash.evaluation.attacks import canary, on_index, on_sums
 from kinhash.evaluation.attacks.scene import Findings, Scene
-from kinhash.models.criteria import check_count
 
 _RECOVERIES = 25
 
@@ -93,7 +93,7 @@ def audit(
     if not isinstance(run, Run):
         raise KinhashError("audit takes what simulate returns")
     for name, count, least in [("users", users, 1), ("trials", trials, 1), ("seed", seed, 0)]:
-        check_count(name, count, least)
+        whole(name, count, least)
     if member is None:
         member = max(run.entered, key=lambda name: len(run.entered[name].users))
     if member not in run.entered:

@@ -16,12 +16,12 @@ import numpy as np
 import polars as pl
 
 from kinhash.data.interactions import Interactions
+from kinhash.data.limits import whole
 from kinhash.data.reading import read
 from kinhash.errors import KinhashError
 from kinhash.evaluation.exam import Exam, Marks, metrics_for
 from kinhash.evaluation.grid import Advance, run_grid, silent
 from kinhash.models.base import Model
-from kinhash.models.criteria import check_count
 from kinhash.models.registry import model_class
 from kinhash.scoring import splits
 from kinhash.scoring.intervals import Estimate, Score
@@ -98,9 +98,9 @@ def compare(
         advance: Told of progress, as `advance(steps, total=)`.
     """
     named = _named(models)
-    check_count("n", n, least=1)
-    check_count("repeats", repeats, least=1)
-    events = (data if isinstance(data, Interactions) else read(data)).ordered
+    whole("n", n, least=1)
+    whole("repeats", repeats, least=1)
+    events = read(data).ordered
     metrics = metrics_for(events.schema.kind, metrics)
     trial = _Trial(events, split, test, metrics, min(n, len(events.items)), users, items)
     cells = [(model, seed + repeat) for model in named.values() for repeat in range(repeats)]

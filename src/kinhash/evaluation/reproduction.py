@@ -14,6 +14,7 @@ import polars as pl
 from kinhash.data import datasets
 from kinhash.data.files import write_private
 from kinhash.data.interactions import Interactions
+from kinhash.data.limits import whole
 from kinhash.data.writing import write_table
 from kinhash.errors import KinhashError
 from kinhash.evaluation.grid import Advance, run_grid, silent
@@ -21,7 +22,6 @@ from kinhash.evaluation.papers import lsh, simhash
 from kinhash.evaluation.papers.claims import Claim
 from kinhash.evaluation.papers.figures import Plot
 from kinhash.evaluation.papers.measurements import Cell, Measurements
-from kinhash.models.criteria import check_count
 
 _PAPERS: dict[str, Any] = {"lsh": lsh, "simhash": simhash}
 _QUICK_REPEATS = 3
@@ -100,8 +100,8 @@ def reproduce(
         raise KinhashError(f'there is no paper "{paper}"; choose from: {", ".join(_PAPERS)}')
     design = _PAPERS[paper]
     repeats = (_QUICK_REPEATS if quick else design.REPEATS) if repeats is None else repeats
-    check_count("repeats", repeats, least=2)
-    check_count("seed", seed)
+    whole("repeats", repeats, least=2)
+    whole("seed", seed)
     events, notes = _events(design, data)
     if events.schema.kind != design.KIND:
         raise KinhashError(f"this paper needs {design.KIND} data, and this is {events.schema.kind}")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kinhash.data.arrays import Floats
+from kinhash.data.arrays import Floats, aligned_zeros
 
 WIDTH = 32
 
@@ -17,9 +17,7 @@ def free_places(fixed: int) -> Floats:
 
 def new_rows(count: int) -> Floats:
     """Zero rows that each start on a cache line, which halves the time to fetch one."""
-    memory = np.zeros(count * WIDTH + 16, dtype=np.float32)
-    start = -memory.ctypes.data % 64 // 4
-    return memory[start : start + count * WIDTH].reshape(count, WIDTH)
+    return aligned_zeros(count, WIDTH)
 
 
 def as_rows(values: Floats) -> Floats:

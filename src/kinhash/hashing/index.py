@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from kinhash.compute import each, in_blocks, thread_count
-from kinhash.data.arrays import Array, Ints
+from kinhash.data.arrays import Array, Ints, aligned_zeros
+from kinhash.data.limits import whole
 from kinhash.errors import KinhashError
 from kinhash.hashing import hamming
 from kinhash.hashing.hamming import LANES, ROW_BITS
-from kinhash.hashing.limits import MOST_CODE_BITS, whole
 
 # A thread is worth waking for this many words of codes, counted once for each query.
 _WORTH_A_THREAD = 1_500_000
 _QUERIES_A_TASK = 256
+_MOST_BITS = 2**16
 _EMPTY = 2**63 - 1  # a key that every hit beats
 
 
@@ -31,9 +32,9 @@ class HashIndex:
     """
 
     def __init__(self, bits: int) -> None:
-        self.bits = whole("bits", bits, 1, MOST_CODE_BITS)
+        self.bits = whole("bits", bits, 1, _MOST_BITS)
         self._words = -(-self.bits // 64)
-        self._stored = _aligned_blocks(0, self._words), 0
+        self._stored = self._new_blocks(0), 0
         self._adding = threading.Lock()
 
     def __len__(self) -> int:
@@ -50,7 +51,7 @@ class HashIndex:
             blocks, count = self._stored
             needed = -(-(count + len(words)) // LANES)
             if needed > len(blocks):
-                grown = _aligned_blocks(max(needed, 2 * len(blocks)), self._words)
+                grown = self._new_blocks(max(needed, 2 * len(blocks)))
                 grown[: len(blocks)] = blocks
                 blocks = grown
             rows = np.arange(count, count + len(words))
@@ -110,6 +111,9 @@ class HashIndex:
         keys = np.concatenate([np.empty(0, dtype=np.int64), *(part[0] for part in found)])
         return np.concatenate([[0], *(part[1] for part in found)]).cumsum(), *_unpacked(keys)
 
+    def _new_blocks(self, count: int) -> Array:
+        return aligned_zeros(count, self._words, LANES, dtype=np.uint64)
+
     def _as_words(self, codes: Any) -> Array:
         width = -(-self.bits // 8)
         if not isinstance(codes, np.ndarray) or codes.dtype != np.uint8:
@@ -125,14 +129,6 @@ class HashIndex:
         if spare := -self.bits % 8:
             padded[:, width - 1] &= 256 - (1 << spare)
         return padded.view(np.uint64)
-
-
-def _aligned_blocks(count: int, words: int) -> Array:
-    """Zeroed blocks that start on a cache line, so that no vector load straddles two."""
-    size = count * words * LANES
-    memory = np.zeros(size + 8, dtype=np.uint64)
-    first = -memory.ctypes.data % 64 // 8
-    return memory[first : first + size].reshape(count, words, LANES)
 
 
 def _unpacked(keys: Ints) -> tuple[Ints, Ints]:

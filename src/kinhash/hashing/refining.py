@@ -122,10 +122,13 @@ def _direction_terms(directions: Floats, rows: Pairs) -> tuple[Pairs, Floats]:
     return rows, np.rint(project(rows, directions) * 2**12 / np.sqrt(rows.lengths[:, None] + 1))
 
 
-def orthonormal(columns: Floats) -> Floats:
-    """The nearest orthonormal columns. Unlike singular vectors they have no sign to disagree on."""
+def orthonormal(columns: Floats, least: float = 0.0) -> Floats:
+    """The nearest orthonormal columns. Unlike singular vectors they have no sign to disagree on.
+
+    Directions whose squared extent is under `least`, or is only rounding, are left out.
+    """
     squares, axes = np.linalg.eigh(columns.T @ columns)
-    kept = squares > 1e-10 * max(squares[-1], 0)
+    kept = squares > max(1e-10 * squares[-1], least)
     return columns @ (axes[:, kept] / np.sqrt(squares[kept]) @ axes[:, kept].T)
 
 

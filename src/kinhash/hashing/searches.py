@@ -18,12 +18,12 @@ from kinhash.compute import in_blocks
 from kinhash.data.arrays import Array, Floats, Ints
 from kinhash.data.ids import Ids, distinct_numbers
 from kinhash.data.interactions import Kind
+from kinhash.data.limits import whole
 from kinhash.data.neighbours import Basis, Centring
 from kinhash.data.pairs import Pairs
 from kinhash.hashing import refining
 from kinhash.hashing.averaging import Links
 from kinhash.hashing.hyperplanes import block_of, hyperplanes, item_codes, packed_signs, project
-from kinhash.hashing.limits import whole
 from kinhash.hashing.probing import Tables
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from kinhash.compute import in_blocks
-from kinhash.data.arrays import Floats, Ints
+from kinhash.data.arrays import Floats, Ints, grouped
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Schema
 from kinhash.data.partitions import Partitions
@@ -51,9 +51,7 @@ class Algorithm(ABC, Generic[L]):
 
     def _predict(self, state: State[L], user: Ints, item: Ints, column: int) -> Floats:
         """`_score` for single pairs of known users and items."""
-        order = np.argsort(user, kind="stable")
-        users, starts = np.unique(user[order], return_index=True)
-        starts, found = np.append(starts, len(user)), np.empty(len(user))
+        (users, order, starts), found = grouped(user), np.empty(len(user))
 
         def fill(first: int, last: int) -> None:
             pairs = order[starts[first] : starts[last]]

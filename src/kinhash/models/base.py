@@ -17,6 +17,7 @@ from kinhash.compute import each, serial_blas
 from kinhash.data.arrays import Floats, Ints, Mask
 from kinhash.data.ids import Id, Ids, as_id
 from kinhash.data.interactions import Interactions
+from kinhash.data.limits import whole
 from kinhash.data.neighbours import Neighbours
 from kinhash.data.partitions import Partitions, read_partitions
 from kinhash.data.prior import Prior
@@ -52,7 +53,7 @@ class Model(Algorithm[L]):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        criteria.check_count("seed", self.seed)
+        whole("seed", self.seed)
         self._fitted: State[L] | None = None
         self._changing = threading.Lock()
 
@@ -258,7 +259,7 @@ class Model(Algorithm[L]):
         self, state: State[L], n: int, include_seen: bool | None, weights: Any, barred: Mask | None
     ) -> Wish:
         schema = state.data.schema
-        criteria.check_count("n", n)
+        whole("n", n)
         if weights is not None:
             weights = criteria.read_weights(self._value_names(schema), weights)
         hide_seen = schema.kind != "qos" if include_seen is None else not include_seen
@@ -362,14 +363,14 @@ class Model(Algorithm[L]):
     def similar_users(self, user: Any, n: int = 10) -> Ranking:
         """The users most like this one. An unknown user gets an empty fallback."""
         state = self._state
-        criteria.check_count("n", n)
+        whole("n", n)
         at = state.data.users.position(user)
         return self._similar_users(state, at, n) if at >= 0 else _unknown("user")
 
     def similar_items(self, item: Any, n: int = 10) -> Ranking:
         """The items most like this one. An unknown item gets an empty fallback."""
         state = self._state
-        criteria.check_count("n", n)
+        whole("n", n)
         at = state.data.items.position(item)
         return self._similar_items(state, at, n) if at >= 0 else _unknown("item")
 

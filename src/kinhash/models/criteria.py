@@ -69,9 +69,3 @@ def check_share(name: str, share: object) -> float:
     if not isinstance(share, Real) or not 0 < float(share) < 1:
         raise KinhashError(f"{name} is {share!r}; give a number between 0 and 1, such as 0.9")
     return float(share)
-
-
-def check_count(name: str, count: object, least: int = 0) -> None:
-    """A whole number from `least` up."""
-    if isinstance(count, bool) or not hasattr(count, "__index__") or count.__index__() < least:
-        raise KinhashError(f"{name} is {count!r}; give a whole number from {least} up")

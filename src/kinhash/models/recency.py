@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinhash.data.arrays import Floats
-from kinhash.data.interactions import Interactions, Shards
+from kinhash.data.interactions import Interactions, Shards, latest_time
 from kinhash.errors import KinhashError
 
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800, "mo": 2629800, "y": 31557600}
@@ -36,7 +36,7 @@ class Recency:
 
     @staticmethod
     def of(data: Shards, half_life: str | float) -> Recency:
-        latest = max(data.map(_latest))
+        latest = latest_time(data)
         if latest == -np.inf:
             raise KinhashError("half_life needs times, and the data has none; read it with time=")
         return Recency(seconds(half_life), latest)
@@ -52,7 +52,3 @@ class Recency:
         """For each pair, the weight of its latest event."""
         weights = self.of_events(events)
         return np.maximum.reduceat(weights, events.pair_starts) if len(weights) else weights
-
-
-def _latest(part: Interactions) -> float:
-    return -np.inf if part.time is None else float(np.fmax.reduce(part.time, initial=-np.inf))

@@ -16,12 +16,14 @@ from kinhash.errors import KinhashError
 from kinhash.models.averages import Averages
 from kinhash.models.base import Model
 from kinhash.models.criteria import Bound, value_names
-from kinhash.models.factors import ranking, reasons
-from kinhash.models.factors.calls import Jitter
-from kinhash.models.factors.forecast import Asked, Fading, Forecast, ask_pairs, ask_rows
-from kinhash.models.factors.lister import LONGEST, Lister
+from kinhash.models.factors import reasons
+from kinhash.models.factors.context import Context, Fading
+from kinhash.models.factors.ranking import ranker as ranking
+from kinhash.models.factors.ranking.lister import LONGEST, Lister
 from kinhash.models.factors.similar import Directions
-from kinhash.models.factors.values import Valuer, likeness
+from kinhash.models.factors.values.calls import Jitter
+from kinhash.models.factors.values.forecast import Asked, Forecast, ask_pairs, ask_rows
+from kinhash.models.factors.values.valuer import Valuer, likeness
 from kinhash.models.lists import Weights, Wish, weights_in_force
 from kinhash.models.recency import Recency, seconds
 from kinhash.models.results import Ranking
@@ -90,33 +92,31 @@ class Recommender(Model[Halves]):
         old: State[Halves] | None,
         changed: Ints,
     ) -> Halves:
-        from kinhash.models.factors import values_fit
+        from kinhash.models.factors.ranking import fit as ranking_fit
+        from kinhash.models.factors.values import fit as values_fit
 
         kind = data.schema.kind
         recency = None if self.half_life is None else Recency.of(data, self.half_life)
-        features = (
+        context = Context(
+            self.seed,
+            recency,
             inputs.user_table.features(data.users) if inputs.user_table else [],
             inputs.item_table.features(data.items) if inputs.item_table else [],
+            inputs.prior,
         )
         ranker = None
-        if kind != "qos":
-            side = ranking.Side(self.seed, recency, *features, inputs.prior)
-            if old and old.learned.ranker:
-                ranker = ranking.update(old.learned.ranker, old.data, inputs.data, changed, side)
-            else:
-                ranker = ranking.fit(data, side)
-
-        context = values_fit.Context(
-            self.seed, recency.of_events if recency else None, *features, inputs.prior, averages
-        )
+        if old and old.learned.ranker:
+            ranker = ranking_fit.update(old.learned.ranker, old.data, inputs.data, changed, context)
+        elif kind != "qos":
+            ranker = ranking_fit.fit(data, context)
         valuers = []
         for column in range(values_fit.column_count(data, inputs.prior)):
             inputs.data.release()  # What the fit before this one kept is of no use to it.
             if old and column < len(old.learned.valuers):
                 before = old.learned.valuers[column], old.data
-                valuers.append(values_fit.update(*before, inputs.data, changed, context))
+                valuers.append(values_fit.update(*before, inputs.data, changed, context, averages))
             else:
-                valuers.append(values_fit.fit(data, column, context))
+                valuers.append(values_fit.fit(data, column, context, averages))
         jitters = tuple(Jitter.of(data, valuer) for valuer in valuers if kind == "qos")
         fitted = old.learned.fitted_events if old else len(data)
         return Halves(ranker, tuple(valuers), jitters, recency, fitted)
@@ -230,8 +230,7 @@ def _forecast(state: State[Halves], asked: Asked) -> Forecast:
 
 
 def _of_pairs(state: State[Halves], user: Ints, item: Ints) -> Forecast:
-    width = len(state.data.items)
-    return _forecast(state, ask_pairs(state.of_users, state.learned.fading, user, item, width))
+    return _forecast(state, ask_pairs(state.of_users, state.learned.fading, user, item))
 
 
 def _of_rows(state: State[Halves], query: Query) -> Forecast:

@@ -7,15 +7,15 @@ import numpy as np
 
 from kinhash.compute import in_blocks
 from kinhash.data.arrays import Floats, Ints
+from kinhash.data.limits import whole
 from kinhash.data.pairs import Pairs
 from kinhash.errors import KinhashError
 from kinhash.hashing.averaging import Links
 from kinhash.hashing.probing import buckets_of
 from kinhash.hashing.searches import targets_at_once
-from kinhash.models.criteria import check_count
-from kinhash.models.neighbourhood import NeighbourModel
-from kinhash.models.pool import Pool, Targets
-from kinhash.models.profiles import Profiles
+from kinhash.models.neighbours.model import NeighbourModel
+from kinhash.models.neighbours.pool import Pool, Targets
+from kinhash.models.neighbours.profiles import Profiles
 
 
 @dataclass(kw_only=True, eq=False)
@@ -47,7 +47,7 @@ class SimHashCF(NeighbourModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.friends is not None:
-            check_count("friends", self.friends, 1)
+            whole("friends", self.friends, 1)
         least = self.threshold
         if least is not None and not (isinstance(least, Real) and 0 <= least <= 1):
             raise KinhashError(f"threshold is {least!r}; give a correlation from 0 to 1")

@@ -9,9 +9,9 @@ from kinhash.data.pairs import Pairs
 from kinhash.errors import KinhashError
 from kinhash.hashing.averaging import Links
 from kinhash.hashing.probing import inner_products
-from kinhash.models.neighbourhood import NeighbourModel
-from kinhash.models.pool import Pool, Targets
-from kinhash.models.profiles import Profiles
+from kinhash.models.neighbours.model import NeighbourModel
+from kinhash.models.neighbours.pool import Pool, Targets
+from kinhash.models.neighbours.profiles import Profiles
 
 
 @dataclass(kw_only=True, eq=False)

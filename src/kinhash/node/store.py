@@ -18,7 +18,7 @@ from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.packing import pack, unpack
 from kinhash.errors import KinhashError
-from kinhash.node.batches import fingerprints, first_of_each, joined, times_in
+from kinhash.node.batches import fingerprints, first_of_each, joined
 from kinhash.node.database import Database
 from kinhash.node.item_map import ItemMap
 from kinhash.privacy.keys import Identity, new_secret
@@ -140,7 +140,7 @@ class EventStore:
                 who = users.positions(batch.users)[batch.user]
                 if (theirs := who >= 0).any():
                     removed += int(theirs.sum())
-                    np.fmax.at(until, who[theirs], times_in(batch)[theirs])
+                    np.fmax.at(until, who[theirs], batch.times[theirs])
                     rest = pack(batch.take(~theirs).trimmed())
                     db.execute("UPDATE batches SET events = ? WHERE number = ?", (rest, number))
             if _note(db, "key", bytes) is None:
@@ -262,7 +262,7 @@ def _conformed(db: sqlite3.Connection, events: Interactions) -> Interactions:
 
 def _unseen(db: sqlite3.Connection, events: Interactions) -> Mask:
     """The events of a file that the store does not hold yet."""
-    prints, times = fingerprints(events), times_in(events)
+    prints, times = fingerprints(events), events.times
     new = np.arange(len(events)) >= _imported_before(db, prints)
     if len(dated := np.flatnonzero(new & ~np.isnan(times))):
         span = times[dated].min(), times[dated].max()
@@ -305,11 +305,11 @@ def _erased_until(db: sqlite3.Connection, users: Ids) -> Floats:
 def _erased(db: sqlite3.Connection, events: Interactions, margin: float = 0.0) -> Mask:
     """The events that may date from before their user's erasure."""
     until = _erased_until(db, events.users)[events.user]
-    return np.isfinite(until) & ~(times_in(events) > until + margin)
+    return np.isfinite(until) & ~(events.times > until + margin)
 
 
 def _insert(db: sqlite3.Connection, source: str, events: Interactions, arrived: float) -> None:
-    times = times_in(events)
+    times = events.times
     db.execute(
         "INSERT INTO batches (source, arrived, earliest, latest, events) VALUES (?, ?, ?, ?, ?)",
         (source, arrived, np.fmin.reduce(times), np.fmax.reduce(times), pack(events.trimmed())),

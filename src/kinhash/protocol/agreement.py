@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from kinhash.data.files import write_private
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Better, Kind
+from kinhash.data.limits import ROWS, whole
 from kinhash.data.prior import Prior, Scale
 from kinhash.errors import KinhashError
 from kinhash.privacy.accounting import budget_for
@@ -90,12 +91,10 @@ class Agreement:
             "epsilon": tidy.number("epsilon", self.epsilon),
             "delta": tidy.number("delta", self.delta),
             "period": None if self.period is None else period_name(self.period),
-            "colluders": None
-            if self.colluders is None
-            else tidy.whole("colluders", self.colluders, 1),
-            "min_rows": tidy.whole("min_rows", self.min_rows, 1),
-            "min_users": tidy.whole("min_users", self.min_users, 3),
-            "seed": tidy.whole("seed", self.seed, 0),
+            "colluders": None if self.colluders is None else whole("colluders", self.colluders, 1),
+            "min_rows": whole("min_rows", self.min_rows, 1, ROWS),
+            "min_users": whole("min_users", self.min_users, 3, ROWS),
+            "seed": whole("seed", self.seed, 0, 2**63 - 1),
             "settings": dict(sorted(self.settings.items())),
             "members": tidy.members(self.members),
             "amends": tuple(self.amends),

@@ -2,7 +2,7 @@
 
 Under "dp" the first hyperplanes come from how the most chosen items go together, which is small
 enough to stand above the noise. Under "aggregate" they are random, and each round's total gives the
-next round's. `models/factors/ranking_prior.py` reads the releases named "tastes".
+next round's. `models/factors/ranking/prior.py` reads the releases named "tastes".
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from kinhash.data.interactions import Interactions
 from kinhash.data.pairs import Pairs
 from kinhash.data.prior import Release, Scale
 from kinhash.hashing.hyperplanes import hyperplanes, project
+from kinhash.hashing.refining import orthonormal
 from kinhash.protocol.census import Census
 from kinhash.protocol.rounds import Part, Task
 
@@ -71,7 +72,8 @@ class _Sketch:
         size = np.linalg.norm(directions) or 1.0
         for axes in known:
             directions = directions - axes @ (axes.T @ directions)
-        return _round(_orthonormal(directions / size) * self.weights[:, None] * len(popular) ** 0.5)
+        axes = orthonormal(directions / size, least=1e-9)
+        return _round(axes * self.weights[:, None] * len(popular) ** 0.5)
 
 
 def sketch_tastes(census: Census, seed: int, claim: float = 1.0) -> Task:
@@ -149,12 +151,6 @@ def _leading(together: Floats, popular: Floats, reference: Floats) -> Floats:
     others = np.eye(len(popular)) - np.outer(popular, popular) / (popular @ popular)
     axes = np.linalg.eigh(others @ together @ others)[1][:, -reference.shape[1] :]
     return axes @ (axes.T @ reference)
-
-
-def _orthonormal(matrix: Floats) -> Floats:
-    """The nearest orthonormal columns, which are unique. Directions of no extent fade out."""
-    squares, axes = np.linalg.eigh(matrix.T @ matrix)
-    return matrix @ (axes / np.sqrt(squares.clip(0) + 1e-9) @ axes.T)
 
 
 def _round(array: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, get_args
 
 from kinhash.data.ids import Ids
@@ -63,16 +63,6 @@ def number(name: str, value: Any) -> float:
     if not (is_number and abs(value) < 1e100):
         raise KinhashError(f"{name} is {value!r}; give a finite number")
     return float(value)
-
-
-def whole(name: str, value: Any, least: int) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) < 2**63
-    ):
-        raise KinhashError(f"{name} is {value!r}; give a whole number from {least} up")
-    return int(value)
 
 
 def choice(name: str, value: Any, choices: Any) -> Any:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kinhash.data.arrays import Floats, Ints, Mask
-from kinhash.data.pairs import Pairs
+from kinhash.data.pairs import Pairs, find
 from kinhash.scoring.intervals import Score
 
 
@@ -25,11 +25,7 @@ def rmse(errors: Floats, user: Ints, users: int) -> Score:
 
 def hits(lists: Ints, relevant: Pairs) -> Mask:
     """Which places of `lists` (users x n, negative for no item) hold one of the user's items."""
-    if not len(relevant):
-        return np.zeros(lists.shape, dtype=bool)
-    wanted = relevant.user.astype(np.int64) * relevant.item_count + relevant.item
-    listed = np.arange(len(lists))[:, None] * relevant.item_count + lists
-    return (wanted.take(np.searchsorted(wanted, listed), mode="clip") == listed) & (lists >= 0)
+    return find(relevant.starts, relevant.item, np.arange(len(lists))[:, None], lists) >= 0
 
 
 def ndcg(hit: Mask, relevant: Ints) -> Score:

@@ -25,7 +25,7 @@ def by_pair(data: Interactions, test: float = 0.2, seed: int = 0) -> Split:
     """Hold out each pair, with all of its events, with probability `test`."""
     _check_share("the test share", test)
     held_out = _generator(seed).random(len(data.pair_starts)) < test
-    return _divide(data.ordered, _events_of(data, held_out))
+    return _divide(data.ordered, data.by_event(held_out))
 
 
 def by_time(data: Interactions, test: float = 0.2) -> Split:
@@ -61,7 +61,7 @@ def by_density(
     if wanted >= pairs:
         raise KinhashError(f"the data fills {pairs / cells:.1%} of the matrix; use a lower density")
     held_out = _generator(seed).permutation(pairs) >= wanted
-    train, test = _divide(data.ordered, _events_of(data, held_out))
+    train, test = _divide(data.ordered, data.by_event(held_out))
     return Split(train, test.take(np.isin(test.user, train.user) & np.isin(test.item, train.item)))
 
 
@@ -103,10 +103,6 @@ def _generator(seed: int) -> np.random.Generator:
 def _check_share(name: str, share: float) -> None:
     if not 0 < share < 1:
         raise KinhashError(f"{name} is {share}; give a number between 0 and 1, such as 0.2")
-
-
-def _events_of(data: Interactions, pairs: Mask) -> Mask:
-    return np.repeat(pairs, np.diff(data.pair_starts, append=len(data.ordered)))
 
 
 def _divide(data: Interactions, held_out: Mask) -> Split:

@@ -9,14 +9,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from kinhash.compute import in_blocks
-from kinhash.data.arrays import Floats, Ints
+from kinhash.data.arrays import Floats, Ints, grouped
 from kinhash.data.ids import distinct_numbers
 from kinhash.data.interactions import Interactions
+from kinhash.data.limits import whole
 from kinhash.data.pairs import Pairs
 from kinhash.hashing.averaging import average_at
 from kinhash.hashing.pearson import centred, overlap_with_all, transposed
 from kinhash.models.baselines.pairwise import Pairwise
-from kinhash.models.criteria import check_count
 
 # Similarities are worked out for about this many pairs at once.
 _CELLS = 1 << 16
@@ -33,7 +33,7 @@ class Nearest(Pairwise):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_count("neighbours", self.neighbours, least=1)
+        whole("neighbours", self.neighbours, least=1)
 
 
 class Table(NamedTuple):
@@ -94,10 +94,8 @@ def _nearest(
     limit: int,
 ) -> Floats:
     shape = np.broadcast_shapes(target.shape, at.shape)
-    asked, target = distinct_numbers(np.broadcast_to(target, shape).ravel())
-    at = np.broadcast_to(at, shape).ravel()
-    order = np.argsort(target, kind="stable")
-    starts = np.searchsorted(target[order], np.arange(len(asked) + 1))
+    target, at = (np.broadcast_to(side, shape).ravel() for side in (target, at))
+    asked, order, starts = grouped(target)
     found, limit = np.empty(len(at)), min(limit, max(others.item_count, 1))
 
     def fill(first: int, last: int) -> None:
@@ -105,7 +103,8 @@ def _nearest(
         itself = own[asked[first:last]]
         weights[np.flatnonzero(itself >= 0), itself[itself >= 0]] = 0
         pairs = order[starts[first] : starts[last]]
-        found[pairs] = average_at(weights, given, target[pairs] - first, at[pairs], limit)
+        row = np.repeat(np.arange(last - first), np.diff(starts[first : last + 1]))
+        found[pairs] = average_at(weights, given, row, at[pairs], limit)
 
     in_blocks(fill, len(asked), block_size(others.item_count))
     return found.reshape(shape)

@@ -10,13 +10,13 @@ import numpy as np
 from kinhash.compute import in_blocks
 from kinhash.data.arrays import Floats, Ints, Mask
 from kinhash.data.interactions import Interactions
+from kinhash.data.limits import whole
 from kinhash.data.pairs import Pairs
 from kinhash.errors import KinhashError
 from kinhash.hashing.averaging import Links, average
 from kinhash.hashing.pearson import centred
 from kinhash.models.baselines.neighbourhood import around_user_means, block_size, pearson
 from kinhash.models.baselines.pairwise import Baseline, Nothing
-from kinhash.models.criteria import check_count
 from kinhash.models.selection import best_of_rows
 from kinhash.models.state import Query, State
 
@@ -37,7 +37,7 @@ class SBTRec(Baseline):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_count("enemies", self.enemies, least=1)
+        whole("enemies", self.enemies, least=1)
         if not isinstance(self.threshold, Real) or not 0 < self.threshold <= 1:
             raise KinhashError(f"threshold is {self.threshold!r}; give a number above 0, up to 1")
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from kinhash.data.arrays import Floats
 from kinhash.data.interactions import Interactions
-from kinhash.models.factors.forecast import Fading
-from kinhash.models.factors.values import Valuer
+from kinhash.models.factors.context import Fading
+from kinhash.models.factors.values.valuer import Valuer
 
 _MOST_REASONS = 10
 

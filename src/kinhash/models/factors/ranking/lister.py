@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kinhash.data.arrays import Floats, Ints
-from kinhash.models.factors.ranker import Histories, Ranker, scores, weighted
-from kinhash.models.factors.ranking_rows import Rows
+from kinhash.models.factors.ranking.ranker import Histories, Ranker, scores, weighted
+from kinhash.models.factors.ranking.rows import Rows
 from kinhash.models.lists import Wish
 from kinhash.models.selection import best
 from kinhash.models.state import Query
 
 if TYPE_CHECKING:
-    from kinhash.models.factors.ranking_lists import Shelf
+    from kinhash.models.factors.ranking.shelf import Shelf
 
 # The scan keeps a list sorted as it goes, which costs the square of its length.
 LONGEST = 200
@@ -37,7 +37,7 @@ class Lister:
 
     @cached_property
     def _shelf(self) -> Shelf:
-        from kinhash.models.factors.ranking_lists import Shelf
+        from kinhash.models.factors.ranking.shelf import Shelf
 
         return Shelf.of(self.ranker)
 

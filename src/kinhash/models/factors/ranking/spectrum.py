@@ -13,12 +13,12 @@ from operator import iadd
 import numpy as np
 
 from kinhash.compute import in_blocks
-from kinhash.data.arrays import Floats, Ints
+from kinhash.data.arrays import Floats, Ints, aligned_zeros
 from kinhash.data.ids import mix
 from kinhash.data.interactions import Interactions, Shards
-from kinhash.models.factors.ranking_kernels import add_gram_product, lanes_of
-from kinhash.models.factors.ranking_prior import Borrowed
-from kinhash.models.factors.ranking_rows import View, aligned_zeros, training
+from kinhash.models.factors.ranking.kernels import add_gram_product, lanes_of
+from kinhash.models.factors.ranking.prior import Borrowed
+from kinhash.models.factors.ranking.rows import View, training
 
 # Only this many of the most chosen items are iterated on. The last pass places all the others.
 _CORE = 1 << 15

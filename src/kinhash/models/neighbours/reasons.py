@@ -9,7 +9,7 @@ from kinhash.data.arrays import Floats
 from kinhash.data.interactions import Interactions
 from kinhash.hashing.averaging import Links
 from kinhash.hashing.refining import from_standard
-from kinhash.models.pool import Pool, stored
+from kinhash.models.neighbours.pool import Pool
 from kinhash.models.results import Ranking
 from kinhash.models.selection import best
 from kinhash.models.state import Inputs
@@ -31,7 +31,7 @@ def rows(
     inputs: Inputs, pool: Pool, links: Links, likeness: Floats, item: int
 ) -> list[dict[str, Any]]:
     """A row for each neighbour: first those who have the item, the weightiest first."""
-    values = stored(pool.rows, links.neighbour, np.full(len(likeness), item), 0)
+    values = pool.rows.values_at(links.neighbour, np.full(len(likeness), item))
     if (centring := pool.basis.centring) is not None:
         values += pool.bias[links.neighbour] + centring.item_bias[item]
         values = from_standard(centring, values)
@@ -53,7 +53,7 @@ def summary(
     """How the rows make the prediction."""
     having = sum(reason["value"] is not None for reason in reasons)
     counted = f"The hash found {len(reasons)} neighbours, of whom {having} have the item."
-    if data.schema.kind == "qos" and stored(data.pairs, np.array([user]), np.array([item]), 0) >= 0:
+    if data.schema.kind == "qos" and data.pairs.values_at(np.array([user]), np.array([item])) >= 0:
         return f"This is the user's own measurement. {counted}"
     if data.schema.kind == "implicit":
         how = "This is their share of the weight."

@@ -160,13 +160,6 @@ class Tally:
         return Tally(degrees, users, entries, max(size / max(users, 1), 1.0))
 
 
-def aligned_zeros(rows: int, width: int) -> Floats:
-    """A float32 matrix that starts on a cache line, so that no vector load straddles two."""
-    memory = np.zeros(rows * width + 16, dtype=np.float32)
-    first = -memory.ctypes.data % 64 // 4
-    return memory[first : first + rows * width].reshape(rows, width)
-
-
 def _tally(part: Interactions, view: View) -> tuple[Floats, int, int, float]:
     seen = part.kept(training, view)
     return seen.degrees, int((seen.sizes > 0).sum()), len(part.pairs), float(seen.sizes.sum())

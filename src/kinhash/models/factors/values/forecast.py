@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
 from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions, Schema
+from kinhash.data.pairs import find
 from kinhash.factoring.factors import Side
 from kinhash.factoring.targets import Target
 from kinhash.models.averages import Averages
 from kinhash.models.criteria import Bound
-from kinhash.models.factors.calls import (
+from kinhash.models.factors.context import Fading
+from kinhash.models.factors.values.calls import (
     MOST_STRENGTH,
     Jitter,
     Outlook,
@@ -23,9 +24,7 @@ from kinhash.models.factors.calls import (
     own_share,
     success_strength,
 )
-from kinhash.models.factors.values import Valuer
-
-Fading: TypeAlias = Callable[[Interactions], Floats] | None
+from kinhash.models.factors.values.valuer import Valuer
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +38,7 @@ class Asked:
 
 
 def ask_pairs(
-    events_of: Callable[[Ints], Interactions], fading: Fading, user: Ints, item: Ints, width: int
+    events_of: Callable[[Ints], Interactions], fading: Fading, user: Ints, item: Ints
 ) -> Asked:
     """Single pairs, where -1 stands for an unknown user or item."""
     known = (user >= 0) & (item >= 0)
@@ -53,11 +52,8 @@ def ask_pairs(
     def own(target: Target) -> Own:
         users, row = np.unique(user.clip(0), return_inverse=True)
         events = events_of(users)
-        keys = np.append(events.pairs.user.astype(np.int64) * width + events.pairs.item, -1)
-        wanted = row * width + item
-        at = np.searchsorted(keys[:-1], wanted)
-        measured = Own.of(target, events, fading and fading(events))
-        return measured.at(np.where(known & (keys[at] == wanted), at, -1))
+        at = find(events.pairs.starts, events.pairs.item, row, item)
+        return Own.of(target, events, fading and fading(events)).at(np.where(known, at, -1))
 
     return Asked(item, predicted, lambda v: v.factors.spread(*v.sides(user, item)), own)
 

@@ -10,9 +10,9 @@ import numpy as np
 from kinhash.data.arrays import Floats, Ints
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Shards
-from kinhash.models.factors.ranker import Ranker
-from kinhash.models.factors.ranking_bulk import tastes
-from kinhash.models.factors.ranking_rows import Rows, View
+from kinhash.models.factors.ranking.bulk import tastes
+from kinhash.models.factors.ranking.ranker import Ranker
+from kinhash.models.factors.ranking.rows import Rows, View
 
 _MOST_FEATURES = 1024
 # An item's attributes count as this many users who chose it.

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,8 +20,9 @@ from kinhash.factoring.regression import Features
 from kinhash.factoring.targets import Target
 from kinhash.hashing.hyperplanes import hyperplanes
 from kinhash.models.averages import Averages
-from kinhash.models.factors import values_prior
-from kinhash.models.factors.values import Valuer, quantiles
+from kinhash.models.factors.context import Context
+from kinhash.models.factors.values import prior as released
+from kinhash.models.factors.values.valuer import Valuer, quantiles
 
 Events = Interactions | Partitions
 
@@ -34,35 +33,23 @@ _FIRST_SWEEPS, _LAST_SWEEPS = 2, 3
 _STALE = 0.002  # the share of events that the items may lag behind
 
 
-@dataclass(frozen=True, eq=False)
-class Context:
-    """What a fit knows beside the events."""
-
-    seed: int
-    fading: Callable[[Interactions], Floats] | None
-    user_features: list[Any]
-    item_features: list[Any]
-    prior: Prior | None
-    averages: Averages
-
-
 def column_count(data: Shards, prior: Prior | None) -> int:
     """How many values to fit. QoS adds `success` once a call has failed, here or elsewhere."""
     count = len(data.schema.names)
     if data.schema.kind != "qos":
         return count if data.schema.kind == "ratings" else 0
-    return count + (any(data.map(_has_failure)) or values_prior.tells_of_failures(prior, count))
+    return count + (any(data.map(_has_failure)) or released.tells_of_failures(prior, count))
 
 
 def _has_failure(part: Interactions) -> bool:
     return bool((part.values < 0).any())
 
 
-def fit(data: Events, column: int, context: Context) -> Valuer:
+def fit(data: Events, column: int, context: Context, averages: Averages) -> Valuer:
     """Sweep with some pairs held out, keep the prior if it helps on them, then take them in."""
     source, rough = Source(context.seed, context.fading), Target(column)
     if data.schema.kind == "ratings":
-        rough = Target(column, None, context.averages.mean[column], context.averages.spread[column])
+        rough = Target(column, None, averages.mean[column], averages.spread[column])
     target, pairs = answered(learning.measure(source, data.schema, rough), data)
     random = hyperplanes(data.items, WIDTH, context.seed)
     choices = answered(learning.survey(source, target, random), data)
@@ -73,7 +60,7 @@ def fit(data: Events, column: int, context: Context) -> Valuer:
     style = _sized(learning.style_of(data.schema, target), pairs)
     first = learning.start(style, target, choices, random, crowd, features)
     learners = [Learner(first, crowd, features)]
-    if context.prior and (shared := values_prior.start(context.prior, data.items, first)):
+    if context.prior and (shared := released.start(context.prior, data.items, first)):
         learners.insert(0, _learner(*shared, crowd.anew(), context))
 
     hidden = min(_HELD_SHARE, _MOST_HELD / pairs) if pairs >= _LEAST_TO_HOLD else 0.0
@@ -81,11 +68,17 @@ def fit(data: Events, column: int, context: Context) -> Valuer:
     learner.settled = True
     answered(learner.sweeps(_LAST_SWEEPS), data)
     errors = quantiles((value - predicted) / scale)
-    return _finished(learner, data, context, errors, shared=learner is not learners[-1])
+    limits = _limits(data, column, context, averages)
+    return _finished(learner, data, context, errors, limits, shared=learner is not learners[-1])
 
 
 def update(
-    old: Valuer, before: Shards, data: Interactions, changed: Ints, context: Context
+    old: Valuer,
+    before: Shards,
+    data: Interactions,
+    changed: Ints,
+    context: Context,
+    averages: Averages,
 ) -> Valuer:
     """Go on from a fit, with what it learned of noise and priors fixed.
 
@@ -98,8 +91,10 @@ def update(
         data: That and the new events.
         changed: The users of the new events.
         context: As for `fit`, over the new ids.
+        averages: Of `data`.
     """
     factors, change = old.factors, max(len(data) - old.swept, 1) / len(data)
+    limits = _limits(data, factors.target.column, context, averages)
     known = before.users.positions(data.users)
     users = old.users.take(known)
     users.put(np.flatnonzero(known < 0), old.user(-1))
@@ -109,15 +104,14 @@ def update(
     if change < _STALE and len(data.items) == len(before.items):
         sweep = Sweep(crowd, factors, hidden=0.0, number=1, plain=False)
         users.put(changed, passes.user_rows(data.of_users(changed), sweep)[1])
-        leans, limits = _leans(factors, data, context), _limits(data, factors, context)
-        return replace(old, users=users, leans=leans, limits=limits)
+        return replace(old, users=users, leans=_leans(factors, data, context), limits=limits)
 
     factors, anchor = factors.of_items(before.items.positions(data.items)), None
     if old.shared and context.prior:
-        anchor = values_prior.anchor(context.prior, data.items, factors)
+        anchor = released.anchor(context.prior, data.items, factors)
     learner = _learner(factors, anchor, True, crowd, context)
     answered(learner.sweeps(math.ceil(factors.style.sweeps * min(1.5 * change**0.5, 1))), data)
-    return _finished(learner, data, context, old.errors, old.shared)
+    return _finished(learner, data, context, old.errors, limits, old.shared)
 
 
 def _learner(
@@ -172,15 +166,19 @@ def _losses(factors: Factors, check: Floats) -> Floats:
 
 
 def _finished(
-    learner: Learner, data: Events, context: Context, errors: Floats, shared: bool
+    learner: Learner,
+    data: Events,
+    context: Context,
+    errors: Floats,
+    limits: tuple[float, float],
+    shared: bool,
 ) -> Valuer:
     count = len(data.users)
     users = Side(new_rows(count), new_rows(count), np.ones(count, dtype=np.float32))
     for ids, rows in data.map(passes.user_rows, learner.orders()):
         users.put(data.users.positions(ids), rows)
-    factors = learner.factors
-    leans, limits = _leans(factors, data, context), _limits(data, factors, context)
-    return Valuer(factors, users, leans, errors, limits, shared, len(data))
+    leans = _leans(learner.factors, data, context)
+    return Valuer(learner.factors, users, leans, errors, limits, shared, len(data))
 
 
 def _leans(factors: Factors, data: Shards, context: Context) -> Floats | None:
@@ -190,9 +188,8 @@ def _leans(factors: Factors, data: Shards, context: Context) -> Floats | None:
     return features.times(factors.user_prior.weights[-len(features.group) :])
 
 
-def _limits(data: Shards, factors: Factors, context: Context) -> tuple[float, float]:
+def _limits(data: Shards, column: int, context: Context, averages: Averages) -> tuple[float, float]:
     """Ratings stay on their scale. A measurement may well pass the few seen so far."""
-    column, averages = factors.target.column, context.averages
     if column == len(data.schema.names):
         return 0.0, 1.0
     low, high = float(averages.low[column]), float(averages.high[column])

@@ -4,9 +4,9 @@ import numpy as np
 
 from kinhash.compute import in_blocks
 from kinhash.data.arrays import Floats, Ints
-from kinhash.models.factors.ranker import Ranker
-from kinhash.models.factors.ranking_kernels import dots_at, fold_in, follow_links
-from kinhash.models.factors.ranking_rows import Rows
+from kinhash.models.factors.ranking.kernels import dots_at, fold_in, follow_links
+from kinhash.models.factors.ranking.ranker import Ranker
+from kinhash.models.factors.ranking.rows import Rows
 
 _BLOCK = 256
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinhash.data.arrays import Floats, Mask
-from kinhash.models.factors.ranker import Blend
+from kinhash.models.factors.ranking.ranker import Blend
 
 # Before any evidence, each term is expected to move scores by this share of their spread.
 _LEEWAY = 0.06

@@ -13,18 +13,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kinhash.compute import in_blocks
-from kinhash.data.arrays import Floats, Ints
+from kinhash.data.arrays import Floats, Ints, grouped
 from kinhash.data.neighbours import Centring
 from kinhash.data.pairs import Pairs
 from kinhash.errors import KinhashError
 from kinhash.hashing.averaging import Links, average
 from kinhash.hashing.refining import DAMPING, from_standard
 from kinhash.hashing.searches import Search, search_for, targets_at_once, value_rows
-from kinhash.models import neighbour_reasons, reliance
 from kinhash.models.averages import Averages
 from kinhash.models.base import Model, Weights
-from kinhash.models.pool import Pool, Targets, stored
-from kinhash.models.profiles import Profiles, Reliance
+from kinhash.models.neighbours import reasons, reliance
+from kinhash.models.neighbours.pool import Pool, Targets
+from kinhash.models.neighbours.profiles import Profiles, Reliance
 from kinhash.models.results import Ranking
 from kinhash.models.state import Inputs, Query, State
 
@@ -156,10 +156,9 @@ class NeighbourModel(Model[Pools]):
 
     def _predict(self, state: State[Pools], user: Ints, item: Ints, column: int) -> Floats:
         pool, found = state.learned.pools[column], np.full(len(user), np.nan)
-        row = pool.place[user]
-        order = np.argsort(row, kind="stable")[np.count_nonzero(row < 0) :]
-        own, starts = np.unique(row[order], return_index=True)
-        starts = np.append(starts, len(order))
+        own, order, starts = grouped(pool.place[user])
+        if len(own) and own[0] < 0:  # These users are not in the index.
+            own, starts = own[1:], starts[1:]
 
         def fill(first: int, last: int) -> None:
             pairs = order[starts[first] : starts[last]]
@@ -169,7 +168,7 @@ class NeighbourModel(Model[Pools]):
 
         in_blocks(fill, len(own), targets_at_once(len(pool.who)))
         if state.data.schema.kind == "qos":
-            measured = stored(state.data.pairs, user, item, column)
+            measured = state.data.pairs.values_at(user, item, column)
             found = np.where(np.isnan(measured), found, measured)
         return found
 
@@ -244,14 +243,14 @@ class NeighbourModel(Model[Pools]):
         scores = self._likeness(links)
         if self.refine:
             scores = pool.correlations(targets, links, state.data.schema.kind == "implicit", True)
-        return neighbour_reasons.ranking(state.inputs, pool, links, scores, n)
+        return reasons.ranking(state.inputs, pool, links, scores, n)
 
     def _explain(
         self, state: State[Pools], user: int, item: int
     ) -> tuple[str, list[dict[str, Any]]]:
         pool, links = state.learned.pools[0], self._neighbours(state, user)[1]
-        reasons = neighbour_reasons.rows(state.inputs, pool, links, self._likeness(links), item)
-        return neighbour_reasons.summary(state.data, pool, reasons, user, item), reasons
+        rows = reasons.rows(state.inputs, pool, links, self._likeness(links), item)
+        return reasons.summary(state.data, pool, rows, user, item), rows
 
 
 def _values(state: State[Pools], column: int, centring: Centring, standard: Floats) -> Floats:

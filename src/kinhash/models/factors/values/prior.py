@@ -15,7 +15,7 @@ from kinhash.factoring.learning import Anchor
 from kinhash.factoring.pooled import pooled_name, read_pooled
 from kinhash.factoring.regression import first_precision
 from kinhash.factoring.sketches import read_syncs, scale_of
-from kinhash.models.factors.ranking_prior import Totals
+from kinhash.models.factors.ranking.prior import Totals
 
 _MOST_SHARED = 12  # directions of the embedding
 

@@ -13,7 +13,7 @@ import numpy as np
 from kinhash.data.arrays import Floats, Ints
 from kinhash.data.ids import Ids
 from kinhash.data.prior import Prior, Release
-from kinhash.models.factors.ranking_rows import USER_POWER, Tally
+from kinhash.models.factors.ranking.rows import USER_POWER, Tally
 
 _MOST_STAND_INS, _COMMONEST = 160, 100
 # The variance of a count about its expectation is about the count, plus this.

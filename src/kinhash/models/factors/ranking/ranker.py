@@ -9,31 +9,17 @@ where Din is `diag(inward)`, V is `vectors`, and W holds `strengths` at `links`.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from kinhash.data.arrays import Floats, Ints
+from kinhash.data.arrays import Floats, Ints, grouped
 from kinhash.data.pairs import Pairs, gather_rows
-from kinhash.data.prior import Prior
-from kinhash.models.factors.ranking_rows import Rows, Weighing
-from kinhash.models.recency import Recency
+from kinhash.models.factors.ranking.rows import Rows, Weighing
 
 # Up to this many users are scored in plain NumPy, which needs no compiler.
 _FEW = 16
-
-
-@dataclass(frozen=True, eq=False)
-class Side:
-    """What a fit takes besides the events. Features are `Attributes.features` of the data's ids."""
-
-    seed: int = 0
-    recency: Recency | None = None
-    user_features: list[Any] = field(default_factory=list)
-    item_features: list[Any] = field(default_factory=list)
-    prior: Prior | None = None
 
 
 @dataclass(frozen=True)
@@ -101,14 +87,12 @@ def scores(ranker: Ranker, who: Histories) -> Floats:
 
 def pair_scores(ranker: Ranker, who: Histories, user: Ints, item: Ints) -> Floats:
     """`scores(ranker, who)[user, item]`."""
-    order = np.argsort(user, kind="stable")
-    asked, starts = np.unique(user[order], return_index=True)
-    starts, item = np.append(starts, len(user)), item[order].astype(np.int32)
-    who = _some(who, asked)
+    asked, order, starts = grouped(user)
+    item, who = item[order].astype(np.int32), _some(who, asked)
     rows, found = weighted(ranker, who), np.empty(len(user), dtype=np.float32)
     one_by_one = np.arange(len(asked))
     if len(asked) > _FEW:
-        from kinhash.models.factors.ranking_bulk import scores_at
+        from kinhash.models.factors.ranking.bulk import scores_at
 
         found = scores_at(ranker, rows, starts, item)
         one_by_one = np.flatnonzero(rows.sums(np.abs(rows.weight)) == 0)

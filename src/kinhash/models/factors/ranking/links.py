@@ -11,8 +11,8 @@ import numpy as np
 from kinhash.compute import in_blocks
 from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions, Shards
-from kinhash.models.factors.ranking_kernels import strongest_products
-from kinhash.models.factors.ranking_rows import View, liking_of, training
+from kinhash.models.factors.ranking.kernels import strongest_products
+from kinhash.models.factors.ranking.rows import View, liking_of, training
 
 _WIDTH = 32
 # A row costs the square of its length. Neither a long one nor a poor rating says much of a pair.

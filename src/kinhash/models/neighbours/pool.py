@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from kinhash.data.arrays import Array, Floats, Ints
+from kinhash.data.arrays import Array, Floats, Ints, scattered
 from kinhash.data.ids import Id, Ids
 from kinhash.data.neighbours import Basis, Neighbours
 from kinhash.data.pairs import Pairs
@@ -16,7 +16,7 @@ from kinhash.hashing.averaging import Links
 from kinhash.hashing.pearson import centred, overlap_with
 from kinhash.hashing.refining import alone, fit_centring, residuals
 from kinhash.hashing.searches import Finder, Search, basis_for, pooled_order, value_rows
-from kinhash.models.profiles import Profiles
+from kinhash.models.neighbours.profiles import Profiles
 from kinhash.models.state import Inputs
 
 # With `doubt`, a correlation over `n` shared items is multiplied by `n / (n + _DOUBT)`.
@@ -154,29 +154,12 @@ class Pool:
         return found
 
 
-def stored(rows: Pairs, user: Ints, item: Ints, column: int) -> Floats:
-    """The value of each pair, or NaN. An item may be -1."""
-    users, user = np.unique(user, return_inverse=True)
-    rows = rows.of_users(users)
-    keys = np.append(rows.user.astype(np.int64) * rows.item_count + rows.item, 2**62)
-    asked = user * rows.item_count + item
-    at = np.searchsorted(keys, asked)
-    values = np.append(rows.values[:, column], np.nan)
-    return np.where((keys[at] == asked) & (item >= 0), values[at], np.nan)
-
-
 def _basis_over(basis: Basis, old: Ids, new: Ids, hash_new: bool) -> Basis:
     """A basis over more items. The new ones have no bias and no part in refined hyperplanes."""
-    at = new.positions(old)
-
-    def moved(rows: Array, absent: float = 0) -> Array:
-        grown = np.full((len(new), *rows.shape[1:]), absent, dtype=rows.dtype)
-        grown[at] = rows
-        return grown
-
+    moved = partial(scattered, at=new.positions(old), count=len(new))
     centring = basis.centring and replace(basis.centring, item_bias=moved(basis.centring.item_bias))
     directions = None if basis.directions is None else moved(basis.directions)
-    return Basis(moved(basis.hashed, hash_new), basis.norms, centring, directions)
+    return Basis(moved(basis.hashed, filler=hash_new), basis.norms, centring, directions)
 
 
 def _averaged(basis: Basis, rows: Pairs) -> tuple[Pairs, Floats]:

@@ -6,12 +6,12 @@ import numpy as np
 
 from kinhash.compute import in_blocks
 from kinhash.data.arrays import Floats
-from kinhash.models.factors.ranker import Blend, Ranker
-from kinhash.models.factors.ranking_kernels import dots_at
-from kinhash.models.factors.ranking_links import Links
-from kinhash.models.factors.ranking_prior import Borrowed
-from kinhash.models.factors.ranking_rows import Weighing
-from kinhash.models.factors.ranking_spectrum import Spectrum
+from kinhash.models.factors.ranking.kernels import dots_at
+from kinhash.models.factors.ranking.links import Links
+from kinhash.models.factors.ranking.prior import Borrowed
+from kinhash.models.factors.ranking.ranker import Blend, Ranker
+from kinhash.models.factors.ranking.rows import Weighing
+from kinhash.models.factors.ranking.spectrum import Spectrum
 
 # An item's column is divided by its degree to the first power, and its score multiplied by its
 # degree to the second.

@@ -13,11 +13,11 @@ from typing import Any, cast
 import numpy as np
 
 from kinhash.compute import in_blocks, vector_kernel
-from kinhash.data.arrays import Array, Floats, Ints, Mask
+from kinhash.data.arrays import Array, Floats, Ints, Mask, aligned_zeros
 from kinhash.factoring.lanes import fill, load, store
 from kinhash.factoring.layout import WIDTH
-from kinhash.models.factors.ranker import Ranker
-from kinhash.models.factors.ranking_rows import Rows, aligned_zeros
+from kinhash.models.factors.ranking.ranker import Ranker
+from kinhash.models.factors.ranking.rows import Rows
 
 _BLOCK = 256
 # A tile's rows: for each stage of `WIDTH` axes, the items' lengths from there on, then the axes.

@@ -14,7 +14,7 @@ from kinhash.data.arrays import Floats
 from kinhash.data.ids import mix
 from kinhash.data.interactions import Interactions
 from kinhash.data.pairs import Pairs
-from kinhash.models.profiles import Reliance
+from kinhash.models.neighbours.profiles import Reliance
 from kinhash.models.selection import best_of_rows
 from kinhash.models.state import Query, State
 from kinhash.scoring import metrics

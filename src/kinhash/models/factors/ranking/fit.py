@@ -4,27 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from kinhash.data.arrays import Array, Ints
+from kinhash.data.arrays import Ints, scattered
 from kinhash.data.interactions import Interactions, Shards
-from kinhash.models.factors import ranking_attributes as attributes
-from kinhash.models.factors.ranker import (
-    Blend,
-    Ranker,
-    Side,
-)
-from kinhash.models.factors.ranking_blend import Evidence, advantage, judge
-from kinhash.models.factors.ranking_bulk import tastes
-from kinhash.models.factors.ranking_links import Links
-from kinhash.models.factors.ranking_prior import Borrowed, Totals
-from kinhash.models.factors.ranking_rows import FOLDS, Tally, View, Weighing, training
-from kinhash.models.factors.ranking_spectrum import Spectrum, decompose
-from kinhash.models.factors.ranking_terms import Terms, inward_of
-from kinhash.models.factors.ranking_trial import HeldOut, try_out
+from kinhash.models.factors.context import Context
+from kinhash.models.factors.ranking import attributes
+from kinhash.models.factors.ranking.blend import Evidence, advantage, judge
+from kinhash.models.factors.ranking.bulk import tastes
+from kinhash.models.factors.ranking.links import Links
+from kinhash.models.factors.ranking.prior import Borrowed, Totals
+from kinhash.models.factors.ranking.ranker import Blend, Ranker
+from kinhash.models.factors.ranking.rows import FOLDS, Tally, View, Weighing, training
+from kinhash.models.factors.ranking.spectrum import Spectrum, decompose
+from kinhash.models.factors.ranking.terms import Terms, inward_of
+from kinhash.models.factors.ranking.trial import HeldOut, try_out
 
 # Vectors have a whole number of steps of axes: two, or three where items have this many entries.
 _WIDTH_STEP, _DENSE = 64, 64
@@ -40,14 +37,14 @@ _NEGLIGIBLE = 0.003
 _STALE, _OUTGROWN = 0.02, 1.5
 
 
-def fit(data: Shards, side: Side) -> Ranker:
+def fit(data: Shards, context: Context) -> Ranker:
     """Learn the blend with some entries held out, and then the terms from all entries."""
-    fitting = _Fitting(data, side, View(Weighing.of(data), side.recency, side.seed))
+    fitting = _Fitting(data, context, View(Weighing.of(data), context.recency, context.seed))
     return replace(fitting.finish(fitting.choose()), blended_at=fitting.tally.entries)
 
 
 def update(
-    ranker: Ranker, before: Interactions, data: Interactions, changed: Ints, side: Side
+    ranker: Ranker, before: Interactions, data: Interactions, changed: Ints, context: Context
 ) -> Ranker:
     """Take in the new events of the `changed` users. `before` is the data without them.
 
@@ -55,14 +52,14 @@ def update(
     items is taken in once enough have gathered, except that a new item is placed at once.
     """
     if len(data.pairs) > _OUTGROWN * ranker.blended_at:
-        return fit(data, side)
-    view = View(ranker.weighing, side.recency, side.seed)
+        return fit(data, context)
+    view = View(ranker.weighing, context.recency, context.seed)
     ranker = _moved(ranker, before, data)
     # Repeated events change weights without adding entries, so events are what is counted.
     ranker = replace(ranker, pending=ranker.pending + len(data) - len(before))
     if ranker.pending > _STALE * len(data):
         start = Spectrum(ranker.vectors, ranker.values, ranker.values)
-        renewed = _Fitting(data, side, view).finish(_Choice(ranker.blend, ranker.shared, start))
+        renewed = _Fitting(data, context, view).finish(_Choice(ranker.blend, ranker.shared, start))
         return replace(renewed, blended_at=ranker.blended_at)
     return _with_new_items(ranker, data.of_users(np.sort(changed)), view, len(data.users))
 
@@ -80,7 +77,7 @@ class _Choice:
 @dataclass(frozen=True, eq=False)
 class _Fitting:
     data: Shards
-    side: Side
+    context: Context
     view: View  # with nothing held out
 
     @cached_property
@@ -89,7 +86,7 @@ class _Fitting:
 
     @cached_property
     def _totals(self) -> Totals | None:
-        prior, length = self.side.prior, self.tally.entries / max(self.tally.users, 1)
+        prior, length = self.context.prior, self.tally.entries / max(self.tally.users, 1)
         return Totals.of(prior, self.data.items, length) if prior else None
 
     @cached_property
@@ -98,7 +95,7 @@ class _Fitting:
 
     @cached_property
     def _item_design(self) -> Any:
-        return attributes.design(self.side.item_features)
+        return attributes.design(self.context.item_features)
 
     def choose(self) -> _Choice:
         """Try the terms with and without the totals. Small data takes folds until all is clear."""
@@ -150,9 +147,9 @@ class _Fitting:
         links = choice.links or Links.of(self.data, self.view, inward_of(self.tally.degrees))
         terms = self._terms(self.view, self.tally, links, choice.shared, choice.start)
         ranker = replace(terms.ranker(self.view.weighing, choice.blend), shared=choice.shared)
-        if not self.side.user_features:
+        if not self.context.user_features:
             return ranker
-        matrix, gains = attributes.design(self.side.user_features), terms.filters[-1]
+        matrix, gains = attributes.design(self.context.user_features), terms.filters[-1]
         return attributes.with_newcomers(
             ranker, self.data, self.view, matrix, gains * self.tally.size
         )
@@ -176,7 +173,7 @@ class _Fitting:
         passes = _COLD_PASSES if start is None else _WARM_PASSES
         inward = inward_of(degrees, borrowed.unit)
         spectrum = decompose(self.data, view, borrowed, inward, width, passes, start)
-        if self.side.item_features:
+        if self.context.item_features:
             design = self._item_design
             vectors = attributes.describe_items(spectrum.vectors, degrees, inward, design)
             spectrum = replace(spectrum, vectors=vectors)
@@ -191,19 +188,15 @@ def _moved(ranker: Ranker, before: Interactions, data: Interactions) -> Ranker:
         return ranker
     at = data.items.positions(before.items)
 
-    def moved(array: Array, filler: float) -> Array:
-        larger = np.full((len(data.items), *array.shape[1:]), filler, dtype=array.dtype)
-        larger[at] = array
-        return larger
-
+    moved = partial(scattered, at=at, count=len(data.items))
     return replace(
         ranker,
-        vectors=moved(ranker.vectors, 0),
-        inward=moved(ranker.inward, ranker.inward.max()),
-        outward=moved(ranker.outward, ranker.outward[ranker.inward.argmax()]),
-        links=moved(at[ranker.links], 0),
-        strengths=moved(ranker.strengths, 0),
-        for_anyone=moved(ranker.for_anyone, 0),
+        vectors=moved(ranker.vectors),
+        inward=moved(ranker.inward, filler=ranker.inward.max()),
+        outward=moved(ranker.outward, filler=ranker.outward[ranker.inward.argmax()]),
+        links=moved(at[ranker.links]),
+        strengths=moved(ranker.strengths),
+        for_anyone=moved(ranker.for_anyone),
     )
 
 

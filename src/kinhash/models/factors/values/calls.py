@@ -9,7 +9,7 @@ import numpy as np
 
 from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions, Shards
-from kinhash.models.factors.values import LEVELS, Valuer, quantiles
+from kinhash.models.factors.values.valuer import LEVELS, Valuer, quantiles
 
 if TYPE_CHECKING:
     from kinhash.factoring.targets import Target
@@ -36,7 +36,7 @@ class Own:
         mean, calls = target.of_pairs(events, fading)
         squares = np.zeros(len(mean))
         if len(mean) < len(events.ordered):
-            gaps = np.nan_to_num(target.of_events(events) - _by_event(events, mean))
+            gaps = np.nan_to_num(target.of_events(events) - events.by_event(mean))
             squares = np.add.reduceat(
                 gaps**2 * (1 if fading is None else fading), events.pair_starts
             )
@@ -45,10 +45,6 @@ class Own:
     def at(self, pair: Floats) -> Own:
         """For these pairs, where -1 is one that was not measured."""
         return Own(self.mean[pair], self.calls[pair], self.squares[pair])
-
-
-def _by_event(events: Interactions, by_pair: Floats) -> Floats:
-    return np.repeat(by_pair, np.diff(events.pair_starts, append=len(events.ordered)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +76,7 @@ def _repeats(part: Interactions, target: Target) -> tuple[Floats, Floats]:
     measured, counts = own.calls > 0, own.calls.clip(1)
     terms = own.squares, counts - 1, measured / counts, measured
     sums = np.stack([np.bincount(part.pairs.item, term, len(part.items)) for term in terms])
-    mean, calls, squares = (_by_event(part, a) for a in (own.mean, own.calls, own.squares))
+    mean, calls, squares = map(part.by_event, (own.mean, own.calls, own.squares))
     gaps = (target.of_events(part) - mean) * calls / (calls - 1).clip(1)
     # Sorted before they are thinned, so that the order of the rows does not matter.
     chosen = np.flatnonzero((calls > 1) & ~np.isnan(gaps))

@@ -9,13 +9,13 @@ import numpy as np
 
 from kinhash.data.arrays import Array, Floats, Ints
 from kinhash.data.interactions import Interactions, Shards
-from kinhash.data.pairs import gather_rows
-from kinhash.models.factors.ranker import Blend, Ranker
-from kinhash.models.factors.ranking_blend import Evidence, as_numbers
-from kinhash.models.factors.ranking_bulk import linked_at, low_rank_at, scores_at, tastes
-from kinhash.models.factors.ranking_lists import Shelf
-from kinhash.models.factors.ranking_rows import Rows, View, Weighing
-from kinhash.models.factors.ranking_terms import Terms
+from kinhash.data.pairs import find, gather_rows
+from kinhash.models.factors.ranking.blend import Evidence, as_numbers
+from kinhash.models.factors.ranking.bulk import linked_at, low_rank_at, scores_at, tastes
+from kinhash.models.factors.ranking.ranker import Blend, Ranker
+from kinhash.models.factors.ranking.rows import Rows, View, Weighing
+from kinhash.models.factors.ranking.shelf import Shelf
+from kinhash.models.factors.ranking.terms import Terms
 from kinhash.models.selection import best
 
 # Blends are compared on each user's best items under the usual blend, and the most popular others.
@@ -97,7 +97,5 @@ def _shortlists(ranker: Ranker, shown: Rows) -> Ints:
 
 def _at(rows: Rows, lists: Ints) -> Floats:
     """Each row's weights at its own list of items, 0 where it has none."""
-    users = np.arange(len(lists)) << 32
-    keys, wanted = np.repeat(users, rows.lengths) + rows.item, users[:, None] + lists
-    found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-    return np.where(keys[found] == wanted, rows.weight[found], 0)
+    at = find(rows.starts, rows.item, np.arange(len(lists))[:, None], lists)
+    return np.where(at >= 0, rows.weight[at], 0)

@@ -1,0 +1,1 @@
+"""The half of the default model that predicts ratings and measurements."""

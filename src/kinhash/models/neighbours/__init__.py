@@ -1,0 +1,1 @@
+"""What `SparsityLSH` and `SimHashCF` have in common."""
