@@ -2,8 +2,9 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property, update_wrapper
 from typing import Any, TypeVar, cast
@@ -13,8 +14,6 @@ from kinhash.errors import KinhashError
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 R = TypeVar("R")
-
-_POOL_NAME = "kinhash-pool"
 
 
 class _Kernel:
@@ -62,20 +61,58 @@ def thread_count() -> int:
 
 
 @cache
-def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    # Keyed by process, because a forked child inherits a pool but not its threads.
-    return ThreadPoolExecutor(threads, thread_name_prefix=_POOL_NAME)
+def _helpers(count: int, process: int) -> tuple[ThreadPoolExecutor, threading.Semaphore]:
+    """The shared threads, and how many are idle. A forked child inherits none, hence `process`."""
+    return ThreadPoolExecutor(count, thread_name_prefix="kinhash"), threading.Semaphore(count)
 
 
 def each(work: Callable[[T], R], tasks: Iterable[T], executor: Executor | None = None) -> list[R]:
-    """Do every task, on the executor or else on the shared threads. Results keep their order."""
-    tasks = list(tasks)
-    if executor is None:
-        nested = threading.current_thread().name.startswith(_POOL_NAME)
-        if len(tasks) < 2 or nested or thread_count() == 1:
-            return [work(task) for task in tasks]
-        executor = _pool(thread_count(), os.getpid())
-    return list(executor.map(work, tasks))
+    """Do every task, on the executor or else on this thread and any idle shared ones.
+
+    Results keep their order, and the error raised is that of the first task to have one. Nobody
+    waits for a busy thread, so tasks may call `each` themselves.
+    """
+    if executor is not None:
+        return list(executor.map(work, tasks))
+    waiting = deque(enumerate(tasks))
+    if len(waiting) < 2 or (threads := thread_count()) == 1:
+        return [work(task) for _, task in waiting]
+    pool, idle = _helpers(threads - 1, os.getpid())
+    results: list[Any] = [None] * len(waiting)
+    errors: dict[int, Exception] = {}
+
+    def do_one() -> bool:
+        try:
+            at, task = waiting.popleft()
+        except IndexError:
+            return False
+        try:
+            results[at] = work(task)
+        except Exception as error:
+            errors[at] = error
+            waiting.clear()
+        return True
+
+    def help_out() -> None:
+        try:
+            while do_one():
+                pass
+        finally:
+            idle.release()
+
+    helpers: list[Future[None]] = []
+    try:
+        while waiting:
+            while len(waiting) > len(helpers) + 1 and idle.acquire(blocking=False):
+                helpers.append(pool.submit(help_out))
+            do_one()
+    finally:
+        waiting.clear()  # So that the helpers stop too after an interrupt.
+    for helper in helpers:
+        helper.result()
+    if errors:
+        raise errors[min(errors)]
+    return results
 
 
 def in_blocks(work: Callable[[int, int], R], count: int, size: int) -> list[R]:

@@ -21,9 +21,10 @@ def test_arrow_arrays_hold_ids(values):
         assert Ids.of(array).positions(array).tolist() == [1, 0]
 
 
+@pytest.mark.parametrize("run", [1, 10])
 @pytest.mark.parametrize("distinct", [3, 20_000, 10**9])
-def test_a_long_text_column_is_numbered_exactly(distinct):
-    numbers = np.random.default_rng(0).integers(0, distinct, 150_000)
+def test_a_long_text_column_is_numbered_exactly(distinct, run):
+    numbers = np.random.default_rng(0).integers(0, distinct, 150_000 // run).repeat(run)
     ids, positions = Ids.encode("a-rather-long-prefix-" + pl.Series(numbers).cast(pl.String))
     expected, inverse = np.unique(numbers, return_inverse=True)
     assert len(ids) == len(expected)

@@ -7,11 +7,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 from uuid import UUID
 
 import numpy as np
 
+from kinhash.compute import each, in_blocks
 from kinhash.data.arrays import Array, Ints, Mask
 from kinhash.errors import KinhashError
 
@@ -127,9 +129,12 @@ class Ids:
     @staticmethod
     def encode(ids: Any) -> tuple[Ids, Ints]:
         """The distinct ids in a column, and each entry's position among them (int32)."""
-        numbers = _naturals(ids)
-        column = _plain(ids) if numbers is None else numbers
-        if isinstance(column, np.ndarray):
+        # A long Polars column comes in pieces, which would be slow to join.
+        pieces = [_naturals(piece) for piece in getattr(ids, "get_chunks", lambda: [ids])()]
+        if pieces and all(piece is not None for piece in pieces):
+            distinct, positions = distinct_numbers(*cast(list[Array], pieces))
+            return Ids(distinct), positions
+        if isinstance(column := _plain(ids), np.ndarray):
             distinct, positions = distinct_numbers(column)
             return Ids(distinct), positions
         if not isinstance(column, list):
@@ -238,26 +243,41 @@ class Ids:
         return pl.Series(numbers if whole else self.texts).gather(positions)
 
 
-def distinct_numbers(numbers: Array) -> tuple[Array, Ints]:
+def distinct_numbers(*pieces: Array) -> tuple[Array, Ints]:
     """The sorted distinct values of whole numbers from 0 up, and each one's position (int32)."""
-    top = int(numbers.max(initial=0))
-    if top < 8 * len(numbers):
-        seen = np.zeros(top + 1, dtype=bool)
-        seen[numbers] = True
-        return np.flatnonzero(seen), (np.cumsum(seen, dtype=np.int32) - 1).take(numbers)
-    distinct, positions = np.unique(numbers, return_inverse=True)
-    return distinct, positions.astype(np.int32)
+    top, ends = max(int(p.max(initial=0)) for p in pieces), list(accumulate(map(len, pieces)))
+    if top >= 8 * ends[-1]:
+        distinct, positions = np.unique(np.concatenate(pieces), return_inverse=True)
+        return distinct, positions.astype(np.int32)
+    seen, positions = np.zeros(top + 1, dtype=bool), np.empty(ends[-1], dtype=np.int32)
+    for piece in pieces:
+        seen[piece] = True
+    places = np.cumsum(seen, dtype=np.int32) - 1
+    for piece, end in zip(pieces, ends, strict=True):
+        places.take(piece, out=positions[end - len(piece) : end], mode="clip")
+    return np.flatnonzero(seen), positions
 
 
 def distinct_texts(column: pl.Series) -> tuple[pl.Series, Ints]:
     """The distinct values of a text column in the order of `Ids`, and each one's position."""
-    texts, codes = _numbered(column, slots=len(column) // 4)
+    if len(column) > _BLOCK and len(column.head(1000).rle()) < 250:  # As when it is sorted.
+        runs = column.rle().struct
+        texts, codes = _sorted_texts(runs.field("value"))
+        return texts, np.repeat(codes, runs.field("len").to_numpy())
+    return _sorted_texts(column)
+
+
+def _sorted_texts(column: pl.Series) -> tuple[pl.Series, Ints]:
+    texts, codes = _numbered(column, slots=len(column) // 8)
     order = texts.arg_sort().to_numpy()
     order = order[np.argsort(texts.str.len_chars().to_numpy()[order], kind="stable")]
     places = np.empty(len(order), dtype=np.int32)
     places[order] = np.arange(len(order), dtype=np.int32)
-    for start in range(0, len(codes), _BLOCK):
-        codes[start : start + _BLOCK] = places.take(codes[start : start + _BLOCK])
+
+    def renumber(start: int, stop: int) -> None:
+        codes[start:stop] = places.take(codes[start:stop])
+
+    in_blocks(renumber, len(codes), _BLOCK)
     return texts.gather(order), codes
 
 
@@ -274,19 +294,21 @@ def _numbered(column: pl.Series, slots: int, seed: int = 0) -> tuple[pl.Series, 
     for block in blocks:
         slot = (column[block].hash(seed).to_numpy() >> np.uint64(64 - bits)).view(np.int64)
         found = table.take(slot, out=codes[block], mode="clip")
-        new = np.flatnonzero((found < 0) & np.append(True, slot[1:] != slot[:-1]))
-        if len(new):
-            table[slot[new]] = new
-            new = new[table[slot[new]] == new]
-            table[slot[new]] = np.arange(len(texts), len(texts) + len(new))
-            table.take(slot, out=found, mode="clip")
-            texts.append(column[block].gather(new))
+        if len(new := np.flatnonzero(found < 0)):
+            slot = slot[new]
+            table[slot] = new
+            claims = table[slot] == new
+            table[slot[claims]] = np.arange(len(texts), len(texts) + np.count_nonzero(claims))
+            found[new] = table.take(slot)
+            texts.append(column[block][new[claims]])
     texts = texts.rechunk()
-    crowded = np.zeros(len(column), dtype=bool)
-    for block in blocks:
-        crowded[block] = (texts.gather(codes[block].view(np.uint32)) != column[block]).to_numpy()
-    if len(rows := np.flatnonzero(crowded)):
-        others, numbers = _numbered(column.gather(rows), 2 * len(rows), seed + 1)
+
+    def crowded(block: slice) -> Ints:
+        differs = texts[codes[block].view(np.uint32)] != column[block]
+        return block.start + np.flatnonzero(differs.to_numpy())
+
+    if len(rows := np.concatenate([np.arange(0), *each(crowded, blocks)])):
+        others, numbers = _numbered(column[rows], 2 * len(rows), seed + 1)
         codes[rows] = len(texts) + numbers
         texts.append(others)
     return texts, codes

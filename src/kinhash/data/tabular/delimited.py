@@ -53,8 +53,8 @@ def read_delimited(name: str, raw: Raw, given: Format, expected: Expected) -> Ta
         raw = with_one_character(_decoded(name, raw, "utf-8"), shape.separator)[0].encode()
     first = shape.start + shape.header
     lines = _Lines(name, raw, separator, first)
-    frame = lines.parse(shape.width, number_types(raw, separator, shape, expected, lines.marks))
-    if lines.marks & PADDING:
+    frame = lines.parse(shape.width, number_types(raw, separator, shape, expected))
+    if lines.marks:
         frame = frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
     header = None
     if shape.header:
@@ -103,7 +103,7 @@ class _Lines:
 
     def __init__(self, name: str, raw: Raw, separator: str, first: int) -> None:
         self._name, self._raw, self._separator, self._first = name, raw, separator, first
-        self.marks = marks(raw) - {separator.encode()}
+        self.marks = marks(raw, PADDING - {separator.encode()})
 
     def parse(self, width: int, types: dict[str, Any]) -> pl.DataFrame:
         """Every cell as text, but with `types` for some columns if all of their cells fit."""
@@ -202,10 +202,10 @@ def _tidied(table: Table) -> Table:
         table = table.where(filled.to_series())
     if columns[0].dtype != pl.String:
         return table
-    if header and len(header) > 1 and header[0] and (again := table.columns[0] == header[0]).any():
-        table = table.where(
-            ~(again & (table.columns[1].cast(pl.String) == header[1])).fill_null(False)
-        )
+    # A column that was parsed as numbers cannot hold its own name.
+    if header and len(header) > 1 and header[0] and all(c.dtype == pl.String for c in columns):
+        again = (table.columns[0] == header[0]) & (table.columns[1] == header[1])
+        table = table.where(~again.fill_null(False))
     return _without_footer(table)
 
 

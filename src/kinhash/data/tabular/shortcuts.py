@@ -20,17 +20,15 @@ _STRETCH = 1 << 18  # bytes that stay in the processor's cache
 _MEASURES = frozenset().union(*NAMES["value"], *NAMES["time"])
 
 
-def marks(raw: Raw) -> frozenset[bytes]:
-    """Which bytes a file holds of those that call for care: spaces, quotes and signs."""
-    absent = sought = PADDING | _SIGNS
+def marks(raw: Raw, sought: frozenset[bytes]) -> frozenset[bytes]:
+    """Which of some bytes a file holds."""
+    absent = sought
     for start in range(0, len(raw), _STRETCH):
         absent -= {mark for mark in absent if raw.find(mark, start, start + _STRETCH) >= 0}
     return sought - absent
 
 
-def number_types(
-    raw: Raw, separator: str, shape: Shape, expected: Expected, found: frozenset[bytes]
-) -> dict[str, Any]:
+def number_types(raw: Raw, separator: str, shape: Shape, expected: Expected) -> dict[str, Any]:
     """The columns of events that start as numbers, and that lose nothing if parsed as such."""
     if shape.start or not expected.events:
         return {}
@@ -42,7 +40,7 @@ def number_types(
                 floats[str(at)] = pl.Float64
         elif cells and all(map(str.isdecimal, cells)):
             wholes[str(at)] = pl.Int64
-    if wholes and (found & _SIGNS or _has_leading_zero(raw, separator)):
+    if wholes and (marks(raw, _SIGNS - {separator.encode()}) or _has_leading_zero(raw, separator)):
         return floats
     return floats | wholes
 
@@ -58,6 +56,7 @@ def _has_leading_zero(raw: Raw, separator: str) -> bool:
         begins = before <= ord(",")  # So are line ends, tabs, spaces and quotes.
         if separator > ",":
             begins |= before == ord(separator)
-        return bool((begins & (zero == ord("0")) & (after - np.uint8(ord("0")) < 10)).any())
+        begins &= zero == ord("0")
+        return bool(begins.any() and (begins & (after - np.uint8(ord("0")) < 10)).any())
 
     return any(in_blocks(holds, max(len(text) - 2, 0), _STRETCH))
