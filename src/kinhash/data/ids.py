@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from array import array
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ _BLOCK = 1 << 17  # rows whose scratch arrays stay in the processor's cache
 
 def as_id(value: object) -> Id:
     """The plain `int` or `str` that a caller's id stands for."""
+    if type(value) is int or type(value) is str:
+        return value
     if isinstance(value, str | UUID):
         return str(value)
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
@@ -81,12 +84,11 @@ def _naturals(ids: Any) -> Array | None:
     dtype = getattr(ids, "dtype", None)
     if dtype is None or "int" not in str(dtype).lower():
         return None
-    array = np.asarray(ids)
-    if array.ndim != 1 or array.dtype.kind not in "iu":
+    numbers = np.asarray(ids)
+    if numbers.ndim != 1 or numbers.dtype.kind not in "iu":
         return None
-    if len(array) and (array.min() < 0 or array.max() > _LARGEST):
-        return None
-    return array.astype(np.int64, copy=False)
+    numbers = numbers.astype(np.int64, copy=False)  # One past the largest wraps to below 0.
+    return numbers if numbers.min(initial=0) >= 0 else None
 
 
 def _plain(ids: Iterable[Any]) -> Any:
@@ -97,7 +99,8 @@ def _plain(ids: Iterable[Any]) -> Any:
         return column if column.dtype == pl.String else column.to_list()
     if hasattr(ids, "to_pylist"):  # Arrow
         ids = ids.to_pylist()
-    listed = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+    ids = ids.tolist() if hasattr(ids, "tolist") else ids
+    listed = ids if isinstance(ids, list) else list(ids)
     types = set(map(type, listed))
     if types == {str}:
         with suppress(UnicodeEncodeError):
@@ -105,8 +108,10 @@ def _plain(ids: Iterable[Any]) -> Any:
     if not types <= {int, str}:
         listed = [as_id(value) for value in listed]
         types = set(map(type, listed))
-    if types <= {int} and min(listed, default=0) >= 0 and max(listed, default=0) <= _LARGEST:
-        return np.array(listed, dtype=np.int64)
+    if types <= {int}:
+        with suppress(OverflowError):
+            if (numbers := np.frombuffer(array("q", listed), dtype=np.int64)).min(initial=0) >= 0:
+                return numbers
     check_text(listed)
     return listed
 

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from kinhash.data.arrays import Floats, Ints, Mask
+from kinhash.data.ids import distinct_numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +74,9 @@ def gather_rows(starts: Ints, rows: Ints) -> tuple[Ints, Ints]:
 
 def find(starts: Ints, columns: Ints, row: Ints, column: Ints) -> Ints:
     """Where some cells lie among a CSR matrix's entries, or -1. `row` and `column` broadcast."""
-    rows, row = np.unique(row, return_inverse=True)
+    rows, place = distinct_numbers(row.ravel())
     own, entries = gather_rows(starts, rows)
     keys = (np.repeat(np.arange(len(rows)), np.diff(own)) << 32) + columns[entries]
-    wanted = (row.astype(np.int64) << 32) + column
+    wanted = (place.reshape(row.shape).astype(np.int64) << 32) + column
     at = np.searchsorted(keys, wanted)
     return np.where(np.append(keys, -2)[at] == wanted, np.append(entries, -1)[at], -1)

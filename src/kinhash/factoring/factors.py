@@ -49,7 +49,7 @@ class Side:
         return Side(as_rows(expected), variance, np.ones(len(expected), dtype=np.float32))
 
     def take(self, rows: Ints) -> Side:
-        return Side(self.mean[rows], self.variance[rows], self.trust[rows])
+        return Side(self.mean.take(rows, 0), self.variance.take(rows, 0), self.trust.take(rows))
 
     def put(self, rows: Ints, source: Side) -> None:
         """Overwrite some rows. Only for a side that is still being made."""
@@ -170,5 +170,6 @@ class Factors:
 
 def _doubt(users: Side, items: Side) -> Any:
     """The variance of the rows' product."""
-    terms = (users.mean**2 + users.variance) * items.variance + users.variance * items.mean**2
-    return terms.sum(axis=1)
+    squares = users.mean**2 + users.variance
+    doubt = np.einsum("...j,...j->...", squares, items.variance)
+    return doubt + np.einsum("...j,...j->...", users.variance, items.mean**2)

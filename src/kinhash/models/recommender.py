@@ -10,6 +10,7 @@ from weakref import proxy
 import numpy as np
 
 from kinhash.data.arrays import Floats, Ints
+from kinhash.data.ids import distinct_numbers
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.partitions import Partitions
 from kinhash.errors import KinhashError
@@ -133,7 +134,7 @@ class Recommender(Model[Halves]):
         if state.learned.valuers:
             return _of_pairs(state, user, item).value(column)
         assert state.learned.ranker is not None
-        users, row = np.unique(user, return_inverse=True)
+        users, row = distinct_numbers(user)
         return ranking.pair_scores(state.learned.ranker, _histories(state, Query(users)), row, item)
 
     def _guess(self, state: State[Halves], user: Ints, item: Ints, column: int) -> Floats:

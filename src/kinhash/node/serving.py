@@ -77,8 +77,6 @@ class Api:
         swaps.set_function(lambda: self._live.swaps)
 
         self.app = web.new_app("kinhash", lifespan=self._following)
-        # The busiest route skips FastAPI's handling of arguments. Its twin below documents it.
-        self.app.add_route("/v1/recommend", self.recommend, ["POST"], include_in_schema=False)
         for route, body, answer in (
             (self.recommend, bodies.Recommend, bodies.Ranking),
             (self.predict, bodies.Predict, bodies.Predictions),
@@ -98,7 +96,8 @@ class Api:
     def gated(self, token: str | None, loopback: bool) -> Gate:
         """The application behind its token rules."""
         routes = {getattr(route, "path", "") for route in self.app.routes}
-        return Gate(self.app, token, loopback, routes, self._registry)
+        app = web.with_shortcut(self.app, "/v1/recommend", self.recommend)
+        return Gate(app, token, loopback, routes, self._registry)
 
     @asynccontextmanager
     async def _following(self, app: FastAPI) -> AsyncIterator[None]:

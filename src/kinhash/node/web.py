@@ -9,15 +9,17 @@ import ssl
 import sys
 import time
 import traceback
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
+from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kinhash import __version__
 from kinhash.errors import KinhashError
@@ -48,15 +50,39 @@ def log(event: str, level: int = logging.INFO, **fields: Any) -> None:
 def new_app(title: str, **options: Any) -> FastAPI:
     """An application that answers kinhash's errors with their cause."""
     app = FastAPI(title=title, version=__version__, redoc_url=None, **options)
-
-    @app.exception_handler(KinhashError)
-    async def refuse(request: Request, error: KinhashError) -> JSONResponse:
-        if not isinstance(error, StorageError):
-            return JSONResponse({"detail": str(error)}, 422)
-        log("storage failed", logging.ERROR, error=error)
-        return JSONResponse({"detail": "the server cannot use its disk; see its log"}, 507)
-
+    app.add_exception_handler(KinhashError, _refuse)
     return app
+
+
+async def _refuse(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+    if not isinstance(error, StorageError):
+        return JSONResponse({"detail": str(error)}, 422)
+    log("storage failed", logging.ERROR, error=error)
+    return JSONResponse({"detail": "the server cannot use its disk; see its log"}, 507)
+
+
+def with_shortcut(
+    app: FastAPI, path: str, route: Callable[[Request], Awaitable[Response]]
+) -> ASGIApp:
+    """The application, with posts to one path spared its layers, which cost more than a list."""
+
+    async def direct(scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        try:
+            response = await route(request)
+        except (KinhashError, HTTPException) as error:
+            response = await _refuse(request, error)
+        await response(scope, receive, send)
+
+    guarded = ServerErrorMiddleware(direct)
+
+    def choose(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        short = scope.get("path") == path and scope["method"] == "POST"
+        return (guarded if short else app)(scope, receive, send)
+
+    return choose
 
 
 def document_bearer(app: FastAPI) -> None:

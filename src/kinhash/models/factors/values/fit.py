@@ -97,7 +97,7 @@ def update(
     limits = _limits(data, factors.target.column, context, averages)
     known = before.users.positions(data.users)
     users = old.users.take(known)
-    users.put(np.flatnonzero(known < 0), old.user(-1))
+    users.put(np.flatnonzero(known < 0), old.stranger)
     crowd = Crowd(
         Source(context.seed, context.fading), data.users, tuple(context.user_features), users
     )

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from kinhash.data.arrays import Floats, Ints
+from kinhash.data.ids import distinct_numbers
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.pairs import find
 from kinhash.factoring.factors import Side
@@ -41,21 +42,16 @@ def ask_pairs(
     events_of: Callable[[Ints], Interactions], fading: Fading, user: Ints, item: Ints
 ) -> Asked:
     """Single pairs, where -1 stands for an unknown user or item."""
-    known = (user >= 0) & (item >= 0)
-
-    def predicted(valuer: Valuer) -> Floats:
-        if known.all():
-            return valuer.of_pairs(user, item)
-        users, items = valuer.sides(user, item)
-        return np.einsum("ij,ij->i", users.mean, items.mean)
 
     def own(target: Target) -> Own:
-        users, row = np.unique(user.clip(0), return_inverse=True)
+        users, row = distinct_numbers(user.clip(0))
         events = events_of(users)
         at = find(events.pairs.starts, events.pairs.item, row, item)
-        return Own.of(target, events, fading and fading(events)).at(np.where(known, at, -1))
+        return Own.of(target, events, fading and fading(events)).at(np.where(user >= 0, at, -1))
 
-    return Asked(item, predicted, lambda v: v.factors.spread(*v.sides(user, item)), own)
+    return Asked(
+        item, lambda v: v.of_pairs(user, item), lambda v: v.spread_of_pairs(user, item), own
+    )
 
 
 def ask_rows(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -15,6 +17,7 @@ from kinhash.factoring.targets import pair_weights
 
 # The probabilities at which the errors' distribution is kept.
 LEVELS = (np.arange(400) + 0.5) / 400
+_BLOCK = 2048  # pairs whose rows stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +32,14 @@ class Valuer:
     shared: bool  # whether the prior passed the check on held-out pairs
     swept: int  # how many events the items have taken in
 
-    def user(self, at: int) -> Side:
-        """A stored user's row, or for -1 that of a user of whom nothing is known."""
-        if at >= 0:
-            return self.users.take(np.array([at]))
+    @cached_property
+    def stranger(self) -> Side:
+        """The row of a user of whom nothing is known."""
         return self.factors.fold_in(np.arange(0), np.zeros(0), np.zeros(0))[0]
+
+    @cached_property
+    def _new_item(self) -> Side:
+        return self.factors.of_items(np.array([-1])).items
 
     def visitor(self, at: int, events: Interactions, fading: Floats | None) -> tuple[Side, Floats]:
         """`Factors.fold_in` for one user's events. `at` is their position, or -1."""
@@ -46,21 +52,37 @@ class Valuer:
         return users @ self.factors.items.mean.T
 
     def of_pairs(self, user: Ints, item: Ints) -> Floats:
-        """Predictions for pairs of stored users and known items."""
-        users, items, found = self.users.mean, self.factors.items.mean, np.empty(len(user))
+        """Predictions for single pairs, where -1 stands for an unknown user or item."""
 
-        def fill(start: int, stop: int) -> None:
-            rows = users.take(user[start:stop], axis=0), items.take(item[start:stop], axis=0)
-            found[start:stop] = np.einsum("ij,ij->i", *rows)
+        def predicted(user: Ints, item: Ints) -> Floats:
+            users, items = self.users.mean.take(user, 0), self.factors.items.mean.take(item, 0)
+            if min(user.min(), item.min()) < 0:
+                users[user < 0], items[item < 0] = self.stranger.mean, self._new_item.mean
+            return np.einsum("ij,ij->i", users, items)
 
-        in_blocks(fill, len(user), 4096)
-        return found
+        return _in_blocks(predicted, user, item)
 
-    def sides(self, user: Ints, item: Ints) -> tuple[Side, Side]:
-        """The rows of pairs, where -1 stands for an unknown user or item."""
-        users, items = self.users.take(user), self.factors.of_items(item).items
-        users.put(np.flatnonzero(user < 0), self.user(-1))
-        return users, items
+    def spread_of_pairs(self, user: Ints, item: Ints) -> Floats:
+        """The scale of the error of each of `of_pairs`."""
+
+        def spread(user: Ints, item: Ints) -> Floats:
+            users, items = self.users.take(user), self.factors.items.take(item)
+            if min(user.min(), item.min()) < 0:
+                users.put(np.flatnonzero(user < 0), self.stranger)
+                items.put(np.flatnonzero(item < 0), self._new_item)
+            return self.factors.spread(users, items)
+
+        return _in_blocks(spread, user, item)
+
+
+def _in_blocks(work: Callable[[Ints, Ints], Floats], user: Ints, item: Ints) -> Floats:
+    found = np.empty(len(user))
+
+    def fill(start: int, stop: int) -> None:
+        found[start:stop] = work(user[start:stop], item[start:stop])
+
+    in_blocks(fill, len(user), _BLOCK)
+    return found
 
 
 def likeness(rows: Floats, others: Floats) -> Floats:
