@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 Id: TypeAlias = int | str
 
 _LARGEST = 2**63 - 1
+_FEW = 1000  # ids that are quicker looked up one by one
 _BLOCK = 1 << 17  # rows whose scratch arrays stay in the processor's cache
 
 
@@ -199,8 +200,8 @@ class Ids:
         if isinstance(ids, Ids):
             if ids is self:
                 return np.arange(len(self), dtype=np.int32)
-            ids = ids.values
-        if isinstance(ids, list | tuple | set) and len(ids) <= 1000:
+            ids = ids.values if (self.numeric and ids.numeric) or len(ids) > _FEW else list(ids)
+        if isinstance(ids, list | tuple | set) and len(ids) <= _FEW:
             return np.array([self.position(value) for value in ids], dtype=np.int32)
         numbers = _naturals(ids)
         column = _plain(ids) if numbers is None else numbers

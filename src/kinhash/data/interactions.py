@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from kinhash.data.arrays import Array, Floats, Ints, Mask
-from kinhash.data.ids import Ids, distinct_numbers
+from kinhash.data.ids import Ids
 from kinhash.data.keeping import Keeping
 from kinhash.data.pairs import Pairs, gather_rows
 from kinhash.errors import KinhashError
@@ -134,12 +134,8 @@ class Interactions(Keeping):
         return replace(self.ordered.take(events), users=self.users.take(users), user=user)
 
     def trimmed(self) -> Interactions:
-        """Without the ids that have no event."""
-        (users, user), (items, item) = distinct_numbers(self.user), distinct_numbers(self.item)
-        ids = {"users": self.users.take(users), "items": self.items.take(items)}
-        return Interactions(
-            **ids, user=user, item=item, values=self.values, schema=self.schema, time=self.time
-        )
+        """Without the ids that have no event. Always a new object, so `kept` is not shared."""
+        return replace(self).over(_used(self.users, self.user), _used(self.items, self.item))
 
     def over(self, users: Ids | None = None, items: Ids | None = None) -> Interactions:
         """The same events under other ids. Those of users or items not among them are dropped."""
@@ -148,8 +144,9 @@ class Interactions(Keeping):
             moved = replace(moved, users=users, user=users.positions(self.users)[self.user])
         if items is not None and items is not self.items:
             moved = replace(moved, items=items, item=items.positions(self.items)[self.item])
-        known = (moved.user >= 0) & (moved.item >= 0)
-        return moved if known.all() else moved.take(known)
+        if moved is self or min(moved.user.min(initial=0), moved.item.min(initial=0)) >= 0:
+            return moved
+        return moved.take((moved.user >= 0) & (moved.item >= 0))
 
     def extended(self, later: Interactions) -> Interactions:
         """These events followed by later ones, over the ids of both."""
@@ -182,10 +179,17 @@ class Interactions(Keeping):
         return self if self._reordered is None else self._reordered
 
     @cached_property
+    def _is_plain(self) -> bool:
+        """Whether the events are in order, and each of another pair."""
+        user, item = self.user, self.item
+        rising = (user[1:] > user[:-1]) | (item[1:] > item[:-1])
+        return bool(rising.all() and (user[1:] >= user[:-1]).all())
+
+    @cached_property
     def _reordered(self) -> Interactions | None:
-        keys = self._keys()
-        if (keys[1:] > keys[:-1]).all():
+        if self._is_plain:
             return None
+        keys = self._keys()
         order = _stable_order(keys)
         if self.time is not None:
             order = self._by_time(order, keys[order], self.time)
@@ -233,12 +237,12 @@ class Interactions(Keeping):
         """One entry a pair: the latest rating, the sum of counts, or the mean of answered calls."""
         if self._reordered is not None:
             return self._reordered.pairs
-        first, values = self.pair_starts, self.values
+        values = self.values
         if self.schema.kind == "qos":
             values = np.where(values < 0, np.nan, values)
-        if len(first) == len(self):
+        if self._is_plain:
             return Pairs(self.starts, self.item, values, len(self.items))
-        present = ~np.isnan(values)
+        first, present = self.pair_starts, ~np.isnan(values)
         if self.schema.kind == "ratings":
             last = np.maximum.reduceat(present * np.arange(len(self))[:, None], first)
             values = np.take_along_axis(values, np.maximum(last, first[:, None]), axis=0)
@@ -248,6 +252,12 @@ class Interactions(Keeping):
             counts = np.add.reduceat(present, first, dtype=np.int64)
             values = values / np.where(counts > 0, counts, np.nan)
         return Pairs(np.searchsorted(first, self.starts), self.item[first], values, len(self.items))
+
+
+def _used(ids: Ids, positions: Ints) -> Ids:
+    seen = np.zeros(len(ids), dtype=bool)
+    seen[positions] = True
+    return ids if seen.all() else ids.take(seen)
 
 
 def latest_time(data: Shards) -> float:

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kinhash.compute import in_blocks
 from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.errors import KinhashError
 
 # An item's or user's mean starts from this many imagined values at the overall mean.
 _DAMPING = 3
+_BLOCK = 1 << 17  # pairs whose scratch arrays stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,7 @@ class Averages:
 
     @staticmethod
     def of(data: Shards) -> Averages:
-        parts = list(data.map(_sums))
+        parts = [block for blocks in data.map(_sums) for block in blocks]
         popularity, counts, sums, squares = (np.sum([p[at] for p in parts], 0) for at in range(4))
         measured = counts.sum(axis=0)
         for name, count in zip(data.schema.names, measured, strict=True):
@@ -55,14 +57,22 @@ class Averages:
         return np.where(item >= 0, self.item_means[item, column], self.mean[column])
 
 
-def _sums(part: Interactions) -> tuple[Ints, Ints, Floats, Floats, Floats, Floats]:
-    size = len(part.items)
-    columns = [part.pairs.measured(column) for column in range(len(part.schema.names))]
-    return (
-        np.bincount(part.pairs.item, minlength=size),
-        np.stack([np.bincount(c.item, minlength=size) for c in columns], axis=1),
-        np.stack([np.bincount(c.item, c.values[:, 0], size) for c in columns], axis=1),
-        np.array([c.values.var() * len(c) if len(c) else 0.0 for c in columns]),
-        np.array([c.values.min(initial=np.inf) for c in columns]),
-        np.array([c.values.max(initial=-np.inf) for c in columns]),
-    )
+def _sums(part: Interactions) -> list[tuple[Floats, ...]]:
+    pairs = part.pairs
+
+    def of_block(start: int, stop: int) -> tuple[Floats, ...]:
+        item, size = pairs.item[start:stop].astype(np.intp), pairs.item_count
+        popularity = np.bincount(item, minlength=size)
+        columns = []
+        for values in pairs.values[start:stop].T:
+            if (absent := np.isnan(values)).any():
+                at, values = item[~absent], values[~absent]
+                counts = np.bincount(at, minlength=size)
+            else:
+                at, counts = item, popularity
+            squares = values.var() * len(values) if len(values) else 0.0
+            ends = values.min(initial=np.inf), values.max(initial=-np.inf)
+            columns.append((counts, np.bincount(at, values, size), squares, *ends))
+        return popularity, *(np.stack(field, axis=-1) for field in zip(*columns, strict=True))
+
+    return in_blocks(of_block, max(len(pairs), 1), max(_BLOCK, 8 * pairs.item_count))
