@@ -13,7 +13,7 @@ from kinhash.data.partitions import Partitions
 from kinhash.data.prior import Prior
 from kinhash.factoring import learning, passes
 from kinhash.factoring.factors import RATINGS, Factors, Side, Style
-from kinhash.factoring.layout import WIDTH, new_rows
+from kinhash.factoring.layout import TASTES, WIDTH, new_rows
 from kinhash.factoring.learning import Learner, answered
 from kinhash.factoring.passes import Crowd, Source, Sweep
 from kinhash.factoring.regression import Features
@@ -29,6 +29,7 @@ Events = Interactions | Partitions
 _HELD_SHARE, _MOST_HELD = 0.1, 20_000
 _LEAST_TO_HOLD = 40  # pairs; with fewer, a check says nothing
 _FEW, _MANY = 30_000, 2_000_000  # pairs
+_ENOUGH_OVERLAP = 4  # items a user, and users an item
 _FIRST_SWEEPS, _LAST_SWEEPS = 2, 3
 _STALE = 0.002  # the share of events that the items may lag behind
 
@@ -59,7 +60,8 @@ def fit(data: Events, column: int, context: Context, averages: Averages) -> Valu
     features = Features([*choices.of_items(), *context.item_features])
     style = _sized(learning.style_of(data.schema, target), pairs)
     first = learning.start(style, target, choices, random, crowd, features)
-    learners = [Learner(first, crowd, features)]
+    wary = data.schema.kind == "ratings" and pairs < _FEW
+    learners = [Learner(_narrowed(first) if wary else first, crowd, features)]
     if context.prior and (shared := released.start(context.prior, data.items, first)):
         learners.insert(0, _learner(*shared, crowd.anew(), context))
 
@@ -131,6 +133,19 @@ def _sized(style: Style, pairs: int) -> Style:
     if pairs < _FEW and style == RATINGS:
         return replace(style, sweeps=8)
     return style if pairs < _MANY else replace(style, sweeps=min(style.sweeps, 16))
+
+
+def _narrowed(first: Factors) -> Factors:
+    """With narrower tastes where a few ratings hardly overlap, or they would fit the noise."""
+    popularity = first.choices.popularity
+    overlap = min(np.expm1(first.choices.usual_length), popularity @ popularity / popularity.sum())
+    narrowing = np.ones(WIDTH, dtype=np.float32)
+    narrowing[TASTES] += (_ENOUGH_OVERLAP / overlap) ** 2
+    items, users = (
+        replace(prior, precision=prior.precision * narrowing)
+        for prior in (first.item_prior, first.user_prior)
+    )
+    return replace(first, item_prior=items, user_prior=users)
 
 
 def _race(
