@@ -56,6 +56,24 @@ def test_bounds_take_jitter_and_failures_into_account(model):
     assert steady < 0.25 < jittery
 
 
+@pytest.mark.parametrize(
+    "wishes",
+    [
+        {"require": {"rt": "<=0.2", "success": ">=0.95"}, "confidence": 0.9},
+        {"require": {"rt": "<=0.2"}, "exclude": ["steady"]},
+        {"require": {"rt": "<=0.0001"}},
+        {"candidates": ["slow", "flaky", "unheard of"]},
+    ],
+)
+def test_everyones_lists_take_the_options_of_one(model, wishes):
+    alone = [
+        (user, *entry) for user in model.data.users for entry in model.recommend(user, **wishes)
+    ]
+    together = model.recommend_all(**wishes)
+    assert together.select("user", "item").rows() == [row[:2] for row in alone]
+    np.testing.assert_allclose(together["score"], [row[2] for row in alone], rtol=1e-5)
+
+
 def test_a_failed_call_meets_no_bound(model):
     assert model.recommend("site-0", require={"rt": "<=0.2"}, confidence=0.9).ids == ["steady"]
     assert "flaky" in model.recommend("site-0", require={"rt": "<=0.2", "success": ">=0"}).ids

@@ -8,7 +8,20 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from kinhash.cli.options import Encoding, Json, Seed, Settings, assignments, build_model
+from kinhash.cli.options import (
+    Delta,
+    Encoding,
+    Epsilon,
+    Json,
+    Method,
+    Privacy,
+    Refine,
+    Seed,
+    Settings,
+    assignments,
+    build_model,
+    by_value,
+)
 from kinhash.cli.output import note, say, show_json
 from kinhash.errors import KinhashError
 from kinhash.protocol.agreement import Agreement
@@ -51,17 +64,17 @@ def new(
         list[str] | None,
         Option(metavar="WAY", help="lower or higher; or rt=lower, for each value."),
     ] = None,
-    method: Annotated[str, Option(metavar="NAME", help="factors, lsh or simhash.")] = "factors",
-    privacy: Annotated[str, Option(metavar="MODE", help="dp, aggregate or paper.")] = "dp",
-    epsilon: Annotated[float, Option(help="Each user's budget, with delta.")] = 4.0,
-    delta: float = 1e-6,
+    method: Method = "factors",
+    privacy: Privacy = "dp",
+    epsilon: Epsilon = 4.0,
+    delta: Delta = 1e-6,
     period: Annotated[
         str | None, Option(metavar="LENGTH", help="Grant it for each month, quarter, year or 90d.")
     ] = None,
     colluders: Colluders = None,
     min_rows: Annotated[int, Option(help="The items that a user needs to take part.")] = 1,
     min_users: Annotated[int, Option(help="The users behind each exact sum.")] = 5,
-    refine: Annotated[bool, Option("--refine", help="Improve on a paper's method.")] = False,
+    refine: Refine = False,
     settings: Settings = None,
     seed: Seed = 0,
     relay: Relay = None,
@@ -77,8 +90,8 @@ def new(
     choices: dict[str, Any] = {"kind": kind, "method": method, "privacy": privacy}
     terms = Agreement(
         items=read_ids(items, encoding=encoding),
-        value_range=_by_value("--range", ranges, _range),
-        better=_by_value("--better", better, str),
+        value_range=by_value("--range", ranges, _range),
+        better=by_value("--better", better),
         epsilon=epsilon,
         delta=delta,
         period=period,
@@ -207,12 +220,6 @@ def _show(terms: Agreement, users: int | None, rows: float, as_json: bool) -> No
     facts = json.loads(terms.to_text()) | {"items": len(terms.catalogue)}
     words = {"leaves": what_leaves(terms), "guarantee": Guarantee.of(terms), "forecast": forecast}
     show_json({"fingerprint": terms.fingerprint} | facts | words)
-
-
-def _by_value(flag: str, given: list[str] | None, read: Any) -> Any:
-    if given and len(given) == 1 and "=" not in given[0]:
-        return read(given[0])
-    return {name: read(text) for name, text in assignments(flag, given).items()}
 
 
 def _range(text: str) -> tuple[float, float]:

@@ -5,8 +5,7 @@ from typing import Any
 
 import typer
 
-from kinhash.cli.measuring import Epsilon, Method, Privacy, Refine
-from kinhash.cli.options import Json, Seed
+from kinhash.cli.options import Epsilon, Json, Method, Privacy, Refine, Seed
 from kinhash.cli.output import progress, say, show_json, show_table
 from kinhash.cli.source import Source, reads_data
 

@@ -1,5 +1,6 @@
 """`kinhash evaluate`."""
 
+import math
 import re
 import runpy
 from pathlib import Path
@@ -9,8 +10,7 @@ import typer
 from typer import Option
 
 from kinhash.cli.cluster import Scheduler, cluster
-from kinhash.cli.measuring import SplitBy, with_intervals
-from kinhash.cli.options import ItemTable, Json, Output, Seed, UserTable, build_model
+from kinhash.cli.options import ItemTable, Json, Output, Seed, SplitBy, UserTable, build_model
 from kinhash.cli.output import note, progress, say, show_frame, show_json, show_table
 from kinhash.cli.source import Source, reads_data
 from kinhash.data.files import check_output
@@ -20,6 +20,7 @@ from kinhash.models.registry import MODELS
 if TYPE_CHECKING:
     from kinhash.evaluation.comparison import Comparison
     from kinhash.models.base import Model
+    from kinhash.scoring.intervals import Estimate
 
 app = typer.Typer()
 
@@ -127,9 +128,21 @@ def _show(found: "Comparison", n: int) -> None:
         rows = [{"method": name} for name in found.results]
         for key in (key for key in keys if key in next(iter(found.results.values()))):
             column = [figures[key] for figures in found.results.values()]
-            for row, text in zip(rows, with_intervals(column), strict=True):
+            for row, text in zip(rows, _with_intervals(column), strict=True):
                 row[label(key, n)] = text
         if len(rows[0]) > 1:
             show_table(rows, title)
             say()
     say("± is a 95% interval: over users, or for coverage and seconds over the repeats.")
+
+
+def _with_intervals(column: "list[Estimate]") -> list[str]:
+    """Values and their margins, with as many decimals as the largest needs. NaN is left blank."""
+    largest = max((figure.value for figure in column if figure.value > 0), default=1)
+    digits = max(3, 1 - math.floor(math.log10(largest)))
+
+    def shown(value: float, low: float, high: float) -> str:
+        margin = f" ± {high - value:.{digits}f}" if high > value else ""
+        return "" if math.isnan(value) else f"{value:.{digits}f}{margin}"
+
+    return [shown(*figure) for figure in column]

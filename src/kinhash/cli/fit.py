@@ -8,7 +8,16 @@ import typer
 from typer import Option
 
 from kinhash.cli.cluster import Scheduler, cluster
-from kinhash.cli.options import ItemTable, Json, Seed, Settings, UserTable, build_model
+from kinhash.cli.options import (
+    HalfLife,
+    ItemTable,
+    Json,
+    Refine,
+    Seed,
+    Settings,
+    UserTable,
+    build_model,
+)
 from kinhash.cli.output import note, progress, say, show_json
 from kinhash.cli.source import Source, reads_data
 from kinhash.data.files import check_output
@@ -24,10 +33,8 @@ def fit(
     source: Source,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
     method: Annotated[str, Option(metavar="NAME", help=", ".join(MODELS) + ".")] = "factors",
-    refine: Annotated[bool, Option("--refine", help="Improve on a paper's method.")] = False,
-    half_life: Annotated[
-        str | None, Option(metavar="TIME", help="Halve the weight of events this old, as in 30d.")
-    ] = None,
+    refine: Refine = False,
+    half_life: HalfLife = None,
     settings: Settings = None,
     users: UserTable = None,
     items: ItemTable = None,

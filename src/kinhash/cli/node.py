@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from kinhash.cli.options import Encoding, ItemTable, Json, Seed, UserTable
+from kinhash.cli.options import Delta, Encoding, HalfLife, ItemTable, Json, Seed, UserTable
 from kinhash.cli.output import note, progress, say, show_fields, show_json, show_table
 from kinhash.cli.source import Source, reads_data
 from kinhash.errors import KinhashError
@@ -40,13 +40,11 @@ def init(
     folder: Folder,
     name: Annotated[str | None, Option(help="As a member; by default the folder's.")] = None,
     epsilon: Annotated[float, Option(help="The most that any user may spend.")] = 4.0,
-    delta: Annotated[float, Option(help="The delta that goes with it.")] = 1e-6,
+    delta: Delta = 1e-6,
     period: Annotated[
         str | None, Option(help="Grant that anew each month, quarter or year, not once for life.")
     ] = None,
-    half_life: Annotated[
-        str | None, Option(metavar="TIME", help="Halve the weight of events this old, as in 30d.")
-    ] = None,
+    half_life: HalfLife = None,
     as_json: Json = False,
 ) -> None:
     """Make a node, with its key and its cap on what any user may spend."""

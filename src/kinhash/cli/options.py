@@ -1,6 +1,6 @@
 """Arguments and options that several commands take."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
@@ -14,6 +14,17 @@ if TYPE_CHECKING:
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
+Method = Annotated[str, Option(metavar="NAME", help="factors, lsh or simhash.")]
+Privacy = Annotated[str, Option(metavar="MODE", help="dp, aggregate or paper.")]
+Epsilon = Annotated[float, Option(help="Each user's budget under dp. Lower is more private.")]
+Delta = Annotated[float, Option(help="The delta that goes with epsilon.")]
+Refine = Annotated[bool, Option("--refine", help="Improve on a paper's method.")]
+HalfLife = Annotated[
+    str | None, Option(metavar="TIME", help="Halve the weight of events this old, as in 30d.")
+]
+SplitBy = Annotated[
+    str, Option(metavar="random|time", help="Hold out random pairs, or the latest events.")
+]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `kinhash fit` wrote.")]
 Output = Annotated[
     Path | None, Option("--output", "-o", help="Write the rows to a .csv or .parquet file.")
@@ -40,6 +51,13 @@ def assignments(flag: str, given: Iterable[str] | None) -> dict[str, str]:
             raise KinhashError(f'{flag} takes NAME=VALUE, not "{text}"')
         found[name.strip()] = value.strip()
     return found
+
+
+def by_value(flag: str, given: list[str] | None, read: Callable[[str], Any] = str) -> Any:
+    """A flag's one setting for all values, or a dict of its NAME=SETTING for each, or None."""
+    if given and len(given) == 1 and "=" not in given[0]:
+        return read(given[0])
+    return {name: read(text) for name, text in assignments(flag, given).items()} or None
 
 
 def numbers(flag: str, given: Iterable[str] | None) -> dict[str, float]:

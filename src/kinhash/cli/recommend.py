@@ -1,10 +1,8 @@
 """`kinhash recommend`."""
 
 import re
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -16,10 +14,6 @@ from kinhash.data.files import check_output
 from kinhash.data.ids import Ids
 from kinhash.errors import KinhashError
 from kinhash.models.registry import load
-from kinhash.models.results import Ranking
-
-if TYPE_CHECKING:
-    import polars as pl
 
 app = typer.Typer()
 
@@ -72,31 +66,25 @@ def recommend(
         from kinhash.data.tables import read_ids
 
         chosen = [*read_ids(candidates, encoding=encoding), *(candidate or ())]
-    weights = numbers("--weight", weight) or None
+    wishes: dict[str, Any] = {
+        "candidates": chosen,
+        "exclude": exclude or None,
+        "include_seen": include_seen,
+        "weights": numbers("--weight", weight) or None,
+        "require": _bounds(require or []),
+        "confidence": confidence,
+    }
     fitted = load(model)
-    ask = partial(
-        fitted.recommend,
-        n=n,
-        candidates=chosen,
-        exclude=exclude or None,
-        include_seen=include_seen,
-        weights=weights,
-        require=_bounds(require or []) or None,
-        confidence=confidence,
-    )
     if everyone:
-        if chosen is None and not exclude and not require:
-            with cluster(scheduler) as executor, progress("Ranking"):
-                lists = fitted.recommend_all(
-                    n, include_seen=include_seen, weights=weights, executor=executor
-                )
-        elif scheduler:
-            raise KinhashError("--scheduler takes no candidates, exclusions or bounds")
-        else:
-            lists = _one_by_one(fitted.data.users, fitted.data.items, ask)
+        with cluster(scheduler) as executor, progress("Ranking"):
+            lists = fitted.recommend_all(n, executor=executor, **wishes)
+        for unserved in fitted.data.users.without(Ids.of(lists["user"])) if require else ():
+            if (miss := fitted.recommend(unserved, n, **wishes)).nearest_miss is not None:
+                note(f"{unserved}: {miss.note}")
         show_frame(lists, as_json, output)
         return
-    top = ask(user, history=_history(history, fitted.data.items) if history else None)
+    events = _history(history, fitted.data.items) if history else None
+    top = fitted.recommend(user, n, history=events, **wishes)
     if top.note:
         note(top.note)
     if as_json:
@@ -104,26 +92,6 @@ def recommend(
     else:
         ranked = enumerate(top, start=1)
         show_table({"rank": at, "item": item, "score": score} for at, (item, score) in ranked)
-
-
-def _one_by_one(users: Ids, items: Ids, ask: Callable[[Any], Ranking]) -> "pl.DataFrame":
-    """`recommend_all`'s frame, with a note on each user for whom nothing meets the bounds."""
-    import polars as pl
-
-    rows = []
-    with progress("Ranking", len(users)) as advance:
-        for at, user in enumerate(users):
-            top = ask(user)
-            if top.nearest_miss is not None:
-                note(f"{user}: {top.note}")
-            for rank, (item, score) in enumerate(top, start=1):
-                rows.append((at, items.position(item), score, rank, top.fallback))
-            advance()
-    types = {"user": int, "item": int, "score": float, "rank": int, "fallback": bool}
-    lists = pl.DataFrame(rows, types, orient="row")
-    return lists.with_columns(
-        user=users.column(lists["user"].to_numpy()), item=items.column(lists["item"].to_numpy())
-    )
 
 
 def _history(entries: list[str], items: Any) -> dict[str, Any]:

@@ -7,8 +7,18 @@ import typer
 from typer import Option
 
 from kinhash.cli.cluster import Scheduler, cluster
-from kinhash.cli.measuring import Epsilon, Method, Privacy, Refine, SplitBy
-from kinhash.cli.options import ItemTable, Json, Seed, UserTable
+from kinhash.cli.options import (
+    Delta,
+    Epsilon,
+    ItemTable,
+    Json,
+    Method,
+    Privacy,
+    Refine,
+    Seed,
+    SplitBy,
+    UserTable,
+)
 from kinhash.cli.output import note, progress, say, show_json, show_table
 from kinhash.cli.source import Source, reads_data
 from kinhash.data.files import check_output, write_private
@@ -41,7 +51,7 @@ def simulate(
     method: Method = "factors",
     privacy: Privacy = "dp",
     epsilon: Epsilon = 4.0,
-    delta: float = 1e-6,
+    delta: Delta = 1e-6,
     refine: Refine = False,
     split: SplitBy = "random",
     users: UserTable = None,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
-from kinhash.cli.options import Encoding, assignments
+from kinhash.cli.options import Encoding, by_value
 from kinhash.cli.output import note, progress
 from kinhash.data.options import ReadOptions
 from kinhash.errors import KinhashError
@@ -125,8 +125,7 @@ def _read_options(
     options["time"] = False if no_time else time
     options["separator"] = separator and separator.replace("\\t", "\t")
     options["missing"], options["failed"] = missing or None, failed or None
-    lone = better and len(better) == 1 and "=" not in better[0]
-    options["better"] = better[0] if better and lone else assignments("--better", better) or None
+    options["better"] = by_value("--better", better)
     return cast(ReadOptions, {name: given for name, given in options.items() if given is not None})
 
 

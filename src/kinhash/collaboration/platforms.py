@@ -98,6 +98,5 @@ def own_users(tables: dict[str, Attributes], data: dict[str, Events]) -> dict[st
         return tables
     everyone = Ids.of(np.concatenate([events.users.values for events in data.values()]))
     return {
-        name: table.without(everyone.take(data[name].users.positions(everyone) < 0))
-        for name, table in tables.items()
+        name: table.without(everyone.without(data[name].users)) for name, table in tables.items()
     }

@@ -235,9 +235,13 @@ class Ids:
         """The ids under a mask, or at ascending positions."""
         return Ids(self.values[chosen])
 
+    def without(self, other: Ids) -> Ids:
+        """The ids that the other lacks."""
+        return self.take(other.positions(self) < 0)
+
     def union(self, other: Ids) -> Ids:
         """The ids of both. One that both hold keeps this side's type."""
-        new = other.values[self.positions(other) < 0]
+        new = other.without(self).values
         return Ids.of(np.concatenate([self.values, new])) if len(new) else self
 
     def column(self, positions: Ints) -> pl.Series:

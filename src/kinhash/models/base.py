@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from kinhash.compute import each, serial_blas
-from kinhash.data.arrays import Floats, Ints, Mask
-from kinhash.data.ids import Id, Ids, as_id
+from kinhash.data.arrays import Floats, Mask
+from kinhash.data.ids import Ids, as_id
 from kinhash.data.interactions import Interactions
 from kinhash.data.limits import whole
 from kinhash.data.neighbours import Neighbours
@@ -23,20 +23,18 @@ from kinhash.data.partitions import Partitions, read_partitions
 from kinhash.data.prior import Prior
 from kinhash.data.workers import worker_count
 from kinhash.errors import KinhashError
-from kinhash.models import criteria, file
+from kinhash.models import criteria, file, listing
 from kinhash.models.algorithm import Algorithm
 from kinhash.models.arguments import as_barred, as_events, as_many, as_query, as_table, is_single
 from kinhash.models.averages import Averages
-from kinhash.models.lists import Weights as Weights
-from kinhash.models.lists import Wish, choose
+from kinhash.models.lists import Wish
 from kinhash.models.results import Explanation, Ranking
-from kinhash.models.state import Inputs, Query, State
+from kinhash.models.state import Inputs, State
 
 if TYPE_CHECKING:
     import polars as pl
 
 L = TypeVar("L")
-_Lists = tuple[Ints, Ints, Floats, Ints, Mask]  # user, item, score, rank and fallback
 
 
 @dataclass(kw_only=True, eq=False)
@@ -155,7 +153,7 @@ class Model(Algorithm[L]):
         with self._changing:
             state, gone = self._state, Ids.of(as_many(users))
             state.inputs.check_held("forget users of")
-            unknown = gone.values[state.data.users.positions(gone) < 0].tolist()
+            unknown = list(gone.without(state.data.users))
             if unknown:
                 raise KinhashError(f"cannot forget {unknown[0]!r}: the model has no such user")
             if len(gone):
@@ -228,86 +226,48 @@ class Model(Algorithm[L]):
             confidence: The probability with which an item must meet all of the bounds.
         """
         state = self._state
-        wish = self._wish(state, n, include_seen, weights, as_barred(state, candidates, exclude))
-        criteria.check_share("confidence", confidence)
+        barred = as_barred(state, candidates, exclude)
+        wish = self._wish(state, n, barred, include_seen, weights, require, confidence)
         query, unknown = as_query(state, user, history)
         notes = [f"{len(unknown)} of the history's items are unknown."] if unknown else []
-        if candidates is not None and wish.barred is not None and wish.barred.all():
+        if candidates is not None and barred is not None and barred.all():
             notes.append("None of the candidates is a known item that may be recommended.")
-        miss = None
-        if require:
-            wish, miss = self._require(state, query, wish, require, confidence, notes)
-
-        stranger = query.history is not None and query.users[0] < 0 and not len(query.history)
-        top, scores = (
-            self._general(state, query, wish) if stranger else self._top(state, query, wish)
-        )
-        fallback = bool(stranger)
-        if not stranger and top.size and top[0, 0] < 0:
-            top, scores = self._general(state, query, wish)
-            fallback = bool(top[0, 0] >= 0)
-        if fallback:
-            why = "is unknown" if query.users[0] < 0 else "has too little in common with others"
-            notes.append(f"Not personal: the user {why}.")
-        top, scores = top[0], scores[0]
-        if len(top) and top[-1] < 0:
-            top, scores = top[top >= 0], scores[top >= 0]
-        ids = state.data.items.values.take(top).tolist()
-        return Ranking(ids, scores, fallback, " ".join(notes), unknown, miss)
+        return listing.for_one(self, state, query, wish, notes, unknown)
 
     def _wish(
-        self, state: State[L], n: int, include_seen: bool | None, weights: Any, barred: Mask | None
-    ) -> Wish:
-        schema = state.data.schema
-        whole("n", n)
-        if weights is not None:
-            weights = criteria.read_weights(self._value_names(schema), weights)
-        hide_seen = schema.kind != "qos" if include_seen is None else not include_seen
-        return Wish(min(int(n), len(state.data.items)), hide_seen, weights, barred)
-
-    def _require(
         self,
         state: State[L],
-        query: Query,
-        wish: Wish,
+        n: int,
+        barred: Mask | None,
+        include_seen: bool | None,
+        weights: Any,
         require: Any,
         confidence: float,
-        notes: list[str],
-    ) -> tuple[Wish, Id | None]:
-        """Also bar what is unlikely to meet the bounds. If that is all, note the nearest miss."""
-        items = state.data.items
-        barred = np.zeros(len(items), dtype=bool) if wish.barred is None else wish.barred.copy()
-        if wish.hide_seen:
-            barred[state.rows(query).item] = True
-        if barred.all():
-            return wish, None
-        bounds = criteria.read_bounds(self._value_names(state.data.schema), require)
-        chance, miss = self._chance(state, query, bounds), None
-        closest = int(np.where(barred, -1, chance).argmax())
-        barred |= chance < confidence
-        if barred.all():
-            miss = items.values[[closest]].tolist()[0]
-            notes.append(
-                f"Nothing meets the bounds with confidence {confidence:g}. "
-                f"The nearest miss is {miss}, at {chance[closest]:.2g}."
-            )
-        return wish._replace(barred=barred), miss
-
-    def _general(self, state: State[L], query: Query, wish: Wish) -> tuple[Ints, Floats]:
-        """`_top` for users of whom nothing personal can be said."""
-        general = self._rank_for_anyone(state, wish.weights)
-        return choose(state, query, wish, np.tile(general, (len(query.users), 1)))
+    ) -> Wish:
+        schema = state.data.schema
+        return Wish(
+            min(whole("n", n), len(state.data.items)),
+            schema.kind != "qos" if include_seen is None else not include_seen,
+            None if weights is None else criteria.read_weights(self._value_names(schema), weights),
+            barred,
+            criteria.read_bounds(self._value_names(schema), require) if require else (),
+            criteria.check_share("confidence", confidence),
+        )
 
     def recommend_all(
         self,
         n: int = 10,
         *,
         users: Iterable[Any] | None = None,
+        candidates: Iterable[Any] | None = None,
+        exclude: Iterable[Any] | None = None,
         include_seen: bool | None = None,
         weights: Mapping[str, float] | None = None,
+        require: Mapping[str, str] | None = None,
+        confidence: float = 0.5,
         executor: Executor | None = None,
     ) -> pl.DataFrame:
-        """Every user's list, or those of some known `users`.
+        """Every user's list, or those of some known `users`. The options are `recommend`'s.
 
         With an `executor`, its workers make the lists, each from the partitions that it reads.
 
@@ -317,7 +277,8 @@ class Model(Algorithm[L]):
         import polars as pl
 
         state = self._state
-        wish = self._wish(state, n, include_seen, weights, state.unavailable)
+        barred = as_barred(state, candidates, exclude)
+        wish = self._wish(state, n, barred, include_seen, weights, require, confidence)
         chosen = np.arange(len(state.data.users), dtype=np.int32)
         if users is not None:
             chosen = state.data.users.positions(Ids.of(as_many(users)))
@@ -326,11 +287,11 @@ class Model(Algorithm[L]):
                     f"{(chosen < 0).sum()} of these users are unknown; use recommend"
                 )
         if state.inputs.files:
-            found = state.by_part(partial(self._lists_among, wish, chosen), executor)
+            found = state.by_part(partial(listing.for_many, self, wish, chosen), executor)
         else:
             # The model travels with each task, so each worker gets one.
             shares = np.array_split(chosen, worker_count(executor) if executor else 1)
-            found = each(partial(self._lists_among, wish, None, state), shares, executor)
+            found = each(partial(listing.for_many, self, wish, None, state), shares, executor)
         columns = map(np.concatenate, zip(*chain(*found), strict=True))
         user, item, score, rank, fallback = columns
         user_ids, item_ids = state.data.users.column(user), state.data.items.column(item)
@@ -338,27 +299,6 @@ class Model(Algorithm[L]):
             {"user": user_ids, "item": item_ids, "score": score, "rank": rank, "fallback": fallback}
         )
         return lists[np.argsort(user, kind="stable")] if state.inputs.files else lists
-
-    def _lists_among(
-        self, wish: Wish, chosen: Ints | None, state: State[L], users: Ints
-    ) -> list[_Lists]:
-        if chosen is not None:
-            users = users[np.isin(users, chosen)]
-        size = self._block(state, wish)
-        blocks = [users[at : at + size] for at in range(0, max(len(users), 1), size)]
-        with serial_blas():
-            return each(partial(self._lists, state, wish), blocks)
-
-    def _lists(self, state: State[L], wish: Wish, users: Ints) -> _Lists:
-        top, scores = np.empty((0, 0), dtype=np.int32), np.empty((0, 0))
-        if len(users):
-            top, scores = self._top(state, Query(users), wish)
-        fallback: Mask = np.asarray((top[:, :1] < 0).any(axis=1))
-        lacking, size = np.flatnonzero(fallback), self._block(state)
-        for rows in (lacking[at : at + size] for at in range(0, len(lacking), size)):
-            top[rows], scores[rows] = self._general(state, Query(users[rows]), wish)
-        row, rank = np.nonzero(top >= 0)
-        return users[row], top[row, rank], scores[row, rank], rank + 1, fallback[row]
 
     def similar_users(self, user: Any, n: int = 10) -> Ranking:
         """The users most like this one. An unknown user gets an empty fallback."""

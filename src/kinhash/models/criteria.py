@@ -66,6 +66,6 @@ def read_bounds(names: Sequence[str], require: Mapping[str, str]) -> list[Bound]
 
 def check_share(name: str, share: object) -> float:
     """A probability strictly between 0 and 1."""
-    if not isinstance(share, Real) or not 0 < float(share) < 1:
+    if not isinstance(share, float | Real) or not 0 < float(share) < 1:
         raise KinhashError(f"{name} is {share!r}; give a number between 0 and 1, such as 0.9")
     return float(share)

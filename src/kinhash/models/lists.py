@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kinhash.data.arrays import Floats, Ints, Mask
 from kinhash.data.interactions import Schema
+from kinhash.models.criteria import Bound
 from kinhash.models.selection import best_of_rows
 from kinhash.models.state import Query, State
 
@@ -22,6 +23,8 @@ class Wish(NamedTuple):
     hide_seen: bool
     weights: Weights
     barred: Mask | None  # (items,)
+    bounds: Sequence[Bound] = ()
+    confidence: float = 0.5  # with which an item must meet the bounds
 
 
 def choose(state: State[Any], query: Query, wish: Wish, scores: Floats) -> tuple[Ints, Floats]:

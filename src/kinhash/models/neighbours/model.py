@@ -21,7 +21,8 @@ from kinhash.hashing.averaging import Links, average
 from kinhash.hashing.refining import DAMPING, from_standard
 from kinhash.hashing.searches import Search, search_for, targets_at_once, value_rows
 from kinhash.models.averages import Averages
-from kinhash.models.base import Model, Weights
+from kinhash.models.base import Model
+from kinhash.models.lists import Weights
 from kinhash.models.neighbours import reasons, reliance
 from kinhash.models.neighbours.pool import Pool, Targets
 from kinhash.models.neighbours.profiles import Profiles, Reliance
