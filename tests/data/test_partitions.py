@@ -1,15 +1,13 @@
 import os
 import signal
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import numpy as np
 import polars as pl
 import pytest
+from dask_cluster import partitioned, started
 from polars.testing import assert_frame_equal
 
 import kinhash as kh
@@ -18,14 +16,6 @@ from kinhash.data import synthetic, workers
 from kinhash.data.partitions import read_partitions
 
 QOS = {"kind": "qos", "better": "lower"}
-
-
-def partitioned(data, folder, files=6):
-    folder.mkdir(exist_ok=True)
-    frame = data.to_frame().with_columns(bucket=pl.col("user").hash() % files)
-    for (bucket,), rows in frame.partition_by("bucket", as_dict=True, include_key=False).items():
-        rows.write_parquet(folder / f"{bucket}.parquet")
-    return folder
 
 
 def assert_alike(model, local, within=1e-3):
@@ -54,7 +44,7 @@ def threads(monkeypatch):
 )
 def test_a_model_of_partitions_answers_as_the_local_one(tmp_path, threads, data, options):
     groups = [(user, at % 3) for at, user in enumerate([*data.users, "newcomer"])]
-    folder = partitioned(data, tmp_path / "events")
+    folder = partitioned(data.to_frame(), tmp_path / "events")
     local = kh.Recommender(half_life="1y").fit(data, users=groups)
     partitions = read_partitions(folder, threads, **options)
     kh.Recommender(half_life="1y").fit(partitions, users=groups).save(tmp_path / "model")
@@ -79,7 +69,7 @@ def test_a_model_of_partitions_answers_as_the_local_one(tmp_path, threads, data,
 @pytest.mark.parametrize("method", ["factors", "lsh"])
 def test_a_member_with_partitions_sends_the_same_totals(tmp_path, threads, method):
     north, south = synthetic.ratings(), synthetic.ratings(seed=1)
-    there = read_partitions(partitioned(north, tmp_path), threads)
+    there = read_partitions(partitioned(north.to_frame(), tmp_path), threads)
     terms, fit = kh.Agreement(method=method), method == "factors"
     local, apart = (kh.simulate({"n": n, "s": south}, terms, fit=fit) for n in (north, there))
     assert np.array_equal(np.concatenate(local.released), np.concatenate(apart.released))
@@ -89,7 +79,7 @@ def test_a_member_with_partitions_sends_the_same_totals(tmp_path, threads, metho
 
 
 def test_changed_or_missing_partitions_are_refused(tmp_path, threads):
-    folder = partitioned(synthetic.implicit(), tmp_path)
+    folder = partitioned(synthetic.implicit().to_frame(), tmp_path)
     model = kh.Recommender().fit(folder, executor=threads)
     for change in (lambda: model.update([(1, 2)]), lambda: model.forget(1)):
         with pytest.raises(kh.KinhashError, match="refers to partitions"):
@@ -117,30 +107,6 @@ def test_files_that_share_a_user_stay_together(tmp_path, threads):
         read_partitions(tmp_path, threads)
 
 
-@contextmanager
-def started(count):
-    """A scheduler here, and workers in processes of their own that nothing restarts."""
-    distributed = pytest.importorskip("distributed")
-    cluster = distributed.LocalCluster(
-        n_workers=0,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    )
-    command = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address]
-    command += ["--no-nanny", "--no-dashboard", "--host", "127.0.0.1", "--nthreads", "1"]
-    command += ["--dashboard-address", "127.0.0.1:0"]
-    processes = [subprocess.Popen(command) for _ in range(count)]
-    try:
-        with cluster, distributed.Client(cluster, set_as_default=False) as client:
-            client.wait_for_workers(count, timeout=60)
-            yield client
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-
-
 def test_a_real_cluster_that_loses_a_worker(tmp_path):
     def holdings():
         return [(len(held.part), held.turn) for held in workers._held.values()]
@@ -154,7 +120,7 @@ def test_a_real_cluster_that_loses_a_worker(tmp_path):
             time.sleep(0.02)
 
     data, seen, finished = synthetic.ratings(1500, 300), [], threading.Event()
-    folder, local = partitioned(data, tmp_path / "events"), kh.Recommender().fit(data)
+    folder, local = partitioned(data.to_frame(), tmp_path / "events"), kh.Recommender().fit(data)
     with started(3) as client, ThreadPoolExecutor(1) as aside:
         killing = aside.submit(kill_one_midway)
         try:
@@ -168,7 +134,9 @@ def test_a_real_cluster_that_loses_a_worker(tmp_path):
 
         clicks = synthetic.implicit(600, 60, seed=1)
         here = {"north": clicks, "south": synthetic.implicit(100, 60, seed=2)}
-        there = read_partitions(partitioned(clicks, tmp_path / "clicks"), client.get_executor())
+        there = read_partitions(
+            partitioned(clicks.to_frame(), tmp_path / "clicks"), client.get_executor()
+        )
         runs = [kh.simulate(here | {"north": north}, fit=False) for north in (clicks, there)]
         # The same seed draws the same noise, so equal totals mean that it was added once.
         assert np.array_equal(*(np.concatenate(run.released) for run in runs))

@@ -7,10 +7,12 @@ from contextlib import closing
 import numpy as np
 import polars as pl
 import pytest
-from node_network import NAMES, Network
+from dask_cluster import partitioned, started
+from node_network import NAMES, Network, command
 from node_rows import files_holding
 
 import kinhash as kh
+from kinhash.cli.main import main
 from kinhash.data import synthetic
 from kinhash.protocol.messages import Message
 from kinhash.scoring.splits import in_turn, to_platforms
@@ -133,3 +135,31 @@ def test_a_missing_member_or_relay_is_named_at_the_deadline_and_nothing_is_charg
         in network.start_sync("east", "--deadline", 1).finish(2).errors
     )
     assert network.run("log", "east") == []
+
+
+def test_a_member_on_a_cluster_shares_its_partitions_but_not_an_erased_user(tmp_path, capsys):
+    gone = FRAMES["north"]["user"][0]
+    remaining = FRAMES["north"].filter(pl.col("user") != gone)
+    folder, node, saved = tmp_path / "events", tmp_path / "north", tmp_path / "model"
+    partitioned(FRAMES["north"], folder)
+    with Network(tmp_path) as network, started(2) as client:
+        network.start_relay()
+        for name in NAMES:
+            network.join(name, None if name == "north" else FRAMES[name])
+        network.agree(NAMES, privacy="aggregate", method="lsh", **TERMS)
+        network.run("forget", "north", gone)
+        on_cluster = folder, "--scheduler", client.scheduler.address
+        preview = network.run("sync", "north", *on_cluster, "--dry-run")
+        assert preview["eligible"] == preview["users"] - 1 == remaining["user"].n_unique()
+        syncs = [network.start_sync(name, *on_cluster * (name == "north")) for name in NAMES]
+        for process in syncs:
+            process.finish()
+        releases = network.releases("north")
+
+    run = kh.simulate(FRAMES | {"north": remaining}, network.terms)
+    for real, simulated in zip(releases, run.prior.releases, strict=True):
+        assert np.array_equal(real.total, simulated.total)
+    assert main(["fit", str(folder), "--node", str(node), "-o", str(saved)]) == 2
+    assert "1 of this node's erased users" in capsys.readouterr().err
+    command("fit", partitioned(remaining, folder), "--node", node, "-o", saved)
+    assert kh.load(saved).recommend_all(5).equals(run.models["north"].recommend_all(5))

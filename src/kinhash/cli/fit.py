@@ -1,8 +1,10 @@
 """`kinhash fit`."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -22,6 +24,7 @@ from kinhash.cli.output import note, progress, say, show_json
 from kinhash.cli.source import Source, reads_data
 from kinhash.data.files import check_output
 from kinhash.data.interactions import REPEATS
+from kinhash.errors import KinhashError
 from kinhash.models.registry import MODELS
 
 app = typer.Typer()
@@ -39,6 +42,9 @@ def fit(
     users: UserTable = None,
     items: ItemTable = None,
     scheduler: Scheduler = None,
+    node: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Use this node's agreement and its totals.")
+    ] = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -49,18 +55,36 @@ def fit(
     model = build_model(method, settings, seed=seed, refine=refine, half_life=half_life)
     check_output(output, source.location, users, items)
     start = time.perf_counter()
+    fitting: Callable[..., Any] = model.fit
+    if node is not None:
+        if (method, refine, seed) != ("factors", False, 0) or settings:
+            raise KinhashError("with --node, the agreement chooses the method and its settings")
+        source, fitting = _with_node(node, source, half_life)
     with cluster(scheduler) as executor:
         data = source.read() if executor is None else source.partitions(executor)
         with progress("Fitting"):
-            model.fit(data, users=source.attributes(users), items=source.attributes(items))
+            model = fitting(data, users=source.attributes(users), items=source.attributes(items))
     model.save(output)
     if repeats := len(model.data) - len(model.data.pairs):
         note(f"{repeats:,} events repeat a pair; {REPEATS[data.schema.kind]}.")
     seconds = time.perf_counter() - start
     sizes = {"events": len(data), "users": len(data.users), "items": len(data.items)}
     if as_json:
-        facts = {"model": str(output), "method": method, "kind": data.schema.kind}
+        facts = {"model": str(output), "method": model.name, "kind": data.schema.kind}
         show_json(facts | sizes | {"seconds": seconds})
     else:
         counted = ", ".join(f"{count:,} {name}" for name, count in sizes.items())
-        say(f"Fitted {method} on {data.schema}: {counted}, in {seconds:.1f} s. Saved {output}.")
+        say(f"Fitted {model.name} on {data.schema}: {counted}, in {seconds:.1f} s. Saved {output}.")
+
+
+def _with_node(
+    folder: Path, source: Source, half_life: str | None
+) -> tuple[Source, Callable[..., Any]]:
+    from kinhash.node import outside
+    from kinhash.node.folder import Node
+
+    node = Node.open(folder)
+    terms = outside.terms_for(node, node.terms())
+    settings = {"half_life": half_life} if half_life else node.settings(terms)
+    fitting = partial(outside.fit_with_totals, node, terms, **settings)
+    return source.described(terms.read_options), fitting

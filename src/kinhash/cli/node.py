@@ -1,5 +1,6 @@
 """`kinhash node`."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from kinhash.cli.cluster import Scheduler, cluster
 from kinhash.cli.options import Delta, Encoding, HalfLife, ItemTable, Json, Seed, UserTable
 from kinhash.cli.output import note, progress, say, show_fields, show_json, show_table
 from kinhash.cli.source import Source, reads_data
@@ -122,8 +124,11 @@ def _files(source: Source, like: "Schema | None") -> "list[Interactions]":
 
 
 @app.command()
+@reads_data
 def sync(
     folder: Folder,
+    source: Source | None = None,
+    scheduler: Scheduler = None,
     agreement: Which = None,
     period: Annotated[
         str | None, Option(help="As in 2026-Q2 or 2026-04; by default the last that has ended.")
@@ -135,20 +140,31 @@ def sync(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Share under the accepted agreement while the other members do, then refit."""
+    """Share under the accepted agreement while the other members do, then refit.
+
+    It shares the imported events, or with --scheduler, DATA: Parquet partitioned by user.
+    """
+    from kinhash.node.outside import terms_for
     from kinhash.node.syncing import Runner
 
+    if (source is None) != (scheduler is None):
+        raise KinhashError("DATA and --scheduler go together; other events need `node import`")
     node = _open(folder)
     member = node.member()
     terms = member.agreement(agreement)
-    if dry_run:
-        preview = member.preview(terms, node.holdings(terms).events, period=period)
-        return show_json(preview) if as_json else say(preview)
-    if abandon:
-        with node.exclusive():
-            member.abandon(terms)
-    done = Runner(node, deadline, note).sync(terms, period)
-    summary = done.summary if done else {}
+    source = source and source.described(terms_for(node, terms).read_options)
+    with cluster(scheduler) as executor, ExitStack() as ending:
+        outside = source.partitions(executor) if source and executor else None
+        if outside:
+            ending.callback(outside.release)
+        if dry_run:
+            preview = member.preview(terms, outside or node.holdings(terms).events, period=period)
+            return show_json(preview) if as_json else say(preview)
+        if abandon:
+            with node.exclusive():
+                member.abandon(terms)
+        done = Runner(node, deadline, note).sync(terms, period, outside)
+        summary = done.summary if done else {}
     if as_json:
         return show_json({"syncs": member.syncs(terms)} | summary)
     if done is None:

@@ -56,6 +56,11 @@ class Source:
             note(doubt.message)
         return replace(reading, name=self.location) if self.dataset else reading
 
+    def described(self, options: ReadOptions) -> "Source":
+        """With these options wherever the command line gave none."""
+        given = {name: value for name, value in options.items() if value is not None}
+        return replace(self, options=cast(ReadOptions, given | dict(self.options)))
+
     def partitions(self, executor: Executor) -> "Partitions":
         """The events, left in Parquet files for this executor's workers to read."""
         from kinhash.data.partitions import read_partitions

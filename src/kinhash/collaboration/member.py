@@ -31,6 +31,7 @@ from kinhash.protocol.periods import Span, span_of
 from kinhash.protocol.record import check_current, next_budget, open_sync
 
 if TYPE_CHECKING:
+    from kinhash.data.partitions import Partitions
     from kinhash.models.base import Model
 
 # A node asks for its agreement often, and a large catalogue takes a while to parse.
@@ -203,7 +204,7 @@ class Member:
     def fit(
         self,
         terms: Agreement,
-        events: Interactions,
+        events: Interactions | Partitions,
         *,
         shared: bool = True,
         users: Any = None,

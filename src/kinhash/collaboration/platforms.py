@@ -38,8 +38,7 @@ def read_platform(source: Any, terms: Agreement) -> Events:
     """A platform's data, read as the agreement describes it."""
     if isinstance(source, Interactions | Partitions):
         return source
-    values = list(terms.names) if len(terms.names) > 1 else None
-    return read(source, kind=terms.kind, value=values, better=terms.better)
+    return read(source, **terms.read_options)
 
 
 def open_terms(terms: Agreement, data: dict[str, Events]) -> dict[str, Any]:

@@ -142,13 +142,17 @@ class Node(Origin):
         names = (stored.tables.item_map or ItemMap()).against(catalogue, table, events.items)
         return Holdings(stored, names, names.events(events), names.table(table, catalogue))
 
+    def settings(self, terms: Agreement | None) -> dict[str, Any]:
+        """This node's own settings of the model."""
+        timed = self.half_life and (terms is None or terms.method == "factors")
+        return {"half_life": self.half_life} if timed else {}
+
     def fit(
         self, terms: Agreement | None, held: Holdings, events: Interactions, shared: bool = True
     ) -> Model[Any]:
         """A model of these events, with or without what the federation has released."""
         tables: dict[str, Any] = {"users": held.stored.tables.users, "items": held.items}
-        timed = self.half_life and (terms is None or terms.method == "factors")
-        settings: dict[str, Any] = {"half_life": self.half_life} if timed else {}
+        settings = self.settings(terms)
         if terms is None:
             return model_class("factors")(**settings).fit(events, **tables)
         return self.member().fit(terms, events, shared=shared, **tables, **settings)

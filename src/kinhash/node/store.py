@@ -190,6 +190,10 @@ class EventStore:
         """What the values mean, as the first import fixed it."""
         return self.note("schema", Schema)
 
+    def tables(self) -> Tables:
+        with self._database.transaction() as db:
+            return _tables(db)
+
     def note(self, name: str, shape: type[T]) -> T | None:
         """A value that `keep` stored."""
         with self._database.transaction() as db:

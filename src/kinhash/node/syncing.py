@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kinhash.collaboration.account import Account
+from kinhash.data.interactions import Shards
 from kinhash.node.courier import Courier, awaited
 from kinhash.node.folder import Node
 from kinhash.protocol.agreement import Agreement
@@ -34,12 +35,15 @@ class Runner:
     _stage: str = ""
     _told: float = -math.inf
 
-    def sync(self, terms: Agreement, period: str | None) -> Sync | None:
-        """Run or resume one sync, then refit. None means that only the refit was left to do."""
+    def sync(self, terms: Agreement, period: str | None, outside: Shards | None) -> Sync | None:
+        """Run or resume one sync, then refit. None means that only the refit was left to do.
+
+        It shares the events from `outside` the store if there are any, and else the stored ones.
+        """
         node, sync = self.node, None
         with node.exclusive():
             if not self._lacks_only_refit(terms):
-                sync = self._synced(terms, period)
+                sync = self._synced(terms, period, outside)
             node.store.keep("federation", terms.federation)
             self.report("Refitting the model")
             node.refit()
@@ -52,7 +56,7 @@ class Runner:
         ours = fitted.agreement in ("", terms.fingerprint, *terms.amends)
         return bool(closed) and ours and fitted.syncs < member.syncs(terms)
 
-    def _synced(self, terms: Agreement, period: str | None) -> Sync:
+    def _synced(self, terms: Agreement, period: str | None, outside: Shards | None) -> Sync:
         courier, began = Courier(terms, self.node.identity), time.monotonic()
         while True:
             held = self.node.holdings(terms)
@@ -63,7 +67,7 @@ class Runner:
                 self._tell(sync)
 
             with suppress(_ErasedError):
-                sync = self.node.member().sync(terms, held.events, period)
+                sync = self.node.member().sync(terms, outside or held.events, period)
                 courier.carry(sync, began, self.seconds, watch)
                 return sync
 

@@ -14,6 +14,7 @@ from kinhash.data.files import write_private
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Better, Kind
 from kinhash.data.limits import ROWS, whole
+from kinhash.data.options import ReadOptions
 from kinhash.data.prior import Prior, Scale
 from kinhash.errors import KinhashError
 from kinhash.privacy.accounting import budget_for
@@ -205,6 +206,12 @@ class Agreement:
     def federation(self) -> str:
         """The first agreement's fingerprint, under which totals and spending are kept."""
         return self.amends[0] if self.amends else self.fingerprint
+
+    @property
+    def read_options(self) -> ReadOptions:
+        """How to read a member's data so that it means what the terms say."""
+        values = list(self.names) if len(self.names) > 1 else None
+        return {"kind": self.kind, "value": values, "better": self.better}
 
     def prior(self) -> Prior:
         """The prior before anything is released."""
