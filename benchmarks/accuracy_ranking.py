@@ -19,8 +19,8 @@ from kinhash.scoring import held_out
 DATA = {"MovieLens-1M": protocols.movielens_top_n, "Last.fm": protocols.lastfm}
 
 
-def tasks(make):
-    for seed in protocols.SEEDS:
+def tasks(make, seeds=protocols.SEEDS):
+    for seed in seeds:
         yield seed, make(seed).validation() if "--validation" in sys.argv else make(seed)
 
 
@@ -111,7 +111,8 @@ def opposed(seed):
 def harm():
     """Five of 50 platforms are odd in some way, and only they are scored."""
     rows = defaultdict(list)
-    splits = zip(tasks(protocols.movielens_top_n), tasks(opposed), strict=True)
+    seeds = protocols.MORE_SEEDS
+    splits = zip(tasks(protocols.movielens_top_n, seeds), tasks(opposed, seeds), strict=True)
     for (seed, task), (_, contrary) in splits:
         platforms, random = task.platforms(50), np.random.default_rng(seed)
         some = list(platforms)[:5]

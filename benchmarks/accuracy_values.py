@@ -28,15 +28,24 @@ def peers(task, metric):
     return found | peer_errors(task, metric)
 
 
+def tables_of(task, attributes):
+    return {"users": task.users, "items": task.items} if attributes else {}
+
+
 def measure(task, metric, attributes, seed):
-    tables = {"users": task.users, "items": task.items} if attributes else {}
-    model, test = kh.Recommender(seed=seed).fit(task.train, **tables), task.test
+    model = kh.Recommender(seed=seed).fit(task.train, **tables_of(task, attributes))
+    test = task.test
     pairs, values = (test.users.values[test.user], test.items.values[test.item]), test.values[:, 0]
     low, high = (model.predict(*pairs, quantile=level) for level in (0.05, 0.95))
+    return task.score(model)[metric], np.mean((low <= values) & (values <= high))
+
+
+def cost_of_update(task, metric, attributes, seed):
     early, late = splits.by_pair(task.train, 0.1, seed + 50)
+    tables = tables_of(task, attributes)
     updated = kh.Recommender(seed=seed).fit(early, **tables).update(late)
-    enclosed = np.mean((low <= values) & (values <= high))
-    return task.score(model)[metric], enclosed, task.score(updated)[metric]
+    refitted = kh.Recommender(seed=seed).fit(task.train, **tables)
+    return task.score(updated)[metric] / task.score(refitted)[metric] - 1
 
 
 if __name__ == "__main__":
@@ -45,8 +54,11 @@ if __name__ == "__main__":
     for name, metric, make, attributes in CASES:
         tasks = [make(seed) for seed in protocols.SEEDS]
         runs = [measure(task, metric, attributes, seed) for seed, task in enumerate(tasks)]
-        error, enclosed, updated = np.mean(runs, axis=0)
+        error, enclosed = np.mean(runs, axis=0)
+        cost = np.mean(
+            [cost_of_update(make(s), metric, attributes, s) for s in protocols.MORE_SEEDS]
+        )
         others = [peers(task, metric) for task in tasks]
         best, peer = min((np.mean([o[peer] for o in others]), peer) for peer in others[0])
-        cells = f"{error:.4f} | {best:.4f} ({peer}) | {enclosed:.1%} | {updated / error - 1:+.1%}"
+        cells = f"{error:.4f} | {best:.4f} ({peer}) | {enclosed:.1%} | {cost:+.1%}"
         print(f"| {name} | {metric.upper()} | {cells} |", flush=True)

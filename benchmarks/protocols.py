@@ -18,6 +18,8 @@ from kinhash.evaluation.platforms import by_attribute
 from kinhash.scoring import held_out, splits
 
 SEEDS = (0, 1, 2)
+# For differences of under 1%, which three splits cannot tell from chance.
+MORE_SEEDS = range(100, 112)
 
 _load = cache(datasets.load)
 
@@ -99,7 +101,7 @@ def wsdream(density=0.05, seed=0, name="wsdream"):
     """WS-DREAM's response times. For throughput use "wsdream-tp"; its sample allows under 5%."""
     found = _load(name)
     data = qos.answered(found.data)
-    train, test = splits.by_density(data, density, seed, qos.USERS * qos.SERVICES)
+    train, test = splits.by_density(data, density, seed, 339 * 5825)
     return Task(train, test, found.users, found.items)
 
 

@@ -104,6 +104,7 @@ def test_without_any_pattern_lists_are_by_popularity():
     ours, plain = (model.fit(data) for model in (kh.Recommender(), Popularity()))
     counts = [plain.predict(0, model.recommend_all()["item"]) for model in (ours, plain)]
     np.testing.assert_array_equal(*counts)
+    assert "did not beat popularity" in ours.recommend(0).note
 
 
 @pytest.mark.parametrize(

@@ -32,16 +32,16 @@ def inspect(source: Source, as_json: Json = False) -> None:
 
 def _in_words(facts: dict[str, Any]) -> dict[str, Any]:
     separator, time = facts["separator"], facts["time"]
-    layout = [f"separated by {_SEPARATORS.get(separator, separator)}"] * bool(separator)
-    layout += ["no header"] * (facts["header"] is False)
-    layout += [f"{facts['title_lines']} lines of titles or totals passed over"] * bool(
-        facts["title_lines"]
-    )
+    layout = [
+        separator and f"separated by {_SEPARATORS.get(separator, separator)}",
+        facts["header"] is False and "no header",
+        facts["title_lines"] and f"{facts['title_lines']} lines of titles or totals passed over",
+    ]
     columns = [f"{role}: {', '.join(names)}" for role, names in facts["columns"].items() if names]
     spread = "from {min:,} to {max:,}, median {median:,}"
     return {
         "source": facts["source"],
-        "layout": ", ".join(layout),
+        "layout": ", ".join(words for words in layout if words),
         "columns": "; ".join(columns),
         "kind": facts["kind"],
         "events": f"{facts['events']:,}, filling {100 * facts['density']:.3g}% of the matrix",

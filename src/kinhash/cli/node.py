@@ -261,9 +261,8 @@ def forget(
     from kinhash.data.ids import Ids
     from kinhash.data.tables import read_ids
 
-    if not (
-        gone := Ids.of([*(users or ()), *(read_ids(listed, encoding=encoding) if listed else ())])
-    ):
+    gone = Ids.of([*(users or ()), *(read_ids(listed, encoding=encoding) if listed else ())])
+    if not gone:
         raise KinhashError("name a USER to erase, or a file of them with --from")
     node = _open(folder)
     with progress("Erasing and refitting"):

@@ -30,10 +30,7 @@ class Scale:
     def to_unit(self, values: Floats) -> Floats:
         """Clamp values to the range and map them. NaN stays."""
         low, high = self._bent(np.array([self.low, self.high]))
-        unit: Floats = (2 * self._bent(values.clip(self.low, self.high)) - low - high) / (
-            high - low
-        )
-        return unit
+        return (2 * self._bent(values.clip(self.low, self.high)) - low - high) / (high - low)
 
     def from_unit(self, unit: Floats) -> Floats:
         """The inverse of `to_unit`."""

@@ -64,15 +64,12 @@ class Audit:
         if self.histories_recovered is not None:
             lines.append(f"Short histories recovered exactly: {self.histories_recovered:.0%}.")
         if self.epsilon is not None and self.epsilon_lower_bound is not None:
-            broken = self.epsilon_lower_bound > self.epsilon
+            verdict = "This finds no fault, and proves nothing."
+            if self.epsilon_lower_bound > self.epsilon:
+                verdict = "The promise is broken."
             lines.append(
                 f"Epsilon is at least {self.epsilon_lower_bound:.2f}, with 95% confidence; the "
-                f"agreement promises {self.epsilon:g}. "
-                + (
-                    "The promise is broken."
-                    if broken
-                    else "This finds no fault, and proves nothing."
-                )
+                f"agreement promises {self.epsilon:g}. {verdict}"
             )
         return "\n".join(lines)
 
@@ -130,17 +127,17 @@ def _of_index(scene: Scene, users: int) -> Audit:
 def _of_sums(scene: Scene, users: int, trials: int) -> Audit:
     run = scene.run
     people = scene.sample(scene.outside, on_sums.affordable(run, users))
-    noisy = run.terms.privacy == "dp"
+    findings, bound = on_sums.attack(scene, people), None
+    if run.terms.privacy == "dp":
+        bound = canary.epsilon_lower_bound(run, trials, scene.random)
     return Audit(
         run.terms.privacy,
         scene.member,
         len(people),
         on_sums.lone_rows(run) / _rows(run),
         scene.public_guess(people),
-        *on_sums.attack(scene, people),
-        epsilon_lower_bound=canary.epsilon_lower_bound(run, trials, scene.random)
-        if noisy
-        else None,
+        *findings,
+        epsilon_lower_bound=bound,
         epsilon=run.guarantee.epsilon,
     )
 

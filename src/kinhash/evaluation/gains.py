@@ -109,8 +109,14 @@ class Scenario:
 
     def study(self, terms: Agreement) -> Study:
         """Simulate a sync under these terms, and compare its models with those fitted without."""
-        tables = {"users": self.users, "items": self.items}
-        run = simulate(self.training, terms, self.seed, executor=self.executor, **tables)  # type: ignore[arg-type]
+        run = simulate(
+            self.training,
+            terms,
+            self.seed,
+            users=self.users,
+            items=self.items,
+            executor=self.executor,
+        )
         together = self._scores(run.models)
         alone, pooled = (self._without_sharing(terms, pool) for pool in (False, True))
         metrics, sent = tuple(self._exam.metrics), run.bytes_sent

@@ -2,8 +2,6 @@
 
 from kinhash.data.interactions import Interactions
 
-USERS, SERVICES = 339, 5825
-
 _TIMEOUT = 20  # seconds
 
 

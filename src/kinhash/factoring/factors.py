@@ -128,9 +128,8 @@ class Factors:
     def spread_of_all(self, users: Side) -> Floats:
         """`spread` as a users x items array."""
         items = self.items
-        doubt = (users.mean**2 + users.variance) @ items.variance.T + users.variance @ (
-            items.mean**2
-        ).T
+        doubt = (users.mean**2 + users.variance) @ items.variance.T
+        doubt += users.variance @ (items.mean**2).T
         return np.sqrt(1 / np.outer(self.precision * users.trust, items.trust) + doubt)
 
     def fold_in(

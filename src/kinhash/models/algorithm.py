@@ -85,6 +85,10 @@ class Algorithm(ABC, Generic[L]):
         """The best of `_rank`, as `lists.choose` gives them. A model may know a shorter way."""
         return choose(state, query, wish, self._rank(state, query, wish.weights))
 
+    def _remark(self, state: State[L], wish: Wish) -> str | None:
+        """What a caller should know of such lists."""
+        return None
+
     def _block(self, state: State[L], wish: Wish | None = None) -> int:
         """How many users to score at once, or to make such lists for."""
         return max(16, _CELLS // len(state.data.items))

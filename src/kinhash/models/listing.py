@@ -52,6 +52,8 @@ def for_one(
     if fallback:
         why = "is unknown" if query.users[0] < 0 else "has too little in common with others"
         notes.append(f"Not personal: the user {why}.")
+    elif remark := model._remark(state, wish):
+        notes.append(remark)
     top, scores = top[0], scores[0]
     if len(top) and top[-1] < 0:
         top, scores = top[top >= 0], scores[top >= 0]

@@ -47,6 +47,10 @@ class Halves:
     def fading(self) -> Fading:
         return self.recency.of_events if self.recency else None
 
+    def ranker_for(self, weights: Weights) -> ranking.Ranker | None:
+        """The ranker, unless lists with these weights are sorted by predicted values."""
+        return None if weights and self.valuers else self.ranker
+
 
 @dataclass(kw_only=True, eq=False)
 class Recommender(Model[Halves]):
@@ -152,9 +156,8 @@ class Recommender(Model[Halves]):
         return _of_rows(_with_values(state), query).chance(bounds)
 
     def _rank(self, state: State[Halves], query: Query, weights: Weights) -> Floats:
-        learned = state.learned
-        if learned.ranker and not (weights and learned.valuers):
-            return ranking.scores(learned.ranker, _histories(state, query))
+        if ranker := state.learned.ranker_for(weights):
+            return ranking.scores(ranker, _histories(state, query))
         merit = _of_rows(state, query).merit(weights_in_force(state.data.schema, weights))
         return merit.reshape(len(query.users), -1)
 
@@ -162,13 +165,19 @@ class Recommender(Model[Halves]):
         found = state.kept(_lister).top(query, wish) if _scans(state, wish) else None
         return found or super()._top(state, query, wish)
 
+    def _remark(self, state: State[Halves], wish: Wish) -> str | None:
+        ranker = state.learned.ranker_for(wish.weights)
+        if ranker and ranker.blend == ranking.POPULARITY:
+            return "Histories did not beat popularity on this data, so they only break its ties."
+        return None
+
     def _block(self, state: State[Halves], wish: Wish | None = None) -> int:
         return _SCANNED_AT_ONCE if wish and _scans(state, wish) else super()._block(state)
 
     def _rank_for_anyone(self, state: State[Halves], weights: Weights) -> Floats:
-        learned, items = state.learned, np.arange(len(state.data.items))
-        if learned.ranker and not (weights and learned.valuers):
-            return learned.ranker.for_anyone.copy()
+        if ranker := state.learned.ranker_for(weights):
+            return ranker.for_anyone.copy()
+        items = np.arange(len(state.data.items))
         forecast = _of_pairs(state, np.full_like(items, -1), items)
         return forecast.merit(weights_in_force(state.data.schema, weights))
 
@@ -212,8 +221,7 @@ def _histories(state: State[Halves], query: Query) -> ranking.Histories:
 
 def _scans(state: State[Halves], wish: Wish) -> bool:
     """Whether such lists come from the ranker's scan, which holds no users x items array."""
-    learned = state.learned
-    return bool(learned.ranker and not (wish.weights and learned.valuers) and 0 < wish.n <= LONGEST)
+    return state.learned.ranker_for(wish.weights) is not None and 0 < wish.n <= LONGEST
 
 
 def _lister(state: State[Halves]) -> Lister:

@@ -59,9 +59,8 @@ def benefit_of(node: Node, terms: Agreement, seed: int) -> Benefit:
 
 def _hold_out(events: Interactions, unused: Mask, seed: int) -> Split:
     """Test on half of the pairs that no sync has used, so that new users keep some history."""
-    pair = np.unique(events.user * np.int64(len(events.items)) + events.item, return_inverse=True)[
-        1
-    ]
+    keys = events.user * np.int64(len(events.items)) + events.item
+    pair = np.unique(keys, return_inverse=True)[1]
     fresh = np.bincount(pair, weights=~unused) == 0
     test = (fresh & (np.random.default_rng(seed).random(len(fresh)) < 0.5))[pair]
     if len(np.unique(events.user[test])) < _LEAST_USERS:

@@ -18,7 +18,7 @@ from kinhash.data.options import ReadOptions
 from kinhash.data.prior import Prior, Scale
 from kinhash.errors import KinhashError
 from kinhash.privacy.accounting import budget_for
-from kinhash.protocol import tidy
+from kinhash.protocol import term_checks as checks
 from kinhash.protocol.periods import period_name
 
 if TYPE_CHECKING:
@@ -86,18 +86,20 @@ class Agreement:
 
     def __post_init__(self) -> None:
         tidied = {
-            "items": tidy.catalogue(self.items),
-            "value_range": tidy.each_value(self.value_range, tidy.value_range),
-            "better": tidy.each_value(self.better, lambda one: tidy.choice("better", one, Better)),
-            "epsilon": tidy.number("epsilon", self.epsilon),
-            "delta": tidy.number("delta", self.delta),
+            "items": checks.catalogue(self.items),
+            "value_range": checks.each_value(self.value_range, checks.value_range),
+            "better": checks.each_value(
+                self.better, lambda one: checks.choice("better", one, Better)
+            ),
+            "epsilon": checks.number("epsilon", self.epsilon),
+            "delta": checks.number("delta", self.delta),
             "period": None if self.period is None else period_name(self.period),
             "colluders": None if self.colluders is None else whole("colluders", self.colluders, 1),
             "min_rows": whole("min_rows", self.min_rows, 1, ROWS),
             "min_users": whole("min_users", self.min_users, 3, ROWS),
             "seed": whole("seed", self.seed, 0, 2**63 - 1),
             "settings": dict(sorted(self.settings.items())),
-            "members": tidy.members(self.members),
+            "members": checks.members(self.members),
             "amends": tuple(self.amends),
             "signatures": dict(self.signatures),
         }
@@ -108,8 +110,8 @@ class Agreement:
         self._check_members()
 
     def _check_choices(self) -> None:
-        tidy.choice("method", self.method, Method)
-        tidy.choice("privacy", self.privacy, Privacy)
+        checks.choice("method", self.method, Method)
+        checks.choice("privacy", self.privacy, Privacy)
         budget_for(self.epsilon, self.delta)
         if self.privacy == "paper" and self.method == "factors":
             raise KinhashError(
@@ -125,12 +127,12 @@ class Agreement:
             raise KinhashError(f"{own[0]} is a term of its own; take it out of settings")
         if not all(isinstance(text, str | None) for text in (self.relay, self.certificate)):
             raise KinhashError("the relay's address and certificate are text")
-        if not all(tidy.HEX_32.fullmatch(fingerprint) for fingerprint in self.amends):
+        if not all(checks.HEX_32.fullmatch(fingerprint) for fingerprint in self.amends):
             raise KinhashError("amends must list fingerprints; make amendments with `amend`")
 
     def _check_values(self) -> None:
         if self.kind is not None:
-            tidy.choice("kind", self.kind, Kind)
+            checks.choice("kind", self.kind, Kind)
         if self.kind == "implicit" and self.value_range is not None:
             raise KinhashError("implicit data has no values to share; leave value_range out")
         if self.kind == "qos" and any(low < 0 for low, _ in self._ranges):

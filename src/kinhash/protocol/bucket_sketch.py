@@ -223,7 +223,6 @@ def _key(distances: Floats, direction: bool) -> Floats:
     if not bits:
         return np.ones((users, 1))
     if direction:
-        return distances[:, 0] / np.sqrt((distances[:, 0] ** 2).sum(axis=1, keepdims=True)).clip(
-            1e-12
-        )
+        lengths = np.sqrt((distances[:, 0] ** 2).sum(axis=1, keepdims=True))
+        return distances[:, 0] / lengths.clip(1e-12)
     return np.eye(2**bits)[buckets_of(distances)] / np.sqrt(tables)

@@ -103,9 +103,8 @@ def _tasks(terms: Agreement, census: Census) -> dict[Task, float]:
         return {sketch_tastes(census, terms.seed): 1.0}
     # Ranking learns from every choice, and so has enough long before the values do.
     claim = float(np.interp(census.users / np.sqrt(census.noise + 1e-9), [4e3, 3e4], [0.3, 0.1]))
-    return {sketch_tastes(census, terms.seed, claim): claim} | _value_tasks(
-        terms, census, 1 - claim
-    )
+    ranking = sketch_tastes(census, terms.seed, claim)
+    return {ranking: claim} | _value_tasks(terms, census, 1 - claim)
 
 
 def _value_tasks(terms: Agreement, census: Census, whole: float) -> dict[Task, float]:

@@ -30,9 +30,8 @@ class MissingIdError(KinhashError):
 
 def has_id(column: pl.Series) -> pl.Series:
     """The cells that are not empty."""
-    return (as_text(column.fill_nan(None) if column.dtype.is_float() else column) != "").fill_null(
-        False
-    )
+    text = as_text(column.fill_nan(None) if column.dtype.is_float() else column)
+    return text.fill_null("") != ""
 
 
 def first_row(mask: pl.Series) -> int | None:

@@ -216,8 +216,7 @@ def _without_footer(table: Table) -> Table:
     label, *cells = (column[-1] for column in table.columns)
     if (label or "").lower() not in _FOOTERS or (table.columns[0] == label).sum() > 1:
         return table
-    if not all(cell is None or is_number(str(cell)) for cell in cells) or (
-        label.isalpha() and not cells
-    ):
+    sums = all(cell is None or is_number(str(cell)) for cell in cells)
+    if not sums or (label.isalpha() and not cells):
         return table
     return replace(table, columns=[c[:-1] for c in table.columns], titles=table.titles + 1)

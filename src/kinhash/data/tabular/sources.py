@@ -151,9 +151,8 @@ def _stacked(name: str, tables: list[Table]) -> Table:
         return first
     frames = []
     for table in tables:
-        if len(table.columns) != len(first.columns) or {*(table.header or ())} != {
-            *(first.header or ())
-        }:
+        same_names = set(table.header or ()) == set(first.header or ())
+        if len(table.columns) != len(first.columns) or not same_names:
             raise KinhashError(
                 f"{table.name} has the columns {table.listed()}, and {first.name} has "
                 f"{first.listed()}; read them apart"

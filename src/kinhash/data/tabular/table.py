@@ -46,9 +46,8 @@ class Table:
     def listed(self, columns: list[int] | None = None) -> str:
         """Some columns, or all, for a message."""
         chosen = range(len(self.columns)) if columns is None else columns
-        return ", ".join(quoted(self.label(at)) for at in chosen[:12]) + ", ..." * (
-            len(chosen) > 12
-        )
+        labels = ", ".join(quoted(self.label(at)) for at in chosen[:12])
+        return f"{labels}, ..." if len(chosen) > 12 else labels
 
     def look_up(self, wanted: Column) -> int | None:
         """The column with this name, in any case and spacing, or else at this position."""

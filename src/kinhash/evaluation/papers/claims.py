@@ -56,9 +56,9 @@ class Judge:
         lower = int((_means(gaps, axis=1) > 0).sum())
         clear = Estimate.of_repeats(_means(gaps, axis=0)).low > 0
         words = f"{low} {_mean(ours):.3g} against {high} {_mean(theirs):.3g}"
-        words += f", lower at {lower} of {len(gaps)} points" + ", within chance" * (
-            lower == len(gaps) and not clear
-        )
+        words += f", lower at {lower} of {len(gaps)} points"
+        if lower == len(gaps) and not clear:
+            words += ", within chance"
         return Finding(clear and lower == len(gaps), words)
 
     def within(self, method: str, other: str, low: float, high: float) -> Finding:
@@ -89,7 +89,8 @@ def trend_of(points: Floats, values: Floats, sign: int, linear: bool = False) ->
     centred, means = points - points.mean(), _means(values, axis=1)
     slope = Estimate.of_repeats(sign * centred @ (values - values[0]))
     words = f"goes from {means[0]:.3g} to {means[-1]:.3g}"
-    words += ", within chance" * (not slope.low > 0 and not slope.high < 0)
+    if not slope.low > 0 and not slope.high < 0:
+        words += ", within chance"
     if not linear or not slope.low > 0:
         return Finding(slope.low > 0, words)
     fit = float(np.corrcoef(points, means)[0, 1] ** 2)

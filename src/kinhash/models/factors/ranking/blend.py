@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinhash.data.arrays import Floats, Mask
-from kinhash.models.factors.ranking.ranker import Blend
+from kinhash.models.factors.ranking.ranker import POPULARITY, Blend
 
 # Before any evidence, each term is expected to move scores by this share of their spread.
 _LEEWAY = 0.06
@@ -19,8 +19,6 @@ _WIDENING = 0.5  # the share of each band's weight that goes to the next
 _CROWDS = (0.01, 0.35, 0.6, 0.85)
 # Lists are personal only if they lead popularity by this many standard errors.
 _CONVINCING, _CLEAR = 2.2, 3.0
-# Otherwise links break its ties, and the vectors order only the items that nobody has chosen.
-_POPULARITY = Blend(tuple(1e-12 * band for band in Blend.bands), 1e-4, 0.0, 0.0, 0.0, 1.0)
 _JUDGED = 20
 
 
@@ -82,7 +80,7 @@ def judge(folds: list[Evidence]) -> Verdict:
     lead = advantage(gains, popular)
     # A few dozen rows can prove nothing either way, so there popularity has to win.
     if lead < np.clip((len(evidence.mass) - 40) / 30, -1, _CONVINCING):
-        return Verdict(_POPULARITY, popular, clear=False)
+        return Verdict(POPULARITY, popular, clear=False)
     bands, (links, echoes, keenness, fame, crowd) = numbers[:-5], numbers[-5:].tolist()
     # The final terms see more entries than the tested ones did, and so bear a higher rank.
     bands = bands + _WIDENING * (np.append(0, bands[:-1]) - np.append(bands[:-1], 0))

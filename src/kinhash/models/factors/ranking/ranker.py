@@ -34,6 +34,11 @@ class Blend:
     crowd: float = 0.0
 
 
+# Where histories do not beat popularity, links only break its ties, and the vectors order only the
+# items that nobody has chosen.
+POPULARITY = Blend(tuple(1e-12 * band for band in Blend.bands), 1e-4, 0.0, 0.0, 0.0, 1.0)
+
+
 @dataclass(frozen=True, eq=False)
 class Ranker:
     """Item-side arrays alone, so a stored user and a visitor are scored alike."""

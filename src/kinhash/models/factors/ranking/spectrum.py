@@ -63,9 +63,8 @@ def decompose(
             product[: len(stand_ins)] += stand_ins[:rows] @ (stand_ins[:core].T @ basis)
         return product
 
-    basis = _random_signs(view.hashed(data.items.hashes[order[:core]]), width) / np.float32(
-        core**0.5
-    )
+    basis = _random_signs(view.hashed(data.items.hashes[order[:core]]), width)
+    basis /= np.float32(core**0.5)
     if start is not None:
         known = min(width, int(np.count_nonzero(start.values)))
         basis[:, :known] = start.vectors[order[:core], :known]

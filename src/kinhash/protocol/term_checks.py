@@ -1,7 +1,7 @@
 """Checks of single terms of an agreement. Each returns the term in its one stored form."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from typing import Any, get_args
 
@@ -41,7 +41,7 @@ def members(keys: Mapping[str, str]) -> dict[str, str]:
     return dict(sorted(keys.items()))
 
 
-def each_value(term: Any, check: Any) -> Any:
+def each_value(term: Any, check: Callable[[Any], Any]) -> Any:
     """A term that is given once, or for each value by name."""
     if isinstance(term, Mapping):
         return {str(name): check(one) for name, one in term.items()} or None
