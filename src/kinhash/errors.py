@@ -1,5 +1,9 @@
-"""The error that users can cause."""
+"""The errors that users can cause."""
 
 
 class KinhashError(Exception):
     """Something that the user can mend. The message names the cause and the next step."""
+
+
+class NoRowsError(KinhashError):
+    """A source holds no events."""

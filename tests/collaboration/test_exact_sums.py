@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from federation_rig import ITEMS, Rig, crowd, events_of, play
+from ranking_worlds import InParts
 
 import kinhash as kh
 from kinhash.collaboration.ledger import Ledger
@@ -63,6 +64,20 @@ def test_a_retry_sums_the_rows_that_the_sync_began_with(method):
         found.append(totals(rig.sync()))
     assert len(found[0]) > 1
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_events_in_parts_are_resumed_only_if_they_are_the_same(changed):
+    rig = Rig(privacy="aggregate")
+    events = rig.events["a"].ordered
+    rig.events["a"] = InParts(events, 2)
+    rig.stop_at("round 1 total")
+    rig.events["a"] = InParts(events.take(slice(int(changed), None)), 3)
+    if changed:
+        with pytest.raises(kh.KinhashError, match=r"abandoned, because .* changed"):
+            rig.sync()
+    else:
+        assert rig.sync()["a"].summary["users"] == 8
 
 
 @pytest.mark.parametrize("crash", [False, True])

@@ -10,6 +10,7 @@ from federation_rig import ITEMS, Rig, crowd, events_of, moment, play, recover
 from kinhash import KinhashError
 from kinhash.collaboration.account import Account
 from kinhash.collaboration.ledger import Ledger
+from kinhash.collaboration.member import Member
 from kinhash.collaboration.opening import BehindError
 
 
@@ -34,6 +35,18 @@ def test_rounds_missed_in_one_federation_hold_back_another(tmp_path):
         rig.accept(terms)
         recover(rig, "a")
     assert rig.sync()["a"].summary["users"] == 0
+
+
+@pytest.mark.parametrize(("replaced", "users"), [("2025-07-01", 8), ("2025-07-20", 0)])
+def test_a_missed_round_is_charged_to_all_once_older_events_may_be_gone(tmp_path, replaced, users):
+    rig = Rig(folder=tmp_path)
+    rig.back_up("a")
+    rig.sync()
+    rig.restore("a")
+    recover(rig, "a")
+    rig.now, rig.events["a"] = moment("2025-08-01"), crowd("a", at="2025-07-15")
+    rig.members["a"] = Member(rig["a"].identity, rig["a"].ledger, lambda: rig.now, moment(replaced))
+    assert rig.sync()["a"].summary["users"] == users
 
 
 def test_a_whole_folder_that_was_restored_with_its_dates_is_noticed(tmp_path):

@@ -324,6 +324,12 @@ def test_a_doubtful_date_is_not_guessed(saved):
         ("user,item\na,1.23457E+19\n", "rounded by a spreadsheet"),
         ("user,item,time\na,x,soon\n", 'line 2, column "time"'),
         ("user,item,time\na,x,45000\n", "spreadsheet's day numbers"),
+        # One odd cell must not change what the others mean.
+        ("user,item,time\na,x,20260415\nb,x,0\n", "line 3.* read as dates"),
+        ("user,item,time\na,x,20260415\nb,x,20260431\n", "line 3.* read as dates"),
+        ("user,item,date\na,x,45000\nb,x,0\n", "line 3.* spreadsheet's day numbers"),
+        ("user,item,time\na,x,01.04.2026\nb,x,04.13.2026\n", "line 3.* not a known time"),
+        ("user\titem\trating\na\tx\t1.234\nb\tx\t2,5\n", "line 2.* decimals or thousands"),
         ("user,item,rating\na,x,1e30\n", "past the limit"),
         ("user,item\na," + "x" * 5000, "longer than the limit"),
         ("who,what,rating\na,x,1\n", "cannot tell which column"),

@@ -4,8 +4,11 @@ import json
 import shutil
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 
 import httpx
+import polars as pl
 import pytest
 from node_network import command
 from node_processes import TOKEN, Process, eventually
@@ -14,7 +17,9 @@ from node_rows import files_holding
 import kinhash as kh
 from kinhash.cli.main import main
 from kinhash.data import synthetic
+from kinhash.data.ids import Ids
 from kinhash.node.folder import Node
+from kinhash.node.outside import to_share
 
 SALES = "user,item\nann,a\nann,b\nbob,a\nbob,c\ncarol-to-erase,b\ncarol-to-erase,c\n"
 
@@ -184,3 +189,33 @@ def test_served_values_keep_their_names_when_the_agreement_orders_them_otherwise
         query = {"users": "new", "items": 1, "value": "rt"}
         assert client.post("predict", json=query).json()["values"] < 2
     assert Node.open(node).store.contents().events.values[-1].tolist() == [0.5, 30]
+
+
+def test_an_id_that_another_file_would_read_as_a_number_is_refused(node, refusal, tmp_path):
+    (tmp_path / "gaps.csv").write_text("user,item\n3.0,a\n4.0,b\n")
+    assert command("node", "import", node, "gaps.csv")["added"] == 2
+    (tmp_path / "gaps.csv").write_text("user,item\n3.0,a\n4.0,b\nguest,a\n")
+    assert '"3.0" could be a number or text' in refusal("node", "import", node, "gaps.csv")
+
+
+def test_the_ledger_knows_of_an_erasure_that_the_disk_cut_short(node, refusal, monkeypatch):
+    def full(database):
+        raise kh.KinhashError("the disk is full")
+
+    command("node", "import", node, "sales.csv")
+    monkeypatch.setattr("kinhash.node.database.Database.rewrite", full)
+    assert "full" in refusal("node", "forget", node, "ann")
+    assert Node.open(node).member().forgotten(Ids.of(["ann"])).all()
+
+
+def test_outside_events_follow_the_rules_of_an_import_but_may_be_none(node, tmp_path):
+    accept(node, items=["a"], kind="implicit")
+    opened, events = Node.open(node), pl.DataFrame({"user": ["ann"], "item": ["a"]})
+    terms = replace(opened.terms(), period="month", signatures={})
+    with ThreadPoolExecutor(1) as executor:
+        read = partial(kh.read_partitions, tmp_path / "part.parquet", executor)
+        events.clear().write_parquet(tmp_path / "part.parquet")
+        assert len(to_share(opened, terms, read)) == 0
+        events.write_parquet(tmp_path / "part.parquet")
+        with pytest.raises(kh.KinhashError, match="1 events have no time"):
+            to_share(opened, terms, read)

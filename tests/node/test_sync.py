@@ -163,3 +163,18 @@ def test_a_member_on_a_cluster_shares_its_partitions_but_not_an_erased_user(tmp_
     assert "1 of this node's erased users" in capsys.readouterr().err
     command("fit", partitioned(remaining, folder), "--node", node, "-o", saved)
     assert kh.load(saved).recommend_all(5).equals(run.models["north"].recommend_all(5))
+
+
+def test_a_member_whose_events_cannot_be_fitted_still_joins_each_sync(tmp_path):
+    with Network(tmp_path) as network:
+        network.start_relay()
+        for name in ("east", "north"):
+            network.join(name)
+        network.agree(["east", "north"], items=["a", "b"], kind="qos", value_range=(0, 9))
+        failed = kh.read([("site", "a", -1)], kind="qos", better="lower")
+        network.node("north").store.add([failed])
+        for _ in range(2):
+            east = network.start_sync("east")
+            assert main(["node", "sync", str(tmp_path / "north"), "--deadline", "60"]) == 2
+            east.finish()
+        assert network.run("status", "east")["agreements"][0]["syncs"] == 2

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -113,9 +114,11 @@ def import_(
 def _files(source: Source, like: "Schema | None") -> "list[Interactions]":
     """The events, file by file where they are undated: only their file tells if they are new."""
     from kinhash.data.tabular.sources import files_of
-    from kinhash.node.batches import count_undated
+    from kinhash.node.batches import check_spelling, count_undated
 
-    events = source.read(like)
+    reading = source.reading(like)
+    check_spelling(reading)
+    events = reading.data
     if not count_undated(events) or "query" in source.options or source.dataset:
         return [events]
     if len(paths := files_of(source.location)) == 1:
@@ -144,21 +147,23 @@ def sync(
 
     It shares the imported events, or with --scheduler, DATA: Parquet partitioned by user.
     """
-    from kinhash.node.outside import terms_for
+    from kinhash.node.outside import terms_for, to_share
     from kinhash.node.syncing import Runner
 
     if (source is None) != (scheduler is None):
         raise KinhashError("DATA and --scheduler go together; other events need `node import`")
     node = _open(folder)
-    member = node.member()
+    member = node.member(outside=source is not None)
     terms = member.agreement(agreement)
     source = source and source.described(terms_for(node, terms).read_options)
     with cluster(scheduler) as executor, ExitStack() as ending:
-        outside = source.partitions(executor) if source and executor else None
-        if outside:
+        outside = None
+        if source and executor:
+            outside = to_share(node, terms, partial(source.partitions, executor))
             ending.callback(outside.release)
         if dry_run:
-            preview = member.preview(terms, outside or node.holdings(terms).events, period=period)
+            events = node.holdings(terms).events if outside is None else outside
+            preview = member.preview(terms, events, period=period)
             return show_json(preview) if as_json else say(preview)
         if abandon:
             with node.exclusive():
@@ -270,9 +275,7 @@ def forget(
     remains = node.remains(gone)
     if as_json:
         return show_json({"users": len(gone), "events": removed, "remains": remains})
-    say(
-        f"Erased {removed:,} events." if removed else "No event had such an id; check its spelling."
-    )
+    say(f"Erased {removed:,} events." if removed else "No stored event had such an id.")
     return say("\n- ".join(["What remains:", *remains]))
 
 

@@ -38,11 +38,15 @@ class Source:
     options: ReadOptions
 
     def read(self, like: "Schema | None" = None) -> "Interactions":
-        """The events, with a note of any rows that were passed over."""
+        """The events."""
+        return self.reading(like).data
+
+    def reading(self, like: "Schema | None" = None) -> "Reading":
+        """`understand`, with a note of any rows that were passed over."""
         reading = self.understand(like=like)
         if reading.skipped:
             note(f"Skipped {reading.skipped:,} rows with no value.")
-        return reading.data
+        return reading
 
     def understand(self, *, like: "Schema | None" = None, keep: str | None = None) -> "Reading":
         """The events and how they were understood, with one more column if `keep` names it."""

@@ -44,7 +44,7 @@ CREATE TABLE charges (
 CREATE TABLE vectors (  -- of open syncs
     federation TEXT, sync INTEGER, round INTEGER, plan BLOB NOT NULL, vector BLOB NOT NULL,
     PRIMARY KEY (federation, sync, round));
-CREATE TABLE pinned (  -- the rows in each open sync of exact sums, without their users' ids
+CREATE TABLE pinned (  -- an open exact sync's rows without their users' ids, or their checksum
     federation TEXT, sync INTEGER, events BLOB NOT NULL, PRIMARY KEY (federation, sync));
 CREATE TABLE totals (  -- of open syncs
     federation TEXT, sync INTEGER, round INTEGER, total BLOB NOT NULL,

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,12 +45,18 @@ class Member:
         identity: Its keys.
         ledger: Its ledger.
         clock: Gives the time, in seconds since 1970.
+        whole_since: The events that it shares may lack some that the platform held before then.
     """
 
     def __init__(
-        self, identity: Identity, ledger: Ledger, clock: Callable[[], float] = time.time
+        self,
+        identity: Identity,
+        ledger: Ledger,
+        clock: Callable[[], float] = time.time,
+        whole_since: float = -math.inf,
     ) -> None:
         self.identity, self.ledger, self._clock = identity, ledger, clock
+        self._shareable = partial(Shareable, whole_since=whole_since)
 
     def _noise_key(self) -> bytes:
         return new_secret()
@@ -133,7 +139,8 @@ class Member:
         check_trusted(self.ledger)
         check_current(terms, account.record())
         span = span_of(terms.period, period, self._clock())
-        return Sync(account, self.identity, events, span, self._clock, self._noise_key)
+        shareable = partial(self._shareable, terms, events)
+        return Sync(account, self.identity, shareable, span, self._clock, self._noise_key)
 
     def syncs(self, terms: Agreement) -> int:
         """How many of the federation's syncs have finished."""
@@ -156,7 +163,7 @@ class Member:
         number, budget = open_sync(record), next_budget(terms, record, span)
         if number:
             span, budget = record[number].span, record[number].budget
-        survey = Shareable(terms, events, span).survey
+        survey = self._shareable(terms, events, span).survey
         tags = self.identity.tags(survey.users.texts)
         if number:
             chosen = account.enrol(number, record[number], survey, tags)
@@ -182,8 +189,10 @@ class Member:
 
     def recover(self, terms: Agreement) -> Sync:
         """A run that charges the missed rounds and fetches their totals, while the peers sync."""
-        account = self._account(terms)
-        return Sync(account, self.identity, None, Span(), self._clock, new_secret, recovering=True)
+        account, nothing = self._account(terms), partial(Shareable, terms, None)
+        return Sync(
+            account, self.identity, nothing, Span(), self._clock, new_secret, recovering=True
+        )
 
     def write_off(self, terms: Agreement) -> None:
         """Recover without the peers: charge the whole budget to everyone with an event by now."""

@@ -14,7 +14,7 @@ from kinhash.collaboration.shareable import Shareable
 from kinhash.compute import serial_blas
 from kinhash.data.arrays import Ints
 from kinhash.data.ids import Ids
-from kinhash.data.interactions import Interactions, Shards
+from kinhash.data.interactions import Interactions, Shards, fingerprints
 from kinhash.data.packing import pack, unpack
 from kinhash.errors import KinhashError
 from kinhash.privacy.keys import Identity, digest
@@ -29,7 +29,8 @@ from kinhash.protocol.sync_plan import SyncPlan
 # SQLite holds a value of up to a billion bytes.
 LONGEST_VECTOR = 100_000_000
 
-_ROWS_GONE = "rows in its earlier exact sums were erased, or were too many to keep for a retry"
+_ROWS_GONE = "rows in its earlier exact sums have been erased or changed since"
+_CHECKSUM_BYTES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +78,11 @@ class Sending:
     def events(self) -> Shards:
         """Those of the users who take part. Rounds share this object, and may keep work on it."""
         account, number, privacy = self.account, self.number, self.talk.terms.privacy
-        if privacy == "aggregate" and account.plan(number, 0) is not None:
-            # A row that changed before a retry would show in the difference of two exact sums.
-            if not (packed := account.pinned(number)):
-                raise self._abandon(_ROWS_GONE)
-            return unpack(Interactions, packed)
+        # A row that changed before a retry would show in the difference of two exact sums.
+        retry = privacy == "aggregate" and account.plan(number, 0) is not None
+        pinned = account.pinned(number) if retry else None
+        if pinned and len(pinned) != _CHECKSUM_BYTES:
+            return unpack(Interactions, pinned)
         survey = self.shareable.survey
         tags = self.identity.tags(survey.users.texts)
         chosen = account.enrol(number, self.planned, survey, tags)
@@ -89,11 +90,14 @@ class Sending:
             return self.shareable.of(chosen)
         # Later events stay out, so that after a restore their users are known to be uncharged.
         events = self.shareable.of(chosen, until=account.enrolled_at(number))
-        if privacy == "aggregate":
+        if retry and pinned != _checksum(events):
+            raise self._abandon(_ROWS_GONE)
+        if privacy == "aggregate" and not retry:
+            packed = _nameless(events) or _checksum(events)
             with account.ledger.transaction():
                 # A user may have been erased meanwhile, and then must not be pinned.
                 if np.array_equal(chosen, account.enrol(number, self.planned, survey, tags)):
-                    account.pin(number, _nameless(events))
+                    account.pin(number, packed)
         return events
 
     def sums(self, settled: int) -> Steps[None]:
@@ -199,6 +203,15 @@ def _nameless(events: Shards) -> bytes:
         return b""
     packed = pack(replace(events, users=Ids(np.arange(len(events.users))), time=None))
     return packed if len(packed) <= LONGEST_VECTOR * INTEGER.itemsize else b""
+
+
+def _checksum(events: Shards) -> bytes:
+    """Stands in for events that cannot be kept. It does not depend on how they are divided."""
+    return (sum(events.map(_summed_fingerprints)) % 2**64).to_bytes(_CHECKSUM_BYTES)
+
+
+def _summed_fingerprints(part: Interactions) -> int:
+    return int(fingerprints(part).sum())
 
 
 def _facts(round_: Round) -> list[str | bytes]:

@@ -31,6 +31,7 @@ class Survey:
     known_since: Floats  # the same over all of their items, which another agreement may have shared
     latest: float  # of all dated events
     clamped: int  # values outside the agreed range
+    whole_since: float = -np.inf  # events that the platform held before then may be missing
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,11 @@ class _Rule:
 class Shareable:
     """A platform's events under an agreement, for one period."""
 
-    def __init__(self, terms: Agreement, events: Shards | None, span: Span) -> None:
-        self.span = span
-        self._events = _nothing(terms) if events is None else events
+    def __init__(
+        self, terms: Agreement, events: Shards | None, span: Span, whole_since: float = -np.inf
+    ) -> None:
+        self._whole_since = whole_since
+        self._events = no_events(terms) if events is None else events
         check_schema(terms, self._events.schema)
         # The papers' protocols send values as they are.
         scales = () if terms.privacy == "paper" else terms.scales
@@ -75,7 +78,7 @@ class Shareable:
     def survey(self) -> Survey:
         parts = list(self._events.map(_survey, self._rule))
         if len(parts) == 1:
-            return parts[0]
+            return replace(parts[0], whole_since=self._whole_since)
         users, at = Ids.encode(np.concatenate([part.users.values for part in parts]))
         order = np.argsort(at)
         return Survey(
@@ -85,6 +88,7 @@ class Shareable:
             np.concatenate([part.known_since for part in parts])[order],
             max(part.latest for part in parts),
             sum(part.clamped for part in parts),
+            self._whole_since,
         )
 
     def of(self, chosen: Mask, until: float = np.inf) -> Shards:
@@ -190,7 +194,8 @@ def in_agreed_order(events: Interactions, names: tuple[str, ...]) -> Interaction
     return replace(events, values=np.ascontiguousarray(events.values[:, order]), schema=schema)
 
 
-def _nothing(terms: Agreement) -> Interactions:
+def no_events(terms: Agreement) -> Interactions:
+    """The data of a member that has none."""
     assert terms.kind is not None
     names = terms.names or ("value",)
     better = terms.better if isinstance(terms.better, dict) else dict.fromkeys(names, terms.better)

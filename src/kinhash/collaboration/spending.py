@@ -69,6 +69,8 @@ def eligible(
     for cohort in cohorts(ledger):
         if cohort.span.overlaps(span):
             held = cohort.holds(tags, survey.known_since)
+            if cohort.tags is None and cohort.at <= survey.whole_since:
+                held[:] = True  # The events that would have shown who was there may be gone.
             everywhere += held * cohort.budget
             if cohort.federation == terms.federation:
                 here += held * cohort.budget

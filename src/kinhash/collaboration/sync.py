@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import cache
 
 from kinhash.collaboration.account import Account
 from kinhash.collaboration.opening import HELLO, check_trusted, open_run
 from kinhash.collaboration.sending import Opened, Sending, Summed
 from kinhash.collaboration.shareable import Shareable
-from kinhash.data.interactions import Shards
 from kinhash.errors import KinhashError
 from kinhash.privacy.keys import Identity
 from kinhash.protocol.conversation import Conversation, Steps
@@ -46,20 +46,20 @@ class Sync:
         self,
         account: Account,
         identity: Identity,
-        events: Shards | None,
+        shareable: Callable[[Span], Shareable],
         span: Span,
         clock: Callable[[], float],
         noise_key: Callable[[], bytes],
         recovering: bool = False,
     ) -> None:
-        self._account, self._identity, self._events = account, identity, events
+        self._account, self._identity, self._shareable = account, identity, cache(shareable)
         self._terms, self._wanted, self._recovering = account.terms, span, recovering
         self._clock, self._noise_key = clock, noise_key
         self.done, self.number, self.span = False, 0, span
         self.sending: Sending | None = None
         self.watch: Callable[[Summed | Opened], None] = lambda seen: None
         self._hello: bytes | None = None
-        self._shareable = Shareable(self._terms, events, span)
+        self._shareable(span)  # Refuses events of another kind before anything is said.
 
     @property
     def stage(self) -> str:
@@ -77,7 +77,7 @@ class Sync:
         record = self._account.record().get(self.number)
         if record is None:
             return {"users": 0, "clamped": 0}
-        clamped = self._shared(record.span).survey.clamped
+        clamped = self._shareable(record.span).survey.clamped
         return {"users": self._account.cohort_size(self.number), "clamped": clamped}
 
     def start(self) -> list[bytes]:
@@ -172,13 +172,12 @@ class Sync:
         self.number = open_sync(public) or len(public) + 1
         planned = self._planned(hellos, public)
         self.span = planned.span
-        shareable = self._shared(planned.span)
         self.sending = Sending(
             talk,
             account,
             self.number,
             planned,
-            shareable,
+            self._shareable(planned.span),
             self._identity,
             self._noise_key,
             self.watch,
@@ -205,11 +204,6 @@ class Sync:
             budget=next_budget(terms, public, span),
             at=now,
         )
-
-    def _shared(self, span: Span) -> Shareable:
-        if span != self._shareable.span:
-            self._shareable = Shareable(self._terms, self._events, span)
-        return self._shareable
 
     def _close(self) -> Steps[bool]:
         """Nobody leaves until all hold the last total, since a retry would need every member."""

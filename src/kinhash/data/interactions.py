@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from kinhash.data.arrays import Array, Floats, Ints, Mask
-from kinhash.data.ids import Ids
+from kinhash.data.ids import Ids, mix
 from kinhash.data.keeping import Keeping
 from kinhash.data.pairs import Pairs, gather_rows
 from kinhash.errors import KinhashError
@@ -252,6 +252,15 @@ class Interactions(Keeping):
             counts = np.add.reduceat(present, first, dtype=np.int64)
             values = values / np.where(counts > 0, counts, np.nan)
         return Pairs(np.searchsorted(first, self.starts), self.item[first], values, len(self.items))
+
+
+def fingerprints(events: Interactions) -> Array:
+    """64 bits for each event, which follow from its ids, values and time."""
+    prints = mix(events.users.hashes)[events.user] ^ events.items.hashes[events.item]
+    for column in (*events.values.T, events.times):
+        # Each number has one pattern of bits: NaN becomes infinity, and adding 0 mends -0.
+        prints = mix(mix(prints) ^ (np.where(np.isnan(column), np.inf, column) + 0.0).view("u8"))
+    return prints
 
 
 def _used(ids: Ids, positions: Ints) -> Ids:

@@ -20,7 +20,7 @@ from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.options import ReadOptions
 from kinhash.data.workers import Workers, worker_count
-from kinhash.errors import KinhashError
+from kinhash.errors import KinhashError, NoRowsError
 
 R = TypeVar("R")
 
@@ -145,7 +145,7 @@ def read_partitions(
     written = json.dumps(options, default=_listed)
     surveyed = [pair for pair in each(partial(_survey, written), paths, executor) if pair]
     if not surveyed:
-        raise KinhashError(f"{source} has no rows")
+        raise NoRowsError(f"{source} has no rows")
     files, outlines = zip(*surveyed, strict=True)
     for file, outline in surveyed:
         if outline.schema != outlines[0].schema:
@@ -207,7 +207,7 @@ def _stamp(path: str) -> str:
 
 
 def _survey(options: str, path: str) -> tuple[File, Interactions] | None:
-    from kinhash.data.reading import NoRowsError, read
+    from kinhash.data.reading import read
 
     stamp = _stamp(path)
     try:

@@ -27,11 +27,7 @@ from kinhash.data.tabular.sniffing import Expected
 from kinhash.data.tabular.sources import open_table
 from kinhash.data.tabular.table import Column, Format, Table, option, quoted
 from kinhash.data.tabular.times import times_of
-from kinhash.errors import KinhashError
-
-
-class NoRowsError(KinhashError):
-    """A source holds no events."""
+from kinhash.errors import KinhashError, NoRowsError
 
 
 @dataclass(frozen=True, eq=False)

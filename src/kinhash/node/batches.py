@@ -1,13 +1,20 @@
-"""Arithmetic on batches of events, for the store."""
+"""Checks and arithmetic on batches of events, for the store."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kinhash.data.arrays import Array, Mask
-from kinhash.data.ids import Ids, mix
+from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
+from kinhash.errors import KinhashError
+
+if TYPE_CHECKING:
+    from kinhash.data.reading import Reading
 
 
 def count_undated(events: Interactions) -> int:
@@ -15,13 +22,23 @@ def count_undated(events: Interactions) -> int:
     return int(np.isnan(events.times).sum())
 
 
-def fingerprints(events: Interactions) -> Array:
-    """64 bits for each event, which follow from its ids, values and time."""
-    prints = mix(events.users.hashes)[events.user] ^ events.items.hashes[events.item]
-    for column in (*events.values.T, events.times):
-        # Each number has one pattern of bits: NaN becomes infinity, and adding 0 mends -0.
-        prints = mix(mix(prints) ^ (np.where(np.isnan(column), np.inf, column) + 0.0).view("u8"))
-    return prints
+def check_spelling(reading: Reading) -> None:
+    """Refuse a text file whose id 7.0 stayed text, as it does beside ids that are no numbers.
+
+    In another file it would be the id 7, with another budget and no erasure.
+    """
+    import polars as pl
+
+    from kinhash.data.tabular.cells import WHOLE_AS_FLOAT
+
+    for ids in (reading.data.users, reading.data.items):
+        if reading.separator and not ids.numeric:
+            texts = pl.Series(ids.texts, dtype=pl.String)
+            if len(odd := texts.filter(texts.str.contains(WHOLE_AS_FLOAT))):
+                raise KinhashError(
+                    f'{reading.name}: the id "{odd[0]}" could be a number or text; write whole '
+                    "numbers without decimals, or import a Parquet file, which says which it is"
+                )
 
 
 def first_of_each(prints: Array) -> Mask:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from kinhash.collaboration.shareable import check_schema
 from kinhash.data.attributes import Attributes
 from kinhash.data.files import write_private
 from kinhash.data.ids import Ids
-from kinhash.data.interactions import Interactions
+from kinhash.data.interactions import Interactions, Shards
 from kinhash.errors import KinhashError
 from kinhash.models.base import Model
 from kinhash.models.recency import seconds
@@ -39,8 +40,8 @@ _REMAINS = {
     "aggregate": "Their part in exact totals that all members hold. A total cannot be retracted.",
     "paper": "Their hashes, and any rows that were asked for, at the other members until the next "
     "sync. Only those members can erase their own copies.",
-    "copies": "Whatever your backups and exports hold. Add the ids to your list of erasures, "
-    "which `kinhash node recover` needs after a restore.",
+    "copies": "Whatever your backups, exports and partitions hold, and any model of `kinhash fit`. "
+    "Add the ids to your list of erasures, which `kinhash node recover` needs after a restore.",
 }
 
 
@@ -106,9 +107,10 @@ class Node(Origin):
         with closing(Ledger(self.folder / _LEDGER)) as ledger:
             return ledger.cap
 
-    def member(self) -> Member:
-        """The node's part in its federations, for use on the calling thread."""
-        return Member(self.identity, Ledger(self.folder / _LEDGER))
+    def member(self, outside: bool = False) -> Member:
+        """The node's part in its federations, for its stored events or for some from `outside`."""
+        whole_since = math.inf if outside else self.store.whole_since()
+        return Member(self.identity, Ledger(self.folder / _LEDGER), whole_since=whole_since)
 
     def exclusive(self) -> AbstractContextManager[None]:
         """Keep other commands from accepting, syncing or recovering meanwhile."""
@@ -122,16 +124,19 @@ class Node(Origin):
     def add(self, files: Sequence[Interactions], tables: Tables, anew: bool) -> Imported:
         """Import events and tables, all or none, and with `anew` in place of the old events."""
         terms = self.terms()
+        self.check_dated(terms, files)
+        if terms and files:
+            check_schema(terms, files[0].schema)
+        return self.store.add(files, tables, anew)
+
+    def check_dated(self, terms: Agreement | None, data: Sequence[Shards]) -> None:
+        """Refuse events without a time where budgets go by periods."""
         period = self.cap.period or (terms and terms.period)
-        undated = sum(map(count_undated, files))
-        if period and undated:
+        if period and (undated := sum(sum(events.map(count_undated)) for events in data)):
             raise KinhashError(
                 f"{undated:,} events have no time, and budgets here are granted by the {period}; "
                 "date them, or name the time column with --time"
             )
-        if terms and files:
-            check_schema(terms, files[0].schema)
-        return self.store.add(files, tables, anew)
 
     def holdings(self, terms: Agreement | None) -> Holdings:
         """The events and the item table as they are now, mapped to an agreement's catalogue."""
@@ -182,8 +187,8 @@ class Node(Origin):
 
     def forget(self, users: Ids) -> int:
         """Remove users from the store, the ledger and the model. Gives their number of events."""
+        self.member().forget(users)  # First, since it alone keeps outside events from leaving.
         removed = self.store.erase(users)
-        self.member().forget(users)
         try:
             self.refit()
         except KinhashError:

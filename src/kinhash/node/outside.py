@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+from kinhash.collaboration.shareable import no_events
 from kinhash.data.interactions import Interactions
 from kinhash.data.partitions import Partitions
-from kinhash.errors import KinhashError
+from kinhash.errors import KinhashError, NoRowsError
 from kinhash.models.base import Model
 from kinhash.node.folder import Node
 from kinhash.protocol.agreement import Agreement
@@ -24,6 +26,18 @@ def terms_for(node: Node, terms: Agreement | None) -> Agreement:
             "them the catalogue's ids and a node without a map"
         )
     return terms
+
+
+def to_share(
+    node: Node, terms: Agreement, read: Callable[[], Partitions]
+) -> Interactions | Partitions:
+    """What `read` gives, held to the rules of an import. With no rows a member still takes part."""
+    try:
+        events = read()
+    except NoRowsError:
+        return no_events(terms)
+    node.check_dated(terms, [events])
+    return events
 
 
 def fit_with_totals(

@@ -15,10 +15,10 @@ from kinhash.collaboration.shareable import in_agreed_order
 from kinhash.data.arrays import Array, Floats, Mask
 from kinhash.data.attributes import Attributes
 from kinhash.data.ids import Ids
-from kinhash.data.interactions import Interactions, Schema
+from kinhash.data.interactions import Interactions, Schema, fingerprints
 from kinhash.data.packing import pack, unpack
 from kinhash.errors import KinhashError
-from kinhash.node.batches import fingerprints, first_of_each, joined
+from kinhash.node.batches import first_of_each, joined
 from kinhash.node.database import Database
 from kinhash.node.item_map import ItemMap
 from kinhash.privacy.keys import Identity, new_secret
@@ -102,6 +102,7 @@ class EventStore:
             if anew:
                 for rows_of in ("batches", "imports", "notes WHERE name = 'schema'"):
                     db.execute(f"DELETE FROM {rows_of}")
+                _keep(db, "replaced", time.time())
             for file in files:
                 events = _conformed(db, file)
                 gone = _erased(db, events, _TIME_ZONES)
@@ -189,6 +190,10 @@ class EventStore:
     def schema(self) -> Schema | None:
         """What the values mean, as the first import fixed it."""
         return self.note("schema", Schema)
+
+    def whole_since(self) -> float:
+        """When the events were last replaced, or minus infinity."""
+        return self.note("replaced", float) or -np.inf
 
     def tables(self) -> Tables:
         with self._database.transaction() as db:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from kinhash.collaboration.account import Account
 from kinhash.data.interactions import Shards
+from kinhash.errors import KinhashError
 from kinhash.node.courier import Courier, awaited
 from kinhash.node.folder import Node
 from kinhash.protocol.agreement import Agreement
@@ -38,7 +39,7 @@ class Runner:
     def sync(self, terms: Agreement, period: str | None, outside: Shards | None) -> Sync | None:
         """Run or resume one sync, then refit. None means that only the refit was left to do.
 
-        It shares the events from `outside` the store if there are any, and else the stored ones.
+        It shares the events from `outside` the store if they are given, and else the stored ones.
         """
         node, sync = self.node, None
         with node.exclusive():
@@ -46,15 +47,24 @@ class Runner:
                 sync = self._synced(terms, period, outside)
             node.store.keep("federation", terms.federation)
             self.report("Refitting the model")
-            node.refit()
+            try:
+                node.refit()
+            except KinhashError:
+                # Whether the events can be fitted must not decide whether the next sync is joined.
+                node.store.keep("unfit", self._latest(terms))
+                raise
         return sync
+
+    def _latest(self, terms: Agreement) -> str:
+        return f"{terms.federation} {self.node.member().syncs(terms)}"
 
     def _lacks_only_refit(self, terms: Agreement) -> bool:
         """Whether the last run was killed after its last message. The peers have left by then."""
         member, fitted = self.node.member(), self.node.fitted()
         closed = Account(member.ledger, terms).last_run()[1] and not member.unfinished(terms)
         ours = fitted.agreement in ("", terms.fingerprint, *terms.amends)
-        return bool(closed) and ours and fitted.syncs < member.syncs(terms)
+        tried = self.node.store.note("unfit", str) == self._latest(terms)
+        return bool(closed) and ours and fitted.syncs < member.syncs(terms) and not tried
 
     def _synced(self, terms: Agreement, period: str | None, outside: Shards | None) -> Sync:
         courier, began = Courier(terms, self.node.identity), time.monotonic()
@@ -67,7 +77,8 @@ class Runner:
                 self._tell(sync)
 
             with suppress(_ErasedError):
-                sync = self.node.member().sync(terms, outside or held.events, period)
+                member = self.node.member(outside is not None)
+                sync = member.sync(terms, held.events if outside is None else outside, period)
                 courier.carry(sync, began, self.seconds, watch)
                 return sync
 

@@ -20,7 +20,7 @@ WIDE_HINT = f"if this is a matrix of users by items, pass {option('layout', 'wid
 
 _WHOLE = r"^(0|[1-9][0-9]{0,17})$"
 # pandas writes 7 as 7.0 once its column had a gap, and NumPy writes it with an exponent.
-_WHOLE_AS_FLOAT = r"^((0|[1-9][0-9]{0,14})\.0|[0-9]\.[0-9]{18}e\+(0[0-9]|1[0-4]))$"
+WHOLE_AS_FLOAT = r"^((0|[1-9][0-9]{0,14})\.0|[0-9]\.[0-9]{18}e\+(0[0-9]|1[0-4]))$"
 _ROUNDED = r"^[0-9]([.,][0-9]+)?E\+[0-9]{2}$"
 
 
@@ -91,7 +91,7 @@ def _text_ids(table: Table, at: int, column: pl.Series) -> tuple[Ids, Ints]:
         if texts.head(1).str.contains("^[0-9]").all():
             if texts.str.contains(_WHOLE).all():
                 return Ids(texts.cast(pl.Int64).to_numpy(writable=True)), positions
-            if texts.str.contains(_WHOLE_AS_FLOAT).all():
+            if texts.str.contains(WHOLE_AS_FLOAT).all():
                 numbers = texts.cast(pl.Float64).to_numpy()
                 if (numbers % 1 == 0).all() and len(np.unique(numbers)) == len(numbers):
                     ids, moved = Ids.encode(numbers.astype(np.int64))
@@ -224,10 +224,14 @@ def _decimal_mark(table: Table, at: int, text: pl.Series) -> str:
         ).sum()
         for mark in ".,"
     }
-    if any(votes.values()):
-        return max(votes, key=lambda mark: votes[mark])
-    if table.separator != ";":
-        doubtful &= text.str.contains(",", literal=True)
+    mark = max(votes, key=lambda mark: votes[mark])
+    if table.separator == ";":
+        doubtful &= not votes[mark]
+    elif mark == "." and votes[mark]:
+        return mark
+    else:
+        # Here 1.234 has decimals by default, so one cell with a comma must not make it 1234.
+        doubtful &= text.str.contains("." if votes[mark] else ",", literal=True)
     if (row := first_row(doubtful)) is not None:
         raise table.fault(
             row,
@@ -235,7 +239,7 @@ def _decimal_mark(table: Table, at: int, text: pl.Series) -> str:
             f"{quoted(text[row])} could have decimals or thousands; "
             f'name the decimal mark with {option("decimal", ",")} or "."',
         )
-    return "."
+    return mark
 
 
 def is_numeric(column: pl.Series) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from kinhash.data.arrays import Floats
+from kinhash.data.arrays import Floats, Mask
 from kinhash.data.tabular.cells import Notation, as_text, first_row, is_numeric, numbers_of
 from kinhash.data.tabular.table import Table, option, quoted
 from kinhash.errors import KinhashError
@@ -103,22 +103,33 @@ def _from_numbers(table: Table, at: int, notation: Notation) -> Floats:
         numbers = np.where(np.isin(numbers, notation.missing_numbers), np.nan, numbers)
     else:
         numbers = numbers_of(table, at, notation)
-    low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=0)
-    if 1900_01_01 <= low <= high <= 2100_12_31:
-        days = pl.Series(numbers, nan_to_null=True).cast(pl.Int64).cast(pl.String)
-        if (dates := _with_format(days, "%Y%m%d")).null_count() == days.null_count():
-            return dates.to_numpy()
-    if _SERIAL_1970 < low <= high < _SERIAL_2100:
+    # One odd cell must not change how the others are read, so a mixed column is refused.
+    present = ~np.isnan(numbers)
+    if (compact := (numbers >= 1900_01_01) & (numbers <= 2100_12_31)).any():
+        days = pl.Series(np.where(compact, numbers, 0)).cast(pl.Int64).cast(pl.String)
+        dates = _with_format(days, "%Y%m%d").to_numpy()
+        if (read := compact & ~np.isnan(dates)).any():
+            _check_alike(table, at, present & ~read, "dates such as 20250131")
+            return dates
+    if (serial := (numbers > _SERIAL_1970) & (numbers < _SERIAL_2100)).any():
         if "date" in table.label(at).lower():
+            _check_alike(table, at, present & ~serial, "a spreadsheet's day numbers")
             return _from_serials(numbers)
-        raise KinhashError(
-            f"{table.name}, column {quoted(table.label(at))}: these could be a spreadsheet's day "
-            f'numbers; pass {option("time_format", "spreadsheet")} if so, or else "seconds"'
-        )
+        if (serial == present).all():
+            raise KinhashError(
+                f"{table.name}, column {quoted(table.label(at))}: these could be a spreadsheet's "
+                f'day numbers; pass {option("time_format", "spreadsheet")} if so, or else "seconds"'
+            )
     # No event lies past the year 5000, so larger numbers are milli-, micro- or nanoseconds.
-    for _ in range(3 if high > 1e11 else 0):
+    for _ in range(3 if (numbers > 1e11).any() else 0):
         numbers = np.where(numbers > 1e11, numbers / 1000, numbers)
     return numbers
+
+
+def _check_alike(table: Table, at: int, odd: Mask, others: str) -> None:
+    if odd.any():
+        advice = f"mend or empty the cell, or pass {option('time_format', 'seconds')}"
+        raise table.fault(int(odd.argmax()), at, f"other cells read as {others}; {advice}")
 
 
 def _from_text(table: Table, at: int, text: pl.Series) -> pl.Series:
@@ -146,11 +157,13 @@ def _dates(table: Table, at: int, written: pl.Series) -> pl.Series:
         return pl.select(pl.coalesce(found)).to_series()
 
     sure = read(("%Y %m %d", "%Y %B %d"), year_first).fill_null(read(_SPELLED, ~year_first))
-    day_first, month_first = read(_DAY_FIRST, ~year_first), read(_MONTH_FIRST, ~year_first)
+    # Only countries that put the day first write dates with points.
+    dotted = written.str.contains(".", literal=True).fill_null(False)
+    day_first = read(_DAY_FIRST, ~year_first)
+    month_first = day_first.zip_with(dotted, read(_MONTH_FIRST, ~year_first))
     if month_first.null_count() < day_first.null_count():
         return sure.fill_null(month_first)
-    # Only countries that put the day first write dates with points.
-    doubtful = (day_first != month_first) & ~written.str.contains(".", literal=True)
+    doubtful = day_first != month_first
     row = first_row(doubtful)
     if row is not None and month_first.null_count() == day_first.null_count():
         raise table.fault(
