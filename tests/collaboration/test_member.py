@@ -371,3 +371,12 @@ def test_events_dated_after_a_sync_stay_out_of_it():
     rig = Rig()
     rig.events["a"] = crowd("a", at="2025-01-01").extended(crowd("a", at="2025-08-01", seed=9))
     assert set(rig.sync()["a"].sending.events.time) == {moment("2025-01-01")}
+
+
+def test_an_amended_agreement_is_not_accepted_again():
+    rig = Rig()
+    first = rig.terms
+    rig.accept(first.amend(remove=["c"]))
+    with pytest.raises(KinhashError, match="amends this agreement"):
+        rig["a"].accept(first)
+    assert list(rig["a"].agreement().members) == ["a", "b"]

@@ -484,3 +484,9 @@ def test_events_survive_a_frame_and_a_file(tmp_path, make, text_ids):
     again = kh.read(tmp_path / "events.csv")
     assert (again.schema, again.users, again.items) == (data.schema, data.users, data.items)
     assert again.to_frame().equals(data.to_frame())
+
+
+def test_values_are_named_as_the_caller_spelled_them(saved):
+    path = saved("Site,Mirror,TP,RT (s)\na,x,30,0.2\n")
+    data = kh.read(path, kind="qos", better={"rt": "lower", "tp": "higher"})
+    assert (data.schema.names, data.values.tolist()) == (("rt", "tp"), [[0.2, 30]])

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import kinhash as kh
-from kinhash.data.tables import read_attributes, read_ids, read_item_map, read_pairs
+from kinhash.data.tables import read_attributes, read_id_lines, read_ids, read_item_map, read_pairs
 from kinhash.data.writing import spreadsheet_csv
 
 ITEMS = """item,genres,price,available
@@ -130,3 +130,27 @@ def test_a_csv_for_people_holds_no_formula():
     frame = pl.DataFrame({"=id": ["=1+1", " @x", "-2+3", "-5", "a"], "score": -1.5})
     cells = [line.partition(",")[0] for line in spreadsheet_csv(frame).decode().splitlines()]
     assert cells == ["'=id", "'=1+1", "' @x", "'-2+3", "-5", "a"]
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        ("auth0|a1\n", ["auth0|a1"]),
+        ("eu|77\r\neu|78\r\n\r\n", ["eu|77", "eu|78"]),
+        ('\ufeffDoe, Jane\n"Roe, Rich"\n', ["Doe, Jane", "Roe, Rich"]),
+        ("customer\n 7 \n", ["7", "customer"]),
+        ("erased_at;user_id\n2025-01-01;ann\n", ["ann"]),
+        ("", []),
+    ],
+)
+def test_a_list_of_people_is_read_without_guessing(tmp_path, text, ids):
+    (tmp_path / "list").write_bytes(text.encode())
+    assert read_id_lines(tmp_path / "list").texts == ids
+
+
+def test_a_catalogue_is_not_cut_at_a_mark_within_its_ids(tmp_path):
+    (tmp_path / "list").write_text("eu|77\neu|78\n")
+    with pytest.raises(kh.KinhashError, match="no column of ids"):
+        read_ids(tmp_path / "list")
+    (tmp_path / "list").write_text("id\neu|77\neu|78\n")
+    assert read_ids(tmp_path / "list").texts == ["eu|77", "eu|78"]

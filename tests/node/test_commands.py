@@ -219,3 +219,16 @@ def test_outside_events_follow_the_rules_of_an_import_but_may_be_none(node, tmp_
         events.write_parquet(tmp_path / "part.parquet")
         with pytest.raises(kh.KinhashError, match="1 events have no time"):
             to_share(opened, terms, read)
+
+
+def test_an_erasure_names_the_ids_that_the_node_has_never_seen(node):
+    command("node", "import", node, "sales.csv")
+    assert command("node", "forget", node, "ann", "b0b")["unknown"] == ["b0b"]
+    assert command("node", "forget", node, "ann", "bob")["unknown"] == []
+
+
+def test_a_dry_run_says_when_no_event_matches(node, capsys):
+    command("node", "import", node, "sales.csv")
+    accept(node, items=["SKU-1"], kind="implicit")
+    assert main(["node", "sync", str(node), "--dry-run"]) == 0
+    assert "no event is both in the catalogue" in capsys.readouterr().out

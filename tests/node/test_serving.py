@@ -264,3 +264,10 @@ def test_a_full_disk_refuses_events_and_goes_on_answering(path):
         assert client.post("/v1/events", json={"rows": rows}, headers=WRITER).status_code == 507
         assert ask(client, "recommend", user="late")["fallback"]
         assert not ask(client, "recommend", user="early")["fallback"]
+
+
+def test_an_event_of_several_values_must_name_them():
+    schema = synthetic.qos(values=["rt", "tp"]).schema
+    with pytest.raises(kh.KinhashError, match="rt, tp"):
+        bodies.Row(user="a", item="b", value=0.3).values(schema)
+    np.testing.assert_equal(bodies.Row(user="a", item="b", tp=9.0).values(schema), [np.nan, 9])

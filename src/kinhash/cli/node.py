@@ -16,6 +16,7 @@ from kinhash.cli.source import Source, reads_data
 from kinhash.errors import KinhashError
 
 if TYPE_CHECKING:
+    from kinhash.data.ids import Ids
     from kinhash.data.interactions import Interactions, Schema
     from kinhash.node.folder import Node
     from kinhash.node.status import Standing
@@ -264,19 +265,31 @@ def forget(
 ) -> None:
     """Erase users from the store and the model, and keep old exports from bringing them back."""
     from kinhash.data.ids import Ids
-    from kinhash.data.tables import read_ids
+    from kinhash.data.tables import read_id_lines
 
-    gone = Ids.of([*(users or ()), *(read_ids(listed, encoding=encoding) if listed else ())])
+    gone = Ids.of([*(users or ()), *(read_id_lines(listed, encoding=encoding) if listed else ())])
     if not gone:
         raise KinhashError("name a USER to erase, or a file of them with --from")
     node = _open(folder)
     with progress("Erasing and refitting"):
-        removed = node.forget(gone)
+        removed, strangers = _erase(node, gone)
     remains = node.remains(gone)
     if as_json:
-        return show_json({"users": len(gone), "events": removed, "remains": remains})
-    say(f"Erased {removed:,} events." if removed else "No stored event had such an id.")
+        return show_json(
+            {"users": len(gone), "events": removed, "unknown": strangers, "remains": remains}
+        )
+    say(f"Erased {removed:,} events.")
     return say("\n- ".join(["What remains:", *remains]))
+
+
+def _erase(node: "Node", users: "Ids") -> tuple[int, list[str]]:
+    strangers = node.strangers(users).texts
+    if strangers:
+        some = ", ".join(map(repr, strangers[:10]))
+        note(
+            f"This node has never seen {len(strangers):,} of the ids; check the spelling of {some}."
+        )
+    return node.forget(users), strangers
 
 
 @app.command()
@@ -295,7 +308,7 @@ def recover(
     as_json: Json = False,
 ) -> None:
     """Catch up after a restored backup, while the other members run sync."""
-    from kinhash.data.tables import read_ids
+    from kinhash.data.tables import read_id_lines
     from kinhash.node.syncing import Runner
 
     if (erasures is None) != no_erasures:
@@ -304,7 +317,7 @@ def recover(
             "or say that there are none with --no-erasures"
         )
     node = _open(folder)
-    removed = node.forget(read_ids(erasures, encoding=encoding)) if erasures else 0
+    removed = _erase(node, read_id_lines(erasures, encoding=encoding))[0] if erasures else 0
     lost = node.member().agreement(write_off) if write_off else None
     checked = [terms.fingerprint for terms in Runner(node, deadline, note).recover(lost)]
     if as_json:

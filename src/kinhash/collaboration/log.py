@@ -72,6 +72,11 @@ class Preview:
     forecast: Forecast | None
 
     def __str__(self) -> str:
+        if not self.users:
+            return (
+                f"Nobody would take part: no event is both in the catalogue and in {self.period}. "
+                "`kinhash node status` shows how many events there are, and how many match."
+            )
         others = self.users - self.eligible - self.too_few_rows
         words = (
             f"{self.eligible:,} of {self.users:,} users would take part, with {self.rows:,} rows "

@@ -81,6 +81,11 @@ class Member:
             known = self._accepted("federation = ?", terms.federation)
             for earlier in known:
                 terms.check_follows(earlier)
+                if terms.fingerprint in earlier.amends:
+                    raise KinhashError(
+                        f"this node has accepted {earlier.fingerprint[:16]}, which amends this "
+                        "agreement; to take an amendment back, amend it again"
+                    )
             if not known and self.ledger.rows("SELECT 1 FROM unchecked"):
                 # It may be newer than a restored backup, and have had syncs since.
                 self.ledger.put("unchecked", terms.federation)
@@ -172,7 +177,7 @@ class Member:
         users, rows = int(chosen.sum()), int(survey.rows[chosen].sum())
         few = int(np.count_nonzero(~chosen & (survey.rows < terms.min_rows)))
         forecast = None
-        if terms.privacy == "dp":
+        if terms.privacy == "dp" and len(tags):
             forecast = Forecast.of(terms, users * len(terms.members), rows / max(users, 1), budget)
         return log.Preview(str(span), len(tags), users, few, rows, survey.clamped, forecast)
 
@@ -259,6 +264,15 @@ class Member:
                     self.ledger.rows(query, cohort.federation, cohort.sync)
             # A paper's published index names users. Without it, the next sync sends a new one.
             self.ledger.rows("UPDATE outcomes SET memory = NULL")
+
+    def knows(self, users: Ids) -> Mask:
+        """Which of these users are recorded as having taken part, or as forgotten."""
+        tags = self.identity.tags(users.texts)
+        known = spending.forgotten(self.ledger, tags)
+        for cohort in spending.cohorts(self.ledger):
+            if cohort.tags is not None:
+                known |= np.isin(tags, cohort.tags)
+        return known
 
     def forgotten(self, users: Ids) -> Mask:
         """Which of these users have been forgotten."""

@@ -174,6 +174,10 @@ def _long(
     if "" in notation.missing:
         table = table.where(has_id(table.columns[roles.user]) & has_id(table.columns[roles.item]))
     names = [table.label(at) if table.header else _unnamed(roles.values, at) for at in roles.values]
+    if table.header and wanted.values:  # The caller's spelling is the one that they will ask by.
+        spelled = {plain(name): name for name in wanted.values if isinstance(name, str)}
+        if len(spelled) == len(names):
+            names = [spelled.get(plain(name), name) for name in names]
     schema = _schema(table.name, names, options, like)
     if like is None and table.header:
         headings = labels["user"] + labels["item"] + (labels["time"] or [""]) + labels["unused"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,27 @@ def read_ids(source: Any, *, encoding: str | None = None) -> Ids:
     return ids_of(table, at)[0]
 
 
+def read_id_lines(path: Path, *, encoding: str | None = None) -> Ids:
+    """`read_ids` where a guess could name the wrong person: each line is one id, whatever it holds.
+
+    Only a header of several columns that names the ids, or a format with columns, makes it a table.
+    """
+    table = open_table(path, Format(encoding or "utf-8"), Expected(one_column=True))
+    named = len(table.columns) > 1 and plain(table.label(_id_column(table))) in _ID_NAMES
+    if len(table) and (table.separator is None or named):
+        return ids_of(table, _id_column(table))[0]
+    try:
+        lines = path.read_text(encoding or "utf-8").removeprefix("\ufeff").split("\n")
+    except (OSError, UnicodeError) as error:
+        raise KinhashError(f"cannot read {path} as a list with one id a line: {error}") from error
+    return Ids.of([_unquoted(line.strip()) for line in lines if line.strip()])
+
+
+def _unquoted(line: str) -> str:
+    """A spreadsheet quotes an id that holds its separator."""
+    return line[1:-1].replace('""', '"') if len(line) > 2 and line[0] == line[-1] == '"' else line
+
+
 def read_item_map(source: Any, *, encoding: str | None = None) -> dict[Id, Id]:
     """For each local id, in order, its id in the catalogue. A row without one is passed over."""
     if isinstance(source, Mapping):
@@ -123,6 +145,12 @@ def id_table(source: Any, encoding: str | None) -> tuple[Table, int]:
         table = replace(table, columns=[pl.Series([], dtype=pl.Int64)])
     if table.separator and not table.header and len(table) == 1 and len(table.columns) > 1:
         raise KinhashError(f"{table.name} has one row of several cells; write one id a line")
+    headless = table.separator and not table.header and len(table.columns) > 1
+    if headless and 2 * table.columns[0].n_unique() <= len(table):
+        raise KinhashError(
+            f"{table.name} repeats what stands before {quoted(table.separator)}, so that is no "
+            'column of ids; if each line is one id, put a first line "id" above them'
+        )
     return table, _id_column(table)
 
 

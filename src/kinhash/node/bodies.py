@@ -86,13 +86,15 @@ class Row(Body):
     def values(self, schema: Schema) -> list[float]:
         """One for each of the model's values, with NaN for those left out."""
         found = [math.nan] * len(schema.names)
-        for name, value in [(None, self.value), *self.__pydantic_extra__.items()]:
+        lone = None if len(schema.names) == 1 else "value"  # Among several, no name is a guess.
+        for name, value in [(lone, self.value), *self.__pydantic_extra__.items()]:
             if value is not None:
                 found[column_of(schema.names, name)] = value
         if schema.kind == "implicit" and found[0] <= 0:
             raise KinhashError("a count is above 0; leave the value out to count 1")
         if all(map(math.isnan, found)) and schema.kind != "implicit":
-            raise KinhashError(f'an event of {schema} data needs a "value"')
+            fields = " or ".join(f'"{name}"' for name in (schema.names if lone else ["value"]))
+            raise KinhashError(f"an event of {schema} data needs a {fields}")
         return [1.0] if schema.kind == "implicit" and math.isnan(found[0]) else found
 
 

@@ -62,7 +62,8 @@ class Courier:
             )
             raise KinhashError(
                 f"stopped after {seconds:g} s at {sync.stage}: {why}. Run the command again while "
-                "all members do; it resumes, and charges nothing twice"
+                f"all members do, under agreement {self._terms.fingerprint[:16]}; it resumes, and "
+                "charges nothing twice"
             ) from None
 
     async def _carry(self, sync: Sync, seconds: float, watch: Callable[[Sync], None]) -> None:

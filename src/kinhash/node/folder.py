@@ -185,6 +185,15 @@ class Node(Origin):
             self.store.keep("fitted", Fitted(held.stored.revision, held.item_map, *shared))
         return held.events is not None
 
+    def strangers(self, users: Ids) -> Ids:
+        """Those of these users whom the node does not hold, and has never shared or erased."""
+        stored, member = self.store.contents(), self.member()
+        if stored.events is not None:
+            users = users.without(stored.events.users)
+        if stored.tables.users is not None:
+            users = users.without(stored.tables.users.ids)
+        return users.take(~member.knows(users))
+
     def forget(self, users: Ids) -> int:
         """Remove users from the store, the ledger and the model. Gives their number of events."""
         self.member().forget(users)  # First, since it alone keeps outside events from leaving.

@@ -140,5 +140,11 @@ class LiveModel:
             names = serving.model.data.schema.names
             if set(names) == set(events.schema.names):  # An agreement may order them otherwise.
                 events = in_agreed_order(events, names)
+            if events.schema.kind != serving.model.data.schema.kind:
+                raise KinhashError(
+                    f"{self._origin.store_path} holds {events.schema} events, and the model is of "
+                    f"{serving.model.data.schema} data; fit it as before, or on data without the "
+                    "erased users under another file name"
+                )
             serving.model.update(serving.item_map.events(events))
         return Serving(serving.model, serving.item_map, batch)

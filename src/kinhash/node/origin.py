@@ -30,8 +30,8 @@ class Origin:
 
     def __init__(self, model_path: Path, store_path: Path | None = None) -> None:
         self.model_path = model_path
-        self._store_path = store_path or model_path.with_name(f"{model_path.name}.events")
-        self.store = EventStore(self._store_path)
+        self.store_path = store_path or model_path.with_name(f"{model_path.name}.events")
+        self.store = EventStore(self.store_path)
 
     def _writing_model(self, wait: bool = True) -> AbstractContextManager[None]:
         return locked(self.model_path.with_name(f"{self.model_path.name}.lock"), wait)
@@ -43,7 +43,7 @@ class Origin:
     def load(self, wait: bool = True) -> tuple[Model[Any], Fitted]:
         """The model, without the users who have been erased since it was saved."""
         # Until something is stored there is nothing to race with, and the folder may be read-only.
-        with self._writing_model(wait) if self._store_path.exists() else nullcontext():
+        with self._writing_model(wait) if self.store_path.exists() else nullcontext():
             model, fitted = load(self.model_path), self.fitted()
         erased = self.store.erased_in(model.data)
         return model.forget(erased) if len(erased) else model, fitted

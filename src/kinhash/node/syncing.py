@@ -15,6 +15,7 @@ from kinhash.errors import KinhashError
 from kinhash.node.courier import Courier, awaited
 from kinhash.node.folder import Node
 from kinhash.protocol.agreement import Agreement
+from kinhash.protocol.periods import span_of
 
 if TYPE_CHECKING:
     from kinhash.collaboration.sync import Sync
@@ -42,6 +43,8 @@ class Runner:
         It shares the events from `outside` the store if they are given, and else the stored ones.
         """
         node, sync = self.node, None
+        if terms.period and (span := span_of(terms.period, period, time.time())).end > time.time():
+            self.report(f"The period {span} has not ended; its users can take part only once")
         with node.exclusive():
             if not self._lacks_only_refit(terms):
                 sync = self._synced(terms, period, outside)
