@@ -101,7 +101,7 @@ def wsdream(density=0.05, seed=0, name="wsdream"):
     """WS-DREAM's response times. For throughput use "wsdream-tp"; its sample allows under 5%."""
     found = _load(name)
     data = qos.answered(found.data)
-    train, test = splits.by_density(data, density, seed, 339 * 5825)
+    train, test = splits.by_density(data, density, seed, qos.USERS * qos.SERVICES)
     return Task(train, test, found.users, found.items)
 
 

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 import kinhash as kh
 from kinhash.compute import thread_count
 from kinhash.data import synthetic
-from kinhash.models.recommender import _user_directions
+from kinhash.models.factors.halves import user_directions
 from kinhash.scoring import metrics
 
 # Each with the regularisation and alpha at which ALS does best on it.
@@ -69,7 +69,7 @@ def similar_users(users=1_000_000):
     asked = range(0, users, users // 50)
     ids = model.data.users.values
     model.similar_users(ids[0])
-    directions = model._state.kept(_user_directions, model.seed)
+    directions = model._state.kept(user_directions, model.seed)
     times, found = harness.race(
         {
             "hashed": lambda: [model.similar_users(ids[user]).ids for user in asked],

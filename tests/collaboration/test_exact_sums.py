@@ -111,3 +111,14 @@ def test_rows_enter_one_exact_sync_across_agreements_and_amendments():
     for terms in (first.amend(items=["new"]), replace(first, seed=1)):
         rig.accept(terms)
         assert [sync.summary["users"] for sync in rig.sync().values()] == [0, 0, 0]
+
+
+def test_the_exact_fit_leaves_out_the_catalogue_that_nobody_has():
+    data = synthetic.ratings(90, 20)
+    platforms = {at: data.of_users(np.arange(at, 90, 3)) for at in range(3)}
+    runs = [
+        kh.simulate(platforms, kh.Agreement(items=range(size), privacy="aggregate"), fit=False)
+        for size in (20, 5000)
+    ]
+    small, large = (run.released[2:] for run in runs)  # after the two rounds that count
+    assert all(np.array_equal(a, b) for a, b in zip(small, large, strict=True))

@@ -490,3 +490,8 @@ def test_values_are_named_as_the_caller_spelled_them(saved):
     path = saved("Site,Mirror,TP,RT (s)\na,x,30,0.2\n")
     data = kh.read(path, kind="qos", better={"rt": "lower", "tp": "higher"})
     assert (data.schema.names, data.values.tolist()) == (("rt", "tp"), [[0.2, 30]])
+
+
+def test_a_file_with_tabs_may_quote_part_of_a_cell(saved):
+    data = kh.read(saved('user\titem\na\t"Heroes" (live)\nb\tLow\n'))
+    assert list(data.items) == ["Low", '"Heroes" (live)']

@@ -21,7 +21,7 @@ def case():
     matrix = Matrix(
         Pairs(starts, item.astype(np.int32), values[user, item, None], ITEMS), values[user, item]
     )
-    matrix.weigh(weights[user, item])
+    matrix.weigh(weights[user, item], weights[user, item])
 
     def side(count):
         mean, variance = rng.normal(0, 0.3, (count, WIDTH)), rng.uniform(0, 0.05, (count, WIDTH))

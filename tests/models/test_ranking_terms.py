@@ -75,7 +75,8 @@ def test_scores_follow_the_formula(data, ranker):
     rows, links = dense(data), np.zeros((len(data.items),) * 2)
     np.add.at(links, (np.arange(len(links))[:, None], ranker.links), ranker.strengths)
     low_rank = rows * ranker.inward @ ranker.vectors * ranker.gains @ ranker.vectors.T
-    crowd = ranker.blend.crowd * np.outer(rows.sum(axis=1), ranker.for_anyone)
+    sizes, blend = rows.sum(axis=1), ranker.blend
+    crowd = np.outer(blend.crowd * sizes + blend.start / (1 + sizes**2 / 100), ranker.for_anyone)
     expected = low_rank * ranker.outward + rows @ links + crowd
     np.testing.assert_allclose(ranking.scores(ranker, everyone(data)), expected, atol=1e-5)
 
@@ -100,7 +101,7 @@ def test_drivers_add_up_to_the_score(data, ranker):
     ("n", "allowed", "hide"), [(10, 1, True), (60, 0.1, True), (3, 0.5, False)]
 )
 def test_the_scan_gives_exactly_the_lists_of_plain_scoring(data, ranker, crowd, n, allowed, hide):
-    ranker = replace(ranker, blend=replace(ranker.blend, crowd=crowd))
+    ranker = replace(ranker, blend=replace(ranker.blend, crowd=crowd, start=0.05))
     barred = np.random.default_rng(0).random(len(data.items)) > allowed
     assert_scan_is_exact(data, ranker, n, barred, hide)
 

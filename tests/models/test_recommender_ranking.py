@@ -147,3 +147,38 @@ def test_accuracy_on_real_data(real_data, name, least, floor):
     data = data.take(data.values[:, 0] >= least)
     train, test = splits.by_pair(events(data.user, data.item), 0.2, 0)
     assert ndcg(kh.Recommender().fit(train), test) > floor
+
+
+def test_a_visitor_with_one_item_is_served_no_worse_than_by_popularity():
+    data = synthetic.implicit(2400, 400)
+    visitors = data.user >= 2000
+    models = [model.fit(data.take(~visitors)) for model in (kh.Recommender(), Popularity())]
+    random, hits = np.random.default_rng(0), np.zeros(2)
+    for user in range(2000, 2400):
+        first, *others = random.permutation(data.items.values[data.pairs.items_of(user)])
+        hits += [np.isin(model.recommend(history=[first]).ids, others).sum() for model in models]
+    assert hits[0] > 1.05 * hits[1]
+
+
+@pytest.mark.parametrize("steps", [1, 10])
+def test_an_update_with_a_new_hit_is_close_to_a_refit(steps):
+    train, test = splits.by_pair(synthetic.implicit(3000, 400))
+    popularity = np.bincount(train.item)
+    hit = train.item == np.argmax(popularity * (popularity < 0.015 * len(train)))
+    model, refitted = kh.Recommender().fit(train.take(~hit)), kh.Recommender().fit(train)
+    for some in np.array_split(np.flatnonzero(hit), steps):
+        model.update(train.take(some))
+    item = train.items.values[train.item[hit][0]]
+    listed = [(one.recommend_all()["item"] == item).sum() for one in (model, refitted)]
+    assert 0.6 < listed[0] / listed[1] < 1.5
+    assert ndcg(model, test) > 0.99 * ndcg(refitted, test)
+
+
+def test_a_user_who_has_liked_nothing_gets_what_they_would_like():
+    user, item = np.nonzero(np.random.default_rng(0).random((200, 16)) < 0.6)
+    rows = [(u, i, 5 if u % 2 == i % 2 else 1) for u, i in zip(user, item, strict=True)]
+    model = kh.Recommender().fit([*rows, (999, 0, 1), (999, 2, 1), (999, 4, 1)])
+    lists = [model.recommend(999, 5).ids for _ in range(5)]  # The later ones come from the scan.
+    lists.append(model.recommend_all(5).filter(user=999)["item"].to_list())
+    assert all(one == lists[0] for one in lists)
+    assert {item % 2 for item in lists[0] + model.recommend(history={0: 1}, n=5).ids} == {1}

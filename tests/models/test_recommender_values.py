@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
@@ -210,3 +211,33 @@ print(*{"numba", "scipy", "polars", "cryptography", "typer"} & set(sys.modules))
 def test_movielens_1m(real_data):
     train, test = splits.by_pair(datasets.load("ml-1m").data, 0.2, 5)
     assert rmse(kh.Recommender().fit(train), test) < 0.838
+
+
+def steady_tastes(day_of):
+    random = np.random.default_rng(0)
+    pairs = np.argwhere(random.random((200, 30)) < 0.6).tolist()
+    return [(u, i, 5 if u % 2 == i % 2 else 1, 1.7e9 + 86400 * day_of(random)) for u, i in pairs]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        steady_tastes(lambda random: random.integers(365)),
+        [*steady_tastes(lambda random: 0), (999, 1, 3, 1.7e9 + 86400 * 9000)],
+    ],
+    ids=["over a year", "with one wrong date"],
+)
+def test_a_half_life_does_not_fade_tastes_that_never_changed(rows):
+    liked, disliked = kh.Recommender(half_life="30d").fit(rows).predict(0, [0, 1])
+    assert liked > 4.5
+    assert disliked < 1.5
+
+
+@pytest.mark.parametrize(
+    "spelling", ["30 days", "2592000", timedelta(30), np.timedelta64(30, "D"), np.int64(2592000)]
+)
+def test_a_half_life_has_many_spellings(spelling, tmp_path):
+    data = synthetic.ratings(60, 30, times=True)
+    kh.Recommender(half_life=spelling, seed=np.int64(0)).fit(data).save(tmp_path / "model")
+    usual = kh.Recommender(half_life="30d").fit(data)
+    assert kh.load(tmp_path / "model").recommend_all().equals(usual.recommend_all())

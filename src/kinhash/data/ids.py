@@ -245,12 +245,19 @@ class Ids:
         return Ids.of(np.concatenate([self.values, new])) if len(new) else self
 
     def column(self, positions: Ints) -> pl.Series:
-        """The ids at these positions, for a frame. Numbers mixed with text become text."""
+        """The ids at these positions, for a frame, which has one type for a column.
+
+        That is whole numbers if most ids came as such and all can be read so, and otherwise text.
+        """
         import polars as pl
 
-        numbers = self.values if self.numeric else self.values.tolist()
-        whole = self.numeric or all(type(n) is int and abs(n) <= _LARGEST for n in numbers)
-        return pl.Series(numbers if whole else self.texts).gather(positions)
+        if self.numeric:
+            return pl.Series(self.values).gather(positions)
+        column = pl.Series(self.texts, dtype=pl.String)
+        if 2 * sum(type(value) is int for value in self.values.tolist()) >= len(self):
+            numbers = column.cast(pl.Int64, strict=False)
+            column = numbers if numbers.cast(pl.String).equals(column) else column
+        return column.gather(positions)
 
 
 def distinct_numbers(*pieces: Array) -> tuple[Array, Ints]:

@@ -80,3 +80,9 @@ def find(starts: Ints, columns: Ints, row: Ints, column: Ints) -> Ints:
     wanted = (place.reshape(row.shape).astype(np.int64) << 32) + column
     at = np.searchsorted(keys, wanted)
     return np.where(np.append(keys, -2)[at] == wanted, np.append(entries, -1)[at], -1)
+
+
+def row_maxima(starts: Ints, values: Floats) -> Floats:
+    """For each entry of a CSR matrix, the largest value in its row."""
+    filled = np.flatnonzero(lengths := np.diff(starts))
+    return np.repeat(np.maximum.reduceat(values, starts[filled]), lengths[filled])

@@ -2,6 +2,8 @@
 
 from kinhash.data.interactions import Interactions
 
+USERS, SERVICES = 339, 5825
+
 _TIMEOUT = 20  # seconds
 
 

@@ -87,7 +87,7 @@ def measure(source: Source, schema: Schema, rough: Target) -> Steps[tuple[Target
     `rough` is a guess at the centre and spread, which keeps the sums within their precision.
     """
     if schema.kind == "qos" and rough.column < len(schema.names):
-        count, logs = (yield Request(passes.logs, (source, rough.column), (), ((1, 2),)))[0][0]
+        count, logs = (yield Request(passes.logs, (rough.column,), (), ((1, 2),)))[0][0]
         # Plain logarithms would spend the fit on the gaps between values that are all small.
         rough = Target(rough.column, _SHIFT * float(np.exp(logs / max(count, 1))))
     count, *sums = (yield Request(passes.moments, (source, rough), (), ((1, 3),)))[0][0].tolist()

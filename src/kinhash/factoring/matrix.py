@@ -66,10 +66,10 @@ class Matrix:
         kernels.transpose(self.by_user.starts, self.by_user.other, starts.copy(), user, self._order)
         self.by_item = Lines.of(starts, user, value[self._order], np.empty_like(value))
 
-    def weigh(self, weight: Floats) -> None:
-        """Set each pair's weight."""
-        self.by_user.weight[:] = weight
-        self.by_item.weight[:] = self.by_user.weight[self._order]
+    def weigh(self, for_users: Floats, for_items: Floats) -> None:
+        """Set each pair's weight in its user's row, and in its item's."""
+        self.by_user.weight[:] = for_users
+        self.by_item.weight[:] = for_items[self._order]
         self.user_mass, self.item_mass = _masses(self.by_user), _masses(self.by_item)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.data.arrays import Floats, Ints, Mask
+from kinhash.data.arrays import Floats, Ints
 from kinhash.data.ids import Ids, mix
 from kinhash.data.interactions import Interactions
 from kinhash.factoring import kernels
@@ -17,7 +17,7 @@ from kinhash.factoring.factors import Choices, Factors, Side
 from kinhash.factoring.layout import as_rows, new_rows
 from kinhash.factoring.matrix import Matrix
 from kinhash.factoring.regression import Evidence, Features
-from kinhash.factoring.targets import Target, pair_weights
+from kinhash.factoring.targets import Target, freshness, pair_weights
 
 
 def _token() -> str:
@@ -30,7 +30,6 @@ class Source:
 
     seed: int = 0
     fading: Callable[[Interactions], Floats] | None = field(default=None, compare=False)
-    items: Mask | None = field(default=None, compare=False)  # pairs of other items are left out
     token: str = field(default_factory=_token)
 
 
@@ -64,37 +63,35 @@ class Sweep:
         return np.float32(0 if self.plain else self.factors.style.tails)
 
 
-def logs(part: Interactions, source: Source, column: int) -> tuple[Floats]:
+def logs(part: Interactions, column: int) -> tuple[Floats]:
     """How many positive measurements there are, and the sum of their logarithms."""
     values = part.values[:, column]
-    values = values[(values > 0) & (True if source.items is None else source.items[part.item])]
+    values = values[values > 0]
     return (np.array([[len(values), np.log(values).sum()]]),)
 
 
 def moments(part: Interactions, source: Source, target: Target) -> tuple[Floats]:
     """The number of pairs with a value, and the values' sum and sum of squares."""
-    _, values, weights = part.kept(_values, source, Target(target.column, target.shift))
+    values, weights = part.kept(_values, source, Target(target.column, target.shift))
     values = (values[weights > 0] - target.centre) / target.spread
     return (np.array([[len(values), values.sum(), values @ values]]),)
 
 
-def _values(part: Interactions, source: Source, target: Target) -> tuple[Any, Floats, Floats]:
-    values, weights = target.of_pairs(part, source.fading and source.fading(part))
-    if source.items is None:
-        return part.pairs, values, weights
-    keep = source.items[part.pairs.item]
-    return part.pairs.where(keep), values[keep], weights[keep]
+def _values(part: Interactions, source: Source, target: Target) -> tuple[Floats, Floats]:
+    return target.of_pairs(part, source.fading and source.fading(part))
 
 
 class _Values:
     """A part's matrix of one target."""
 
     def __init__(self, part: Interactions, source: Source, target: Target) -> None:
-        pairs, values, measurements = part.kept(
-            _values, source, Target(target.column, target.shift)
-        )
-        self.matrix = Matrix(pairs, (values - target.centre) / target.spread * (measurements > 0))
-        self.weights = pair_weights(measurements.astype(np.float32))
+        values, measurements = part.kept(_values, source, Target(target.column, target.shift))
+        standard = (values - target.centre) / target.spread * (measurements > 0)
+        self.matrix = Matrix(part.pairs, standard)
+        self._for_users = self._for_items = pair_weights(measurements.astype(np.float32))
+        if source.fading:
+            fresh = freshness(part, source.fading(part))
+            self._for_users = pair_weights((measurements / fresh).astype(np.float32))
         self._users = mix(part.users.hashes + np.uint64(source.seed % 2**64))
         self._items, self._hidden = part.items.hashes, -1.0
         self.held: Ints = np.arange(0)
@@ -102,15 +99,16 @@ class _Values:
     def hide(self, share: float) -> Matrix:
         """The matrix with a share of its pairs, chosen by their ids, held out."""
         if share != self._hidden:
-            pairs, weights = self.matrix.pairs, self.weights.copy()
+            pairs, shown = self.matrix.pairs, np.ones(len(self._for_users), dtype=bool)
             self._hidden, self.held = share, np.arange(0)
             if share:
-                lots = (
-                    np.repeat(self._users, pairs.lengths) * (self._items | np.uint64(1))[pairs.item]
+                lots = np.repeat(self._users, pairs.lengths)
+                lots *= (self._items | np.uint64(1))[pairs.item]
+                self.held = np.flatnonzero(
+                    (lots < np.uint64(share * 2**64)) & (self._for_users > 0)
                 )
-                self.held = np.flatnonzero((lots < np.uint64(share * 2**64)) & (weights > 0))
-            weights[self.held] = 0
-            self.matrix.weigh(weights)
+            shown[self.held] = False
+            self.matrix.weigh(self._for_users * shown, self._for_items * shown)
         return self.matrix
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from kinhash.data.arrays import Floats
 from kinhash.data.interactions import Interactions
+from kinhash.data.pairs import row_maxima
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,20 @@ class Target:
         return sums / np.where(weights > 0, weights, 1), weights
 
 
+def freshness(events: Interactions, fading: Floats | None) -> Floats | float:
+    """For each pair, the weight of its user's latest event.
+
+    A user's own row is fitted with weights over this, since their latest events are the best that
+    is known of them, however long ago those were.
+    """
+    return 1.0 if fading is None else row_maxima(events.starts, fading)[events.pair_starts]
+
+
 def pair_weights(measurements: Floats) -> Floats:
     """How much pairs count in a fit.
 
     Repeats average out a call's own noise but not the pair's quirk, so they count at most twice.
-    An old pair never fades out entirely, so a user who has been away keeps their tastes.
+    An old pair never fades out entirely, so an item that was long left alone keeps its row.
     """
     weights = np.minimum(measurements, 2 * measurements / (1 + measurements))
     return np.maximum(weights, 0.01 * (measurements > 0))

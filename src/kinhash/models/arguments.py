@@ -9,7 +9,7 @@ from kinhash.data.arrays import Mask
 from kinhash.data.attributes import Attributes
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.errors import KinhashError
-from kinhash.models.history import joined, read_history
+from kinhash.models.history import columns_of, joined, read_history
 from kinhash.models.state import Query, State
 
 
@@ -42,6 +42,11 @@ def is_single(ids: Any) -> bool:
 
 def as_many(ids: Any) -> Any:
     """A collection of ids, from one or from several."""
+    if hasattr(ids, "columns"):  # Iterating over a frame would give its columns' names.
+        columns = columns_of(ids)
+        if len(columns) != 1:
+            raise KinhashError(f"a frame of {len(columns)} columns is no list of ids; pick one")
+        return columns[0]
     return [ids[()] if isinstance(ids, np.ndarray) else ids] if is_single(ids) else ids
 
 

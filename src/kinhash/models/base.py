@@ -51,7 +51,7 @@ class Model(Algorithm[L]):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        whole("seed", self.seed)
+        self.seed = whole("seed", self.seed)
         self._fitted: State[L] | None = None
         self._changing = threading.Lock()
 
@@ -134,14 +134,13 @@ class Model(Algorithm[L]):
         with self._changing:
             old = self._state
             old.inputs.check_held("update")
-            rows = as_events(rows, old.data.schema)
-            if len(rows):
-                inputs = replace(old.inputs, data=old.data.extended(rows.trimmed()).ordered)
-                changed = inputs.data.users.positions(rows.trimmed().users)
-                averages = Averages.of(inputs.data)
+            rows = as_events(rows, old.data.schema).trimmed()
+            data = old.data.extended(rows).ordered if len(rows) else old.data
+            if len(data) > len(old.data):  # A timed event that is there already changes nothing.
+                inputs, averages = replace(old.inputs, data=data), Averages.of(data)
                 with serial_blas():
-                    learned = self._relearn(old, inputs, averages, changed)
-                inputs.data.release()
+                    learned = self._relearn(old, inputs, averages, data.users.positions(rows.users))
+                data.release()
                 self._fitted = State(inputs, averages, learned)
         return self
 

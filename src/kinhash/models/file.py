@@ -21,7 +21,7 @@ def write(path: str | os.PathLike[str], model: str, contents: object) -> None:
     """Replace `path` in one step with a file that only its owner can read."""
     tensors = to_tensors(contents)
     header = {"format": FORMAT, "version": str(VERSION), "model": model, "crc": _checksum(tensors)}
-    write_private(Path(path), safetensors.numpy.save(tensors, header))
+    write_private(_as_path(path), safetensors.numpy.save(tensors, header))
 
 
 def model_name(path: str | os.PathLike[str]) -> str:
@@ -45,6 +45,12 @@ def read(path: str | os.PathLike[str], model: str, shape: Any) -> Any:
             raise KinhashError(f"{path} is damaged: {error}; save the model again") from error
 
 
+def _as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise KinhashError(f"a model's file is given by its path, not as {type(path).__name__}")
+    return Path(path)
+
+
 def _checksum(tensors: dict[str, Array]) -> str:
     # Kernels do not check bounds, so a flipped bit must not reach them.
     crc = 0
@@ -56,7 +62,7 @@ def _checksum(tensors: dict[str, Array]) -> str:
 
 def _open(path: str | os.PathLike[str]) -> Any:
     try:
-        with Path(path).open("rb") as file:
+        with _as_path(path).open("rb") as file:
             start = file.read(9)
         return safe_open(path, framework="numpy")
     except IsADirectoryError as error:

@@ -1,9 +1,12 @@
 """A caller's `history=` as events over a model's items."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,34 +16,65 @@ from kinhash.data.interactions import Interactions, Schema
 from kinhash.errors import KinhashError
 from kinhash.models.criteria import column_of
 
+if TYPE_CHECKING:
+    import polars as pl
+
 _VISITOR = Ids(np.zeros(1, dtype=np.int64))
 
 
 def read_history(history: Any, items: Ids, schema: Schema) -> tuple[Interactions, list[Id]]:
     """One user's events, and the ids in the history that are not among `items`.
 
-    A history maps items to a value, or to a mapping of values by name, or it lists items alone.
+    A history lists items, alone or each with its value, or maps them to values. A value may be a
+    mapping of values by name.
     """
-    if (
-        isinstance(history, str | bytes)
-        or hasattr(history, "columns")
-        or not isinstance(history, Iterable)
-    ):
-        raise KinhashError('history is a list of items, or maps items to values: {"dune": 5}')
-    named = list(history.keys() if hasattr(history, "keys") else history)
+    named, given = _entries(history)
     values = np.full((len(named), len(schema.names)), 1.0 if schema.kind == "implicit" else np.nan)
-    if hasattr(history, "items"):
-        for row, (item, given) in enumerate(history.items()):
-            for name, value in given.items() if isinstance(given, Mapping) else [(None, given)]:
-                if not isinstance(value, Real) or not abs(float(value)) <= limits.VALUE:
-                    raise KinhashError(f"the history gives {item!r} {value!r}, not a number")
-                values[row, column_of(schema.names, name)] = value
+    for row, entry in enumerate(given):
+        for name, value in entry.items() if isinstance(entry, Mapping) else [(None, entry)]:
+            if not isinstance(value, Real | Decimal) or not abs(float(value)) <= limits.VALUE:
+                raise KinhashError(f"the history gives {named[row]!r} {value!r}, not a number")
+            values[row, column_of(schema.names, name)] = value
     at = items.positions(named)
     known = np.flatnonzero(at >= 0)
     known = known[np.argsort(at[known], kind="stable")]
     user = np.zeros(len(known), dtype=np.int32)
     events = Interactions(_VISITOR, items, user, at[known], values[known], schema)
     return events.ordered, [as_id(named[row]) for row in np.flatnonzero(at < 0)]
+
+
+def _entries(history: Any) -> tuple[list[Any], list[Any]]:
+    """The items, and their values if it has any."""
+    if hasattr(history, "columns"):
+        columns = [column.to_list() for column in columns_of(history)]
+        if len(columns) in (1, 2):
+            return columns[0], columns[1] if len(columns) == 2 else []
+    elif hasattr(history, "items") and not _is_column(history):
+        return list(history.keys()), [value for _, value in history.items()]
+    elif isinstance(history, Iterable) and not isinstance(history, str | bytes):
+        listed = list(history)
+        if listed and all(isinstance(entry, tuple | list) and len(entry) == 2 for entry in listed):
+            return [item for item, _ in listed], [value for _, value in listed]
+        return listed, []
+    raise KinhashError(
+        'history is a list of items, maps items to values, as in {"dune": 5}, or is a frame of '
+        "items and perhaps their values"
+    )
+
+
+def _is_column(history: Any) -> bool:
+    """Whether a pandas series has only row numbers for an index, and so lists items."""
+    index = getattr(history, "index", None)
+    if index is None or index.name is not None or index.dtype.kind not in "iu":
+        return False
+    return history.name is not None or type(index).__name__ == "RangeIndex"
+
+
+def columns_of(frame: Any) -> list[pl.Series]:
+    """The columns of any library's frame."""
+    from kinhash.data.tabular.frames import from_memory
+
+    return from_memory(frame, row_labels=False).columns
 
 
 def joined(stored: Interactions, history: Interactions) -> Interactions:

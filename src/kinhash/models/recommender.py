@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 from weakref import proxy
 
@@ -17,39 +17,25 @@ from kinhash.errors import KinhashError
 from kinhash.models.averages import Averages
 from kinhash.models.base import Model
 from kinhash.models.criteria import Bound, value_names
-from kinhash.models.factors import reasons
-from kinhash.models.factors.context import Context, Fading
+from kinhash.models.factors import displeased, reasons
+from kinhash.models.factors.context import Context
+from kinhash.models.factors.halves import (
+    Halves,
+    histories,
+    item_directions,
+    of_pairs,
+    of_rows,
+    user_directions,
+)
 from kinhash.models.factors.ranking import ranker as ranking
 from kinhash.models.factors.ranking.lister import LONGEST, Lister
-from kinhash.models.factors.similar import Directions
 from kinhash.models.factors.values.calls import Jitter
-from kinhash.models.factors.values.forecast import Asked, Forecast, ask_pairs, ask_rows
-from kinhash.models.factors.values.valuer import Valuer, likeness
 from kinhash.models.lists import Weights, Wish, weights_in_force
 from kinhash.models.recency import Recency, seconds
 from kinhash.models.results import Ranking
 from kinhash.models.state import Inputs, Query, State
 
 _SCANNED_AT_ONCE = 256
-
-
-@dataclass(frozen=True, eq=False)
-class Halves:
-    """What the default model has learned."""
-
-    ranker: ranking.Ranker | None  # for ratings and implicit data
-    valuers: tuple[Valuer, ...]  # for ratings and QoS; the last is `success` if any call failed
-    jitters: tuple[Jitter, ...]  # for QoS
-    recency: Recency | None
-    fitted_events: int  # at the last full fit
-
-    @property
-    def fading(self) -> Fading:
-        return self.recency.of_events if self.recency else None
-
-    def ranker_for(self, weights: Weights) -> ranking.Ranker | None:
-        """The ranker, unless lists with these weights are sorted by predicted values."""
-        return None if weights and self.valuers else self.ranker
 
 
 @dataclass(kw_only=True, eq=False)
@@ -62,7 +48,8 @@ class Recommender(Model[Halves]):
 
     Args:
         seed: Decides the random start and which pairs `fit` holds out for its checks.
-        half_life: An event this much older than the latest counts half, such as "30d".
+        half_life: An event this much older than the latest counts half: "30d", seconds, or a
+            `timedelta`.
     """
 
     name = "factors"
@@ -73,7 +60,8 @@ class Recommender(Model[Halves]):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.half_life is not None:
-            seconds(self.half_life)
+            length = seconds(self.half_life)
+            self.half_life = self.half_life if isinstance(self.half_life, str) else length
 
     def _learn(self, inputs: Inputs, averages: Averages) -> Halves:
         return self._fit(inputs, inputs.data, averages, None, np.arange(0))
@@ -132,38 +120,58 @@ class Recommender(Model[Halves]):
     def _score(self, state: State[Halves], query: Query, column: int) -> Floats:
         if not state.learned.valuers:
             return self._rank(state, query, None)
-        return _of_rows(state, query).value(column).reshape(len(query.users), -1)
+        return of_rows(state, query).value(column).reshape(len(query.users), -1)
 
     def _predict(self, state: State[Halves], user: Ints, item: Ints, column: int) -> Floats:
         if state.learned.valuers:
-            return _of_pairs(state, user, item).value(column)
+            return of_pairs(state, user, item).value(column)
         assert state.learned.ranker is not None
         users, row = distinct_numbers(user)
-        return ranking.pair_scores(state.learned.ranker, _histories(state, Query(users)), row, item)
+        return ranking.pair_scores(state.learned.ranker, histories(state, Query(users)), row, item)
 
     def _guess(self, state: State[Halves], user: Ints, item: Ints, column: int) -> Floats:
         if state.learned.valuers:
-            return _of_pairs(state, user, item).value(column)
+            return of_pairs(state, user, item).value(column)
         assert state.learned.ranker is not None
         return np.where(item >= 0, state.learned.ranker.for_anyone[item], 0)
 
     def _quantile(
         self, state: State[Halves], user: Ints, item: Ints, column: int, at: float
     ) -> Floats:
-        return _of_pairs(_with_values(state), user, item).quantile(column, at)
+        return of_pairs(_with_values(state), user, item).quantile(column, at)
 
     def _chance(self, state: State[Halves], query: Query, bounds: list[Bound]) -> Floats:
-        return _of_rows(_with_values(state), query).chance(bounds)
+        return of_rows(_with_values(state), query).chance(bounds)
 
     def _rank(self, state: State[Halves], query: Query, weights: Weights) -> Floats:
         if ranker := state.learned.ranker_for(weights):
-            return ranking.scores(ranker, _histories(state, query))
-        merit = _of_rows(state, query).merit(weights_in_force(state.data.schema, weights))
+            return ranking.scores(ranker, histories(state, query))
+        merit = of_rows(state, query).merit(weights_in_force(state.data.schema, weights))
         return merit.reshape(len(query.users), -1)
 
     def _top(self, state: State[Halves], query: Query, wish: Wish) -> tuple[Ints, Floats]:
+        top, scores = self._likeliest(state, query, wish)
+        ranker = state.learned.ranker_for(wish.weights)
+        if ranker and state.learned.valuers and wish.n:
+            rows = displeased.among(state, query, ranker.weighing).nonzero()[0]
+            if len(rows):
+                some = Query(query.users[rows], query.history)
+                longer = wish._replace(n=min(max(wish.n, LONGEST), len(state.data.items)))
+                found = displeased.by_liking(
+                    state, some, ranker, *self._likeliest(state, some, longer)
+                )
+                top[rows], scores[rows] = (array[:, : wish.n] for array in found)
+        return top, scores
+
+    def _likeliest(self, state: State[Halves], query: Query, wish: Wish) -> tuple[Ints, Floats]:
         found = state.kept(_lister).top(query, wish) if _scans(state, wish) else None
-        return found or super()._top(state, query, wish)
+        if found is None:
+            return super()._top(state, query, wish)
+        top, scores = found
+        for row in np.flatnonzero(top[:, 0] < 0) if state.inputs.user_table else ():
+            newcomer = Query(query.users[[row]], query.history)
+            top[row], scores[row] = super()._top(state, newcomer, wish)
+        return top, scores
 
     def _remark(self, state: State[Halves], wish: Wish) -> str | None:
         ranker = state.learned.ranker_for(wish.weights)
@@ -178,15 +186,15 @@ class Recommender(Model[Halves]):
         if ranker := state.learned.ranker_for(weights):
             return ranker.for_anyone.copy()
         items = np.arange(len(state.data.items))
-        forecast = _of_pairs(state, np.full_like(items, -1), items)
+        forecast = of_pairs(state, np.full_like(items, -1), items)
         return forecast.merit(weights_in_force(state.data.schema, weights))
 
     def _similar_users(self, state: State[Halves], user: int, n: int) -> Ranking:
-        found, scores = state.kept(_user_directions, self.seed).nearest(user, n)
+        found, scores = state.kept(user_directions, self.seed).nearest(user, n)
         return Ranking(state.data.users.values[found].tolist(), scores.astype(np.float64))
 
     def _similar_items(self, state: State[Halves], item: int, n: int) -> Ranking:
-        found, scores = state.kept(_item_directions, self.seed).nearest(item, n, state.unavailable)
+        found, scores = state.kept(item_directions, self.seed).nearest(item, n, state.unavailable)
         return Ranking(state.data.items.values[found].tolist(), scores.astype(np.float64))
 
     def _explain(
@@ -197,7 +205,7 @@ class Recommender(Model[Halves]):
         learned, query = state.learned, Query(np.array([user], dtype=np.int32))
         events, choices, effects = state.events(query), None, None
         if learned.ranker:
-            choices = ranking.drivers(learned.ranker, _histories(state, query), item)
+            choices = ranking.drivers(learned.ranker, histories(state, query), item)
         if learned.valuers:
             answer = self._predict(state, query.users, np.array([item]), 0)[0]
             effects = reasons.effects(
@@ -212,13 +220,6 @@ def _with_values(state: State[Halves]) -> State[Halves]:
     return state
 
 
-def _histories(state: State[Halves], query: Query) -> ranking.Histories:
-    recency = state.learned.recency
-    return ranking.Histories(
-        state.rows(query), query.users, recency.of_pairs(state.events(query)) if recency else None
-    )
-
-
 def _scans(state: State[Halves], wish: Wish) -> bool:
     """Whether such lists come from the ranker's scan, which holds no users x items array."""
     return state.learned.ranker_for(wish.weights) is not None and 0 < wish.n <= LONGEST
@@ -227,50 +228,5 @@ def _scans(state: State[Halves], wish: Wish) -> bool:
 def _lister(state: State[Halves]) -> Lister:
     assert state.learned.ranker is not None
     # The state keeps the lister, so a strong reference back would keep old states in memory.
-    histories = partial(_histories, proxy(state))
-    return Lister(
-        state.learned.ranker, histories, 0 if state.inputs.files else len(state.data.users)
-    )
-
-
-def _forecast(state: State[Halves], asked: Asked) -> Forecast:
-    learned = state.learned
-    return Forecast(state.data.schema, state.averages, learned.valuers, learned.jitters, asked)
-
-
-def _of_pairs(state: State[Halves], user: Ints, item: Ints) -> Forecast:
-    return _forecast(state, ask_pairs(state.of_users, state.learned.fading, user, item))
-
-
-def _of_rows(state: State[Halves], query: Query) -> Forecast:
-    events, width = cache(lambda: state.events(query)), len(state.data.items)
-    return _forecast(
-        state, ask_rows(query.users, events, state.learned.fading, query.history is None, width)
-    )
-
-
-def _user_directions(state: State[Halves], seed: int) -> Directions:
-    learned = state.learned
-    users, lengths, vectors = map(np.concatenate, zip(*state.by_part(_tastes), strict=True))
-    if state.inputs.files:
-        lengths, vectors = lengths[order := np.argsort(users)], vectors[order]
-    if not learned.ranker:
-        vectors = np.hstack([likeness(v.users.mean, v.factors.items.mean) for v in learned.valuers])
-    return Directions.of(vectors, lengths, seed)
-
-
-def _tastes(state: State[Halves], users: Ints) -> tuple[Ints, Ints, Floats]:
-    """These users, their numbers of items, and their vectors if there is a ranker."""
-    ranker, vectors = state.learned.ranker, np.empty((len(users), 0))
-    if ranker:
-        vectors = ranking.user_vectors(ranker, _histories(state, Query(users)))
-    return users, state.data.pairs.lengths[users], vectors
-
-
-def _item_directions(state: State[Halves], seed: int) -> Directions:
-    learned = state.learned
-    if learned.ranker:
-        vectors = ranking.item_vectors(learned.ranker)
-    else:
-        vectors = np.hstack([likeness(v.factors.items.mean, v.users.mean) for v in learned.valuers])
-    return Directions.of(vectors, state.averages.popularity, seed)
+    asked = partial(histories, proxy(state))
+    return Lister(state.learned.ranker, asked, 0 if state.inputs.files else len(state.data.users))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 
 import numpy as np
 
-from kinhash.data.arrays import Array, Floats, Ints
+from kinhash.data.arrays import Array, Floats, Ints, scattered
+from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.packing import to_tensors
 from kinhash.data.prior import Release
@@ -28,31 +29,44 @@ _MOST_SWEEPS = 20  # of two rounds each
 _LATER_SWEEPS = 5
 
 
+@dataclass(frozen=True)
+class _Scope:
+    """The items whose rows may be summed, among those that the fit knows."""
+
+    allowed: Ids
+    known: Ids
+    rows: Ints = field(compare=False)  # of the allowed items among the known
+
+
 def sum_values(census: Census, schema: Schema, column: int, seed: int) -> Task:
     """The task for a column. The one after the last is QoS's `success`."""
     items = np.flatnonzero(census.allowed[:, column])
     if not len(items):
         return
-    steps, name = _fit(census, schema, column, seed), pooled_name(column)
+    # The fit leaves out the rest of the catalogue, but for the items that earlier syncs reached.
+    catalogue, name = census.earlier.items, pooled_name(column)
+    earlier = read_pooled(census.earlier, column, catalogue)
+    reached = np.flatnonzero(earlier[0].choices.popularity if earlier else [])
+    known = catalogue.take(np.union1d(items, reached))
+    scope = _Scope(catalogue.take(items), known, known.positions(catalogue.take(items)))
+    steps = _fit(census, schema, column, seed, known)
     try:
         request = next(steps)
         for step in count():
-            request = steps.send((yield from _ask(request, f"{name}/{step}", census, items)))
+            request = steps.send((yield from _ask(request, f"{name}/{step}", scope)))
     except StopIteration as stop:
         learner: Learner | None = stop.value
     if learner is not None:
-        # Items that only earlier syncs reached keep their rows too.
-        known = np.union1d(items, np.flatnonzero(learner.factors.choices.popularity))
-        basis = to_tensors((census.earlier.items.take(known), learner.factors.of_items(known)))
-        request = learning.likelihood(learner)
-        summed = partial(_summed, request, items)
+        basis, request = to_tensors((known, learner.factors)), learning.likelihood(learner)
+        summed = partial(_summed, request, scope)
         yield [Part(name, items, request.item_widths[0], None, basis=basis, summed=summed)], 0.01
 
 
-def _fit(census: Census, schema: Schema, column: int, seed: int) -> Steps[Learner | None]:
-    catalogue, scales = census.earlier.items, census.earlier.scales
-    source = Source(seed, items=census.allowed[:, column])
-    crowd, earlier = Crowd(source), read_pooled(census.earlier, column, catalogue)
+def _fit(
+    census: Census, schema: Schema, column: int, seed: int, items: Ids
+) -> Steps[Learner | None]:
+    scales, source = census.earlier.scales, Source(seed)
+    crowd, earlier = Crowd(source), read_pooled(census.earlier, column, items)
     if earlier is not None:
         factors, anchor, users = earlier
         features = Features(factors.choices.of_items())
@@ -65,7 +79,7 @@ def _fit(census: Census, schema: Schema, column: int, seed: int) -> Steps[Learne
     target, _ = yield from learning.measure(source, schema, rough)
     if schema.kind == "qos" and target.shift is None and target.centre == 1:
         return None  # No call failed.
-    random = hyperplanes(catalogue, WIDTH, seed)
+    random = hyperplanes(items, WIDTH, seed)
     choices = yield from learning.survey(source, target, random)
     features = Features(choices.of_items())
     style = learning.style_of(schema, target)
@@ -77,23 +91,29 @@ def _fit(census: Census, schema: Schema, column: int, seed: int) -> Steps[Learne
 
 
 def _ask(
-    request: Request, name: str, census: Census, items: Ints
+    request: Request, name: str, scope: _Scope
 ) -> Generator[tuple[list[Part], float], dict[str, Release], Sequence[Floats]]:
     """Send a request's arrays as one flat part, with rows for the allowed items only."""
-    shapes = [(len(items), width) for width in request.item_widths] + list(request.other_shapes)
+    shapes = [(len(scope.rows), width) for width in request.item_widths] + list(
+        request.other_shapes
+    )
     sizes = [rows * width for rows, width in shapes]
-    part = Part(name, None, sum(sizes), None, kept=False, summed=partial(_summed, request, items))
+    part = Part(name, None, sum(sizes), None, kept=False, summed=partial(_summed, request, scope))
     released = yield [part], 0.01
     flat = np.split(released[name].total[0], np.cumsum(sizes)[:-1])
     arrays = [array.reshape(shape) for array, shape in zip(flat, shapes, strict=True)]
-    for at, width in enumerate(request.item_widths):
-        sent, arrays[at] = arrays[at], np.zeros((len(census.earlier.items), width))
-        arrays[at][items] = sent
-    return arrays
+    split = len(request.item_widths)
+    return [scattered(sent, scope.rows, len(scope.known)) for sent in arrays[:split]] + arrays[
+        split:
+    ]
 
 
-def _summed(request: Request, items: Ints, events: Interactions) -> Array:
-    arrays, split = request.work(events, *request.arguments), len(request.item_widths)
-    return np.concatenate(
-        [a[items].ravel() for a in arrays[:split]] + [a.ravel() for a in arrays[split:]]
-    )
+def _summed(request: Request, scope: _Scope, events: Interactions) -> Array:
+    arrays = request.work(events.kept(_within, scope), *request.arguments)
+    split = len(request.item_widths)
+    sent = [*(array[scope.rows] for array in arrays[:split]), *arrays[split:]]
+    return np.concatenate([array.ravel() for array in sent])
+
+
+def _within(events: Interactions, scope: _Scope) -> Interactions:
+    return events.over(items=scope.allowed).over(items=scope.known).ordered

@@ -155,12 +155,12 @@ class _Lines:
         separator = re.escape(self._separator)
         text = _decoded(self._name, self._raw, "utf-8")
         text = re.sub(rf'" +(?={separator}|\r?$)', '"', text, flags=re.MULTILINE)
-        reader = csv.reader(
-            io.StringIO(text, newline=""),
-            delimiter=self._separator,
-            skipinitialspace=True,
-            strict=True,
-        )
+        dialect: dict[str, Any] = {"delimiter": self._separator, "skipinitialspace": True}
+        # Files with tabs or rarer separators often quote nothing, though a cell may start with one.
+        part_quoted = rf'(^|{separator})"[^"\n]*"[^"\r\n{separator}]'
+        if self._separator not in ",;" and re.search(part_quoted, text, re.MULTILINE):
+            dialect["quoting"] = csv.QUOTE_NONE
+        reader = csv.reader(io.StringIO(text, newline=""), strict=True, **dialect)
         line = 1
         try:
             for at, row in enumerate(reader):

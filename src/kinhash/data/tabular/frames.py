@@ -81,7 +81,8 @@ def _converted(column: Any) -> pl.Series:
     # pandas needs PyArrow for this, and neither takes a column of mixed types.
     with suppress(ImportError, TypeError, ValueError, OverflowError):
         converted: pl.Series = column.alias("").to_polars()
-        return converted
+        if not isinstance(converted.dtype, pl.BaseExtension | pl.Binary):  # UUIDs and periods
+            return converted
     empty = column.is_null().to_list()
     return _series(
         [None if gap else cell for cell, gap in zip(column.to_list(), empty, strict=True)]

@@ -33,6 +33,7 @@ _UNREAD = {
     b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
     b"SQLite format 3": f"a database; give it as sqlite://PATH with {option('query')}",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
+    b"BZh91AY&SY": "compressed with bzip2; unpack it first",
     b"\xfd7zXZ": "compressed with xz; unpack it first",
 }
 _CHUNK = 1 << 24

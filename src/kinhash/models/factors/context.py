@@ -26,4 +26,4 @@ class Context:
 
     @property
     def fading(self) -> Fading:
-        return self.recency.of_events if self.recency else None
+        return self.recency.in_a_fit if self.recency else None

@@ -19,6 +19,8 @@ _WIDENING = 0.5  # the share of each band's weight that goes to the next
 _CROWDS = (0.01, 0.35, 0.6, 0.85)
 # Lists are personal only if they lead popularity by this many standard errors.
 _CONVINCING, _CLEAR = 2.2, 3.0
+# The most popular item may start with these multiples of a short history's best score.
+_STARTS = (0.0, 0.2, 0.4, 0.8, 1.6)
 _JUDGED = 20
 
 
@@ -90,6 +92,20 @@ def judge(folds: list[Evidence]) -> Verdict:
     keenness, fame = min(max(keenness / share, -0.2), 1.0), min(max(fame / share, -0.25), 0.3)
     blend = Blend(tuple(bands.tolist()), links, echoes, keenness, fame, crowd)
     return Verdict(blend, gains, clear=lead > _CLEAR)
+
+
+def start_for(short: Evidence) -> float:
+    """`Blend.start`, from the usual score and popularity on short histories."""
+    personal, popular = short.terms
+    if not popular.any():
+        return 0.0
+    starts = np.array(_STARTS) * personal.max(axis=1).mean() / popular.max()
+    gains = [short.gains(personal + np.float32(start) * popular) for start in starts]
+    best = int(np.argmax(np.sum(gains, axis=1)))
+    # The least that does about as well, since long histories pay for it too.
+    return float(
+        next(s for s, g in zip(starts, gains, strict=True) if advantage(gains[best], g) < 1)
+    )
 
 
 def _regressed(start: Floats, evidence: Evidence) -> Floats:

@@ -16,7 +16,7 @@ def scores_at(ranker: Ranker, rows: Rows, starts: Ints, item: Ints) -> Floats:
     found = low_rank_at(ranker, tastes(ranker, rows) * ranker.gains, starts, item)
     found *= ranker.outward[item]
     found += linked_at(ranker, rows, ranker.strengths, starts, item)
-    crowds = ranker.blend.crowd * rows.sums(np.abs(rows.weight))
+    crowds = ranker.blend.popularity(rows.sums(np.abs(rows.weight)))
     return found + np.repeat(crowds, np.diff(starts)) * ranker.for_anyone[item]
 
 

@@ -10,18 +10,20 @@ from typing import Any
 import numpy as np
 
 from kinhash.data.arrays import Ints, scattered
+from kinhash.data.ids import distinct_numbers
 from kinhash.data.interactions import Interactions, Shards
+from kinhash.data.pairs import Pairs, find
 from kinhash.models.factors.context import Context
 from kinhash.models.factors.ranking import attributes
-from kinhash.models.factors.ranking.blend import Evidence, advantage, judge
+from kinhash.models.factors.ranking.blend import Evidence, advantage, judge, start_for
 from kinhash.models.factors.ranking.bulk import tastes
 from kinhash.models.factors.ranking.links import Links
 from kinhash.models.factors.ranking.prior import Borrowed, Totals
-from kinhash.models.factors.ranking.ranker import Blend, Ranker
+from kinhash.models.factors.ranking.ranker import POPULARITY, Blend, Ranker
 from kinhash.models.factors.ranking.rows import FOLDS, Tally, View, Weighing, training
 from kinhash.models.factors.ranking.spectrum import Spectrum, decompose
-from kinhash.models.factors.ranking.terms import Terms, inward_of
-from kinhash.models.factors.ranking.trial import HeldOut, try_out
+from kinhash.models.factors.ranking.terms import Terms, inward_of, regrown
+from kinhash.models.factors.ranking.trial import HeldOut, try_out, try_short, usual_shelf
 
 # Vectors have a whole number of steps of axes: two, or three where items have this many entries.
 _WIDTH_STEP, _DENSE = 64, 64
@@ -34,7 +36,7 @@ _CLEAR = 1.5  # standard errors
 # With less than this share of the entries held out, the links are not found again.
 _NEGLIGIBLE = 0.003
 # `update` renews the terms once this share of events is new, and the blend too after this growth.
-_STALE, _OUTGROWN = 0.02, 1.5
+_STALE, _MOST_GROWTH = 0.02, 1.5
 
 
 def fit(data: Shards, context: Context) -> Ranker:
@@ -49,9 +51,9 @@ def update(
     """Take in the new events of the `changed` users. `before` is the data without them.
 
     A user's own events count at once, since scores are a function of the row. What they say about
-    items is taken in once enough have gathered, except that a new item is placed at once.
+    items moves those items at once, and the axes and links once enough have gathered.
     """
-    if len(data.pairs) > _OUTGROWN * ranker.blended_at:
+    if len(data.pairs) > _MOST_GROWTH * ranker.blended_at:
         return fit(data, context)
     view = View(ranker.weighing, context.recency, context.seed)
     ranker = _moved(ranker, before, data)
@@ -61,7 +63,10 @@ def update(
         start = Spectrum(ranker.vectors, ranker.values, ranker.values)
         renewed = _Fitting(data, context, view).finish(_Choice(ranker.blend, ranker.shared, start))
         return replace(renewed, blended_at=ranker.blended_at)
-    return _with_new_items(ranker, data.of_users(np.sort(changed)), view, len(data.users))
+    after = data.of_users(np.sort(changed))
+    known = before.users.positions(after.users)
+    earlier = before.of_users(known[known >= 0]).over(after.users, after.items).ordered
+    return _with_new_entries(ranker, earlier.pairs, after, view, len(data.users))
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +108,7 @@ class _Fitting:
             {False: [], True: []} if self._totals else {False: []}
         )
         choices = {shared: _Choice(Blend(), shared) for shared in evidence}
+        starts: dict[bool, float] = {}
         settled, share = set(), self._agreement > 0.5
         for held_out, view in self._folds():
             tally, gains = Tally.of(self.data, view), {}
@@ -110,12 +116,17 @@ class _Fitting:
             final_links = links if view.tested / FOLDS < _NEGLIGIBLE else None
             for shared, folds in evidence.items():
                 terms = self._terms(view, tally, links, shared, None)
-                folds.append(try_out(terms, held_out))
+                shelf = usual_shelf(terms)
+                folds.append(try_out(terms, shelf, held_out))
+                if shared not in starts:
+                    starts[shared] = start_for(try_short(shelf, held_out, view, self.data.items))
                 verdict = judge(folds)
                 gains[shared] = verdict.gains
                 # So that a platform which turns the totals down gets its model without them.
                 if shared not in settled:
-                    choices[shared] = _Choice(verdict.blend, shared, terms.spectrum, final_links)
+                    blend = verdict.blend
+                    blend = blend if blend == POPULARITY else replace(blend, start=starts[shared])
+                    choices[shared] = _Choice(blend, shared, terms.spectrum, final_links)
                 if verdict.clear:
                     settled.add(shared)
             margin = -np.inf
@@ -200,17 +211,22 @@ def _moved(ranker: Ranker, before: Interactions, data: Interactions) -> Ranker:
     )
 
 
-def _with_new_items(ranker: Ranker, changed: Interactions, view: View, users: int) -> Ranker:
-    """Place the items that nobody had chosen, as a pass over these users alone would."""
-    seen = training(changed, view)
-    new = (ranker.for_anyone < 1e-3 / users) & (seen.degrees > 0)
-    if not new.any():
+def _with_new_entries(
+    ranker: Ranker, earlier: Pairs, changed: Interactions, view: View, users: int
+) -> Ranker:
+    """Move the items that some users have newly chosen, as a pass over those entries would."""
+    pairs, rows = changed.pairs, training(changed, view).rows
+    new = np.flatnonzero(find(earlier.starts, earlier.item, pairs.user, pairs.item) < 0)
+    if not len(new):
         return ranker
-    rows, vectors = seen.rows, ranker.vectors.copy()
-    entries = np.flatnonzero(new[rows.item])
-    item, user = rows.item[entries], changed.pairs.user[entries]
-    pulls = tastes(ranker, rows)[user] * (rows.weight[entries] * ranker.inward[item])[:, None]
-    np.add.at(vectors, item, pulls / np.where(ranker.values > 0, ranker.values, np.inf))
-    return replace(
-        ranker, vectors=vectors, for_anyone=ranker.for_anyone + new * seen.degrees / users
-    )
+    items, item = distinct_numbers(pairs.item[new])
+    added = np.bincount(item, (view.weighing.liking(pairs) * view.fading(changed))[new])
+    pulls = np.zeros((len(items), len(ranker.values)))
+    np.add.at(pulls, item, tastes(ranker, rows)[pairs.user[new]] * rows.weight[new, None])
+    pulls /= np.where(ranker.values > 0, ranker.values, np.inf)
+
+    vectors, inward, outward = ranker.vectors.copy(), ranker.inward.copy(), ranker.outward.copy()
+    inward[items], outward[items] = regrown(ranker, items, added)
+    vectors[items] = (vectors[items] / ranker.inward[items, None] + pulls) * inward[items, None]
+    for_anyone = ranker.for_anyone + scattered(added / users, items, len(vectors))
+    return replace(ranker, vectors=vectors, inward=inward, outward=outward, for_anyone=for_anyone)

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kinhash.data.arrays import Floats, Ints
-from kinhash.models.factors.ranking.ranker import Histories, Ranker, scores, weighted
+from kinhash.models.factors.ranking.ranker import Histories, Ranker, weighted
 from kinhash.models.factors.ranking.rows import Rows
 from kinhash.models.lists import Wish
-from kinhash.models.selection import best
 from kinhash.models.state import Query
 
 if TYPE_CHECKING:
@@ -46,7 +45,10 @@ class Lister:
         return weighted(self.ranker, self.histories(Query(np.arange(self.users, dtype=np.int32))))
 
     def top(self, query: Query, wish: Wish) -> tuple[Ints, Floats] | None:
-        """The lists, as `lists.choose` gives them, or None while plain scoring is the quicker."""
+        """The lists, as `lists.choose` gives them, or None while plain scoring is the quicker.
+
+        The scan knows rows alone, so a newcomer's list is empty.
+        """
         self.asked += len(query.users)
         if self.asked < (_WORTH_A_SHELF if "numba" in sys.modules else _WORTH_NUMBA):
             return None
@@ -56,14 +58,4 @@ class Lister:
         else:
             rows = weighted(self.ranker, self.histories(query))
             chosen = np.arange(len(query.users), dtype=np.int32)
-        items, found = self._shelf.top(rows, chosen, wish.n, wish.barred, wish.hide_seen)
-        if len(self.ranker.newcomers):
-            # The scan knows rows alone, and a newcomer has attributes in place of one.
-            for row in np.flatnonzero((items[:, 0] < 0) & (rows.lengths[chosen] == 0)):
-                if query.users[row] >= 0:
-                    own = scores(self.ranker, self.histories(Query(query.users[[row]])))[0]
-                    top = best(
-                        own if wish.barred is None else np.where(wish.barred, np.nan, own), wish.n
-                    )
-                    items[row, : len(top)], found[row, : len(top)] = top, own[top]
-        return items, found
+        return self._shelf.top(rows, chosen, wish.n, wish.barred, wish.hide_seen)

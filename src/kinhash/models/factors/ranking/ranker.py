@@ -2,7 +2,7 @@
 
 A history with weights x scores item j as
 
-    outward[j] * (x Din V diag(gains) V')[j]  +  (x W)[j]  +  crowd * sum|x| * for_anyone[j]
+    outward[j] * (x Din V diag(gains) V')[j] + (x W)[j] + popularity(sum|x|) * for_anyone[j]
 
 where Din is `diag(inward)`, V is `vectors`, and W holds `strengths` at `links`.
 """
@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from kinhash.models.factors.ranking.rows import Rows, Weighing
 
 # Up to this many users are scored in plain NumPy, which needs no compiler.
 _FEW = 16
+# A history of this size has half of `Blend.start` left.
+OUTGROWN = 10.0
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,11 @@ class Blend:
     keenness: float = 0.0
     fame: float = 0.0  # tilts every score toward popular items, or away from them
     crowd: float = 0.0
+    start: float = 0.0  # more of it for a short history, which says little
+
+    def popularity(self, size: Any) -> Any:
+        """How much popularity counts for a history whose weights have this absolute sum."""
+        return self.crowd * size + self.start / (1 + (size / OUTGROWN) ** 2)
 
 
 # Where histories do not beat popularity, links only break its ties, and the vectors order only the
@@ -115,7 +123,9 @@ def drivers(ranker: Ranker, who: Histories, item: int) -> Floats:
     parts = ranker.vectors[own] @ (ranker.vectors[item] * ranker.gains)
     parts *= ranker.inward[own] * ranker.outward[item]
     parts += (ranker.strengths[own] * (ranker.links[own] == item)).sum(axis=1)
-    return weight * parts + ranker.blend.crowd * np.abs(weight) * ranker.for_anyone[item]
+    size = np.abs(weight).sum()
+    popularity = ranker.blend.popularity(size) * ranker.for_anyone[item]
+    return weight * parts + popularity * np.abs(weight) / (size or 1)
 
 
 def user_vectors(ranker: Ranker, who: Histories) -> Floats:
@@ -155,7 +165,7 @@ def _scores(ranker: Ranker, who: Histories, rows: Rows, row: int, at: Ints | Non
     own, weight = rows.item[entries], rows.weight[entries].astype(np.float64)
     vectors, size = ranker.vectors[cells], np.abs(weight).sum()
     taste = (weight * ranker.inward[own]) @ ranker.vectors[own] * ranker.gains
-    crowd = ranker.blend.crowd * size
+    crowd = ranker.blend.popularity(size)
     if not size:
         place = np.flatnonzero(ranker.newcomers == who.users[row])
         if not len(place):

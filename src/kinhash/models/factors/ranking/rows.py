@@ -16,8 +16,8 @@ from kinhash.models.recency import Recency
 # A row is divided by its size to this power, so that a busy user does not drown the others.
 USER_POWER = 0.33
 FOLDS = 6
-# The standard score of an item that a history lists without a rating.
-_UNRATED = 0.5
+# The standard score of an item that a history lists without a rating, and under which one is poor.
+_UNRATED, _POOR = 0.5, -0.4
 
 
 @dataclass(frozen=True)
@@ -42,22 +42,39 @@ class Weighing:
         """How surely each entry says "chosen and liked", from 0 to 1."""
         if not self.means:
             return (rows.values[:, 0] > 0).astype(np.float32)
-        return 0.5 + 0.5 * np.tanh(self.keenness(rows))
+        return self.of_ratings(rows.values)
+
+    def displeased(self, rows: Pairs) -> Mask:
+        """The users who have rated items, and all of them poorly."""
+        found = np.zeros(rows.user_count, dtype=bool)
+        if self.means and len(rated := np.flatnonzero(rows.lengths)):
+            best = np.maximum.reduceat(rows.values, rows.starts[rated])  # NaN if any is unrated
+            found[rated] = self._standard(best) < _POOR
+        return found
+
+    def of_ratings(self, ratings: Floats) -> Floats:
+        """`liking`, for ratings with a column for each value."""
+        return 0.5 + 0.5 * np.tanh(self._standard(ratings))
+
+    def _standard(self, ratings: Floats) -> Floats:
+        standard = (ratings - self.means) / self.spreads
+        rated = ~np.isnan(standard)
+        total, columns = np.where(rated, standard, 0).sum(axis=1), rated.sum(axis=1)
+        return _rounded(np.where(columns > 0, total / columns.clip(1), _UNRATED))
 
     def keenness(self, rows: Pairs) -> Floats:
         """A rating's standard score, or the logarithm of a count over the user's usual one."""
         if self.means:
-            standard = (rows.values - self.means) / self.spreads
-            rated = ~np.isnan(standard)
-            total, columns = np.where(rated, standard, 0).sum(axis=1), rated.sum(axis=1)
-            keenness = np.where(columns > 0, total / columns.clip(1), _UNRATED)
-        else:
-            counted = rows.values[:, 0] > 0
-            logs = np.log(np.where(counted, rows.values[:, 0], 1))
-            usual = np.bincount(rows.user, logs) / np.bincount(rows.user, counted).clip(1)
-            keenness = (logs - usual[rows.user]) * counted
-        # Rounded, so that a change of unit leaves no trace in the last digits.
-        return keenness.clip(-2, 2).round(4).astype(np.float32)
+            return self._standard(rows.values)
+        counted = rows.values[:, 0] > 0
+        logs = np.log(np.where(counted, rows.values[:, 0], 1))
+        usual = np.bincount(rows.user, logs) / np.bincount(rows.user, counted).clip(1)
+        return _rounded((logs - usual[rows.user]) * counted)
+
+
+def _rounded(scores: Floats) -> Floats:
+    """So that a change of unit leaves no trace in the last digits."""
+    return scores.clip(-2, 2).round(4).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -73,7 +90,7 @@ class View:
     def fading(self, part: Interactions) -> Floats:
         if self.recency is None:
             return np.ones(len(part.pairs), dtype=np.float32)
-        return self.recency.of_pairs(part).astype(np.float32)
+        return self.recency.of_pairs(part).astype(np.float32) * np.float32(self.recency.gain)
 
     def hashed(self, hashes: Ints) -> Ints:
         """Ids' hashes, scrambled by the seed."""

@@ -13,10 +13,10 @@ from typing import Any, cast
 import numpy as np
 
 from kinhash.compute import in_blocks, vector_kernel
-from kinhash.data.arrays import Array, Floats, Ints, Mask, aligned_zeros
+from kinhash.data.arrays import Floats, Ints, Mask, aligned_zeros
 from kinhash.factoring.lanes import fill, load, store
 from kinhash.factoring.layout import WIDTH
-from kinhash.models.factors.ranking.ranker import Ranker
+from kinhash.models.factors.ranking.ranker import OUTGROWN, Ranker
 from kinhash.models.factors.ranking.rows import Rows
 
 _BLOCK = 256
@@ -32,8 +32,8 @@ class Shelf:
     slots: Ints  # (2, slots): each slot's item or -1, and each item's slot
     links: Ints  # the ranker's, as slots
     tiles: Floats  # (tiles x stages x `_STAGE`, `WIDTH`)
-    crowds: Floats  # (slots,)
-    ceilings: Floats  # (2, tiles): the greatest length and crowd score from each tile on
+    crowds: Floats  # (slots,), `for_anyone`
+    ceilings: Floats  # (2, tiles): the greatest length and `for_anyone` from each tile on
 
     @staticmethod
     def of(ranker: Ranker) -> Shelf:
@@ -42,18 +42,19 @@ class Shelf:
         order = np.argsort(-lengths)
         slots, crowds = np.full((2, count * WIDTH), -1, dtype=np.int32), np.zeros(count * WIDTH)
         slots[0, :items], slots[1, order] = order, np.arange(items)
-        crowds[:items] = ranker.blend.crowd * ranker.for_anyone[order]
+        crowds[:items] = ranker.for_anyone[order]
         tiles = aligned_zeros(count * stages * _STAGE, WIDTH)
         _lay_out(ranker.vectors, ranker.outward, slots[0], tiles)
-        crowded = np.maximum.accumulate(crowds[::-1])[::-1][::WIDTH].clip(0)
+        crowded = np.maximum.accumulate(crowds[::-1])[::-1][::WIDTH]
         ceilings = np.array([lengths[order[::WIDTH]], crowded])
         return Shelf(ranker, slots, slots[1].take(ranker.links), tiles, crowds, ceilings)
 
     @cached_property
-    def _arrays(self) -> tuple[Array, ...]:
+    def _arrays(self) -> tuple[Any, ...]:
         ranker = self.ranker
         model = ranker.vectors, ranker.gains, ranker.inward, ranker.outward, ranker.strengths
-        return *model, self.links, self.slots, self.tiles, self.crowds, self.ceilings
+        shelf = self.links, self.slots, self.tiles, self.crowds, self.ceilings
+        return *model, *shelf, float(ranker.blend.crowd), float(ranker.blend.start)
 
     @cached_property
     def _nothing(self) -> Mask:
@@ -102,6 +103,8 @@ def _top(
     tiles: Floats,
     crowds: Floats,
     ceilings: Floats,
+    crowd: float,
+    start: float,
     barred: Mask,
     hide_seen: bool,
     chosen: Ints,
@@ -144,16 +147,17 @@ def _top(
                 square += taste[axis] ** 2
             rough[rank + stage] = np.sqrt(square)
 
+        popular = crowd * size + start / (1 + (size / OUTGROWN) ** 2)  # `Blend.popularity`
         floor = -np.inf if size else np.inf
         for tile in range(count):
-            ceiling = rough[rank] * ceilings[0, tile] + size * ceilings[1, tile]
+            ceiling = rough[rank] * ceilings[0, tile] + max(popular, 0) * ceilings[1, tile]
             if not touched[tile] and 1.001 * ceiling < floor:
                 continue
             # Room for float32's rounding. No list is so bad that -3e38 makes it.
             bar = np.float32(max(floor - 1e-4 * (ceiling + abs(floor)), -3e38) if size else np.inf)
             first = tile * WIDTH
             for lane in range(WIDTH):
-                sums[0, lane] = linked[first + lane] + size * crowds[first + lane]
+                sums[0, lane] = linked[first + lane] + popular * crowds[first + lane]
             even, odd, hopeful = load(sums, 0), fill(0), 0
             for stage in range(stages):
                 row = (tile * stages + stage) * _STAGE
@@ -175,7 +179,7 @@ def _top(
                 exact = 0.0
                 for axis in range(rank):
                     exact += taste[axis] * vectors[item, axis]
-                extra = linked[first + lane] + size * crowds[first + lane]
+                extra = linked[first + lane] + popular * crowds[first + lane]
                 score, place = np.float64(np.float32(exact * outward[item] + extra)), n
                 while place and (scores[user, place - 1], item) < (score, best[user, place - 1]):
                     if place < n:

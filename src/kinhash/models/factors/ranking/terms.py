@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from kinhash.compute import in_blocks
-from kinhash.data.arrays import Floats
+from kinhash.data.arrays import Floats, Ints
 from kinhash.models.factors.ranking.kernels import dots_at
 from kinhash.models.factors.ranking.links import Links
 from kinhash.models.factors.ranking.prior import Borrowed
@@ -20,9 +20,16 @@ _BANDS = (32, 16, 8, 4, 2, 1)  # the widest filter's rank over each one's
 _BLOCK = 2048
 
 
-def inward_of(degrees: Floats, unit: float = 1.0) -> Floats:
+def inward_of(degrees: Floats, unit: Floats | float = 1.0) -> Floats:
     """What each item's column is multiplied by."""
     return ((degrees + unit) ** -_INWARD_POWER).astype(np.float32)
+
+
+def regrown(ranker: Ranker, items: Ints, added: Floats) -> tuple[Floats, Floats]:
+    """`inward` and `outward` of some items, once their degrees have grown by so much."""
+    before = ranker.inward[items].astype(np.float64) ** (-1 / _INWARD_POWER)
+    tilt = (1 + added / before) ** (_OUTWARD_POWER + ranker.blend.fame)
+    return inward_of(added, before), ranker.outward[items] * tilt
 
 
 class Terms:

@@ -8,11 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from kinhash.data.arrays import Array, Floats, Ints
+from kinhash.data.ids import Ids, mix
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.data.pairs import find, gather_rows
 from kinhash.models.factors.ranking.blend import Evidence, as_numbers
 from kinhash.models.factors.ranking.bulk import linked_at, low_rank_at, scores_at, tastes
-from kinhash.models.factors.ranking.ranker import Blend, Ranker
+from kinhash.models.factors.ranking.ranker import Blend
 from kinhash.models.factors.ranking.rows import Rows, View, Weighing
 from kinhash.models.factors.ranking.shelf import Shelf
 from kinhash.models.factors.ranking.terms import Terms
@@ -20,6 +21,7 @@ from kinhash.models.selection import best
 
 # Blends are compared on each user's best items under the usual blend, and the most popular others.
 _PERSONAL, _POPULAR = 24, 8
+_SHORT, _MOST_SHORT = 2, 500  # the entries of a short history, and how many such are tried
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +62,14 @@ def _tested(part: Interactions, view: View) -> tuple[Array, ...]:
     return part.users.hashes, pairs.lengths, pairs.item, view.held_out(part), liking, keenness
 
 
-def try_out(terms: Terms, held: HeldOut) -> Evidence:
+def usual_shelf(terms: Terms) -> Shelf:
+    """The terms under the usual blend, ready to make shortlists."""
+    return Shelf.of(terms.ranker(Weighing(), Blend()))
+
+
+def try_out(terms: Terms, shelf: Shelf, held: HeldOut) -> Evidence:
     """Each term's scores on the tested users' shortlists."""
-    usual = terms.ranker(Weighing(), Blend())
-    lists = _shortlists(usual, held.shown)
+    usual, lists = shelf.ranker, _shortlists(shelf, held.shown)
     item = lists.clip(0).ravel()
     cells = np.arange(len(lists) + 1) * lists.shape[1], item
     taste, outward = tastes(usual, held.shown), usual.outward[item]
@@ -80,10 +86,30 @@ def try_out(terms: Terms, held: HeldOut) -> Evidence:
     )
 
 
-def _shortlists(ranker: Ranker, shown: Rows) -> Ints:
+def try_short(shelf: Shelf, held: HeldOut, view: View, items: Ids) -> Evidence:
+    """The usual score and popularity, for tested users of whom only a few entries are known."""
+    count = min(len(held.mass), _MOST_SHORT)
+    shown, lengths = held.shown, held.shown.lengths[:count]
+    user = np.repeat(np.arange(count), lengths)
+    lots = mix(view.hashed(items.hashes)[shown.item[: len(user)]] + user.astype(np.uint64))
+    order = np.lexsort((lots, -shown.weight[: len(user)].round(4), user))
+    known = order[np.arange(len(user)) - shown.starts[user] < _SHORT]
+    starts = np.append(0, np.cumsum(lengths.clip(max=_SHORT)))
+    short = Rows(starts, shown.item[known], np.ones(len(known), dtype=np.float32))
+    lists = _shortlists(shelf, short)
+    item = lists.clip(0).ravel()
+    personal = scores_at(shelf.ranker, short, np.arange(count + 1) * lists.shape[1], item)
+    terms = np.array([personal, shelf.ranker.for_anyone[item]], dtype=np.float32)
+    # The terms have learned from the users' other entries, so those prove nothing.
+    listed = (lists >= 0) & (_at(shown, lists) == 0)
+    hidden = _at(held.hidden, lists)
+    return Evidence(terms.reshape(2, *lists.shape), listed, hidden, held.mass[:count])
+
+
+def _shortlists(shelf: Shelf, shown: Rows) -> Ints:
     """Each row's best items, then the most popular that are neither there nor shown, or -1."""
     users = np.arange(len(shown.lengths), dtype=np.int32)
-    lists = Shelf.of(ranker).top(shown, users, _PERSONAL, None, True)[0]
+    ranker, lists = shelf.ranker, shelf.top(shown, users, _PERSONAL, None, True)[0]
     popular = best(ranker.for_anyone, 8 * _POPULAR)
     place = np.full(len(ranker.for_anyone) + 1, len(popular))  # The last place takes all others.
     place[popular] = np.arange(len(popular))

@@ -59,6 +59,8 @@ def fit(data: Events, column: int, context: Context, averages: Averages) -> Valu
     )
     features = Features([*choices.of_items(), *context.item_features])
     style = _sized(learning.style_of(data.schema, target), pairs)
+    if context.fading and data.schema.kind == "ratings":  # Faint pairs teach less in each sweep.
+        style = replace(style, sweeps=2 * style.sweeps)
     first = learning.start(style, target, choices, random, crowd, features)
     wary = data.schema.kind == "ratings" and pairs < _FEW
     learners = [Learner(_narrowed(first) if wary else first, crowd, features)]

@@ -13,7 +13,7 @@ from kinhash.compute import in_blocks
 from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions
 from kinhash.factoring.factors import Factors, Side
-from kinhash.factoring.targets import pair_weights
+from kinhash.factoring.targets import freshness, pair_weights
 
 # The probabilities at which the errors' distribution is kept.
 LEVELS = (np.arange(400) + 0.5) / 400
@@ -45,7 +45,8 @@ class Valuer:
         """`Factors.fold_in` for one user's events. `at` is their position, or -1."""
         values, measurements = self.factors.target.of_pairs(events, fading)
         lean = self.leans[at] if self.leans is not None and at >= 0 else 0
-        return self.factors.fold_in(events.pairs.item, values, pair_weights(measurements), lean)
+        weights = pair_weights(measurements / freshness(events, fading))
+        return self.factors.fold_in(events.pairs.item, values, weights, lean)
 
     def of_all(self, users: Floats) -> Floats:
         """Users x items predictions from the users' means."""
