@@ -86,6 +86,8 @@ def test_solve_reaches_the_ridge_solution(case):
 def test_sums_errors_and_masses(case):
     matrix, values, weights, users, items = case
     np.testing.assert_allclose(matrix.by_item.sums(users[0]), (weights > 0).T @ users[0], atol=1e-5)
+    valued = matrix.by_item.sums(users[0], valued=True)
+    np.testing.assert_allclose(valued, (values * weights).T @ users[0], atol=1e-4)
     np.testing.assert_allclose(matrix.item_mass, weights.sum(axis=0), rtol=1e-5)
     np.testing.assert_allclose(matrix.user_mass, weights.sum(axis=1), rtol=1e-5)
     lines = matrix.by_user

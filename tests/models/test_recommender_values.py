@@ -241,3 +241,16 @@ def test_a_half_life_has_many_spellings(spelling, tmp_path):
     kh.Recommender(half_life=spelling, seed=np.int64(0)).fit(data).save(tmp_path / "model")
     usual = kh.Recommender(half_life="30d").fit(data)
     assert kh.load(tmp_path / "model").recommend_all().equals(usual.recommend_all())
+
+
+@pytest.mark.parametrize(("users", "items", "share"), [(20, 12, 0.6), (200, 200, 0.05)])
+@pytest.mark.parametrize(
+    "options", [{}, {"kind": "qos", "better": "lower"}], ids=["ratings", "qos"]
+)
+def test_finds_camps_that_choose_alike_and_value_differently(users, items, share, options):
+    shown = np.random.default_rng(0).random((users, items)) < share
+    truth = np.where(np.arange(users)[:, None] % 2 == np.arange(items) % 2, 5.0, 1.0)
+    user, item = np.nonzero(shown)
+    data = kh.read({"user": user, "item": item, "value": truth[shown]}, **options)
+    predicted = kh.Recommender().fit(data).predict(*np.nonzero(~shown))
+    assert np.abs(predicted - truth[~shown]).mean() < 0.5  # Biases alone miss by 2.

@@ -130,13 +130,15 @@ def bends(
 
 
 @kernel
-def add_rows(first: int, last: int, starts: Ints, other: Ints, rows: Floats, out: Floats) -> None:
-    """For each row, the sum of the other side's rows at its entries."""
+def add_rows(first: int, last: int, entries: Any, rows: Floats, valued: bool, out: Floats) -> None:
+    """For each row, the sum of the other side's rows at its entries, or of their multiples."""
+    starts, other, value, weight, _ = entries
     for row in range(first, last):
         summed = fill(0)
         for entry in range(starts[row], starts[row + 1]):
             prefetch(rows, _ahead(other, entry))
-            summed = summed + load(rows, other[entry])
+            multiple = value[entry] * weight[entry] if valued else np.float32(1)
+            summed = summed + fill(multiple) * load(rows, other[entry])
         store(out, row, summed)
 
 

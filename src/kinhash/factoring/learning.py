@@ -36,6 +36,9 @@ from kinhash.factoring.targets import Target
 R = TypeVar("R")
 
 _WALKS = 3  # steps of subspace iteration for the embedding
+_VALUED_TASTES = 8  # those that start from the values
+_FIRST_PRECISION = 12.0  # Little noise, or the first sweep would shrink all tastes away.
+FEW_PAIRS = 30_000
 _WARM_UP = 3  # sweeps before the priors' widths are learned
 _MOMENTUM = 0.3
 _SHIFT = 0.6  # times the geometric mean
@@ -98,24 +101,36 @@ def measure(source: Source, schema: Schema, rough: Target) -> Steps[tuple[Target
     return replace(rough, centre=centre, spread=spread * rough.spread), round(count)
 
 
-def survey(source: Source, target: Target, random: Floats) -> Steps[Choices]:
-    """Embed the items by who chose them, starting from (items, WIDTH) random numbers."""
+def survey(
+    source: Source, target: Target, random: Floats, hidden: float = 0.0
+) -> Steps[tuple[Choices, Floats]]:
+    """Embed the items by who chose them, and give their first tastes by who valued them how.
+
+    Both start from (items, WIDTH) random numbers. The `hidden` share of the values is not read.
+    """
     counts, totals = yield Request(passes.census, (source, target), (1,), ((1, 2),))
-    weights = (counts / max(counts.sum(), 1)).astype(np.float32)
-    vectors, strengths = random.astype(np.float32), np.ones(WIDTH, dtype=np.float32)
+    chosen = rated = random.astype(np.float32)
     for _ in range(_WALKS):
-        (walked,) = yield Request(passes.walk, (source, target, vectors), (WIDTH,), ())
-        vectors = (walked / counts.clip(1)).astype(np.float32)
-        vectors = (vectors - weights.T @ vectors) * (counts > 0)
-        values, turn = principal_axes(((vectors * weights).T @ vectors).astype(np.float64))
-        real = values > 1e-5 * values[0] + 1e-12
-        vectors = vectors @ (turn * real / np.sqrt(values.clip(_TINY))).astype(np.float32)
-        strengths = ((values * real / max(values[0], _TINY)) ** 0.25).astype(np.float32)
+        arguments = source, target, hidden, chosen, rated
+        walked = yield Request(passes.walk, arguments, (WIDTH, WIDTH), ())
+        (chosen, of_choice), (rated, of_value) = (_directions(sums, counts) for sums in walked)
     usual = (
         np.log1p(counts).sum() / max(np.count_nonzero(counts), 1),
         totals[0, 1] / max(totals[0, 0], 1),
     )
-    return Choices(counts[:, 0], vectors * strengths, *map(float, usual))
+    choices = Choices(counts[:, 0], chosen * of_choice, *map(float, usual))
+    return choices, (rated * of_value**2)[:, :_VALUED_TASTES]
+
+
+def _directions(walked: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """A walk's sums as uncorrelated columns of variance 1, and their strengths, from 1 down."""
+    weights = (counts / max(counts.sum(), 1)).astype(np.float32)
+    vectors = (walked / counts.clip(1)).astype(np.float32)
+    vectors = (vectors - weights.T @ vectors) * (counts > 0)
+    values, turn = principal_axes(((vectors * weights).T @ vectors).astype(np.float64))
+    real = values > 1e-5 * values[0] + 1e-12
+    vectors = vectors @ (turn * real / np.sqrt(values.clip(_TINY))).astype(np.float32)
+    return vectors, ((values * real / max(values[0], _TINY)) ** 0.25).astype(np.float32)
 
 
 def style_of(schema: Schema, target: Target) -> Style:
@@ -126,15 +141,24 @@ def style_of(schema: Schema, target: Target) -> Style:
 
 
 def start(
-    style: Style, target: Target, choices: Choices, random: Floats, crowd: Crowd, items: Features
+    style: Style,
+    target: Target,
+    surveyed: tuple[Choices, Floats],
+    random: Floats,
+    crowd: Crowd,
+    items: Features,
 ) -> Factors:
-    """The factors before the first sweep. Tastes start from who chose what."""
+    """The factors before the first sweep. Tastes start from the values, then from the choices."""
+    choices, tastes = surveyed
     item_prior = Regression.start(USER_BIAS, items.group)
     side = Side.unseen(item_prior, item_prior.expected(items))
     side.variance[:] = 0
-    side.mean[:, TASTES] = (0.55 * unit_rows(choices.embedding) + 0.05 * random)[:, : WIDTH - 2]
+    if style.tails and choices.popularity.sum() >= FEW_PAIRS:
+        tastes = tastes[:, :0]  # They would take over the wide gaps between items from the biases.
+    others = 0.55 * unit_rows(choices.embedding) + 0.05 * random
+    side.mean[:, TASTES] = np.hstack([tastes, others])[:, : WIDTH - 2]
     user_prior = Regression.start(ITEM_BIAS, user_groups(choices, crowd))
-    return Factors(target, style, choices, side, item_prior, user_prior, 1.5)
+    return Factors(target, style, choices, side, item_prior, user_prior, _FIRST_PRECISION)
 
 
 def user_groups(choices: Choices, crowd: Crowd) -> Floats:

@@ -47,10 +47,13 @@ class Lines:
         """Call a kernel over all rows, on the shared threads."""
         each(lambda rows: kernel(*rows, *arguments), pairwise(self.cuts))
 
-    def sums(self, rows: Floats) -> Floats:
-        """For each row, the sum of the other side's `rows` at its entries."""
+    def sums(self, rows: Floats, valued: bool = False) -> Floats:
+        """For each row, the sum of the other side's `rows` at its entries.
+
+        If `valued`, each counts as often as its entry's value times its weight.
+        """
         out = new_rows(len(self))
-        self.run(kernels.add_rows, self.starts, self.other, as_rows(rows), out)
+        self.run(kernels.add_rows, self.entries, as_rows(rows), valued, out)
         return out
 
 

@@ -120,11 +120,20 @@ def census(part: Interactions, source: Source, target: Target) -> tuple[Floats, 
     return matrix.popularity[:, None].astype(np.float64), np.array([totals])
 
 
-def walk(part: Interactions, source: Source, target: Target, vectors: Floats) -> tuple[Floats]:
-    """For each item, the sum over its users of the mean of their items' vectors."""
-    matrix = part.kept(_Values, source, target).matrix
-    lengths = matrix.pairs.lengths.clip(1).astype(np.float32)
-    return (matrix.by_item.sums(matrix.by_user.sums(vectors) / lengths[:, None]),)
+def walk(
+    part: Interactions, source: Source, target: Target, hidden: float, chosen: Floats, rated: Floats
+) -> tuple[Floats, Floats]:
+    """For each item, the sum over its users of the mean of their items' vectors.
+
+    For the vectors `rated`, both steps are weighed by the pairs' values.
+    """
+    matrix = part.kept(_Values, source, target).hide(hidden)
+    lengths = matrix.pairs.lengths.clip(1).astype(np.float32)[:, None]
+
+    def walked(vectors: Floats, valued: bool) -> Floats:
+        return matrix.by_item.sums(matrix.by_user.sums(vectors, valued) / lengths, valued)
+
+    return walked(chosen, valued=False), walked(rated, valued=True)
 
 
 class _Users:

@@ -80,11 +80,11 @@ def _fit(
     if schema.kind == "qos" and target.shift is None and target.centre == 1:
         return None  # No call failed.
     random = hyperplanes(items, WIDTH, seed)
-    choices = yield from learning.survey(source, target, random)
-    features = Features(choices.of_items())
+    surveyed = yield from learning.survey(source, target, random)
+    features = Features(surveyed[0].of_items())
     style = learning.style_of(schema, target)
     style = replace(style, sweeps=min(style.sweeps + 2, _MOST_SWEEPS))
-    first = learning.start(style, target, choices, random, crowd, features)
+    first = learning.start(style, target, surveyed, random, crowd, features)
     learner = Learner(first, crowd, features)
     yield from learner.sweeps(style.sweeps)
     return learner

@@ -14,7 +14,7 @@ from kinhash.data.prior import Prior
 from kinhash.factoring import learning, passes
 from kinhash.factoring.factors import RATINGS, Factors, Side, Style
 from kinhash.factoring.layout import TASTES, WIDTH, new_rows
-from kinhash.factoring.learning import Learner, answered
+from kinhash.factoring.learning import FEW_PAIRS, Learner, answered
 from kinhash.factoring.passes import Crowd, Source, Sweep
 from kinhash.factoring.regression import Features
 from kinhash.factoring.targets import Target
@@ -28,7 +28,7 @@ Events = Interactions | Partitions
 
 _HELD_SHARE, _MOST_HELD = 0.1, 20_000
 _LEAST_TO_HOLD = 40  # pairs; with fewer, a check says nothing
-_FEW, _MANY = 30_000, 2_000_000  # pairs
+_MANY_PAIRS = 2_000_000
 _ENOUGH_OVERLAP = 4  # items a user, and users an item
 _FIRST_SWEEPS, _LAST_SWEEPS = 2, 3
 _STALE = 0.002  # the share of events that the items may lag behind
@@ -53,21 +53,21 @@ def fit(data: Events, column: int, context: Context, averages: Averages) -> Valu
         rough = Target(column, None, averages.mean[column], averages.spread[column])
     target, pairs = answered(learning.measure(source, data.schema, rough), data)
     random = hyperplanes(data.items, WIDTH, context.seed)
-    choices = answered(learning.survey(source, target, random), data)
+    hidden = min(_HELD_SHARE, _MOST_HELD / pairs) if pairs >= _LEAST_TO_HOLD else 0.0
+    surveyed = answered(learning.survey(source, target, random, hidden), data)
     crowd = Crowd(
         source, data.users if context.user_features else None, tuple(context.user_features)
     )
-    features = Features([*choices.of_items(), *context.item_features])
+    features = Features([*surveyed[0].of_items(), *context.item_features])
     style = _sized(learning.style_of(data.schema, target), pairs)
     if context.fading and data.schema.kind == "ratings":  # Faint pairs teach less in each sweep.
         style = replace(style, sweeps=2 * style.sweeps)
-    first = learning.start(style, target, choices, random, crowd, features)
-    wary = data.schema.kind == "ratings" and pairs < _FEW
+    first = learning.start(style, target, surveyed, random, crowd, features)
+    wary = data.schema.kind == "ratings" and pairs < FEW_PAIRS
     learners = [Learner(_narrowed(first) if wary else first, crowd, features)]
     if context.prior and (shared := released.start(context.prior, data.items, first)):
         learners.insert(0, _learner(*shared, crowd.anew(), context))
 
-    hidden = min(_HELD_SHARE, _MOST_HELD / pairs) if pairs >= _LEAST_TO_HOLD else 0.0
     learner, (value, predicted, scale) = _race(learners, data, style.sweeps, hidden)
     learner.settled = True
     answered(learner.sweeps(_LAST_SWEEPS), data)
@@ -132,9 +132,9 @@ def _learner(
 
 def _sized(style: Style, pairs: int) -> Style:
     """Few ratings leave little to learn, and a great many pairs teach more in each sweep."""
-    if pairs < _FEW and style == RATINGS:
+    if pairs < FEW_PAIRS and style == RATINGS:
         return replace(style, sweeps=8)
-    return style if pairs < _MANY else replace(style, sweeps=min(style.sweeps, 16))
+    return style if pairs < _MANY_PAIRS else replace(style, sweeps=min(style.sweeps, 16))
 
 
 def _narrowed(first: Factors) -> Factors:
