@@ -37,7 +37,6 @@ R = TypeVar("R")
 
 _WALKS = 3  # steps of subspace iteration for the embedding
 _VALUED_TASTES = 8  # those that start from the values
-_FIRST_PRECISION = 12.0  # Little noise, or the first sweep would shrink all tastes away.
 FEW_PAIRS = 30_000
 _WARM_UP = 3  # sweeps before the priors' widths are learned
 _MOMENTUM = 0.3
@@ -153,12 +152,15 @@ def start(
     item_prior = Regression.start(USER_BIAS, items.group)
     side = Side.unseen(item_prior, item_prior.expected(items))
     side.variance[:] = 0
-    if style.tails and choices.popularity.sum() >= FEW_PAIRS:
+    pairs = max(float(choices.popularity.sum()), 1)
+    if style.tails and pairs >= FEW_PAIRS:
         tastes = tastes[:, :0]  # They would take over the wide gaps between items from the biases.
     others = 0.55 * unit_rows(choices.embedding) + 0.05 * random
     side.mean[:, TASTES] = np.hstack([tastes, others])[:, : WIDTH - 2]
     user_prior = Regression.start(ITEM_BIAS, user_groups(choices, crowd))
-    return Factors(target, style, choices, side, item_prior, user_prior, _FIRST_PRECISION)
+    # Few pairs must first be taken as nearly exact, or one sweep would shrink all tastes away.
+    precision = float(np.clip(16 * FEW_PAIRS / pairs, 1.5, 12))
+    return Factors(target, style, choices, side, item_prior, user_prior, precision)
 
 
 def user_groups(choices: Choices, crowd: Crowd) -> Floats:

@@ -36,10 +36,10 @@ from kinhash.protocol.rounds import Part, Task
 _MOST_CELLS = 4_000_000  # of one round's sketch
 _MOST_RANK = 20
 # With tastes, the first rounds only look for good hyperplanes. Models use the later ones.
-_SEARCH_SHARES, _KEPT_SHARES = (0.035, 0.045, 0.06, 0.08), (0.195,) * 4
+_SEARCH_SHARES, _KEPT_SHARES = (0.03, 0.03, 0.04, 0.05, 0.06, 0.07), (0.18,) * 4
 _BIAS_WEIGHT = 1.5  # in a round's budget, against 1 for each taste
 # No taste is shrunk below this share of the noise's variance, or noise would end it for good.
-_LEAST_WIDTH = 0.008
+_LEAST_WIDTH = 0.016
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +100,9 @@ def _rank(counts: Floats, noise: float, length: float) -> int:
     how well a history of the typical length shows a user's tastes."""
     clarity = np.exp(np.average(np.log(counts), weights=counts)) / np.sqrt(noise)
     clarity *= length / (length + 40)
-    rank = int(min(clarity**0.5 - 2, _MOST_RANK, len(counts) / 8, _MOST_CELLS / len(counts)))
+    rank = int(
+        min(1.35 * clarity**0.5 - 3.4, _MOST_RANK, len(counts) / 8, _MOST_CELLS / len(counts))
+    )
     return rank if rank > 1 else 0  # One taste does not repay the rounds that find it.
 
 
@@ -143,7 +145,7 @@ def _parts(point: _Point, step: int, items: Ints, since: int, kept: bool) -> lis
 
 def _reach(rank: int) -> float:
     """The length of a user's tastes at which their key is full."""
-    return float(np.sqrt(0.22 * rank))
+    return float(np.sqrt(0.18 * rank))
 
 
 def _latest(events: Interactions, column: int) -> dict[_Point, tuple[Floats, ...]]:
