@@ -144,8 +144,11 @@ def _parts(point: _Point, step: int, items: Ints, since: int, kept: bool) -> lis
 
 
 def _reach(rank: int) -> float:
-    """The length of a user's tastes at which their key is full."""
-    return float(np.sqrt(0.18 * rank))
+    """The length of a user's tastes at which their key is full.
+
+    Cutting keys short spares noise but biases the step, so the clearest sketches cut the least.
+    """
+    return float(np.sqrt(rank * np.interp(rank, [14, _MOST_RANK], [0.18, 0.36])))
 
 
 def _latest(events: Interactions, column: int) -> dict[_Point, tuple[Floats, ...]]:
