@@ -13,8 +13,8 @@ import numpy as np
 import protocols
 
 import kinhash as kh
+from kinhash.models import held_out
 from kinhash.models.baselines.simple import Popularity
-from kinhash.scoring import held_out
 
 DATA = {"MovieLens-1M": protocols.movielens_top_n, "Last.fm": protocols.lastfm}
 

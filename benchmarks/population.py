@@ -10,9 +10,9 @@ RANK = 20
 
 def draw(real, users, seed=0):
     """Users from a rank-20 model of `real`, with its history lengths, popularity and noise."""
-    from kinhash.models.averages import Averages
-    from kinhash.models.factors.context import Context
-    from kinhash.models.factors.values.fit import fit
+    from kinhash.algorithms.factorization.train import fit
+    from kinhash.data.averages import Averages
+    from kinhash.rounds.context import Context
 
     real, rng = real.trimmed().ordered, np.random.default_rng(seed)
     valuer = fit(real, 0, Context(), Averages.of(real))

@@ -15,7 +15,8 @@ from kinhash.data import datasets
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.evaluation import wsdream as qos
 from kinhash.evaluation.platforms import by_attribute
-from kinhash.scoring import held_out, splits
+from kinhash.models import held_out
+from kinhash.scoring import splits
 
 SEEDS = (0, 1, 2)
 # For differences of under 1%, which three splits cannot tell from chance.

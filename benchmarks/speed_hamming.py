@@ -5,7 +5,7 @@ import harness
 import numpy as np
 
 import kinhash as kh
-from kinhash.compute import thread_count
+from kinhash.kernels.threads import thread_count
 
 CODES, QUERIES, K = 500_000, 1000, 50
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import harness
 
 import kinhash as kh
-from kinhash.collaboration.ledger import Cap
 from kinhash.data import datasets, synthetic
+from kinhash.federation.ledger import Cap
 from kinhash.node.folder import Node
 from kinhash.node.store import EventStore, Tables
 from kinhash.scoring.splits import in_turn, to_platforms

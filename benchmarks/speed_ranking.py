@@ -11,9 +11,9 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 import kinhash as kh
-from kinhash.compute import thread_count
 from kinhash.data import synthetic
-from kinhash.models.factors.halves import user_directions
+from kinhash.kernels.threads import thread_count
+from kinhash.models.default.parameters import user_directions
 from kinhash.scoring import metrics
 
 # Each with the regularisation and alpha at which ALS does best on it.

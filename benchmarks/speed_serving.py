@@ -47,7 +47,7 @@ def serve(model):
 
     from kinhash.node import web
     from kinhash.node.origin import Origin
-    from kinhash.node.serving import Api
+    from kinhash.serving.api import Api
 
     api = Api(Origin(Path(model)))
 

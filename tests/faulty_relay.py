@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from kinhash.cli.main import main
-from kinhash.node.mailbox import Mailbox, Page
 from kinhash.protocol.messages import Message
+from kinhash.relay.mailbox import Mailbox, Page
 
 PROGRAM = [sys.executable, __file__]
 VICTIM = "south"

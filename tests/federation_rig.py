@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 import numpy as np
 
 from kinhash import Agreement
-from kinhash.collaboration.ledger import Cap, Ledger
-from kinhash.collaboration.member import Member
-from kinhash.collaboration.sending import Summed
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
+from kinhash.federation.ledger import Cap, Ledger
+from kinhash.federation.member import Member
+from kinhash.federation.sending import Summed
 from kinhash.privacy.keys import Identity, new_secret
 from kinhash.protocol.messages import Message
 

@@ -10,7 +10,7 @@ from node_processes import PATIENCE, Process
 
 from kinhash import Agreement
 from kinhash.cli.main import main
-from kinhash.collaboration.account import Account
+from kinhash.federation.account import Account
 from kinhash.node.folder import Node
 
 NAMES = ("east", "north", "south")

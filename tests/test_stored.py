@@ -15,9 +15,9 @@ import polars as pl
 import pytest
 
 import kinhash as kh
-from kinhash.collaboration.ledger import Cap
-from kinhash.collaboration.simulation import carry
 from kinhash.data import synthetic
+from kinhash.federation.ledger import Cap
+from kinhash.federation.simulation import carry
 from kinhash.models.registry import MODELS, model_class
 from kinhash.node.folder import Node
 from kinhash.node.store import Tables

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from kinhash.cli.main import main
-from kinhash.collaboration import sending
+from kinhash.federation import sending
 from kinhash.privacy.noise import Noise
-from kinhash.protocol.rounds import Round
+from kinhash.rounds.parts import Round
 
 PROGRAM = [sys.executable, __file__]
 

@@ -4,16 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from kinhash.errors import KinhashError as KinhashError
+from kinhash.version import VERSION
 
 if TYPE_CHECKING:
-    from kinhash.collaboration.simulation import simulate as simulate
     from kinhash.data.interactions import Interactions as Interactions
     from kinhash.data.partitions import read_partitions as read_partitions
-    from kinhash.data.reading import read as read
-    from kinhash.data.tables import read_attributes as read_attributes
+    from kinhash.data.readers.events import read as read
+    from kinhash.data.readers.side_tables import read_attributes as read_attributes
     from kinhash.evaluation.audit import audit as audit
     from kinhash.evaluation.comparison import compare as compare
     from kinhash.evaluation.reproduction import reproduce as reproduce
+    from kinhash.federation.simulation import simulate as simulate
     from kinhash.hashing.index import HashIndex as HashIndex
     from kinhash.models.base import Model as Model
     from kinhash.models.recommender import Recommender as Recommender
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from kinhash.models.sparsity_lsh import SparsityLSH as SparsityLSH
     from kinhash.protocol.agreement import Agreement as Agreement
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 # Each name loads on first use, so that a short command pays only for what it touches.
 _HOMES = {
@@ -38,11 +39,11 @@ _HOMES = {
     "audit": "evaluation.audit",
     "compare": "evaluation.comparison",
     "load": "models.registry",
-    "read": "data.reading",
-    "read_attributes": "data.tables",
+    "read": "data.readers.events",
+    "read_attributes": "data.readers.side_tables",
     "read_partitions": "data.partitions",
     "reproduce": "evaluation.reproduction",
-    "simulate": "collaboration.simulation",
+    "simulate": "federation.simulation",
 }
 
 if not TYPE_CHECKING:

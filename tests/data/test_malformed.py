@@ -12,9 +12,9 @@ import polars as pl
 import pytest
 
 import kinhash as kh
-from kinhash.data.reading import understand
-from kinhash.data.summary import summarise
-from kinhash.data.tables import read_attributes, read_ids, read_item_map, read_pairs
+from kinhash.data.readers.events import understand
+from kinhash.data.readers.side_tables import read_attributes, read_ids, read_item_map, read_pairs
+from kinhash.data.readers.summary import summarise
 
 TRIALS = int(os.environ.get("KINHASH_FUZZ_TRIALS", 150))
 READERS = {

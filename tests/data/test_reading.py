@@ -12,8 +12,8 @@ import pytest
 import kinhash as kh
 from kinhash.data import limits, synthetic
 from kinhash.data.interactions import Schema
-from kinhash.data.reading import read_like, understand
-from kinhash.data.summary import summarise
+from kinhash.data.readers.events import read_like, understand
+from kinhash.data.readers.summary import summarise
 
 CLEAN = "user,item,rating\nalice,dune,4.5\nbob,heat,3\nZoë,dune,2\n"
 ROWS = [("alice", "dune", 4.5), ("bob", "heat", 3.0), ("Zoë", "dune", 2.0)]

@@ -5,7 +5,13 @@ import polars as pl
 import pytest
 
 import kinhash as kh
-from kinhash.data.tables import read_attributes, read_id_lines, read_ids, read_item_map, read_pairs
+from kinhash.data.readers.side_tables import (
+    read_attributes,
+    read_id_lines,
+    read_ids,
+    read_item_map,
+    read_pairs,
+)
 from kinhash.data.writing import spreadsheet_csv
 
 ITEMS = """item,genres,price,available

@@ -8,7 +8,8 @@ from kinhash.data import datasets, synthetic
 from kinhash.evaluation.attacks import canary
 from kinhash.evaluation.attacks.scene import area_under_curve
 from kinhash.privacy.noise import Noise
-from kinhash.protocol import census, rounds
+from kinhash.rounds import census
+from kinhash.rounds import parts as rounds
 from kinhash.scoring import splits
 
 RATINGS = synthetic.ratings(240, 300, 4800)

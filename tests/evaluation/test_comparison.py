@@ -8,9 +8,10 @@ import pytest
 import kinhash as kh
 from kinhash.data import synthetic
 from kinhash.evaluation import exam
+from kinhash.models import held_out
 from kinhash.models.baselines.pairwise import Nothing
 from kinhash.models.baselines.simple import ItemMean
-from kinhash.scoring import held_out, splits
+from kinhash.scoring import splits
 
 RATINGS = synthetic.ratings(120, 60, times=True)
 

@@ -7,11 +7,12 @@ import pytest
 
 import kinhash as kh
 from kinhash.data import synthetic
-from kinhash.data.tables import read_attributes
+from kinhash.data.readers.side_tables import read_attributes
 from kinhash.evaluation.gains import Gain, Platform, Scenario, Study
 from kinhash.evaluation.platforms import by_attribute, by_column
 from kinhash.evaluation.verdict import verdict_of
-from kinhash.scoring import held_out, splits
+from kinhash.models import held_out
+from kinhash.scoring import splits
 from kinhash.scoring.intervals import Estimate
 
 

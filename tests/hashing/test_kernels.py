@@ -1,11 +1,16 @@
 import numpy as np
 import pytest
 
+from kinhash.algorithms.neighbours.averaging import Links, average, average_at
+from kinhash.algorithms.neighbours.pearson import (
+    centred,
+    overlap_with,
+    overlap_with_all,
+    transposed,
+)
 from kinhash.data.ids import Ids
-from kinhash.data.pairs import Pairs
-from kinhash.hashing.averaging import Links, average, average_at
 from kinhash.hashing.hyperplanes import hyperplanes, item_codes, project
-from kinhash.hashing.pearson import centred, overlap_with, overlap_with_all, transposed
+from kinhash.kernels.sparse import Pairs
 
 
 def sparse(dense):

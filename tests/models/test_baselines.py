@@ -6,12 +6,13 @@ import pytest
 from kinhash import KinhashError
 from kinhash.data import datasets, synthetic
 from kinhash.evaluation import wsdream
+from kinhash.models import held_out
 from kinhash.models.baselines import neighbourhood, p_uipcc
 from kinhash.models.baselines.pcc import IPCC, UPCC
 from kinhash.models.baselines.ppicf import PPICF
 from kinhash.models.baselines.sbt_rec import SBTRec
 from kinhash.models.baselines.simple import ItemMean, Popularity, Random, UserMean, WSRec
-from kinhash.scoring import held_out, splits
+from kinhash.scoring import splits
 
 DATA = synthetic.qos(users=30, items=40, events=420, seed=3)
 

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import kinhash as kh
+from kinhash.algorithms.neighbours import searches
 from kinhash.data import synthetic
-from kinhash.hashing import searches
 from kinhash.hashing.hyperplanes import hyperplanes, item_codes
+from kinhash.models import held_out
 from kinhash.models.neighbours.pool import Pool
-from kinhash.scoring import held_out, splits
+from kinhash.scoring import splits
 
 MODELS = [kh.SparsityLSH, kh.SimHashCF]
 EVERY_WAY = [(model, refine) for model in MODELS for refine in (False, True)]

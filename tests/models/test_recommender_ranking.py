@@ -12,8 +12,9 @@ from ranking_worlds import clubs, events
 
 import kinhash as kh
 from kinhash.data import datasets, synthetic
+from kinhash.models import held_out
 from kinhash.models.baselines.simple import Popularity
-from kinhash.scoring import held_out, splits
+from kinhash.scoring import splits
 
 
 def ndcg(model, test):

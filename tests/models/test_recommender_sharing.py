@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import kinhash as kh
+from kinhash.algorithms.factorization.sketches import read_syncs
 from kinhash.data import synthetic
-from kinhash.factoring.sketches import read_syncs
-from kinhash.scoring import held_out, splits
+from kinhash.models import held_out
+from kinhash.scoring import splits
 
 
 def divided(data, platforms):

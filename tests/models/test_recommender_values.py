@@ -12,7 +12,8 @@ import pytest
 
 import kinhash as kh
 from kinhash.data import datasets, synthetic
-from kinhash.scoring import held_out, splits
+from kinhash.models import held_out
+from kinhash.scoring import splits
 
 
 def rmse(model, test):

@@ -3,8 +3,8 @@ import pytest
 from ranking_worlds import clubs, events
 
 import kinhash as kh
-from kinhash.models.factors import similar
-from kinhash.models.factors.similar import Directions
+from kinhash.hashing import nearest as similar
+from kinhash.hashing.nearest import Directions
 
 
 @pytest.fixture(scope="module")

@@ -203,7 +203,7 @@ def test_the_ledger_knows_of_an_erasure_that_the_disk_cut_short(node, refusal, m
         raise kh.KinhashError("the disk is full")
 
     command("node", "import", node, "sales.csv")
-    monkeypatch.setattr("kinhash.node.database.Database.rewrite", full)
+    monkeypatch.setattr("kinhash.data.sqlite.Database.rewrite", full)
     assert "full" in refusal("node", "forget", node, "ann")
     assert Node.open(node).member().forgotten(Ids.of(["ann"])).all()
 

@@ -13,10 +13,10 @@ from node_network import Network, command
 from node_processes import eventually
 from node_rows import files_holding
 
-from kinhash.collaboration.member import Member
-from kinhash.collaboration.simulation import carry
 from kinhash.data import synthetic
 from kinhash.data.ids import Ids
+from kinhash.federation.member import Member
+from kinhash.federation.simulation import carry
 from kinhash.privacy.keys import digest
 
 RHO = 0.3109  # epsilon 4 at delta 1e-6

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics as reference
 
-from kinhash.data.pairs import Pairs
+from kinhash.kernels.sparse import Pairs
 from kinhash.scoring import metrics
 from kinhash.scoring.intervals import Estimate
 

@@ -85,7 +85,7 @@ def new(
     as_json: Json = False,
 ) -> None:
     """Write an agreement for the members to accept."""
-    from kinhash.data.tables import read_ids
+    from kinhash.data.readers.side_tables import read_ids
 
     choices: dict[str, Any] = {"kind": kind, "method": method, "privacy": privacy}
     terms = Agreement(
@@ -182,7 +182,7 @@ def amend(
     as_json: Json = False,
 ) -> None:
     """Write the next agreement of a federation. It holds once all its members have accepted it."""
-    from kinhash.data.tables import read_ids
+    from kinhash.data.readers.side_tables import read_ids
 
     terms = Agreement.load(path)
     changes = _relay(relay, certificate) | ({} if colluders is None else {"colluders": colluders})

@@ -18,7 +18,7 @@ _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 @reads_data
 def inspect(source: Source, as_json: Json = False) -> None:
     """Show how a data file is understood, and what it holds."""
-    from kinhash.data.summary import summarise
+    from kinhash.data.readers.summary import summarise
 
     facts = summarise(source.understand())
     if as_json:

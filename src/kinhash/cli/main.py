@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from kinhash import KinhashError, __version__
 from kinhash.cli.output import note
+from kinhash.errors import KinhashError
+from kinhash.version import VERSION
 
 # Each is a module beside this one with a Typer `app`.
 COMMANDS = {
@@ -81,7 +82,7 @@ def _overview() -> typer.Typer:
         """Recommend better together, without sharing users' data."""
         if not version:
             raise KinhashError("name a command first; see kinhash --help")
-        print(f"kinhash {__version__}")
+        print(f"kinhash {VERSION}")
 
     for name, summary in COMMANDS.items():
         app.command(name, help=summary)(lambda: None)

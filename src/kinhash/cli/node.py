@@ -52,7 +52,7 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Make a node, with its key and its cap on what any user may spend."""
-    from kinhash.collaboration.ledger import Cap
+    from kinhash.federation.ledger import Cap
     from kinhash.node.folder import CARD, Node
 
     node = Node.create(
@@ -81,7 +81,7 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Add events, all or none, and refit. A map or a table replaces the one before it."""
-    from kinhash.data.tables import read_attributes, read_item_map
+    from kinhash.data.readers.side_tables import read_attributes, read_item_map
     from kinhash.node.item_map import ItemMap
     from kinhash.node.store import Tables
 
@@ -114,7 +114,7 @@ def import_(
 
 def _files(source: Source, like: "Schema | None") -> "list[Interactions]":
     """The events, file by file where they are undated: only their file tells if they are new."""
-    from kinhash.data.tabular.sources import files_of
+    from kinhash.data.readers.sources import files_of
     from kinhash.node.batches import check_spelling, count_undated
 
     reading = source.reading(like)
@@ -265,7 +265,7 @@ def forget(
 ) -> None:
     """Erase users from the store and the model, and keep old exports from bringing them back."""
     from kinhash.data.ids import Ids
-    from kinhash.data.tables import read_id_lines
+    from kinhash.data.readers.side_tables import read_id_lines
 
     gone = Ids.of([*(users or ()), *(read_id_lines(listed, encoding=encoding) if listed else ())])
     if not gone:
@@ -308,7 +308,7 @@ def recover(
     as_json: Json = False,
 ) -> None:
     """Catch up after a restored backup, while the other members run sync."""
-    from kinhash.data.tables import read_id_lines
+    from kinhash.data.readers.side_tables import read_id_lines
     from kinhash.node.syncing import Runner
 
     if (erasures is None) != no_erasures:

@@ -32,7 +32,7 @@ def predict(
     """Predict a value for each pair of user and item."""
     import polars as pl
 
-    from kinhash.data.tables import read_pairs
+    from kinhash.data.readers.side_tables import read_pairs
 
     check_output(output, model, pairs)
     fitted = load(model)

@@ -63,7 +63,7 @@ def recommend(
     check_output(output, model, candidates)
     chosen: list[Any] | None = candidate or None
     if candidates is not None:
-        from kinhash.data.tables import read_ids
+        from kinhash.data.readers.side_tables import read_ids
 
         chosen = [*read_ids(candidates, encoding=encoding), *(candidate or ())]
     wishes: dict[str, Any] = {

@@ -40,8 +40,8 @@ def relay(
 
     It lets in the members of each agreement whose file is in FOLDER/agreements.
     """
-    from kinhash.node.mailbox import Limits
-    from kinhash.node.relay import run
+    from kinhash.relay.api import run
+    from kinhash.relay.mailbox import Limits
 
     check_pair(certificate, key)
     limits = Limits(int(message_mb * 1e6), messages, int(member_gb * 1e9), keep_days * 86400)

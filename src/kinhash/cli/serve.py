@@ -25,7 +25,7 @@ def serve(
 
     Writes need the token in KINHASH_TOKEN. Off loopback, everything but /healthz needs it.
     """
-    from kinhash.node import serving
+    from kinhash.serving import api as serving
 
     check_pair(certificate, key)
     serving.serve(source, host, port, os.environ.get("KINHASH_TOKEN"), certificate, key)

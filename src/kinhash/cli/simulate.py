@@ -25,9 +25,9 @@ from kinhash.data.files import check_output, write_private
 from kinhash.errors import KinhashError
 
 if TYPE_CHECKING:
-    from kinhash.data.arrays import Ints
     from kinhash.data.attributes import Attributes
     from kinhash.data.interactions import Interactions
+    from kinhash.kernels.arrays import Ints
 
 app = typer.Typer()
 

@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 from kinhash.cli.options import Encoding, by_value
 from kinhash.cli.output import note, progress
-from kinhash.data.options import ReadOptions
+from kinhash.data.readers.options import ReadOptions
 from kinhash.errors import KinhashError
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from kinhash.data.datasets import Dataset
     from kinhash.data.interactions import Interactions, Schema
     from kinhash.data.partitions import Partitions
-    from kinhash.data.reading import Reading
+    from kinhash.data.readers.events import Reading
 
 _HELP = (
     "A CSV-like or Parquet file, a quoted glob, a data set's name, a database address, "
@@ -50,7 +50,7 @@ class Source:
 
     def understand(self, *, like: "Schema | None" = None, keep: str | None = None) -> "Reading":
         """The events and how they were understood, with one more column if `keep` names it."""
-        from kinhash.data.reading import understand
+        from kinhash.data.readers.events import understand
 
         with progress("Reading"), warnings.catch_warnings(record=True) as doubts:
             warnings.simplefilter("always", UserWarning)
@@ -86,7 +86,7 @@ class Source:
 
     def attributes(self, path: Path | None) -> "Attributes | None":
         """An attribute table that goes with the events."""
-        from kinhash.data.tables import read_attributes
+        from kinhash.data.readers.side_tables import read_attributes
 
         return read_attributes(path, encoding=self.options.get("encoding")) if path else None
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.data.arrays import Floats, Ints, Mask
 from kinhash.data.ids import Ids
+from kinhash.kernels.arrays import Floats, Ints, Mask
 
 _BANDS = 8
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kinhash.data.options import ReadOptions
+from kinhash.data.readers.options import ReadOptions
 from kinhash.errors import KinhashError
 
 if TYPE_CHECKING:
@@ -174,7 +174,7 @@ def load(name: str, path: str | os.PathLike[str] | None = None) -> Dataset:
         path: Its file or folder. By default it is sought under `KINHASH_DATA`, and among what
             `fetch` has downloaded.
     """
-    from kinhash.data.reading import read
+    from kinhash.data.readers.events import read
 
     entry, copy = _entry(name), find(name, path)
     if copy is None:
@@ -191,7 +191,7 @@ def load(name: str, path: str | os.PathLike[str] | None = None) -> Dataset:
 
 
 def _attributes(folder: Path, table: _Table | None) -> Attributes | None:
-    from kinhash.data.tables import read_attributes
+    from kinhash.data.readers.side_tables import read_attributes
 
     if table is None or not (folder / table.file).is_file():
         return None

@@ -8,15 +8,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 from uuid import UUID
 
 import numpy as np
 
-from kinhash.compute import each, in_blocks
-from kinhash.data.arrays import Array, Ints, Mask
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Array, Ints, Mask, distinct_numbers
+from kinhash.kernels.threads import each, in_blocks
 
 if TYPE_CHECKING:
     import polars as pl
@@ -258,21 +257,6 @@ class Ids:
             numbers = column.cast(pl.Int64, strict=False)
             column = numbers if numbers.cast(pl.String).equals(column) else column
         return column.gather(positions)
-
-
-def distinct_numbers(*pieces: Array) -> tuple[Array, Ints]:
-    """The sorted distinct values of whole numbers from 0 up, and each one's position (int32)."""
-    top, ends = max(int(p.max(initial=0)) for p in pieces), list(accumulate(map(len, pieces)))
-    if top >= 8 * ends[-1]:
-        distinct, positions = np.unique(np.concatenate(pieces), return_inverse=True)
-        return distinct, positions.astype(np.int32)
-    seen, positions = np.zeros(top + 1, dtype=bool), np.empty(ends[-1], dtype=np.int32)
-    for piece in pieces:
-        seen[piece] = True
-    places = np.cumsum(seen, dtype=np.int32) - 1
-    for piece, end in zip(pieces, ends, strict=True):
-        places.take(piece, out=positions[end - len(piece) : end], mode="clip")
-    return np.flatnonzero(seen), positions
 
 
 def distinct_texts(column: pl.Series) -> tuple[pl.Series, Ints]:

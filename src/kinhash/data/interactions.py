@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from kinhash.data.arrays import Array, Floats, Ints, Mask
 from kinhash.data.ids import Ids, mix
 from kinhash.data.keeping import Keeping
-from kinhash.data.pairs import Pairs, gather_rows
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Array, Floats, Ints, Mask
+from kinhash.kernels.sparse import Pairs, gather_rows
 
 if TYPE_CHECKING:
     import polars as pl

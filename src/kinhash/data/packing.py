@@ -9,8 +9,8 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from kinhash.data.arrays import Array
 from kinhash.data.ids import Ids
+from kinhash.kernels.arrays import Array
 
 T = TypeVar("T")
 

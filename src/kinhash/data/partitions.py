@@ -14,13 +14,13 @@ from typing import Any, TypeVar, Unpack
 
 import numpy as np
 
-from kinhash.compute import each
-from kinhash.data.arrays import Ints
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
-from kinhash.data.options import ReadOptions
+from kinhash.data.readers.options import ReadOptions
 from kinhash.data.workers import Workers, worker_count
 from kinhash.errors import KinhashError, NoRowsError
+from kinhash.kernels.arrays import Ints
+from kinhash.kernels.threads import each
 
 R = TypeVar("R")
 
@@ -133,8 +133,8 @@ def read_partitions(
         executor: Reads the files, such as a Dask client's `get_executor()`.
         **options: As for `read`.
     """
-    from kinhash.data.tabular.database import is_address
-    from kinhash.data.tabular.sources import files_of
+    from kinhash.data.readers.database import is_address
+    from kinhash.data.readers.sources import files_of
 
     if is_address(source):
         raise KinhashError("several machines need partitioned Parquet; export the query to that")
@@ -207,7 +207,7 @@ def _stamp(path: str) -> str:
 
 
 def _survey(options: str, path: str) -> tuple[File, Interactions] | None:
-    from kinhash.data.reading import read
+    from kinhash.data.readers.events import read
 
     stamp = _stamp(path)
     try:
@@ -218,7 +218,7 @@ def _survey(options: str, path: str) -> tuple[File, Interactions] | None:
 
 
 def _read(file: File, options: str, schema: Schema) -> Interactions:
-    from kinhash.data.reading import read_like
+    from kinhash.data.readers.events import read_like
 
     if _stamp(file.path) != file.stamp:
         raise KinhashError(f"the partition {file.path} has changed since the fit; fit again")

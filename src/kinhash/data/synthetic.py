@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinhash.compute import in_blocks
-from kinhash.data.arrays import Floats, Ints
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Better, Interactions, Schema
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.threads import in_blocks
 
 _RANK = 8
 _NICHES = 24

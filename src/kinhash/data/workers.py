@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from kinhash.compute import serial_blas, thread_count
 from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
+from kinhash.kernels.threads import serial_blas, thread_count
 
 R = TypeVar("R")
 Load = Callable[[], Interactions]

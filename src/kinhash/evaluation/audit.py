@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinhash.collaboration.simulation import Run
-from kinhash.compute import serial_blas
 from kinhash.data.limits import whole
 from kinhash.errors import KinhashError
 from kinhash.evaluation.attacks import canary, on_index, on_sums
 from kinhash.evaluation.attacks.scene import Findings, Scene
+from kinhash.federation.simulation import Run
+from kinhash.kernels.threads import serial_blas
 
 _RECOVERIES = 25
 

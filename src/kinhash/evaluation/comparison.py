@@ -17,7 +17,7 @@ import polars as pl
 
 from kinhash.data.interactions import Interactions
 from kinhash.data.limits import whole
-from kinhash.data.reading import read
+from kinhash.data.readers.events import read
 from kinhash.errors import KinhashError
 from kinhash.evaluation.exam import Exam, Marks, metrics_for
 from kinhash.evaluation.grid import Advance, run_grid, silent

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.data.arrays import Mask
 from kinhash.data.interactions import Interactions, Kind
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Mask
+from kinhash.models import held_out
 from kinhash.models.base import Model
-from kinhash.scoring import held_out
 from kinhash.scoring.intervals import Score
 
 ERRORS, LISTS = ("rmse", "mae"), ("ndcg", "recall")

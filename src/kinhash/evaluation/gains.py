@@ -10,14 +10,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kinhash.collaboration.home import unfitted
-from kinhash.collaboration.simulation import Run, simulate
-from kinhash.compute import each
-from kinhash.data.arrays import Ints
 from kinhash.data.attributes import Attributes
 from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
 from kinhash.evaluation.exam import ERRORS, Exam
+from kinhash.federation.home import unfitted
+from kinhash.federation.simulation import Run, simulate
+from kinhash.kernels.arrays import Ints
+from kinhash.kernels.threads import each
 from kinhash.models.base import Model
 from kinhash.protocol.agreement import Agreement
 from kinhash.scoring import splits

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from kinhash.data.arrays import Ints
 from kinhash.data.attributes import Attributes
-from kinhash.data.ids import Ids, distinct_numbers
+from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Ints, distinct_numbers
 
 _UNSTATED = "(not stated)"
 

@@ -10,14 +10,14 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.ticker import MaxNLocator
 
-from kinhash import __version__
 from kinhash.evaluation.audit import Audit, audit
 from kinhash.evaluation.exam import ERRORS, label
 from kinhash.evaluation.gains import Gain, Platform, Scenario, Study
 from kinhash.evaluation.grid import Advance, silent
 from kinhash.evaluation.verdict import SUBJECTS, WORTHWHILE, caveat, percent, verdict_of
 from kinhash.protocol.agreement import Agreement
-from kinhash.protocol.census import LEAST_MEMBERS
+from kinhash.rounds.census import LEAST_MEMBERS
+from kinhash.version import VERSION
 
 _EPSILONS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 
@@ -100,7 +100,7 @@ def report(scenario: Scenario, study: Study, split: str, advance: Advance = sile
         subjects=SUBJECTS,
         errors=ERRORS,
         worthwhile=WORTHWHILE,
-        version=__version__,
+        version=VERSION,
     )
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from scipy.special import stdtrit
 
-from kinhash.collaboration.simulation import Run
 from kinhash.evaluation.exam import ERRORS, label
 from kinhash.evaluation.gains import Platform, Study
+from kinhash.federation.simulation import Run
 
 # A smaller gain may be real, but will hardly repay running a federation.
 WORTHWHILE = 0.01

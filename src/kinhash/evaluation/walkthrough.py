@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kinhash.collaboration.simulation import Run
+from kinhash.algorithms.neighbours.searches import search_for, value_rows
 from kinhash.data import synthetic
-from kinhash.data.arrays import Floats, Mask
 from kinhash.data.ids import Id, Ids
 from kinhash.data.interactions import Interactions
 from kinhash.evaluation.gains import Scenario
 from kinhash.evaluation.verdict import caveat, gain_tables, verdict_of
-from kinhash.hashing.searches import search_for, value_rows
+from kinhash.federation.simulation import Run
+from kinhash.kernels.arrays import Floats, Mask
 from kinhash.models.base import Model
 from kinhash.models.results import Ranking
 from kinhash.protocol.agreement import Agreement

@@ -12,8 +12,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from kinhash.compute import kernel
-from kinhash.data.arrays import Array, Ints
+from kinhash.kernels.arrays import Array, Ints
+from kinhash.kernels.compiling import kernel
 
 LANES = 32
 ROW_BITS = 40

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from kinhash.compute import in_blocks, kernel
-from kinhash.data.arrays import Array, Floats, Ints
 from kinhash.data.ids import Ids, mix
-from kinhash.data.pairs import Pairs
+from kinhash.kernels.arrays import Array, Floats, Ints
+from kinhash.kernels.compiling import kernel
+from kinhash.kernels.sparse import Pairs
+from kinhash.kernels.threads import in_blocks
 
 
 def hyperplanes(items: Ids, count: int, seed: int) -> Floats:

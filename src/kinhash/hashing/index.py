@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.compute import each, in_blocks, thread_count
-from kinhash.data.arrays import Array, Ints, aligned_zeros
 from kinhash.data.limits import whole
 from kinhash.errors import KinhashError
 from kinhash.hashing import hamming
 from kinhash.hashing.hamming import LANES, ROW_BITS
+from kinhash.kernels.arrays import Array, Ints, aligned_zeros
+from kinhash.kernels.threads import each, in_blocks, thread_count
 
 # A thread is worth waking for this many words of codes, counted once for each query.
 _WORTH_A_THREAD = 1_500_000

@@ -7,18 +7,18 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from kinhash.compute import in_blocks
-from kinhash.data.arrays import Floats, Ints, grouped
+from kinhash.data.averages import Averages
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Schema
 from kinhash.data.partitions import Partitions
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Floats, Ints, grouped
+from kinhash.kernels.threads import in_blocks
+from kinhash.kernels.top_k import best
 from kinhash.models import similarity
-from kinhash.models.averages import Averages
 from kinhash.models.criteria import Bound
 from kinhash.models.lists import Weights, Wish, blend, choose
 from kinhash.models.results import Ranking
-from kinhash.models.selection import best
 from kinhash.models.state import Inputs, Query, State
 
 L = TypeVar("L")

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.data.arrays import Mask
 from kinhash.data.attributes import Attributes
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Mask
 from kinhash.models.history import columns_of, joined, read_history
 from kinhash.models.state import Query, State
 
@@ -17,7 +17,7 @@ def as_events(data: Any, like: Schema | None = None) -> Interactions:
     """Whatever `read` takes, read alone or `like` earlier data."""
     if isinstance(data, Interactions):
         return data
-    from kinhash.data.reading import read, read_like
+    from kinhash.data.readers.events import read, read_like
 
     return read(data) if like is None else read_like(data, like)
 
@@ -26,7 +26,7 @@ def as_table(table: Any) -> Attributes | None:
     """Whatever `read_attributes` takes."""
     if table is None or isinstance(table, Attributes):
         return table
-    from kinhash.data.tables import read_attributes
+    from kinhash.data.readers.side_tables import read_attributes
 
     return read_attributes(table)
 

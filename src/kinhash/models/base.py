@@ -13,23 +13,23 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from kinhash.compute import each, serial_blas
-from kinhash.data.arrays import Floats, Mask
+from kinhash.algorithms.neighbours.received import Neighbours
+from kinhash.data.averages import Averages
 from kinhash.data.ids import Ids, as_id
 from kinhash.data.interactions import Interactions
 from kinhash.data.limits import whole
-from kinhash.data.neighbours import Neighbours
 from kinhash.data.partitions import Partitions, read_partitions
-from kinhash.data.prior import Prior
 from kinhash.data.workers import worker_count
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Floats, Mask
+from kinhash.kernels.threads import each, serial_blas
 from kinhash.models import criteria, file, listing
 from kinhash.models.algorithm import Algorithm
 from kinhash.models.arguments import as_barred, as_events, as_many, as_query, as_table, is_single
-from kinhash.models.averages import Averages
 from kinhash.models.lists import Wish
 from kinhash.models.results import Explanation, Ranking
 from kinhash.models.state import Inputs, State
+from kinhash.rounds.releases import Prior
 
 if TYPE_CHECKING:
     import polars as pl

@@ -8,10 +8,10 @@ from typing import Any
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from kinhash.data.arrays import Array
 from kinhash.data.files import write_private
 from kinhash.data.packing import from_tensors, to_tensors
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Array
 
 FORMAT = "kinhash-model"
 VERSION = 1

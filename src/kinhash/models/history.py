@@ -72,7 +72,7 @@ def _is_column(history: Any) -> bool:
 
 def columns_of(frame: Any) -> list[pl.Series]:
     """The columns of any library's frame."""
-    from kinhash.data.tabular.frames import from_memory
+    from kinhash.data.readers.frames import from_memory
 
     return from_memory(frame, row_labels=False).columns
 

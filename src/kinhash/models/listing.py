@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinhash.compute import each, serial_blas
-from kinhash.data.arrays import Floats, Ints, Mask
 from kinhash.data.ids import Id
+from kinhash.kernels.arrays import Floats, Ints, Mask
+from kinhash.kernels.threads import each, serial_blas
 from kinhash.models.algorithm import Algorithm
 from kinhash.models.lists import Wish, choose
 from kinhash.models.results import Ranking

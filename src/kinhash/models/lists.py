@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinhash.data.arrays import Floats, Ints, Mask
 from kinhash.data.interactions import Schema
+from kinhash.kernels.arrays import Floats, Ints, Mask
+from kinhash.kernels.top_k import best_of_rows
 from kinhash.models.criteria import Bound
-from kinhash.models.selection import best_of_rows
 from kinhash.models.state import Query, State
 
 Weights = dict[int, float] | None  # by value column; None where the caller gave none

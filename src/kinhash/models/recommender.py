@@ -9,17 +9,19 @@ from weakref import proxy
 
 import numpy as np
 
-from kinhash.data.arrays import Floats, Ints
-from kinhash.data.ids import distinct_numbers
+from kinhash.algorithms.factorization.qos import Jitter
+from kinhash.algorithms.ranking import ranker as ranking
+from kinhash.data.averages import Averages
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.partitions import Partitions
+from kinhash.data.recency import Recency, seconds
 from kinhash.errors import KinhashError
-from kinhash.models.averages import Averages
+from kinhash.kernels.arrays import Floats, Ints, distinct_numbers
 from kinhash.models.base import Model
 from kinhash.models.criteria import Bound, value_names
-from kinhash.models.factors import displeased, reasons
-from kinhash.models.factors.context import Context
-from kinhash.models.factors.halves import (
+from kinhash.models.default import displeased, reasons
+from kinhash.models.default.lister import LONGEST, Lister
+from kinhash.models.default.parameters import (
     Halves,
     histories,
     item_directions,
@@ -27,13 +29,10 @@ from kinhash.models.factors.halves import (
     of_rows,
     user_directions,
 )
-from kinhash.models.factors.ranking import ranker as ranking
-from kinhash.models.factors.ranking.lister import LONGEST, Lister
-from kinhash.models.factors.values.calls import Jitter
 from kinhash.models.lists import Weights, Wish, weights_in_force
-from kinhash.models.recency import Recency, seconds
 from kinhash.models.results import Ranking
 from kinhash.models.state import Inputs, Query, State
+from kinhash.rounds.context import Context
 
 _SCANNED_AT_ONCE = 256
 
@@ -85,8 +84,8 @@ class Recommender(Model[Halves]):
         old: State[Halves] | None,
         changed: Ints,
     ) -> Halves:
-        from kinhash.models.factors.ranking import fit as ranking_fit
-        from kinhash.models.factors.values import fit as values_fit
+        from kinhash.algorithms.factorization import train as values_fit
+        from kinhash.algorithms.ranking import fit as ranking_fit
 
         kind = data.schema.kind
         recency = None if self.half_life is None else Recency.of(data, self.half_life)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from kinhash.data.arrays import Floats
 from kinhash.data.ids import Id
+from kinhash.kernels.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)

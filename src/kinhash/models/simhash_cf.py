@@ -5,14 +5,14 @@ from numbers import Real
 
 import numpy as np
 
-from kinhash.compute import in_blocks
-from kinhash.data.arrays import Floats, Ints
+from kinhash.algorithms.neighbours.averaging import Links
+from kinhash.algorithms.neighbours.probing import buckets_of
+from kinhash.algorithms.neighbours.searches import targets_at_once
 from kinhash.data.limits import whole
-from kinhash.data.pairs import Pairs
 from kinhash.errors import KinhashError
-from kinhash.hashing.averaging import Links
-from kinhash.hashing.probing import buckets_of
-from kinhash.hashing.searches import targets_at_once
+from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.sparse import Pairs
+from kinhash.kernels.threads import in_blocks
 from kinhash.models.neighbours.model import NeighbourModel
 from kinhash.models.neighbours.pool import Pool, Targets
 from kinhash.models.neighbours.profiles import Profiles

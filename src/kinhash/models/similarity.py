@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions
+from kinhash.kernels.arrays import Floats, Ints
 
 # A cosine over `n` shared entries is multiplied by `n / (n + _DOUBT)`.
 _DOUBT = 5

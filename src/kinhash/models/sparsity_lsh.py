@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinhash.data.arrays import Floats
-from kinhash.data.pairs import Pairs
+from kinhash.algorithms.neighbours.averaging import Links
+from kinhash.algorithms.neighbours.probing import inner_products
 from kinhash.errors import KinhashError
-from kinhash.hashing.averaging import Links
-from kinhash.hashing.probing import inner_products
+from kinhash.kernels.arrays import Floats
+from kinhash.kernels.sparse import Pairs
 from kinhash.models.neighbours.model import NeighbourModel
 from kinhash.models.neighbours.pool import Pool, Targets
 from kinhash.models.neighbours.profiles import Profiles

@@ -10,17 +10,17 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from kinhash.data.arrays import Ints, Mask
+from kinhash.algorithms.neighbours.received import Neighbours
 from kinhash.data.attributes import Attributes
+from kinhash.data.averages import Averages
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
 from kinhash.data.keeping import Keeping
-from kinhash.data.neighbours import Neighbours
-from kinhash.data.pairs import Pairs
 from kinhash.data.partitions import Files, Partitions
-from kinhash.data.prior import Prior
 from kinhash.errors import KinhashError
-from kinhash.models.averages import Averages
+from kinhash.kernels.arrays import Ints, Mask
+from kinhash.kernels.sparse import Pairs
+from kinhash.rounds.releases import Prior
 
 L = TypeVar("L")
 R = TypeVar("R")

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kinhash.data.arrays import Array, Mask
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Array, Mask
 
 if TYPE_CHECKING:
-    from kinhash.data.reading import Reading
+    from kinhash.data.readers.events import Reading
 
 
 def count_undated(events: Interactions) -> int:
@@ -29,7 +29,7 @@ def check_spelling(reading: Reading) -> None:
     """
     import polars as pl
 
-    from kinhash.data.tabular.cells import WHOLE_AS_FLOAT
+    from kinhash.data.readers.cells import WHOLE_AS_FLOAT
 
     for ids in (reading.data.users, reading.data.items):
         if reading.separator and not ids.numeric:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.data.arrays import Mask
 from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Mask
+from kinhash.models import held_out
 from kinhash.models.base import Model
 from kinhash.node.folder import Node
 from kinhash.protocol.agreement import Agreement
-from kinhash.scoring import held_out
 from kinhash.scoring.intervals import Score
 from kinhash.scoring.splits import Split
 

@@ -10,19 +10,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kinhash.collaboration.ledger import Cap, Ledger
-from kinhash.collaboration.member import Member
-from kinhash.collaboration.shareable import check_schema
 from kinhash.data.attributes import Attributes
 from kinhash.data.files import write_private
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Shards
+from kinhash.data.recency import seconds
+from kinhash.data.sqlite import locked, make_private
 from kinhash.errors import KinhashError
+from kinhash.federation.ledger import Cap, Ledger
+from kinhash.federation.member import Member
+from kinhash.federation.shareable import check_schema
 from kinhash.models.base import Model
-from kinhash.models.recency import seconds
 from kinhash.models.registry import model_class
 from kinhash.node.batches import count_undated
-from kinhash.node.database import locked, make_private
 from kinhash.node.item_map import ItemMap
 from kinhash.node.origin import Fitted, Origin
 from kinhash.node.store import Contents, EventStore, Imported, Tables

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.data.arrays import Ints
 from kinhash.data.attributes import Attributes
 from kinhash.data.ids import Id, Ids
 from kinhash.data.interactions import Interactions
+from kinhash.kernels.arrays import Ints
 
 _APART = "local:"
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")

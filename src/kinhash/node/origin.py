@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from kinhash.data.ids import Ids
+from kinhash.data.sqlite import locked
 from kinhash.models.base import Model
 from kinhash.models.registry import load
-from kinhash.node.database import locked
 from kinhash.node.item_map import ItemMap
 from kinhash.node.store import EventStore, Revision
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from kinhash.collaboration.shareable import no_events
 from kinhash.data.interactions import Interactions
 from kinhash.data.partitions import Partitions
 from kinhash.errors import KinhashError, NoRowsError
+from kinhash.federation.shareable import no_events
 from kinhash.models.base import Model
 from kinhash.node.folder import Node
 from kinhash.protocol.agreement import Agreement

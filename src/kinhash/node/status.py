@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinhash.collaboration.ledger import Cap
+from kinhash.federation.ledger import Cap
 from kinhash.node.folder import Holdings, Node
 from kinhash.protocol.agreement import Agreement
 

@@ -11,15 +11,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from kinhash.collaboration.shareable import in_agreed_order
-from kinhash.data.arrays import Array, Floats, Mask
 from kinhash.data.attributes import Attributes
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema, fingerprints
 from kinhash.data.packing import pack, unpack
+from kinhash.data.sqlite import Database
 from kinhash.errors import KinhashError
+from kinhash.federation.shareable import in_agreed_order
+from kinhash.kernels.arrays import Array, Floats, Mask
 from kinhash.node.batches import first_of_each, joined
-from kinhash.node.database import Database
 from kinhash.node.item_map import ItemMap
 from kinhash.privacy.keys import Identity, new_secret
 

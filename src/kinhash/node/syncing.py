@@ -9,16 +9,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kinhash.collaboration.account import Account
 from kinhash.data.interactions import Shards
 from kinhash.errors import KinhashError
-from kinhash.node.courier import Courier, awaited
+from kinhash.federation.account import Account
 from kinhash.node.folder import Node
+from kinhash.node.relay_client import Courier, awaited
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.periods import span_of
 
 if TYPE_CHECKING:
-    from kinhash.collaboration.sync import Sync
+    from kinhash.federation.sync import Sync
 
 _QUIET_SECONDS = 2.0
 

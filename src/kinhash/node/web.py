@@ -21,9 +21,9 @@ from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from kinhash import __version__
+from kinhash.data.sqlite import StorageError
 from kinhash.errors import KinhashError
-from kinhash.node.database import StorageError
+from kinhash.version import VERSION
 
 _BODY_PAUSE = 30.0  # seconds for which a body may stall
 
@@ -49,7 +49,7 @@ def log(event: str, level: int = logging.INFO, **fields: Any) -> None:
 
 def new_app(title: str, **options: Any) -> FastAPI:
     """An application that answers kinhash's errors with their cause."""
-    app = FastAPI(title=title, version=__version__, redoc_url=None, **options)
+    app = FastAPI(title=title, version=VERSION, redoc_url=None, **options)
     app.add_exception_handler(KinhashError, _refuse)
     return app
 

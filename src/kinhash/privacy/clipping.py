@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinhash.compute import kernel
-from kinhash.data.arrays import Floats, Ints
+from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.compiling import kernel
 
 BOUND = 2**12
 

@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from kinhash.data.arrays import Array
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Array
 
 _NONCE = 12
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from randomgen import ChaCha  # type: ignore[import-untyped]
 
-from kinhash.data.arrays import Ints
+from kinhash.kernels.arrays import Ints
 from kinhash.privacy.accounting import variance_for
 
 # NumPy's sampler works in floating point, and loses the last digits of far larger draws.

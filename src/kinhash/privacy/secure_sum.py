@@ -13,7 +13,7 @@ from collections.abc import Mapping
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 
-from kinhash.data.arrays import Array, Ints
+from kinhash.kernels.arrays import Array, Ints
 
 WORD = np.dtype("<u8")
 

@@ -14,12 +14,12 @@ from kinhash.data.files import write_private
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Better, Kind
 from kinhash.data.limits import ROWS, whole
-from kinhash.data.options import ReadOptions
-from kinhash.data.prior import Prior, Scale
+from kinhash.data.readers.options import ReadOptions
 from kinhash.errors import KinhashError
 from kinhash.privacy.accounting import budget_for
 from kinhash.protocol import term_checks as checks
 from kinhash.protocol.periods import period_name
+from kinhash.rounds.releases import Prior, Scale
 
 if TYPE_CHECKING:
     from kinhash.privacy.keys import Identity

@@ -14,7 +14,7 @@ import numpy as np
 
 from kinhash.privacy.accounting import UNIT
 from kinhash.protocol.agreement import Agreement
-from kinhash.protocol.census import census_round
+from kinhash.rounds.census import census_round
 
 USUAL_ROWS = 50.0
 

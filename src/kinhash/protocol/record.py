@@ -7,15 +7,15 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat, NonNegativeInt, ValidationError
 
-from kinhash import __version__
 from kinhash.errors import KinhashError
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.periods import Span, is_period
+from kinhash.version import VERSION
 
 State: TypeAlias = Literal["open", "abandoned", "finished"]
 
 # Members must compute their contributions alike, which only a patch release promises.
-RELEASE = ".".join(__version__.split(".")[:2])
+RELEASE = ".".join(VERSION.split(".")[:2])
 
 _STATES: tuple[State, ...] = ("open", "abandoned", "finished")  # A later one overrules an earlier.
 # A sync with a smaller share of the budget would release nothing but noise.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from kinhash.data.arrays import Array, Ints
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Array, Ints
 from kinhash.privacy.keys import new_secret
 from kinhash.privacy.secure_sum import WORD, masked, padded, unpadded
 from kinhash.protocol.conversation import Conversation, Steps

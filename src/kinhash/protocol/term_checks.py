@@ -16,7 +16,7 @@ def catalogue(items: Any) -> Ids | None:
     if items is None:
         return None
     if hasattr(items, "columns"):  # Iterating over a frame would give its columns' names.
-        from kinhash.data.tables import read_ids
+        from kinhash.data.readers.side_tables import read_ids
 
         items = read_ids(items)
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):

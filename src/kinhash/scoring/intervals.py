@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinhash.data.arrays import Floats, Ints
+from kinhash.kernels.arrays import Floats, Ints
 
 
 class Estimate(NamedTuple):

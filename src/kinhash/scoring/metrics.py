@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kinhash.data.arrays import Floats, Ints, Mask
-from kinhash.data.pairs import Pairs, find
+from kinhash.kernels.arrays import Floats, Ints, Mask
+from kinhash.kernels.sparse import Pairs, find
 from kinhash.scoring.intervals import Score
 
 

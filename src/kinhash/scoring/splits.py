@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinhash.data.arrays import Ints, Mask
 from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Ints, Mask
 
 
 class Split(NamedTuple):

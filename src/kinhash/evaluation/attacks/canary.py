@@ -12,11 +12,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import betaincinv
 
-from kinhash.collaboration.simulation import Run, SummedRound
-from kinhash.data.arrays import Floats, Ints
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
-from kinhash.protocol.rounds import Part
+from kinhash.federation.simulation import Run, SummedRound
+from kinhash.kernels.arrays import Floats, Ints
+from kinhash.rounds.parts import Part
 
 _ITEMS = 4
 _OVERSIZE = 10

@@ -12,17 +12,17 @@ from typing import TypeVar
 import numpy as np
 from scipy import sparse
 
-from kinhash.collaboration.simulation import Run
-from kinhash.compute import each
-from kinhash.data.arrays import Array, Floats
+from kinhash.algorithms.neighbours.published_messages import Answer, Entries, Index
+from kinhash.algorithms.neighbours.searches import search_for, value_rows
 from kinhash.data.interactions import Interactions
 from kinhash.data.packing import unpack
-from kinhash.data.pairs import Pairs
 from kinhash.evaluation.attacks.scene import Findings, Person, Scene, area_under_curve
 from kinhash.evaluation.attacks.sparse_recovery import recover
+from kinhash.federation.simulation import Run
 from kinhash.hashing.hyperplanes import hyperplanes
-from kinhash.hashing.searches import search_for, value_rows
-from kinhash.protocol.published_messages import Answer, Entries, Index
+from kinhash.kernels.arrays import Array, Floats
+from kinhash.kernels.sparse import Pairs
+from kinhash.kernels.threads import each
 
 T = TypeVar("T")
 

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from kinhash.collaboration.simulation import Run
-from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions
 from kinhash.evaluation.attacks.scene import Findings, Person, Scene, area_under_curve
+from kinhash.federation.simulation import Run
+from kinhash.kernels.arrays import Floats, Ints
 
 # Each user's contribution is made at full length, so long vectors allow fewer users.
 _ENTRIES = 200_000_000

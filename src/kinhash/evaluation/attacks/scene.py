@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from kinhash.collaboration.simulation import Run
-from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions
+from kinhash.federation.simulation import Run
+from kinhash.kernels.arrays import Floats, Ints
 
 NAMED = 10
 

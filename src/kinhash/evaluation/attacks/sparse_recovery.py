@@ -7,7 +7,7 @@ with each item's popularity and mean value as its prior.
 import numpy as np
 from scipy.special import expit
 
-from kinhash.data.arrays import Floats
+from kinhash.kernels.arrays import Floats
 
 _STEPS, _CHECK_EVERY = 150, 5
 _PACE = 0.25

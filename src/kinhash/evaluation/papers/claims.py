@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinhash.data.arrays import Floats
 from kinhash.evaluation.papers.measurements import Measurements
+from kinhash.kernels.arrays import Floats
 from kinhash.scoring.intervals import Estimate
 
 _LINEAR = 0.9  # the least R squared of a straight line

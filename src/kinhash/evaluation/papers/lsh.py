@@ -19,13 +19,14 @@ from kinhash.evaluation.papers.measurements import (
     timed,
     within,
 )
+from kinhash.models import held_out
 from kinhash.models.base import Model
 from kinhash.models.baselines.plain_lsh import PlainLSH
 from kinhash.models.baselines.sbt_rec import SBTRec
 from kinhash.models.baselines.simple import Random, WSRec
 from kinhash.models.recommender import Recommender
 from kinhash.models.sparsity_lsh import SparsityLSH
-from kinhash.scoring import held_out, splits
+from kinhash.scoring import splits
 
 DATASET, KIND, REPEATS = "ml-1m", "ratings", 5
 EVENTS = 1_000_209

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions
+from kinhash.kernels.arrays import Floats, Ints
 from kinhash.models.base import Model
 from kinhash.scoring.intervals import Estimate
 

@@ -8,14 +8,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from kinhash.compute import in_blocks
-from kinhash.data.arrays import Floats, Ints, grouped
-from kinhash.data.ids import distinct_numbers
+from kinhash.algorithms.neighbours.averaging import average_at
+from kinhash.algorithms.neighbours.pearson import centred, overlap_with_all, transposed
 from kinhash.data.interactions import Interactions
 from kinhash.data.limits import whole
-from kinhash.data.pairs import Pairs
-from kinhash.hashing.averaging import average_at
-from kinhash.hashing.pearson import centred, overlap_with_all, transposed
+from kinhash.kernels.arrays import Floats, Ints, distinct_numbers, grouped
+from kinhash.kernels.sparse import Pairs
+from kinhash.kernels.threads import in_blocks
 from kinhash.models.baselines.pairwise import Pairwise
 
 # Similarities are worked out for about this many pairs at once.

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinhash.data.arrays import Floats, Ints
+from kinhash.algorithms.neighbours.pearson import centred, overlap_with_all, transposed
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
-from kinhash.data.pairs import Pairs
-from kinhash.hashing.pearson import centred, overlap_with_all, transposed
+from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.sparse import Pairs
 from kinhash.models.baselines.neighbourhood import Nearest, Table, over_items, over_users
 from kinhash.models.baselines.pairwise import Nothing, means, uniform
 from kinhash.models.baselines.pcc import own_mean_or, possible

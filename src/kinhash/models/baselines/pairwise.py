@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinhash.data.arrays import Array, Floats, Ints
-from kinhash.data.ids import Ids, distinct_numbers, mix
-from kinhash.data.pairs import Pairs
-from kinhash.models.averages import Averages
+from kinhash.data.averages import Averages
+from kinhash.data.ids import Ids, mix
+from kinhash.kernels.arrays import Array, Floats, Ints, distinct_numbers
+from kinhash.kernels.sparse import Pairs
 from kinhash.models.base import Model
 from kinhash.models.state import Inputs, Query, State
 

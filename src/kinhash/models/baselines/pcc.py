@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinhash.data.arrays import Floats, Ints
+from kinhash.algorithms.neighbours.pearson import centred, transposed
 from kinhash.data.interactions import Interactions
-from kinhash.data.pairs import Pairs
-from kinhash.hashing.pearson import centred, transposed
+from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.sparse import Pairs
 from kinhash.models.baselines.neighbourhood import (
     Nearest,
     Table,

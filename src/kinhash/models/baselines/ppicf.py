@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinhash.data.arrays import Floats
-from kinhash.data.pairs import Pairs
-from kinhash.hashing.pearson import Overlap, overlap_with_all
+from kinhash.algorithms.neighbours.pearson import Overlap, overlap_with_all
+from kinhash.kernels.arrays import Floats
+from kinhash.kernels.sparse import Pairs
 from kinhash.models.baselines.pairwise import Nothing
 from kinhash.models.baselines.pcc import IPCC
 from kinhash.models.state import State

@@ -7,17 +7,17 @@ from numbers import Real
 
 import numpy as np
 
-from kinhash.compute import in_blocks
-from kinhash.data.arrays import Floats, Ints, Mask
+from kinhash.algorithms.neighbours.averaging import Links, average
+from kinhash.algorithms.neighbours.pearson import centred
 from kinhash.data.interactions import Interactions
 from kinhash.data.limits import whole
-from kinhash.data.pairs import Pairs
 from kinhash.errors import KinhashError
-from kinhash.hashing.averaging import Links, average
-from kinhash.hashing.pearson import centred
+from kinhash.kernels.arrays import Floats, Ints, Mask
+from kinhash.kernels.sparse import Pairs
+from kinhash.kernels.threads import in_blocks
+from kinhash.kernels.top_k import best_of_rows
 from kinhash.models.baselines.neighbourhood import around_user_means, block_size, pearson
 from kinhash.models.baselines.pairwise import Baseline, Nothing
-from kinhash.models.selection import best_of_rows
 from kinhash.models.state import Query, State
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinhash.data.arrays import Floats, Ints
 from kinhash.data.interactions import Interactions
+from kinhash.kernels.arrays import Floats, Ints
 from kinhash.models.baselines.pairwise import Nothing, Pairwise, means, uniform
 from kinhash.models.lists import Weights, ascending
 from kinhash.models.state import Query, State

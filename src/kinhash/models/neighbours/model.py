@@ -12,15 +12,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kinhash.compute import in_blocks
-from kinhash.data.arrays import Floats, Ints, grouped
-from kinhash.data.neighbours import Centring
-from kinhash.data.pairs import Pairs
+from kinhash.algorithms.neighbours.averaging import Links, average
+from kinhash.algorithms.neighbours.received import Centring
+from kinhash.algorithms.neighbours.refining import DAMPING, from_standard
+from kinhash.algorithms.neighbours.searches import Search, search_for, targets_at_once, value_rows
+from kinhash.data.averages import Averages
 from kinhash.errors import KinhashError
-from kinhash.hashing.averaging import Links, average
-from kinhash.hashing.refining import DAMPING, from_standard
-from kinhash.hashing.searches import Search, search_for, targets_at_once, value_rows
-from kinhash.models.averages import Averages
+from kinhash.kernels.arrays import Floats, Ints, grouped
+from kinhash.kernels.sparse import Pairs
+from kinhash.kernels.threads import in_blocks
 from kinhash.models.base import Model
 from kinhash.models.lists import Weights
 from kinhash.models.neighbours import reasons, reliance

@@ -7,15 +7,21 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from kinhash.data.arrays import Array, Floats, Ints, scattered
+from kinhash.algorithms.neighbours.averaging import Links
+from kinhash.algorithms.neighbours.pearson import centred, overlap_with
+from kinhash.algorithms.neighbours.received import Basis, Neighbours
+from kinhash.algorithms.neighbours.refining import alone, fit_centring, residuals
+from kinhash.algorithms.neighbours.searches import (
+    Finder,
+    Search,
+    basis_for,
+    pooled_order,
+    value_rows,
+)
 from kinhash.data.ids import Id, Ids
-from kinhash.data.neighbours import Basis, Neighbours
-from kinhash.data.pairs import Pairs
 from kinhash.errors import KinhashError
-from kinhash.hashing.averaging import Links
-from kinhash.hashing.pearson import centred, overlap_with
-from kinhash.hashing.refining import alone, fit_centring, residuals
-from kinhash.hashing.searches import Finder, Search, basis_for, pooled_order, value_rows
+from kinhash.kernels.arrays import Array, Floats, Ints, scattered
+from kinhash.kernels.sparse import Pairs
 from kinhash.models.neighbours.profiles import Profiles
 from kinhash.models.state import Inputs
 

@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from kinhash.data.arrays import Floats, Ints
-from kinhash.data.neighbours import Centring
-from kinhash.data.pairs import Pairs
+from kinhash.algorithms.neighbours.buckets import Keying, read_syncs
+from kinhash.algorithms.neighbours.pearson import overlap_with_all
+from kinhash.algorithms.neighbours.received import Centring
+from kinhash.algorithms.neighbours.refining import DAMPING, to_standard
 from kinhash.errors import KinhashError
-from kinhash.hashing.buckets import Keying, read_syncs
-from kinhash.hashing.pearson import overlap_with_all
-from kinhash.hashing.refining import DAMPING, to_standard
+from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.sparse import Pairs
 from kinhash.models.state import Inputs
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.data.arrays import Floats
+from kinhash.algorithms.neighbours.averaging import Links
+from kinhash.algorithms.neighbours.refining import from_standard
 from kinhash.data.interactions import Interactions
-from kinhash.hashing.averaging import Links
-from kinhash.hashing.refining import from_standard
+from kinhash.kernels.arrays import Floats
+from kinhash.kernels.top_k import best
 from kinhash.models.neighbours.pool import Pool
 from kinhash.models.results import Ranking
-from kinhash.models.selection import best
 from kinhash.models.state import Inputs
 
 

@@ -1,0 +1,1 @@
+"""Variational Bayesian matrix factorisation (Lim and Teh 2007), for ratings and QoS."""

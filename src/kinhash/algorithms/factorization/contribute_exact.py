@@ -1,0 +1,118 @@
+"""One value column under "aggregate": the pooled fit itself, with its sums taken securely."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
+
+import numpy as np
+
+from kinhash.algorithms.factorization import learning
+from kinhash.algorithms.factorization.learning import Learner, Request, Steps
+from kinhash.algorithms.factorization.passes import Crowd, Source
+from kinhash.algorithms.factorization.pooled import pooled_name, read_pooled
+from kinhash.algorithms.factorization.regression import Features
+from kinhash.algorithms.factorization.targets import Target
+from kinhash.data.ids import Ids
+from kinhash.data.interactions import Interactions, Schema
+from kinhash.data.packing import to_tensors
+from kinhash.hashing.hyperplanes import hyperplanes
+from kinhash.kernels.arrays import WIDTH, Array, Floats, Ints, scattered
+from kinhash.rounds.census import Census
+from kinhash.rounds.parts import Part, Task
+from kinhash.rounds.releases import Release
+
+_MOST_SWEEPS = 20  # of two rounds each
+_LATER_SWEEPS = 5
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """The items whose rows may be summed, among those that the fit knows."""
+
+    allowed: Ids
+    known: Ids
+    rows: Ints = field(compare=False)  # of the allowed items among the known
+
+
+def sum_values(census: Census, schema: Schema, column: int, seed: int) -> Task:
+    """The task for a column. The one after the last is QoS's `success`."""
+    items = np.flatnonzero(census.allowed[:, column])
+    if not len(items):
+        return
+    # The fit leaves out the rest of the catalogue, but for the items that earlier syncs reached.
+    catalogue, name = census.earlier.items, pooled_name(column)
+    earlier = read_pooled(census.earlier, column, catalogue)
+    reached = np.flatnonzero(earlier[0].choices.popularity if earlier else [])
+    known = catalogue.take(np.union1d(items, reached))
+    scope = _Scope(catalogue.take(items), known, known.positions(catalogue.take(items)))
+    steps = _fit(census, schema, column, seed, known)
+    try:
+        request = next(steps)
+        for step in count():
+            request = steps.send((yield from _ask(request, f"{name}/{step}", scope)))
+    except StopIteration as stop:
+        learner: Learner | None = stop.value
+    if learner is not None:
+        basis, request = to_tensors((known, learner.factors)), learning.likelihood(learner)
+        summed = partial(_summed, request, scope)
+        yield [Part(name, items, request.item_widths[0], None, basis=basis, summed=summed)], 0.01
+
+
+def _fit(
+    census: Census, schema: Schema, column: int, seed: int, items: Ids
+) -> Steps[Learner | None]:
+    scales, source = census.earlier.scales, Source(seed)
+    crowd, earlier = Crowd(source), read_pooled(census.earlier, column, items)
+    if earlier is not None:
+        factors, anchor, users = earlier
+        features = Features(factors.choices.of_items())
+        learner = Learner(factors, crowd, features, anchor, settled=census.users < users)
+        yield from learner.sweeps(_LATER_SWEEPS if learner.settled else factors.style.sweeps // 2)
+        return learner
+    rough = Target(column)
+    if schema.kind == "ratings":
+        rough = Target(column, None, scales[column].low, scales[column].high - scales[column].low)
+    target, _ = yield from learning.measure(source, schema, rough)
+    if schema.kind == "qos" and target.shift is None and target.centre == 1:
+        return None  # No call failed.
+    random = hyperplanes(items, WIDTH, seed)
+    surveyed = yield from learning.survey(source, target, random)
+    features = Features(surveyed[0].of_items())
+    style = learning.style_of(schema, target)
+    style = replace(style, sweeps=min(style.sweeps + 2, _MOST_SWEEPS))
+    first = learning.start(style, target, surveyed, random, crowd, features)
+    learner = Learner(first, crowd, features)
+    yield from learner.sweeps(style.sweeps)
+    return learner
+
+
+def _ask(
+    request: Request, name: str, scope: _Scope
+) -> Generator[tuple[list[Part], float], dict[str, Release], Sequence[Floats]]:
+    """Send a request's arrays as one flat part, with rows for the allowed items only."""
+    shapes = [(len(scope.rows), width) for width in request.item_widths] + list(
+        request.other_shapes
+    )
+    sizes = [rows * width for rows, width in shapes]
+    part = Part(name, None, sum(sizes), None, kept=False, summed=partial(_summed, request, scope))
+    released = yield [part], 0.01
+    flat = np.split(released[name].total[0], np.cumsum(sizes)[:-1])
+    arrays = [array.reshape(shape) for array, shape in zip(flat, shapes, strict=True)]
+    split = len(request.item_widths)
+    return [scattered(sent, scope.rows, len(scope.known)) for sent in arrays[:split]] + arrays[
+        split:
+    ]
+
+
+def _summed(request: Request, scope: _Scope, events: Interactions) -> Array:
+    arrays = request.work(events.kept(_within, scope), *request.arguments)
+    split = len(request.item_widths)
+    sent = [*(array[scope.rows] for array in arrays[:split]), *arrays[split:]]
+    return np.concatenate([array.ravel() for array in sent])
+
+
+def _within(events: Interactions, scope: _Scope) -> Interactions:
+    return events.over(items=scope.allowed).over(items=scope.known).ordered

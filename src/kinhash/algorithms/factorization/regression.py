@@ -1,0 +1,140 @@
+"""The learned prior of one side's rows: `row ~ N(features @ weights, 1 / precision)`.
+
+Features come in groups, such as one attribute's labels. Each group's ridge is learned by MacKay's
+evidence rule, so a group that says nothing, or only noise, shrinks away by itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kinhash.algorithms.factorization.layout import TASTES, free_places
+from kinhash.kernels.arrays import WIDTH, Floats, Ints, as_rows
+
+_RIDGE = 100.0
+# Each step of the precision keeps this many parts of the old value to one of the new. Tastes keep
+# more, or they would be pruned before they had formed.
+_BIAS_INERTIA, _TASTE_INERTIA = 1, 3
+
+
+class Features:
+    """Groups of columns for the same rows. The dense ones come first; the rest are SciPy arrays."""
+
+    def __init__(self, groups: Sequence[Any]) -> None:
+        self.group = np.repeat(np.arange(len(groups)), [group.shape[1] for group in groups])
+        self.dense = np.hstack([g for g in groups if isinstance(g, np.ndarray)], dtype=np.float32)
+        self.sparse: Any = None
+        if rest := [group for group in groups if not isinstance(group, np.ndarray)]:
+            from scipy import sparse
+
+            self.sparse = sparse.hstack(rest, format="csr", dtype=np.float32)
+
+    def times(self, weights: Floats) -> Floats:
+        """features @ weights."""
+        split = self.dense.shape[1]
+        product = self.dense @ weights[:split]
+        return product if self.sparse is None else product + self.sparse @ weights[split:]
+
+    def sums(self, gaps: Floats, shares: Floats) -> tuple[Floats, Floats]:
+        """features' @ gaps, and (features squared)' @ shares."""
+        return (
+            np.vstack([block.T @ gaps for block, _ in self._blocks]),
+            np.vstack([squares.T @ shares for _, squares in self._blocks]),
+        )
+
+    @cached_property
+    def _blocks(self) -> list[tuple[Any, Any]]:
+        return [(block, block * block) for block in (self.dense, self.sparse) if block is not None]
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Sums over rows. A row's `gap` is its distance from the prior's mean, and its `share` is how
+    much of it the data decides."""
+
+    gaps: Floats  # (features, WIDTH)
+    shares: Floats  # (features, WIDTH); the first feature is constant, so row 0 is the plain sum
+    squares: Floats  # (1, WIDTH), of the gaps
+
+    @staticmethod
+    def of(features: Features, gaps: Floats, shares: Floats) -> Evidence:
+        return Evidence(*features.sums(gaps, shares), column_sums(gaps * gaps))
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """One side's prior."""
+
+    fixed: int  # the place at which this side holds 1
+    group: Ints  # (features,)
+    weights: Floats  # (features, WIDTH)
+    ridge: Floats  # (features, WIDTH), equal within a group
+    precision: Floats  # (1, WIDTH)
+
+    @staticmethod
+    def start(fixed: int, group: Ints) -> Regression:
+        empty = np.zeros((0, WIDTH), dtype=np.float32)
+        return Regression(fixed, group[:0], empty, empty, first_precision()).widened(group)
+
+    def widened(self, group: Ints) -> Regression:
+        """With further features after the present ones."""
+        extra = np.ones((len(group) - len(self.group), WIDTH), dtype=np.float32)
+        ridge = np.vstack([self.ridge, extra * _RIDGE])
+        ridge[0] = 1
+        return replace(self, group=group, weights=np.vstack([self.weights, extra * 0]), ridge=ridge)
+
+    @property
+    def free(self) -> Floats:
+        return free_places(self.fixed)
+
+    def expected(self, features: Features) -> Floats:
+        """Each row's prior mean. Features that are left off the end count as 0."""
+        rows = as_rows(features.times(self.weights[: len(features.group)]))
+        rows[:, self.fixed] = 1
+        return rows
+
+    def shares(self, variance: Floats) -> Floats:
+        """How much of each place the data decides, from the rows' posterior variance."""
+        return self.free - variance * self.precision
+
+    def direction(self, evidence: Evidence) -> tuple[Floats, Floats]:
+        """The evidence's gradient in the weights, and a direction in which to climb it."""
+        gradient = evidence.gaps * self.precision - self.ridge * self.weights
+        return gradient, gradient / (evidence.shares * self.precision + self.ridge)
+
+    def moved(self, step: Floats) -> Regression:
+        return replace(self, weights=(self.weights + step).astype(np.float32))
+
+    def tuned(self, evidence: Evidence) -> Regression:
+        """With the ridges and the precision moved toward the evidence's maximum."""
+        reach = evidence.shares * self.precision
+        spent = reach / (reach + self.ridge)  # degrees of freedom, by weight
+        firsts = np.flatnonzero(np.diff(self.group, prepend=-1))
+        sizes = np.add.reduceat(self.weights**2, firsts) + 1 / _RIDGE
+        ridge = ((np.add.reduceat(spent, firsts) + 1) / sizes)[self.group]
+        ridge[0] = 1
+        decided = evidence.shares[0].clip(0)
+        left = np.maximum(decided - spent.sum(axis=0), 0.1 * decided)
+        # One imagined row at the first precision keeps tiny data from reaching 0 or infinity.
+        old = decided * np.where(np.arange(WIDTH) < TASTES.start, _BIAS_INERTIA, _TASTE_INERTIA)
+        count = left + 1 + old
+        squares = evidence.squares + 1 / first_precision() + old / self.precision
+        precision = (count / squares).astype(np.float32)
+        return replace(self, ridge=ridge.astype(np.float32), precision=precision)
+
+
+def column_sums(rows: Floats) -> Floats:
+    """The (1, WIDTH) sum of rows, which BLAS finds several times faster than `sum`."""
+    return np.ones((1, len(rows)), dtype=np.float32) @ rows
+
+
+def first_precision() -> Floats:
+    """Where a side's precision starts. Later tastes start narrower, as most data's do."""
+    precision = np.full((1, WIDTH), 6, dtype=np.float32)
+    precision[0, TASTES] = np.geomspace(5, 18, WIDTH - 2)
+    return precision

@@ -1,0 +1,168 @@
+"""Reading the noisy releases of the value sketch as estimates of items' rows.
+
+The protocol reads them to plan its next round, and a model to take them as evidence. A round
+releases one noisy gradient step from public rows. Adding the step to those rows gives an unbiased
+estimate with a known variance. All values here lie on their `Scale`'s [-1, 1].
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kinhash.data.ids import Ids
+from kinhash.kernels.arrays import Floats
+from kinhash.rounds.releases import Prior, Release, Scale
+
+# The logarithms among a round's sizes are sent as a change from a guess, over this range.
+LOG_RANGE = 1.5
+_CLEAR = 8  # deviations of the noise, above which a count is taken as it is
+# How much of an item's own variance the rounds leave unexplained, even without noise.
+_BIAS_SLACK, _TASTE_SLACK = 0.01, 0.02
+
+
+def scale_of(prior: Prior, column: int) -> Scale:
+    """A column's public scale. The one after the last is QoS's `success`."""
+    return prior.scales[column] if column < len(prior.scales) else Scale(0, 1, logarithmic=False)
+
+
+def part_name(column: int, step: int, part: str) -> str:
+    return f"values/{column}/{step}/{part}"
+
+
+@dataclass(frozen=True, eq=False)
+class Sizes:
+    """A round's averages over users."""
+
+    mean: float  # of the values
+    residual: float  # the typical error of predicting a value
+    gain: float  # what rows were multiplied by, beside the items' weights and 1 / sqrt(length)
+
+    @staticmethod
+    def read(release: Release) -> Sizes:
+        mass, *sums = release.total[0]
+        # With few users the sums are mostly noise, and the guess stands.
+        change = (np.array(sums) * mass / (mass**2 + 25 * release.variance + 1e-12)).clip(-1, 1)
+        guess = release.basis["guess"]
+        return Sizes(guess[0] + change[0], *(guess[1:] * np.exp(LOG_RANGE * change[1:])).tolist())
+
+    def as_array(self) -> Floats:
+        return np.array([self.mean, self.residual, self.gain])
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Items' rows, the bias first and then the tastes, as the releases give them."""
+
+    sizes: Sizes
+    rows: Floats  # (items, 1 + rank), unbiased
+    precision: Floats  # the same shape; 0 where nothing was released
+
+    @property
+    def rank(self) -> int:
+        return int(self.rows.shape[1]) - 1
+
+    def widths(self) -> Floats:
+        """The variance of each place's true values, with the noise's taken off."""
+        noise = 1 / self.precision.clip(1e-12)
+        widths = np.full(self.rank + 1, 0.1 * self.sizes.residual**2)
+        for _ in range(5):
+            weights = (noise + widths) ** -2.0
+            found = (weights * (self.rows**2 - noise)).sum(axis=0) / weights.sum(axis=0)
+            widths = found.clip(1e-4 * self.sizes.residual**2, 1)
+        return widths
+
+    def shrunk(self, least: float = 0) -> Floats:
+        """The posterior mean of the rows."""
+        return (
+            self.rows
+            * self.precision
+            / (self.precision + 1 / self.widths().clip(least * self.sizes.residual**2))
+        )
+
+    def joined(self, later: Estimate, tastes: bool = True) -> Estimate:
+        """With an independent estimate. Without `tastes`, only this one's biases carry over."""
+        width = min(self.rank, later.rank) + 1 if tastes else 1
+        precision, lean = later.precision.copy(), later.rows * later.precision
+        precision[:, :width] += self.precision[:, :width]
+        lean[:, :width] += (self.rows * self.precision)[:, :width]
+        return Estimate(later.sizes, lean / precision.clip(1e-300), precision)
+
+
+def denoised(counts: Release) -> Release:
+    """Each count's posterior mean, under the spread of true counts that best explains them all.
+
+    A noisy count that happens to be high would pass off an item's noise as a precise estimate.
+    """
+    deviation = np.sqrt(counts.variance)
+    seen, true = counts.total[:, 0] / deviation, np.geomspace(0.01, _CLEAR + 2, 24)
+    marks = np.linspace(-_CLEAR / 2, _CLEAR, 61)
+    tally = np.histogram(seen.clip(marks[0]), np.append(marks, np.inf) - 0.1)[0]
+    fits = np.exp(-0.5 * (marks[:, None] - true) ** 2)
+    shares = np.ones(len(true))
+    for _ in range(100):  # expectation-maximisation
+        posterior = fits * shares / (fits @ shares)[:, None]
+        shares = tally @ posterior + 1e-9
+    means = np.where(seen < _CLEAR - 2, np.interp(seen, marks, posterior @ true), seen)
+    return replace(counts, total=means[:, None] * deviation)
+
+
+def read_round(
+    releases: dict[str, Release], column: int, step: int, counts: Release, items: Ids
+) -> Estimate:
+    """One round's estimate from `denoised` counts, with the variance of its privacy noise."""
+    biases, sizes = (releases[part_name(column, step, part)] for part in ("biases", "sizes"))
+    found, count = Sizes.read(sizes), counts.by(biases.items).clip(1e-6)
+    weights = found.gain * count * biases.basis["weights"][:, None]
+    planes = biases.basis["hyperplanes"]
+    steps, noise = biases.total / weights, np.array([biases.variance])
+    if tastes := releases.get(part_name(column, step, "tastes")):
+        # Every item's curvature is taken to be the users' average, times its count. A user's own
+        # value pulls on their key, which would pass for signal if their doubt were not taken off.
+        moments, doubts = taste_moments(releases, column, step)
+        reach = float(tastes.basis["reach"])
+        steps = np.hstack(
+            [steps, (tastes.total * reach / weights - planes[:, 1:] * doubts) / moments]
+        )
+        noise = np.append(noise, tastes.variance * (reach / moments) ** 2)
+    noise = noise / weights**2
+    rows = planes + steps
+    return Estimate(found, biases.by(items, rows), biases.by(items, 1 / noise.clip(1e-12)))
+
+
+def taste_moments(releases: dict[str, Release], column: int, step: int) -> Floats:
+    """Two rows of means over users: each taste's square, and its posterior variance."""
+    sizes, keys = (releases[part_name(column, step, part)] for part in ("sizes", "keys"))
+    unit = np.sqrt(keys.total.size) / max(2 * sizes.total[0, 0], 1e-9)
+    return (keys.total.reshape(2, -1) * unit).clip(max(3 * np.sqrt(keys.variance) * unit, 0.01))
+
+
+def read_syncs(prior: Prior, column: int, items: Ids) -> Estimate | None:
+    """All that a prior's noisy releases say of a column, or None."""
+    found, basis = None, -1
+    for sync in sorted({release.sync for release in prior.releases}):
+        releases = {release.name: release for release in prior.releases if release.sync == sync}
+        steps = [s for s in range(len(releases) + 16) if part_name(column, s, "biases") in releases]
+        if not steps or not releases["counts"].variance:  # A lone member has no others' part.
+            continue
+        counts = denoised(releases["counts"])
+        estimate, *later = (read_round(releases, column, step, counts, items) for step in steps)
+        for other in later:
+            estimate = estimate.joined(other)
+        estimate = _with_sampling(estimate, counts, items)
+        # Tastes add up only where a sync went on from the hyperplanes of the one before.
+        before, basis = basis, int(releases[part_name(column, steps[0], "biases")].basis["since"])
+        found = estimate if found is None else found.joined(estimate, tastes=basis == before)
+    return found
+
+
+def _with_sampling(estimate: Estimate, counts: Release, items: Ids) -> Estimate:
+    """Adds the error that a sync's rounds share, since they all saw the same users."""
+    root_length = max(counts.total.sum() / max(counts.users, 1), 1)
+    raters = (counts.by(items) * root_length).clip(1)
+    sizes, rank = estimate.sizes, estimate.rank
+    leverage = np.append(1.0, np.full(rank, 0.6))
+    slack = np.append(_BIAS_SLACK, np.full(rank, _TASTE_SLACK)) * estimate.widths()
+    shared = 1.5 * sizes.residual**2 / (raters * leverage) + slack
+    return Estimate(sizes, estimate.rows, estimate.precision / (1 + estimate.precision * shared))

@@ -1,0 +1,1 @@
+"""The papers' searches, averages and published protocols."""

@@ -1,0 +1,158 @@
+"""`refine=True`: centring, and hyperplanes that follow the directions in which users differ.
+
+Both come from a few sums over users. Every term is rounded to a whole number first, so the sums
+are exact, and platforms that exchange theirs get the very bits that pooled data would give.
+"""
+
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from functools import partial, reduce
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from kinhash.algorithms.neighbours.pearson import csr
+from kinhash.algorithms.neighbours.received import Centring
+from kinhash.data.ids import Ids
+from kinhash.data.interactions import Kind
+from kinhash.hashing.hyperplanes import block_of, hyperplanes, project
+from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.compiling import kernel
+from kinhash.kernels.sparse import Pairs
+from kinhash.kernels.threads import each, thread_count
+
+R = TypeVar("R")
+
+# Yields an array of this platform's, and is sent every platform's, stacked.
+Sums: TypeAlias = Generator[Floats, Floats, R]
+
+RANK = 32
+LARGEST = 1e100  # stands for infinity in what platforms exchange
+# A bias starts from this many imagined values at the mean.
+DAMPING = {"ratings": 3.0, "qos": 0.5, "implicit": 0.0}
+
+_BIAS_PASSES, _DIRECTION_PASSES = 2, 3
+_UNIT = 2.0**24
+_BLOCK = 1024
+
+
+def alone(sums: Sums[R]) -> R:
+    """The result of some sums for a platform that has no partner."""
+    try:
+        own = next(sums)
+        while True:
+            own = sums.send(own[None])
+    except StopIteration as stop:
+        return stop.value
+
+
+def to_standard(centring: Centring, values: Floats) -> Floats:
+    """Values, or for QoS their logarithms, as spreads from the mean."""
+    if centring.kind == "qos":
+        values = np.log(np.maximum(values, centring.low))
+    return (values - centring.mean) / centring.spread
+
+
+def from_standard(centring: Centring, standard: Floats) -> Floats:
+    """The inverse of `to_standard`."""
+    values = standard * centring.spread + centring.mean
+    return np.exp(values) if centring.kind == "qos" else values
+
+
+def residuals(centring: Centring, rows: Pairs) -> tuple[Pairs, Floats]:
+    """Standard values less their item's and user's bias, and the users' biases."""
+    if centring.kind == "implicit":
+        return rows, np.zeros(rows.user_count)
+    left = to_standard(centring, rows.values[:, 0]) - centring.item_bias.take(rows.item)
+    sums = np.bincount(rows.user, left, rows.user_count)
+    user_bias = sums / (rows.lengths + DAMPING[centring.kind])
+    left -= np.repeat(user_bias, rows.lengths)
+    return replace(rows, values=left[:, None]), user_bias
+
+
+def fit_centring(rows: Pairs, kind: Kind) -> Sums[Centring]:
+    """One value's mean, spread and item biases."""
+    centring = Centring(kind, 1.0, 1.0, 0.0, 1.0, np.zeros(rows.item_count))
+    if kind == "implicit":
+        return centring
+    values = rows.values[:, 0]
+    ends = (values[values > 0] if kind == "qos" else values), -values
+    low, high = (yield np.array([end.min(initial=LARGEST) for end in ends])).min(axis=0) * (1, -1)
+    if low > high or (kind == "qos" and low <= 0):  # Nothing was measured, or only zeros.
+        low = high = 1.0
+    centring = replace(centring, low=float(low), high=float(high))
+    low, high = to_standard(centring, np.array([low, high]))
+    width = float(high - low) or 1.0
+    shares = (to_standard(centring, values) - low) / width
+    moments = [len(rows), np.rint(shares * _UNIT).sum(), np.rint(shares**2 * _UNIT).sum()]
+    count, *totals = (yield np.array(moments)).sum(axis=0)
+    mean, square = np.array(totals) / (_UNIT * max(count, 1))
+    spread = width * max(square - mean**2, 1e-8) ** 0.5
+    centring = replace(centring, mean=float(low + width * mean), spread=float(spread))
+
+    raters = np.bincount(rows.item, minlength=rows.item_count)[:, None]
+    for _ in range(_BIAS_PASSES):
+        own = np.hstack([raters, _sketch(rows, 1, partial(_bias_terms, centring))])
+        counts, sums = (yield own).sum(axis=0).T
+        bias = (sums / _UNIT + counts * centring.item_bias) / (counts.clip(0) + DAMPING[kind])
+        centring = replace(centring, item_bias=bias)
+    return centring
+
+
+def fit_directions(rows: Pairs, items: Ids, seed: int) -> Sums[Floats]:
+    """The leading directions of centred rows, by subspace iteration from random hyperplanes.
+
+    Long rows and popular items are weighted down by the fourth root of their counts.
+    """
+    raters = (yield np.bincount(rows.item, minlength=len(items)).astype(np.float64)).sum(axis=0)
+    item_weight = (raters.clip(0)[:, None] + 20) ** -0.25
+    directions = hyperplanes(items, RANK, seed) * item_weight
+    for _ in range(_DIRECTION_PASSES):
+        totals = (yield _sketch(rows, RANK, partial(_direction_terms, directions))).sum(axis=0)
+        directions = orthonormal(totals * item_weight) * item_weight
+    return directions
+
+
+def _bias_terms(centring: Centring, rows: Pairs) -> tuple[Pairs, Floats]:
+    left = np.rint(residuals(centring, rows)[0].values * _UNIT)
+    return replace(rows, values=left), np.ones((rows.user_count, 1))
+
+
+def _direction_terms(directions: Floats, rows: Pairs) -> tuple[Pairs, Floats]:
+    rows = replace(rows, values=np.rint(rows.values.clip(-8, 8) * 2**8))
+    return rows, np.rint(project(rows, directions) * 2**12 / np.sqrt(rows.lengths[:, None] + 1))
+
+
+def orthonormal(columns: Floats, least: float = 0.0) -> Floats:
+    """The nearest orthonormal columns. Unlike singular vectors they have no sign to disagree on.
+
+    Directions whose squared extent is under `least`, or is only rounding, are left out.
+    """
+    squares, axes = np.linalg.eigh(columns.T @ columns)
+    kept = squares > max(1e-10 * squares[-1], least)
+    return columns @ (axes[:, kept] / np.sqrt(squares[kept]) @ axes[:, kept].T)
+
+
+def _sketch(rows: Pairs, width: int, terms: Callable[[Pairs], tuple[Pairs, Floats]]) -> Floats:
+    """The sum over users of (row) x (key). `terms` gives whole numbers, which add exactly."""
+
+    def add(starts: range) -> Floats:
+        totals = np.zeros((rows.item_count, width))
+        for start in starts:
+            block, keys = terms(block_of(rows, start, start + _BLOCK))
+            _add_products(*csr(block), keys, totals)
+        return totals
+
+    threads = min(thread_count(), 4, 1 + rows.user_count // _BLOCK)  # Each has its own totals.
+    shares = [range(at * _BLOCK, rows.user_count, threads * _BLOCK) for at in range(threads)]
+    return reduce(np.add, each(add, shares))
+
+
+@kernel
+def _add_products(starts: Ints, item: Ints, values: Floats, keys: Floats, totals: Floats) -> None:
+    for user in range(len(starts) - 1):
+        key = keys[user]
+        for entry in range(starts[user], starts[user + 1]):
+            total, value = totals[item[entry]], values[entry]
+            for column in range(len(key)):
+                total[column] += value * key[column]

@@ -1,0 +1,194 @@
+"""What the ranking model takes from a federation's totals: popularity, and stand-in users.
+
+The totals hold other members' users only, so every one of a platform's own rows can test them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinhash.algorithms.ranking.rows import USER_POWER, Tally
+from kinhash.data.ids import Ids
+from kinhash.kernels.arrays import Floats, Ints
+from kinhash.rounds.releases import Prior, Release
+
+_MOST_STAND_INS, _COMMONEST = 160, 100
+# The variance of a count about its expectation is about the count, plus this.
+_LEAST_COUNT = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Borrowed:
+    """A platform's view of the items, with whatever it takes from others."""
+
+    degrees: Floats  # (items,), on the scale of the platform's own
+    items: Ints  # the items that stand-in users have
+    users: Floats  # (those items, stand-in users)
+    unit: float = 1.0  # the least difference in degree that means anything
+
+    @staticmethod
+    def nothing(tally: Tally) -> Borrowed:
+        return Borrowed(tally.degrees, np.zeros(0, dtype=np.int32), np.zeros((0, 0)))
+
+
+@dataclass(frozen=True, eq=False)
+class Totals:
+    """The releases that bear on ranking, by the model's items. Their noise is accounted for."""
+
+    shares: Floats  # (items,), each item's part in a typical user's row
+    variances: Floats  # of those; infinite where no release covers the item
+    users: float
+    items: Ints
+    tastes: Floats  # (those items, stand-in users); `tastes tastes'` stands for the others' `X' X`
+
+    @staticmethod
+    def of(prior: Prior, items: Ids, size: float) -> Totals | None:
+        """Read a prior, for a platform whose users have about `size` items each."""
+        counts = [release for release in prior.named("counts") if release.users >= 1]
+        if not counts:
+            return None
+        # Under "dp" a user with n items adds 1 / sqrt(n) to each.
+        units = [np.full(len(r.items), size**0.5 if r.variance else size) for r in counts]
+        shares, variances = _pooled(counts, units, items)
+        # Others may have more items each, or fewer. The shares' sum tells, unless it is all noise.
+        doubt = variances[np.isfinite(variances)].sum()
+        whole = max((shares.sum() + 4 * doubt) / (1 + 4 * doubt), 0.01)
+        shares, variances = shares / whole, variances / whole**2
+        blocks = _stand_ins(prior, items, shares[:, 0], size)
+        tastes = np.hstack([np.zeros((len(items), 0)), *blocks], dtype=np.float32)
+        at = np.flatnonzero(tastes.any(axis=1))
+        tastes = tastes[at]
+        if tastes.shape[1] > _MOST_STAND_INS:
+            tastes = tastes @ np.linalg.eigh(tastes.T @ tastes)[1][:, -_MOST_STAND_INS:]
+        return Totals(shares[:, 0], variances, sum(r.users for r in counts), at, tastes)
+
+    def agreement(self, tally: Tally) -> float:
+        """From 0 to 1, the weight on the released counts that best predicts each own entry."""
+        chosen = np.flatnonzero(tally.degrees)
+        own = tally.degrees[chosen]
+        others, weights = (own - 1).clip(0), np.linspace(0, 1, 11)
+        pull = self._pull(tally, others, chosen)
+        whole = self._pull(tally, tally.degrees, slice(None))
+        fits = []
+        for weight in weights:
+            mass = (tally.degrees + weight * whole).clip(0).sum()
+            expected = (others + weight * pull).clip(0)
+            fits.append(
+                max(
+                    own @ np.log((expected + floor) / (mass + floor * len(whole)))
+                    for floor in (0.003, 0.03, 0.3, 3)
+                )
+            )
+        return float(weights[np.argmax(fits)])
+
+    def misfit(self, tally: Tally) -> float:
+        """How far own counts of the commonest items stray from the released: 1 by chance alone."""
+        entries = tally.degrees.sum() or 1.0
+        released = self.shares.clip(0) * entries
+        at = np.argsort(-(released + tally.degrees) * np.isfinite(self.variances))[:_COMMONEST]
+        # Counts under "dp" weigh short rows more, so even like platforms differ by about a fifth.
+        chance = released[at] + self.variances[at] * entries**2 + (released[at] / 5) ** 2 + 1
+        return float(((tally.degrees[at] - released[at]) ** 2 / chance).mean())
+
+    def _pull(self, tally: Tally, own: Floats, at: Ints | slice) -> Floats:
+        """How far the released counts move own degrees, with each weighed by its variance."""
+        entries = tally.degrees.sum() or 1.0
+        released = self.shares[at] * entries
+        doubt = np.maximum(released, own) + _LEAST_COUNT
+        noise = self.variances[at] * entries**2 + doubt * tally.users / self.users
+        return (released - own) * doubt / (doubt + noise)
+
+    def _worth(self, tally: Tally) -> float:
+        """How many users would give counts this exact."""
+        shares = self.shares.clip(0) * np.isfinite(self.variances)
+        sampling = shares / (self.users * tally.size)
+        kept = sampling / (sampling + self.variances + 1e-300)
+        return float(self.users * (kept @ shares) / (shares.sum() or 1))
+
+    def degrees(self, tally: Tally, agreement: float) -> Floats:
+        """The platform's own, leaning this far on the released counts."""
+        return (tally.degrees + agreement * self._pull(tally, tally.degrees, slice(None))).clip(0)
+
+    def borrow(self, tally: Tally, agreement: float) -> Borrowed:
+        """The leaning degrees, and the stand-in users."""
+        degrees = self.degrees(tally, agreement)
+        at = np.union1d(self.items, np.flatnonzero(degrees))
+        users = np.zeros((len(at), 1 + self.tastes.shape[1]), dtype=np.float32)
+        # The first stands for what all have in common, which the hyperplanes leave out.
+        typical = degrees[at] / (degrees.sum() or 1) * tally.size ** (1 - USER_POWER)
+        users[:, 0] = typical * (agreement * self._worth(tally)) ** 0.5
+        users[np.searchsorted(at, self.items), 1:] = self.tastes
+        degrees[self.items] = degrees[self.items].clip(1e-3)
+        blur = np.sqrt(self.variances.min()) * (tally.degrees.sum() or 1)
+        unit = min(1 / (1 + agreement * self.users / max(tally.users, 1)) + blur, 1.0)
+        return Borrowed(degrees, at, users, float(unit))
+
+
+def _pooled(releases: list[Release], units: list[Floats], items: Ids) -> tuple[Floats, Floats]:
+    """Each item's total for one user, and its variance, from the releases that cover the item."""
+    sums, precision = np.zeros((len(items), releases[0].total.shape[1])), np.zeros(len(items))
+    noise = np.zeros(len(items))
+    for release, unit in zip(releases, units, strict=True):
+        variance = release.variance / (release.users * unit) ** 2
+        # Exact sums weigh by their users, as noisy ones do once the noise is negligible.
+        weight = 1 / (variance + 1e-4 / release.users)
+        sums += release.by(items, release.total * (weight / release.users / unit)[:, None])
+        precision += release.by(items, weight)
+        noise += release.by(items, weight**2 * variance)
+    covered = precision > 0
+    precision[~covered] = 1
+    return sums / precision[:, None], np.where(covered, noise / precision**2, np.inf)
+
+
+def _stand_ins(prior: Prior, items: Ids, shares: Floats, size: float) -> Iterator[Floats]:
+    """One block for the rounds of each exact sync, and one for each set of noisy hyperplanes."""
+    groups: dict[int | bytes, list[Release]] = {}
+    for release in prior.releases:
+        if release.name == "tastes" and release.users >= 1:
+            planes = release.basis["hyperplanes"]
+            used = planes.any(axis=1)
+            same = release.items.hashes[used].tobytes() + planes[used].tobytes()
+            groups.setdefault(same if release.variance else release.sync, []).append(release)
+    for group in groups.values():
+        if group[0].variance:
+            yield _denoised(group, items, shares) * size ** (0.5 - USER_POWER)
+        else:
+            yield _exact(group, items)
+
+
+def _exact(rounds: list[Release], items: Ids) -> Floats:
+    """Nystrom's approximation from all of a sync's rounds, whose keys are linear in the rows."""
+    planes = np.hstack([release.basis["hyperplanes"] for release in rounds])
+    sketch = np.hstack([r.total / r.basis["weights"][:, None] for r in rounds])
+    users = sketch @ _whitening(planes.T @ sketch, 1e-5)
+    weighted = users * rounds[0].basis["weights"][:, None]
+    strongest = np.linalg.eigh(weighted.T @ weighted)[1][:, -_MOST_STAND_INS:]
+    return rounds[0].by(items, (users @ strongest).astype(np.float32))
+
+
+def _denoised(releases: list[Release], items: Ids, shares: Floats) -> Floats:
+    """The same from keys of norm 1, for as many users as would be this noisy by chance alone."""
+    sketch, variances = _pooled(releases, [r.basis["weights"] for r in releases], items)
+    at = np.flatnonzero(np.isfinite(variances))
+    at = at[np.argsort(-variances[at], kind="stable")]  # Popular items have the lowest weights.
+    noise, share = np.sqrt(variances[at, None]), shares[at, None].clip(1e-12)
+    rows = sketch[at] / noise  # Each entry's noise now has variance 1.
+    rows = rows @ np.linalg.eigh(rows.T @ rows)[1]
+    edges = np.geomspace(min(32, len(at)), len(at), 8).round().astype(int)
+    for band in np.split(np.arange(len(at)), np.unique(edges)[:-1]):
+        power = (rows[band] ** 2).mean(axis=0).clip(1e-9)
+        rows[band] *= np.sqrt((1 - 1 / power).clip(0))
+    # A key of norm 1 has a variance of 1 / width on each axis.
+    users, width = sum(release.users for release in releases), rows.shape[1]
+    trust = np.average(share / (share + users * width * noise**2), weights=share)
+    sketch[at] = rows * noise * np.sqrt(trust * users * width)
+    return sketch[:, sketch.any(axis=0)].astype(np.float32)
+
+
+def _whitening(covariance: Floats, floor: float) -> Floats:
+    values, axes = np.linalg.eigh((covariance + covariance.T) / 2)
+    real = values > floor * max(values[-1], 1e-300)
+    return axes[:, real] / np.sqrt(values[real])

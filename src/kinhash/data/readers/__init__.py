@@ -1,0 +1,1 @@
+"""Files, frames and queries as events and tables."""

@@ -1,0 +1,252 @@
+"""Tables other than events: attributes, pairs, item maps and lists of ids."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from kinhash.data.attributes import Attribute, Attributes
+from kinhash.data.ids import Id, Ids
+from kinhash.data.readers.cells import Notation, as_text, first_row, ids_of, is_numeric, numbers_of
+from kinhash.data.readers.names import NAMES, plain
+from kinhash.data.readers.roles import Wanted, assign
+from kinhash.data.readers.sniffing import Expected
+from kinhash.data.readers.sources import open_table
+from kinhash.data.readers.table import Column, Format, Table, quoted
+from kinhash.data.readers.times import looks_like_times, times_of
+from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Floats, Ints, Mask
+
+# In an attribute, unlike in a value or an id, these say "unknown". "NA" is also Namibia.
+_UNKNOWN = Notation(missing=("null", "n/a", "nan", "#n/a", "\\n"))
+_UNKNOWN_NUMBER = Notation(missing=(*_UNKNOWN.missing, "na", "none", "-", "?"))
+_YES, _NO = ("1", "1.0", "true", "yes", "y", "t"), ("0", "0.0", "false", "no", "n", "f")
+_ID_NAMES = NAMES["user"][0] | NAMES["item"][0] | {"id"}
+_LOCAL_NAMES, _SHARED_NAMES = ("local", "our", "from"), ("catalog", "shared", "their", "to")
+
+
+def read_attributes(
+    source: Any,
+    *,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+) -> Attributes:
+    """Read a table of users' or items' attributes, id column first.
+
+    A column holds categories, numbers, or several tags a cell: a list, or text such as
+    `Comedy|Drama`. One named `available` holds yes or no, and keeps items out of every list.
+
+    Args:
+        source: A file, a frame or rows, as for `read`.
+        encoding: Of a text file that is not UTF-8.
+        separator: The text between cells, where it is not plain to see.
+        header: Whether the first row names the columns, where it is not plain to see.
+    """
+    if isinstance(source, Attributes):
+        return source
+    given = Format(encoding or "utf-8", separator, header)
+    table = _filled(open_table(source, given, Expected(one_column=True, headed=True)))
+    key = _id_column(table)
+    ids, row = ids_of(table, key)
+    _check_repeats(table, ids, row)
+    columns, available = [], None
+    for at in range(len(table.columns)):
+        if plain(table.label(at)) == "available":
+            available = _available(table, at)[np.unique(row, return_index=True)[1]]
+        elif at != key and (table.header is None or table.header[at]):
+            columns.append(_attribute(table, at, row))
+    return Attributes(ids, tuple(columns), available)
+
+
+def read_pairs(
+    source: Any,
+    *,
+    user: Column | None = None,
+    item: Column | None = None,
+    encoding: str | None = None,
+) -> tuple[pl.Series, pl.Series]:
+    """The user and the item of each row, in order. Other columns are passed over."""
+    wanted = Wanted(user, item, values=[], time=False)
+    table = open_table(source, Format(encoding or "utf-8"), Expected(wanted.names))
+    table = _filled(table)
+    roles = assign(table, wanted, "implicit")
+    (users, user_at), (items, item_at) = ids_of(table, roles.user), ids_of(table, roles.item)
+    return users.column(user_at), items.column(item_at)
+
+
+def read_ids(source: Any, *, encoding: str | None = None) -> Ids:
+    """The distinct ids of a list, such as a catalogue: one a line, or a table's id column."""
+    if isinstance(source, Ids):
+        return source
+    table, at = id_table(source, encoding)
+    return ids_of(table, at)[0]
+
+
+def read_id_lines(path: Path, *, encoding: str | None = None) -> Ids:
+    """`read_ids` where a guess could name the wrong person: each line is one id, whatever it holds.
+
+    Only a header of several columns that names the ids, or a format with columns, makes it a table.
+    """
+    table = open_table(path, Format(encoding or "utf-8"), Expected(one_column=True))
+    named = len(table.columns) > 1 and plain(table.label(_id_column(table))) in _ID_NAMES
+    if len(table) and (table.separator is None or named):
+        return ids_of(table, _id_column(table))[0]
+    try:
+        lines = path.read_text(encoding or "utf-8").removeprefix("\ufeff").split("\n")
+    except (OSError, UnicodeError) as error:
+        raise KinhashError(f"cannot read {path} as a list with one id a line: {error}") from error
+    return Ids.of([_unquoted(line.strip()) for line in lines if line.strip()])
+
+
+def _unquoted(line: str) -> str:
+    """A spreadsheet quotes an id that holds its separator."""
+    return line[1:-1].replace('""', '"') if len(line) > 2 and line[0] == line[-1] == '"' else line
+
+
+def read_item_map(source: Any, *, encoding: str | None = None) -> dict[Id, Id]:
+    """For each local id, in order, its id in the catalogue. A row without one is passed over."""
+    if isinstance(source, Mapping):
+        source = list(source.items())
+    table = _filled(open_table(source, Format(encoding or "utf-8"), Expected()))
+    names = [plain(name) for name in table.header or ()]
+    local = [at for at, name in enumerate(names) if name.startswith(_LOCAL_NAMES)]
+    shared = [at for at, name in enumerate(names) if name.startswith(_SHARED_NAMES)]
+    if len(table.columns) == 2:
+        local, shared = ([1], [0]) if local == [1] or shared == [0] else ([0], [1])
+    if len(local) != 1 or len(shared) != 1:
+        raise KinhashError(
+            f"{table.name} has the columns {table.listed()}; an item map has two, the local id "
+            'and then the catalogue\'s, or names them "local" and "catalogue"'
+        )
+    table = table.where(table.columns[shared[0]].is_not_null())
+    (ours, our_at), (theirs, their_at) = ids_of(table, local[0]), ids_of(table, shared[0])
+    pairs = zip(ours.values[our_at].tolist(), theirs.values[their_at].tolist(), strict=True)
+    found: dict[Id, Id] = {}
+    for row, (own, target) in enumerate(pairs):
+        if found.setdefault(own, target) != target:
+            raise KinhashError(
+                f"{table.place(row)}: {quoted(own)} maps to both "
+                f"{quoted(found[own])} and {quoted(target)}; keep one"
+            )
+    return found
+
+
+def id_table(source: Any, encoding: str | None) -> tuple[Table, int]:
+    """A list of ids as a table, and the position of its id column."""
+    table = open_table(source, Format(encoding or "utf-8"), Expected(one_column=True))
+    if not table.columns:
+        table = replace(table, columns=[pl.Series([], dtype=pl.Int64)])
+    if table.separator and not table.header and len(table) == 1 and len(table.columns) > 1:
+        raise KinhashError(f"{table.name} has one row of several cells; write one id a line")
+    headless = table.separator and not table.header and len(table.columns) > 1
+    if headless and 2 * table.columns[0].n_unique() <= len(table):
+        raise KinhashError(
+            f"{table.name} repeats what stands before {quoted(table.separator)}, so that is no "
+            'column of ids; if each line is one id, put a first line "id" above them'
+        )
+    return table, _id_column(table)
+
+
+def _filled(table: Table) -> Table:
+    """Without the rule of "=" or "-" that some files draw under their header."""
+    if len(table) and table.separator is not None:
+        top = "".join(column[0] or "" for column in table.columns)
+        if len(top) > 3 and set(top) <= set("=-+:"):
+            table = table.where(pl.int_range(len(table), eager=True) > 0)
+    if not len(table):
+        raise KinhashError(f"{table.name} has no rows")
+    return table
+
+
+def _id_column(table: Table) -> int:
+    """The first column, unless it is a saved row number or another is plainly named as the id."""
+    names = [plain(name) for name in table.header or ()]
+    if not names or names[0] in _ID_NAMES:
+        return 0
+    plainly = [
+        at
+        for at, name in enumerate(names)
+        if name in _ID_NAMES and (name.endswith("id") or name in ("user", "item", "sku"))
+    ]
+    return plainly[0] if len(plainly) == 1 and not names[0].endswith("id") else 0
+
+
+def _check_repeats(table: Table, ids: Ids, row: Ints) -> None:
+    if len(ids) < len(row):
+        frame = pl.DataFrame({str(at): as_text(column) for at, column in enumerate(table.columns)})
+        new = frame.select(pl.struct(pl.all()).is_first_distinct()).to_series()
+        if (at := first_row(new & ~pl.Series(row).is_first_distinct())) is not None:
+            raise KinhashError(
+                f"{table.place(at)}: {quoted(ids.values[row[at]])} already has other attributes; "
+                "give each id one row, with several tags in a cell as a|b"
+            )
+
+
+def _available(table: Table, at: int) -> Mask:
+    words = _UNKNOWN.blanked(as_text(table.columns[at])).str.to_lowercase()
+    if (row := first_row(~words.is_in([*_YES, *_NO]))) is not None:
+        raise table.fault(row, at, f"{quoted(words[row])} is neither yes nor no; write one of them")
+    return ~words.is_in(_NO).fill_null(False).to_numpy()
+
+
+def _attribute(table: Table, at: int, row: Ints) -> Attribute:
+    numbers = _numbers(table, at)
+    if numbers is not None:
+        # Labels come from the numbers, so that 1.50 and 1,5 are one.
+        cells = pl.Series(numbers, nan_to_null=True).cast(pl.String).str.strip_suffix(".0")
+    else:
+        cells = _tags(table.columns[at])
+    entries = pl.DataFrame({"row": row, "label": cells})
+    if cells.dtype == pl.List:
+        entries = entries.explode("label")
+    entries = entries.with_columns(_UNKNOWN.blanked(entries["label"]))
+    entries = entries.drop_nulls().unique().sort("row", "label")
+    labels = entries["label"].unique().sort()
+    label = entries["label"].cast(pl.Enum(labels)).to_physical().cast(pl.Int32)
+    return Attribute(
+        table.label(at),
+        entries["row"].to_numpy(writable=True),
+        label.to_numpy(writable=True),
+        tuple(labels),
+        None if numbers is None else labels.cast(pl.Float64).to_numpy(writable=True),
+    )
+
+
+def _numbers(table: Table, at: int) -> Floats | None:
+    """The column as numbers, if it is all numbers or all dates. A code such as 007 is neither."""
+    column = table.columns[at]
+    text = _UNKNOWN_NUMBER.blanked(as_text(column)).str.strip_chars("$€£¥% \xa0")
+    with suppress(KinhashError):
+        if not text.str.contains(r"^\d+$").all() and looks_like_times(text):
+            return times_of(replace(table, columns=[text]), 0, _UNKNOWN_NUMBER, None)
+        if is_numeric(text.drop_nulls()) and not text.str.contains(r"^0\d").any():
+            return numbers_of(replace(table, columns=[text]), 0, _UNKNOWN_NUMBER)
+    return None
+
+
+def _tags(column: pl.Series) -> pl.Series:
+    """Each cell's tags. Commas and semicolons part tags only if the same tags then recur."""
+    if column.dtype == pl.Object:
+        many = list, tuple, set, np.ndarray
+        cells = ["|".join(map(str, c)) if isinstance(c, many) else c for c in column.to_list()]
+        column = pl.Series(cells, dtype=pl.Object)
+    if isinstance(column.dtype, pl.List | pl.Array) and not column.dtype.inner.is_nested():
+        return column.cast(pl.List(pl.String))
+    text = as_text(column)
+    if text.str.contains("|", literal=True).any():
+        return text.str.split("|")
+    for mark in ";,":
+        several = text.filter(text.str.contains(mark, literal=True)).unique()
+        tags = several.str.split(mark).explode().str.strip_chars()
+        everywhere = text.unique().str.split(mark).explode().str.strip_chars()
+        recurring = everywhere.filter(everywhere.is_duplicated())
+        if 3 * tags.is_in(recurring.implode()).sum() > 2 * len(tags):
+            return text.str.split(mark)
+    return text

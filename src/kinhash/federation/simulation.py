@@ -1,0 +1,317 @@
+"""The real protocol between members that live in one process."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from kinhash.algorithms.neighbours.received import Neighbours
+from kinhash.data.attributes import Attributes
+from kinhash.data.interactions import Interactions, latest_time
+from kinhash.data.limits import whole
+from kinhash.data.partitions import Partitions
+from kinhash.data.readers.events import read_like
+from kinhash.errors import KinhashError
+from kinhash.federation.account import Account
+from kinhash.federation.home import Shared, fit_at_home, unfitted
+from kinhash.federation.ledger import Cap, Ledger
+from kinhash.federation.member import Member
+from kinhash.federation.platforms import (
+    ByName,
+    Events,
+    open_terms,
+    own_users,
+    read_platform,
+    tables_of,
+)
+from kinhash.federation.sending import Opened, Summed
+from kinhash.federation.sync import Sync
+from kinhash.kernels.arrays import Ints
+from kinhash.kernels.threads import each
+from kinhash.privacy.keys import Identity, digest, new_secret
+from kinhash.privacy.noise import Noise
+from kinhash.protocol.agreement import Agreement
+from kinhash.protocol.guarantee import Guarantee
+from kinhash.protocol.messages import EVERYONE, Message
+from kinhash.protocol.periods import LAST_DATE, day_of
+from kinhash.rounds.parts import Round
+from kinhash.rounds.releases import Prior
+
+if TYPE_CHECKING:
+    from kinhash.models.base import Model
+
+V = TypeVar("V")
+
+
+@dataclass(frozen=True, eq=False)
+class SummedRound:
+    """One round, with what no member sees: each one's noisy vector."""
+
+    round: Round
+    noise: Noise
+    total: Ints
+    vectors: dict[str, Ints]
+
+
+class Posted(NamedTuple):
+    """A message that the relay carried. Its body, which may be a long vector, is not kept."""
+
+    step: str
+    sender: str
+    recipient: str  # empty for all
+    size: int  # in bytes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """What a simulated sync gave. Everything is by platform name, unless it is the same for all.
+
+    Names come back as they went in, but as text in `entered`, `rounds`, `messages` and `opened`.
+
+    Attributes:
+        terms: The agreement, completed.
+        taken: The terms that were taken from the data, which real members must agree beforehand.
+        guarantee: What a real run would promise.
+        data: Each platform's events: `Interactions`, unless `Partitions` were given.
+        entered: Those that went into this sync: over the catalogue, with values clamped.
+        models: Each platform's fitted model. A platform without events has none.
+        shared: What each model took from the others.
+        summaries: How many `users` took part, and how many values were `clamped`.
+        rounds: This sync's rounds.
+        messages: The step, sender, recipient and size of each message of this sync, in order.
+        opened: In "paper" mode, what each member decrypted: step, sender and contents.
+    """
+
+    terms: Agreement
+    taken: tuple[str, ...]
+    guarantee: Guarantee
+    data: dict[str, Any]
+    entered: dict[str, Any]
+    models: dict[str, Model[Any]]
+    shared: dict[str, Shared]
+    summaries: dict[str, dict[str, int]]
+    rounds: list[SummedRound]
+    messages: list[Posted]
+    opened: dict[str, list[Opened]]
+    _number: int
+    _federation: _Federation
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.data)} platforms, {sum(self.bytes_sent.values()):,} bytes sent"
+        taken = f"; {' and '.join(self.taken)} taken from the data" if self.taken else ""
+        return f"<Run: {self.terms.method}, {self.terms.privacy}, {sizes}{taken}>"
+
+    @property
+    def released(self) -> list[Ints]:
+        """The totals as they left the secure sum: one flat integer array a round, in order."""
+        return [summed.total for summed in self.rounds]
+
+    @cached_property
+    def prior(self) -> Prior:
+        """Every release so far, as all members hold it."""
+        member = next(iter(self._federation.members.values()))
+        return Account(member.ledger, self.terms).prior("shared", before=self._number + 1)
+
+    @property
+    def priors(self) -> dict[str, Prior]:
+        """The releases less each platform's own part, as its model takes them."""
+        return ByName({name: one.prior for name, one in self.shared.items() if one.prior})
+
+    @property
+    def neighbours(self) -> dict[str, Neighbours]:
+        """In "paper" mode, what each platform learned of the others' users."""
+        return ByName({name: s.neighbours for name, s in self.shared.items() if s.neighbours})
+
+    @property
+    def bytes_sent(self) -> dict[str, int]:
+        """What each platform posted to the relay."""
+        sent = dict.fromkeys(self.entered, 0)
+        for message in self.messages:
+            sent[message.sender] += message.size
+        return self._federation.as_given(sent)
+
+    def sync(self, rows: Mapping[str, Any] | None = None, period: str | None = None) -> Run:
+        """Add rows to some platforms, and run the federation's next sync.
+
+        Users who have spent their budget stay out, and the new releases join the earlier ones.
+        """
+        data = dict(self._federation.data)
+        for name, more in (rows or {}).items():
+            if (name := str(name)) not in data:
+                raise KinhashError(f'there is no platform "{name}"; there are: {", ".join(data)}')
+            if not isinstance(events := data[name], Interactions):
+                raise KinhashError(f'platform "{name}" lies in partitions, which take no new rows')
+            data[name] = events.extended(read_like(more, events.schema))
+        return self._federation.sync(data, period)
+
+
+def simulate(
+    platforms: Mapping[str, Any],
+    terms: Agreement | None = None,
+    seed: int = 0,
+    *,
+    period: str | None = None,
+    users: Any = None,
+    items: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    executor: Executor | None = None,
+    fit: bool = True,
+) -> Run:
+    """Run a sync between some platforms, with the members' real code, and fit their models.
+
+    It protects nothing and charges no real ledger: it reports what a real run would give.
+
+    Args:
+        platforms: Each platform's data by name, as anything that `read` takes, or `Partitions`.
+        terms: The agreement. Its members are replaced by these platforms.
+        seed: Of the noise. Real members take theirs from the operating system.
+        period: A date in the period to cover. By default that of the latest event.
+        users: A table of users' attributes, or one for each platform by name.
+        items: The same for items.
+        settings: For each platform's model, such as `{"half_life": "30d"}`.
+        executor: Fits the models. By default threads do.
+        fit: Pass False to leave `models` empty.
+    """
+    whole("seed", seed)
+    if not isinstance(platforms, Mapping) or not platforms:
+        raise KinhashError('platforms maps names to data, as in {"north": a, "south": b}')
+    if len({str(name) for name in platforms}) < len(platforms):
+        raise KinhashError("two platforms have the same name; give each its own")
+    terms = Agreement() if terms is None else terms
+    data = {str(name): read_platform(source, terms) for name, source in platforms.items()}
+    identities = {name: Identity(new_secret()) for name in data}
+    taken = open_terms(terms, data)
+    keys = {name: identity.public for name, identity in identities.items()}
+    terms = replace(terms, **taken, members=keys, signatures={})
+    if settings:
+        unfitted(terms, settings)
+    tables = own_users(tables_of(users, data), data), tables_of(items, data)
+    labels = tuple(term for term in taken if term != "kind")
+    given = {str(name): name for name in platforms}
+    federation = _Federation(terms, given, labels, tables, dict(settings or {}), executor, fit)
+    cap = Cap(terms.epsilon, terms.delta, terms.period)
+    for name, identity in identities.items():
+        federation.members[name] = _SeededMember(identity, cap, federation.clock, f"{seed} {name}")
+        federation.members[name].accept(terms)
+    return federation.sync(data, period)
+
+
+class _SeededMember(Member):
+    """The only kind of member whose noise can be foreseen."""
+
+    def __init__(self, identity: Identity, cap: Cap, clock: _Clock, seed: str) -> None:
+        super().__init__(identity, Ledger.create(None, cap), clock)
+        self._seed, self._draws = seed, itertools.count()
+        # Only a retry reads these, and no simulated member crashes.
+        self.ledger.rows(
+            "CREATE TRIGGER unkept BEFORE INSERT ON totals BEGIN SELECT RAISE(IGNORE); END"
+        )
+
+    def _noise_key(self) -> bytes:
+        return digest(self._seed, str(next(self._draws)))
+
+
+@dataclass
+class _Clock:
+    """Stands still after the latest event, so that none lies in the future."""
+
+    now: float = 0.0
+
+    def __call__(self) -> float:
+        return self.now
+
+
+@dataclass(eq=False)
+class _Federation:
+    terms: Agreement
+    given: dict[str, Any]  # each platform's name as it came, by its text
+    taken: tuple[str, ...]
+    tables: tuple[dict[str, Attributes], dict[str, Attributes]]
+    settings: dict[str, Any]
+    executor: Executor | None
+    fit: bool
+    members: dict[str, Member] = field(default_factory=dict)
+    data: dict[str, Events] = field(default_factory=dict)
+    clock: _Clock = field(default_factory=_Clock)
+
+    def as_given(self, values: dict[str, V]) -> dict[Any, V]:
+        return ByName({self.given[name]: value for name, value in values.items()})
+
+    def sync(self, data: dict[str, Events], period: str | None) -> Run:
+        latest = max(map(latest_time, data.values()))
+        if self.terms.period:
+            if not 0 <= latest < LAST_DATE:
+                raise KinhashError("an agreement with a period needs dates; read them with time=")
+            period = period or str(day_of(latest))
+        self.data, self.clock.now = data, max(time.time(), latest)
+
+        syncs = {name: m.sync(self.terms, data[name], period) for name, m in self.members.items()}
+        rounds: dict[int, SummedRound] = {}
+        opened: dict[str, list[Opened]] = {name: [] for name in syncs}
+
+        def watch(name: str, seen: Summed | Opened) -> None:
+            if isinstance(seen, Opened):
+                opened[name].append(seen)
+            else:  # One copy of what all members hold alike is enough.
+                own = SummedRound(
+                    seen.round, seen.noise, seen.total, dict.fromkeys(data, seen.vector)
+                )
+                rounds.setdefault(seen.index, own).vectors[name] = seen.vector
+
+        for name, sync in syncs.items():
+            sync.watch = partial(watch, name)
+        messages = carry(syncs)
+        entered = {name: sync.sending.events for name, sync in syncs.items() if sync.sending}
+        for events in (*entered.values(), *data.values()):
+            if isinstance(events, Interactions | Partitions):
+                events.release()
+
+        shared = {name: member.shared(self.terms) for name, member in self.members.items()}
+        names = [name for name in data if self.fit and len(data[name])]
+        inputs = [(data[n], shared[n], *(table.get(n) for table in self.tables)) for n in names]
+        # Partitions spread their own fit over their workers.
+        spread = any(isinstance(events, Partitions) for events in data.values())
+        models = each(
+            partial(_fit, self.terms, self.settings), inputs, None if spread else self.executor
+        )
+        first = next(iter(syncs))
+        return Run(
+            self.terms,
+            self.taken,
+            self.members[first].guarantee(self.terms),
+            self.as_given(data),
+            entered,
+            self.as_given(dict(zip(names, models, strict=True))),
+            self.as_given(shared),
+            self.as_given({name: sync.summary for name, sync in syncs.items()}),
+            list(rounds.values()),
+            messages,
+            opened,
+            syncs[first].number,
+            self,
+        )
+
+
+def carry(syncs: Mapping[str, Sync]) -> list[Posted]:
+    """Play the relay until every member is done. Returns what was posted."""
+    log: list[Posted] = []
+    posted = [sync.start() for sync in syncs.values()]
+    while news := [Message.read(raw) for raw in itertools.chain(*posted)]:
+        log += [Posted(one.step, one.sender, one.recipient, one.size) for one in news]
+        posted = each(partial(_deliver, news), syncs.items())
+    assert all(sync.done for sync in syncs.values())
+    return log
+
+
+def _deliver(news: list[Message], member: tuple[str, Sync]) -> list[bytes]:
+    name, sync = member
+    return sync.receive(message for message in news if message.recipient in (EVERYONE, name))
+
+
+def _fit(terms: Agreement, settings: dict[str, Any], inputs: tuple[Any, ...]) -> Model[Any]:
+    return fit_at_home(terms, settings, *inputs)

@@ -1,0 +1,92 @@
+"""The nearest of many dense vectors by cosine: an exact scan, or a hashed shortlist of one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kinhash.kernels.arrays import Array, Floats, Ints, Mask
+from kinhash.kernels.threads import in_blocks, serial_blas
+from kinhash.kernels.top_k import best
+
+if TYPE_CHECKING:
+    from kinhash.hashing.index import HashIndex
+
+# A vector that rests on `n` entries has length `sqrt(n / (n + _DOUBT))`.
+_DOUBT = 3
+_BITS = 512
+# Hashing is the faster from this many numbers on, if a vector is several times a code's size.
+_HASHED_FROM, _LEAST_WIDTH = 1 << 24, 48
+_SHORTLIST, _SHORTLIST_A_RESULT = 600, 20
+# Codes ignore length, so vectors are indexed apart by the entries that they rest on.
+_TIERS = (3, 10)
+_BLOCK = 1 << 14
+
+
+@dataclass(frozen=True, eq=False)
+class Directions:
+    """Likeness is the cosine, shrunk where either side rests on few entries."""
+
+    vectors: Floats  # float32 (count, width), of length 1 or less
+    planes: Floats | None = None  # float32 (width, bits)
+    tiers: tuple[tuple[Ints, HashIndex], ...] = ()
+
+    @staticmethod
+    def of(vectors: Floats, support: Ints, seed: int) -> Directions:
+        """Take over `vectors`, of which each rests on `support` entries."""
+        vectors = np.ascontiguousarray(vectors, dtype=np.float32)
+        norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+        support = np.maximum(support, 1)
+        vectors *= (np.sqrt(support / (support + _DOUBT)) / np.where(norms > 0, norms, 1))[:, None]
+        if vectors.size < _HASHED_FROM or vectors.shape[1] < _LEAST_WIDTH:
+            return Directions(vectors)
+
+        from kinhash.hashing.index import HashIndex
+
+        planes = _orthogonal_planes(vectors.shape[1], seed)
+        with serial_blas():
+            blocks = in_blocks(lambda a, b: _codes(vectors[a:b], planes), len(vectors), _BLOCK)
+        codes, tier = np.concatenate(blocks), np.searchsorted(_TIERS, support)
+        tiers = [(np.flatnonzero(tier == at), HashIndex(_BITS)) for at in np.unique(tier)]
+        for members, index in tiers:
+            index.add(codes[members])
+        return Directions(vectors, planes, tuple(tiers))
+
+    def nearest(self, own: int, n: int, barred: Mask | None = None) -> tuple[Ints, Floats]:
+        """The positions of the `n` most alike, other than `own` and the barred, and how alike."""
+        wanted = _SHORTLIST + _SHORTLIST_A_RESULT * n
+        if barred is not None:
+            wanted = wanted * len(barred) // max(len(barred) - int(barred.sum()), 1)
+        if self.planes is None or wanted > len(self.vectors) // 64:
+            return self.scan(own, n, barred)
+        code = _codes(self.vectors[own : own + 1], self.planes)
+        found = [members[index.search(code, wanted)[1][0]] for members, index in self.tiers]
+        return self._best_of(np.sort(np.concatenate(found)), own, n, barred)
+
+    def scan(self, own: int, n: int, barred: Mask | None = None) -> tuple[Ints, Floats]:
+        """`nearest`, exactly."""
+        rough = self.vectors @ self.vectors[own]
+        rough[own] = np.nan
+        if barred is not None:
+            rough[barred] = np.nan
+        # BLAS rounds by position and by thread, so near ties are settled by a second look.
+        floor = rough[best(rough, n)].min(initial=np.inf) - 1e-5
+        return self._best_of(np.flatnonzero(rough >= max(floor, 1e-9)), own, n, barred)
+
+    def _best_of(self, at: Ints, own: int, n: int, barred: Mask | None) -> tuple[Ints, Floats]:
+        at = at[at != own] if barred is None else at[(at != own) & ~barred[at]]
+        scores = np.einsum("ij,j->i", self.vectors[at], self.vectors[own])
+        top = best(np.where(scores > 0, scores, np.nan), n)
+        return at[top], scores[top]
+
+
+def _orthogonal_planes(width: int, seed: int) -> Floats:
+    """Random hyperplanes in orthogonal batches, whose bits estimate angles with less variance."""
+    draws = np.random.default_rng(seed).standard_normal((-(-_BITS // width), width, width))
+    return np.hstack(list(np.linalg.qr(draws)[0]), dtype=np.float32)[:, :_BITS].copy()
+
+
+def _codes(vectors: Floats, planes: Floats) -> Array:
+    return np.packbits(vectors @ planes > 0, axis=1)

@@ -1,0 +1,1 @@
+"""Array types, threads, SIMD, top-k and sparse rows: what every method computes with."""

@@ -1,0 +1,1 @@
+"""What joins the default model's two methods to ids, queries and lists."""

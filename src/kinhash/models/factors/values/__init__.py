@@ -1,1 +1,0 @@
-"""The half of the default model that predicts ratings and measurements."""

@@ -1,0 +1,140 @@
+"""Scoring a fitted model on events that it has not seen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kinhash.data.interactions import Interactions, Kind
+from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Ints, Mask
+from kinhash.kernels.sparse import Pairs
+from kinhash.scoring import metrics
+from kinhash.scoring.intervals import Score
+
+if TYPE_CHECKING:
+    from kinhash.models.base import Model
+
+# Of a user's held-out services, this share counts as good choices.
+_GOOD_SERVICES = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """How far predictions fall from held-out values."""
+
+    mae: Score
+    rmse: Score
+    fallback: Score  # the share of answers that were not personal
+    personal_mae: Score  # over the other answers
+
+
+@dataclass(frozen=True, eq=False)
+class Lists:
+    """How well lists find the held-out items that users liked."""
+
+    ndcg: Score
+    recall: Score
+    fallback: Score  # the share of lists that were not personal
+    coverage: float
+
+
+def check_values(kind: Kind) -> None:
+    """Refuse a rating error where there are no ratings."""
+    if kind == "implicit":
+        raise KinhashError(
+            "implicit data holds no ratings, so it has no rating error; "
+            "judge it by nDCG or recall, or name the column that holds the ratings"
+        )
+
+
+def errors(model: Model[Any], test: Interactions, column: int = 0) -> Errors:
+    """Predict one value of every held-out pair that has it."""
+    check_values(test.schema.kind)
+    pairs, users = test.pairs.measured(column), len(test.users)
+    asked = test.users.column(pairs.user), test.items.column(pairs.item)
+    predicted, fallback = model.estimate(*asked, value=model.data.schema.names[column])
+    error = predicted - pairs.values[:, 0]
+    return Errors(
+        metrics.mae(error, pairs.user, users),
+        metrics.rmse(error, pairs.user, users),
+        metrics.mean_of(fallback, pairs.user, users),
+        metrics.mae(error[~fallback], pairs.user[~fallback], users),
+    )
+
+
+def lists(model: Model[Any], test: Interactions, n: int = 10, liked: float | None = None) -> Lists:
+    """Score the top `n` of every user with a relevant held-out item that is new to them.
+
+    Every implicit event is relevant, and so is a rating of `liked` or better, by default the mean
+    of the held-out ratings. Lists are chosen from all items. For QoS data they are chosen from the
+    user's held-out services, of which the best fifth are relevant.
+    """
+    if test.schema.kind == "qos":
+        relevant = _best_services(test)
+        top, fallback = _choices(model, test, np.flatnonzero(relevant.lengths), n)
+    else:
+        relevant = _new(_liked(test, liked), model.data.over(test.users, test.items))
+        top, fallback = _top_lists(model, test, np.flatnonzero(relevant.lengths), n)
+    hit, scored = metrics.hits(top, relevant), np.sign(relevant.lengths)
+    return Lists(
+        metrics.ndcg(hit, relevant.lengths),
+        metrics.recall(hit, relevant.lengths),
+        Score(fallback * scored, scored),
+        metrics.coverage(top, len(test.items)),
+    )
+
+
+def mean_value(test: Interactions) -> float:
+    """The mean of the first value, which rounding never takes outside the values' range."""
+    values = test.pairs.measured().values
+    return float(values.mean().clip(values.min(), values.max())) if len(values) else np.nan
+
+
+def _liked(test: Interactions, liked: float | None) -> Pairs:
+    pairs = test.pairs.measured()
+    if test.schema.kind == "implicit" or not len(pairs):
+        return pairs
+    values = pairs.values[:, 0]
+    liked = mean_value(test) if liked is None else liked
+    return pairs.where(values <= liked if test.schema.better[0] == "lower" else values >= liked)
+
+
+def _new(pairs: Pairs, seen: Interactions) -> Pairs:
+    keys = pairs.user.astype(np.int64) * pairs.item_count + pairs.item
+    return pairs.where(~np.isin(keys, seen.user.astype(np.int64) * pairs.item_count + seen.item))
+
+
+def _best_services(test: Interactions) -> Pairs:
+    pairs = test.pairs
+    costs = pairs.values[:, 0] * (1 if test.schema.better[0] == "lower" else -1)
+    place = np.empty(len(pairs))
+    place[np.lexsort((costs, pairs.user))] = np.arange(len(pairs)) - pairs.starts[pairs.user]
+    choices = pairs.lengths[pairs.user]
+    return pairs.where((place < _GOOD_SERVICES * choices) & (choices > 1) & ~np.isnan(costs))
+
+
+def _choices(model: Model[Any], test: Interactions, users: Ints, n: int) -> tuple[Ints, Mask]:
+    top, fallback = np.full((len(test.users), n), -1), np.zeros(len(test.users), dtype=bool)
+    for user in users:
+        candidates = test.items.values[test.pairs.items_of(user)]
+        ranking = model.recommend(test.users.values[user], n, candidates=candidates)
+        top[user, : len(ranking)] = test.items.positions(ranking.ids)
+        fallback[user] = ranking.fallback
+    return top, fallback
+
+
+def _top_lists(model: Model[Any], test: Interactions, users: Ints, n: int) -> tuple[Ints, Mask]:
+    top, fallback = np.full((len(test.users), n), -1), np.ones(len(test.users), dtype=bool)
+    known = model.data.users.positions(test.users)[users] >= 0
+    if not known.all():
+        general = model.recommend(history=[], n=n).ids
+        top[users[~known], : len(general)] = test.items.positions(general)
+    if known.any():
+        frame = model.recommend_all(n, users=test.users.take(users[known]))
+        user = test.users.positions(frame["user"])
+        top[user, frame["rank"].to_numpy() - 1] = test.items.positions(frame["item"])
+        fallback[user] = frame["fallback"].to_numpy()
+    return top, fallback

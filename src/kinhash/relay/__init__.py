@@ -1,0 +1,1 @@
+"""The mailbox through which members reach each other."""

@@ -1,0 +1,124 @@
+"""What "aggregate" holds back."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from federation_rig import ITEMS, Rig, crowd, events_of, play
+from ranking_worlds import InParts
+
+import kinhash as kh
+from kinhash.data import synthetic
+from kinhash.data.interactions import Schema
+from kinhash.federation.ledger import Ledger
+
+
+def totals(syncs):
+    return [summed.total.tolist() for summed in syncs["b"].summed]
+
+
+@pytest.mark.parametrize("method", ["factors", "lsh"])
+def test_a_rare_services_failures_never_leave(method):
+    schema = Schema("qos", ("value",), ("lower",))
+
+    def released(value):
+        rows = {}
+        for name in "abc":
+            common = [(f"{name}{user}", item, 1 + user) for user in range(3) for item in range(4)]
+            rows[name] = events_of(common + [("a0", 9, value)] * (name == "a"), schema)
+        terms = kh.Agreement(privacy="aggregate", method=method, value_range=(0, 9))
+        return [total.tolist() for total in kh.simulate(rows, terms, fit=False).released]
+
+    assert released(-1) == released(2)
+
+
+@pytest.mark.parametrize("method", ["lsh", "simhash"])
+def test_no_bucket_lists_the_items_of_a_few_users(method):
+    """A later sync keeps the hyperplanes, so its few users are spread over many buckets."""
+    data = synthetic.ratings(users=1560, items=30, events=24_000)
+    first, later = (
+        {str(at): data.of_users(np.arange(start + at, stop, 3)) for at in range(3)}
+        for start, stop in ((0, 1500), (1500, 1560))
+    )
+    terms = kh.Agreement(privacy="aggregate", method=method)
+    run = kh.simulate(first, terms, fit=False).sync(later)
+    last = run.rounds[-1].round
+    (users,) = (part for part in last.parts if part.name.endswith("/users"))
+    by_member = np.vstack([users.make(events)[1].sum(axis=0) for events in run.entered.values()])
+    filled = by_member[:, by_member.any(axis=0)]
+    assert filled.sum() == 60
+    assert (filled.sum(axis=0) >= terms.min_users).all()
+    assert filled.all()
+
+
+@pytest.mark.parametrize("method", ["factors", "lsh"])
+def test_a_retry_sums_the_rows_that_the_sync_began_with(method):
+    found = []
+    for meanwhile in (False, True):
+        rig = Rig(privacy="aggregate", method=method)
+        rig.stop_at("round 1 total")
+        if meanwhile:
+            rig.add("a", events_of([("a0", item, 1) for item in range(ITEMS)]))
+            rig["a"].forget("somebody else")
+        found.append(totals(rig.sync()))
+    assert len(found[0]) > 1
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_events_in_parts_are_resumed_only_if_they_are_the_same(changed):
+    rig = Rig(privacy="aggregate")
+    events = rig.events["a"].ordered
+    rig.events["a"] = InParts(events, 2)
+    rig.stop_at("round 1 total")
+    rig.events["a"] = InParts(events.take(slice(int(changed), None)), 3)
+    if changed:
+        with pytest.raises(kh.KinhashError, match=r"abandoned, because .* changed"):
+            rig.sync()
+    else:
+        assert rig.sync()["a"].summary["users"] == 8
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_erasing_a_user_who_is_in_an_open_sync_ends_it(crash):
+    rig = Rig(privacy="aggregate")
+    processes = rig.start_all()
+    play(processes, lambda: "round 1 total" in rig.steps())
+    rig["a"].forget("a0")
+    assert not rig["a"].ledger.rows("SELECT 1 FROM pinned")
+    with pytest.raises(kh.KinhashError, match=r"abandoned, because .* erased"):
+        play(rig.start_all() if crash else processes)
+    assert "round 2 vector" not in rig.steps()
+    assert rig.sync()["a"].summary["users"] == 0
+    assert rig["a"].spent("a1") == math.inf
+
+
+def test_the_pinned_rows_name_nobody_and_go_with_the_sync(tmp_path):
+    rig = Rig(folder=tmp_path, privacy="aggregate")
+    rig.events["a"] = crowd("person-")
+    rig.stop_at("round 1 total")
+    assert Ledger(tmp_path / "a").value("SELECT length(events) FROM pinned")
+    assert b"person-" not in (tmp_path / "a").read_bytes()
+    rig.sync()
+    assert not rig["a"].ledger.rows("SELECT 1 FROM pinned")
+
+
+def test_rows_enter_one_exact_sync_across_agreements_and_amendments():
+    rig = Rig(privacy="aggregate")
+    first = rig.terms
+    rig.sync()
+    for terms in (first.amend(items=["new"]), replace(first, seed=1)):
+        rig.accept(terms)
+        assert [sync.summary["users"] for sync in rig.sync().values()] == [0, 0, 0]
+
+
+def test_the_exact_fit_leaves_out_the_catalogue_that_nobody_has():
+    data = synthetic.ratings(90, 20)
+    platforms = {at: data.of_users(np.arange(at, 90, 3)) for at in range(3)}
+    runs = [
+        kh.simulate(platforms, kh.Agreement(items=range(size), privacy="aggregate"), fit=False)
+        for size in (20, 5000)
+    ]
+    small, large = (run.released[2:] for run in runs)  # after the two rounds that count
+    assert all(np.array_equal(a, b) for a, b in zip(small, large, strict=True))

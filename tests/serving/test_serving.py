@@ -1,0 +1,273 @@
+import asyncio
+import json
+import resource
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import httpx
+import numpy as np
+import pytest
+from node_processes import TOKEN, Process, eventually
+from node_rows import events_of, files_holding
+
+import kinhash as kh
+from kinhash.data import synthetic
+from kinhash.node.origin import Origin
+from kinhash.serving import bodies
+from kinhash.serving.api import Api, serve
+
+ODD_IDS = ["a/b", "50% off", "x?y#z", "<script>", "007", "Zoë"]
+WRITER = {"Authorization": f"Bearer {TOKEN}"}
+
+
+@pytest.fixture(scope="module")
+def data():
+    odd = [(user, item, 4.0, None) for user in ODD_IDS[:2] for item in ODD_IDS[2:]]
+    return synthetic.ratings(200, 80, text_ids=True).extended(events_of([*odd, (7, "i1", 5, None)]))
+
+
+@pytest.fixture(scope="module")
+def model(data):
+    return kh.Recommender().fit(data)
+
+
+@pytest.fixture
+def path(model, tmp_path):
+    model.save(tmp_path / "model.kinhash")
+    return tmp_path / "model.kinhash"
+
+
+@pytest.fixture(scope="module")
+def server(model, tmp_path_factory):
+    """A server for the tests that change nothing."""
+    path = tmp_path_factory.mktemp("served") / "model.kinhash"
+    model.save(path)
+    with Process("serve", path, "--port", 0) as process:
+        yield process
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    with connected(server) as client:
+        yield client
+
+
+def connected(server, **options):
+    return httpx.Client(base_url=server.url, trust_env=False, timeout=120, **options)
+
+
+def ask(client, route, **body):
+    response = client.post(f"/v1/{route}", json=body, headers=WRITER)
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        {"user": "u3"},
+        {"user": 7, "n": 3, "include_seen": True},
+        {"user": "nobody"},
+        {"history": {"i1": 5, "i2": 1, "unheard of": 3}, "exclude": ["i4"]},
+        {"history": ["i1", "x?y#z"]},
+        {"user": "u3", "candidates": ODD_IDS},
+        {"user": "50% off", "require": {"rating": ">=4.9"}, "confidence": 0.99},
+    ],
+)
+def test_lists_are_the_librarys(client, model, query):
+    expected = model.recommend(**query).as_dict()
+    assert ask(client, "recommend", **query) == expected
+    assert ask(client, "recommend", **query) == expected  # now from the cache
+
+
+def test_predictions_are_the_librarys(client, model):
+    users, items = ["u1", "a/b", "nobody"], ["i1", "007", "i2"]
+    answer = ask(client, "predict", users=users, items=items, quantile=0.9)
+    assert answer["values"] == model.predict(users, items, quantile=0.9).tolist()
+    assert answer["fallback"] == [False, False, True]
+    single = ask(client, "predict", users="7", items="i2")
+    assert single == {"values": model.predict(7, "i2"), "fallback": False}
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "cause"),
+    [
+        ("recommend", b"{", "Invalid JSON"),
+        ("recommend", b"[" * 100_000, "Invalid JSON"),
+        ("recommend", b'{"user": "\\ud800"}', "Invalid JSON"),
+        ("recommend", b"{}", "give a user"),
+        ("recommend", b'{"user": "u1", "top": 3}', "top: "),
+        ("recommend", b'{"user": "u1", "n": 1000000}', "n: "),
+        ("recommend", b'{"history": {"i1": NaN}}', "history.i1: "),
+        ("recommend", b'{"user": "u1", "weights": {"speed": 1}}', 'no value "speed"'),
+        ("predict", b'{"users": [1, 2], "items": [1, 2, 3]}', "2 users and 3 items"),
+        ("events", b'{"rows": [{"user": 1, "item": 1, "value": 1}, {"user": 1}]}', "rows.1.item"),
+        ("events", b'{"rows": [{"user": 1, "item": 1}]}', 'needs a "value"'),
+        ("events", b'{"rows": [{"user": 1, "item": 1, "value": 1, "time": "soon"}]}', "time"),
+        ("forget", b'{"users": []}', "users"),
+    ],
+    ids=range(13),
+)
+def test_a_malformed_request_is_told_its_cause(client, route, body, cause):
+    response = client.post(f"/v1/{route}", content=body, headers=WRITER)
+    assert response.status_code == 422
+    assert cause in response.json()["detail"]
+
+
+def test_an_oversized_body_is_refused_before_it_is_sent(server):
+    url = httpx.URL(server.url)
+    with socket.create_connection((url.host, url.port), timeout=20) as connection:
+        head = (
+            "POST /v1/recommend HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999999999\r\n\r\n"
+        )
+        connection.sendall(head.encode())
+        assert connection.recv(4096).startswith(b"HTTP/1.1 413")
+
+
+def test_an_oversized_body_of_no_stated_length_is_refused(client):
+    chunks = (b" " * 65536 for _ in range(bodies.BODY_BYTES // 65536 + 1))
+    assert client.post("/v1/predict", content=chunks).status_code == 413
+
+
+@pytest.mark.parametrize("route", ["events", "forget", "forget%0A"])
+@pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer wrong"}])
+def test_writes_need_the_token(client, route, headers):
+    assert client.post(f"/v1/{route}", json={"users": "u1"}, headers=headers).status_code == 401
+
+
+@pytest.mark.parametrize("foreign", [{"Host": "shop.example"}, {"X-Forwarded-For": "192.0.2.1"}])
+def test_a_request_that_came_from_elsewhere_needs_the_token(client, foreign):
+    for route in ("/metrics", "/docs", "/openapi.json"):
+        assert client.get(route).status_code == 200
+        assert client.get(route, headers=foreign).status_code == 401
+        assert client.get(route, headers=foreign | WRITER).status_code == 200
+    assert client.post("/v1/recommend", json={"user": 7}, headers=foreign).status_code == 401
+    assert client.get("/healthz", headers=foreign).status_code == 200
+
+
+def status_in_process(path, token, loopback, method, route, **request):
+    transport = httpx.ASGITransport(Api(Origin(path)).gated(token, loopback))
+    client = httpx.AsyncClient(transport=transport, base_url="http://localhost")
+    return asyncio.run(client.request(method, route, **request)).status_code
+
+
+def test_off_loopback_everything_but_health_needs_the_token(path):
+    with pytest.raises(kh.KinhashError, match="KINHASH_TOKEN"):
+        serve(path, "0.0.0.0", 0, token="")
+    status = partial(status_in_process, path, TOKEN, False)
+    assert status("POST", "/v1/recommend", json={"user": 7}) == 401
+    assert status("POST", "/v1/recommend", json={"user": 7}, headers=WRITER) == 200
+    assert status("GET", "/healthz") == 200
+
+
+def test_without_a_token_nothing_is_written(path):
+    request = {"json": {"users": 7}, "headers": {"Authorization": "Bearer "}}
+    assert status_in_process(path, "", True, "POST", "/v1/forget", **request) == 403
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_logs_and_metrics_count_requests_and_name_nobody(server, client):
+    ask(client, "recommend", user="private-user", history={"private-item": 5})
+    client.post("/v1/recommend", json={"private-field": "private-item"})
+    client.get("/private-user?q=private-item")
+    eventually(lambda: '"other"' in server.errors)
+    metrics = client.get("/metrics").text
+    assert 'kinhash_request_seconds_count{route="/v1/recommend",status="422"}' in metrics
+    assert "private" not in metrics + server.errors
+    lines = [json.loads(line) for line in server.errors.split("\n")[:-1]]
+    assert {"/v1/recommend", "other"} <= {line.get("route") for line in lines}
+
+
+def test_an_event_shapes_the_next_answer_and_survives_a_kill(path):
+    with Process("serve", path, "--port", 0) as server, connected(server) as client:
+        best = ask(client, "recommend", user="u3")["ids"][0]
+        assert ask(client, "recommend", user="newcomer")["fallback"]
+        rows = [
+            {"user": "u3", "item": best, "value": 1},
+            {"user": "newcomer", "item": "i1", "rating": 5, "time": "2025-06-01"},
+            {"user": "newcomer", "item": "new item", "value": 5, "time": 1750000000},
+        ]
+        assert ask(client, "events", rows=rows) == {"stored": 3, "erased": 0}
+        after = [ask(client, "recommend", user=user) for user in ("u3", "newcomer")]
+        assert best not in after[0]["ids"]
+        assert not after[1]["fallback"]
+    with Process("serve", path, "--port", 0) as server, connected(server) as client:
+        again = [ask(client, "recommend", user=user) for user in ("u3", "newcomer")]
+        assert again == after
+
+
+def test_forgetting_reaches_the_answers_the_files_and_a_model_of_an_old_export(path, model):
+    with Process("serve", path, "--port", 0) as server, connected(server) as client:
+        ask(client, "events", rows=[{"user": "a/b", "item": "i1", "value": 2}])
+        assert not ask(client, "recommend", user="a/b")["fallback"]
+        assert ask(client, "forget", users=["a/b", "never seen"]) == {"events": 5}
+        assert ask(client, "recommend", user="a/b")["fallback"]
+        assert not files_holding(path.parent, '"a/b"')
+
+        old = [{"user": "a/b", "item": "i1", "value": 2, "time": "2020-01-01T10:00:00Z"}]
+        assert ask(client, "events", rows=old) == {"stored": 0, "erased": 1}
+        model.save(path)
+        eventually(lambda: server.errors.count("model swapped") == 2)
+        eventually(lambda: "kinhash_model_swaps 2" in client.get("/metrics").text)
+        assert ask(client, "recommend", user="a/b")["fallback"]
+
+
+def test_a_new_file_takes_over_without_dropping_a_request_and_a_bad_one_does_not(path, data):
+    other = kh.Recommender().fit(data.take(np.arange(0, len(data), 2)))
+    statuses, stop = [], threading.Event()
+
+    def keep_asking():
+        with connected(server) as own:
+            while not stop.wait(0.005):
+                query = {"user": f"u{len(statuses) % 200}", "n": 1 + len(statuses) // 200}
+                statuses.append(own.post("/v1/recommend", json=query).status_code)
+
+    with Process("serve", path, "--port", 0) as server, connected(server) as client:
+        asker = threading.Thread(target=keep_asking)
+        asker.start()
+        try:
+            ask(client, "recommend", user="u3")
+            path.write_bytes(b"half a copy")
+            server.await_line("model not swapped")
+            other.save(path)
+            expected = other.recommend("u3").as_dict()
+            eventually(lambda: ask(client, "recommend", user="u3") == expected)
+            time.sleep(0.1)
+            assert asker.is_alive()
+        finally:
+            stop.set()
+            asker.join()
+    assert set(statuses) == {200}
+
+
+def test_a_model_that_refers_to_partitions_answers_and_stores_nothing(data, tmp_path):
+    data.to_frame().write_parquet(tmp_path / "part.parquet")
+    with ThreadPoolExecutor(1) as executor:
+        model = kh.Recommender().fit(tmp_path / "*.parquet", executor=executor)
+    model.save(path := tmp_path / "model.kinhash")
+    post = partial(status_in_process, path, TOKEN, True, "POST", headers=WRITER)
+    assert post("/v1/recommend", json={"user": "u3"}) == 200
+    assert post("/v1/events", json={"rows": [{"user": 1, "item": 1, "value": 1}]}) == 422
+    assert post("/v1/forget", json={"users": "u3"}) == 422
+    assert not path.with_name("model.kinhash.events").exists()
+
+
+def test_a_full_disk_refuses_events_and_goes_on_answering(path):
+    with Process("serve", path, "--port", 0) as server, connected(server) as client:
+        ask(client, "events", rows=[{"user": "early", "item": "i1", "value": 5}])
+        ask(client, "recommend", user="early")
+        resource.prlimit(server.popen.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
+        rows = [{"user": "late", "item": f"i{at}", "value": 5} for at in range(9000)]
+        assert client.post("/v1/events", json={"rows": rows}, headers=WRITER).status_code == 507
+        assert ask(client, "recommend", user="late")["fallback"]
+        assert not ask(client, "recommend", user="early")["fallback"]
+
+
+def test_an_event_of_several_values_must_name_them():
+    schema = synthetic.qos(values=["rt", "tp"]).schema
+    with pytest.raises(kh.KinhashError, match="rt, tp"):
+        bodies.Row(user="a", item="b", value=0.3).values(schema)
+    np.testing.assert_equal(bodies.Row(user="a", item="b", tp=9.0).values(schema), [np.nan, 9])
