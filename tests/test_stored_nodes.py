@@ -1,0 +1,101 @@
+"""Nodes, a served model and a relay's mailbox, as release 0.1.0 left them, open whole.
+
+`stored/write_nodes.py` wrote the archive, and says what is in it.
+"""
+
+import hashlib
+import json
+import zipfile
+from pathlib import Path
+
+import pytest
+from node_rows import events_of, rows_of
+
+import kinhash as kh
+from kinhash.federation.simulation import carry
+from kinhash.node.folder import Node
+from kinhash.node.origin import Origin
+from kinhash.relay.mailbox import Limits, Mailbox
+
+ARCHIVE = Path(__file__).with_name("stored") / "0.1.0-nodes.zip"
+EXPECTED = json.loads(zipfile.Path(ARCHIVE, "expected.json").read_text())
+FEDERATIONS = [name for name in EXPECTED if name not in ("served", "mailbox")]
+ERASED = "u1"
+
+
+def unpacked(name, folder):
+    with zipfile.ZipFile(ARCHIVE) as archive:
+        archive.extractall(folder, [one for one in archive.namelist() if one.startswith(name)])
+    return folder / name
+
+
+def nodes_of(federation, folder):
+    folder = unpacked(federation, folder)
+    for name in "abc":
+        (folder / name / "secret.key").write_bytes(hashlib.sha256(name.encode()).digest())
+    return {name: Node.open(folder / name) for name in "abc"}
+
+
+def spending(node, users):
+    member = node.member()
+    return {user: member.spent(user) for user in users}
+
+
+@pytest.mark.parametrize("federation", FEDERATIONS)
+def test_nodes_keep_their_events_spending_and_totals(federation, tmp_path):
+    for name, node in nodes_of(federation, tmp_path).items():
+        expected, member, terms = EXPECTED[federation][name], node.member(), node.terms()
+        assert terms.fingerprint == expected["fingerprint"]
+        assert (
+            terms.fingerprint
+            == kh.Agreement.load(node.folder.parent / "agreement.json").fingerprint
+        )
+        assert rows_of(node.store.contents().events) == list(map(tuple, expected["events"]))
+        assert spending(node, expected["spent"]) == pytest.approx(expected["spent"])
+        assert len(member.log()) == expected["charged_rounds"]
+        assert member.syncs(terms) == expected["syncs"]
+        assert member.unfinished(terms) == expected["unfinished"]
+        prior = member.shared(terms).prior
+        variances = [release.variance for release in prior.releases] if prior else []
+        assert variances == pytest.approx(expected["variances"])
+        assert [column.name for column in node.store.tables().items.columns] == ["kind"]
+        assert kh.load(node.model_path).recommend(expected["events"][0][0], include_seen=True).ids
+
+
+@pytest.mark.parametrize(
+    "federation", [name for name in FEDERATIONS if "open" in name] + ["amended"]
+)
+def test_nodes_go_on_syncing_and_no_charge_is_lost(federation, tmp_path):
+    nodes = nodes_of(federation, tmp_path)
+    terms = nodes["a"].terms()
+    carry({name: n.member().sync(terms, n.holdings(terms).events) for name, n in nodes.items()})
+    for name, node in nodes.items():
+        before, member = EXPECTED[federation][name], node.member()
+        assert not member.unfinished(terms)
+        assert len(member.log()) >= before["charged_rounds"] > 0
+        for user, spent in spending(node, before["spent"]).items():
+            assert spent >= before["spent"][user] * (1 - 1e-9)
+            assert terms.privacy != "dp" or spent <= node.cap.epsilon * (1 + 1e-9)
+        node.refit()
+        assert kh.load(node.model_path).recommend(before["events"][0][0], include_seen=True).ids
+
+
+def test_an_erasure_at_a_node_stays_in_force(tmp_path):
+    node = nodes_of("erased", tmp_path)["a"]
+    assert node.member().spent(ERASED) > 0
+    assert node.store.add([events_of([(ERASED, "i1", 3.0, 1.6e9)])]).erased == 1
+    node.refit()
+    assert ERASED not in kh.load(node.model_path).data.users
+
+
+def test_a_served_model_keeps_its_events_and_its_erasure(tmp_path):
+    origin = Origin(unpacked("served", tmp_path) / "model.kinhash")
+    assert rows_of(origin.store.contents().events) == list(map(tuple, EXPECTED["served"]["events"]))
+    assert origin.store.add([events_of([(ERASED, "i1", 3.0, 1.6e9)])]).erased == 1
+    assert ERASED not in origin.load()[0].data.users
+
+
+def test_a_mailbox_keeps_its_messages(tmp_path):
+    mailbox = Mailbox(unpacked("messages.sqlite", tmp_path), Limits(1 << 20, 1000, 1 << 24, 1e12))
+    page = mailbox.page(EXPECTED["ranking-open"]["b"]["fingerprint"], "b", 0, 0)
+    assert [hashlib.sha256(raw).hexdigest() for raw in page.messages] == EXPECTED["mailbox"]
