@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import kinhash as kh
 from kinhash import KinhashError
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
@@ -66,3 +67,14 @@ def test_platforms_share_out_whole_users(data):
 def test_an_impossible_split_is_refused(data, split, reason):
     with pytest.raises(KinhashError, match=reason):
         split(data)
+
+
+def test_a_stretch_of_time_is_counted_back_from_the_latest_event(data):
+    train, test = splits.by_time(data, "10min")
+    assert (train.time.max(), len(test)) == (2399, 600)
+
+
+def test_the_last_basket_is_held_out_whole_and_only_after_an_earlier_one():
+    rows = [("a", "x", 1), ("a", "y", 2), ("a", "z", 2), ("b", "x", 5), ("b", "y", 5)]
+    test = splits.by_last(kh.read(rows, user=0, item=1, value=[], time=2)).test.to_frame()
+    assert test.select("user", "item").rows() == [("a", "y"), ("a", "z")]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,14 @@ from kinhash.scoring.intervals import Score
 if TYPE_CHECKING:
     from kinhash.models.base import Model
 
+# The items that are new to a user, those that they had before, or both.
+Among: TypeAlias = Literal["new", "repeats", "all"]
+
+_OPTIONS: dict[Among, dict[str, Any]] = {
+    "new": {},
+    "repeats": {"only_seen": True},
+    "all": {"include_seen": True},
+}
 # Of a user's held-out services, this share counts as good choices.
 _GOOD_SERVICES = 0.2
 
@@ -65,19 +73,28 @@ def errors(model: Model[Any], test: Interactions, column: int = 0) -> Errors:
     )
 
 
-def lists(model: Model[Any], test: Interactions, n: int = 10, liked: float | None = None) -> Lists:
-    """Score the top `n` of every user with a relevant held-out item that is new to them.
+def lists(
+    model: Model[Any],
+    test: Interactions,
+    n: int = 10,
+    liked: float | None = None,
+    among: Among = "new",
+) -> Lists:
+    """Score the top `n` of every user who has a relevant held-out item.
 
     Every implicit event is relevant, and so is a rating of `liked` or better, by default the mean
-    of the held-out ratings. Lists are chosen from all items. For QoS data they are chosen from the
-    user's held-out services, of which the best fifth are relevant.
+    of the held-out ratings. Both the list and the relevant items are drawn from `among`. For QoS
+    data a list is chosen from the user's held-out services, of which the best fifth are relevant.
     """
     if test.schema.kind == "qos":
         relevant = _best_services(test)
         top, fallback = _choices(model, test, np.flatnonzero(relevant.lengths), n)
     else:
-        relevant = _new(_liked(test, liked), model.data.over(test.users, test.items))
-        top, fallback = _top_lists(model, test, np.flatnonzero(relevant.lengths), n)
+        relevant = _liked(test, liked)
+        if among != "all":
+            repeated = is_repeat(relevant, model.data.over(test.users, test.items))
+            relevant = relevant.where(repeated if among == "repeats" else ~repeated)
+        top, fallback = _top_lists(model, test, np.flatnonzero(relevant.lengths), n, among)
     hit, scored = metrics.hits(top, relevant), np.sign(relevant.lengths)
     return Lists(
         metrics.ndcg(hit, relevant.lengths),
@@ -102,9 +119,10 @@ def _liked(test: Interactions, liked: float | None) -> Pairs:
     return pairs.where(values <= liked if test.schema.better[0] == "lower" else values >= liked)
 
 
-def _new(pairs: Pairs, seen: Interactions) -> Pairs:
+def is_repeat(pairs: Pairs, earlier: Interactions) -> Mask:
+    """Which of the pairs are among the earlier events, which have the same ids."""
     keys = pairs.user.astype(np.int64) * pairs.item_count + pairs.item
-    return pairs.where(~np.isin(keys, seen.user.astype(np.int64) * pairs.item_count + seen.item))
+    return np.isin(keys, earlier.user.astype(np.int64) * pairs.item_count + earlier.item)
 
 
 def _best_services(test: Interactions) -> Pairs:
@@ -126,14 +144,16 @@ def _choices(model: Model[Any], test: Interactions, users: Ints, n: int) -> tupl
     return top, fallback
 
 
-def _top_lists(model: Model[Any], test: Interactions, users: Ints, n: int) -> tuple[Ints, Mask]:
+def _top_lists(
+    model: Model[Any], test: Interactions, users: Ints, n: int, among: Among
+) -> tuple[Ints, Mask]:
     top, fallback = np.full((len(test.users), n), -1), np.ones(len(test.users), dtype=bool)
     known = model.data.users.positions(test.users)[users] >= 0
     if not known.all():
         general = model.recommend(history=[], n=n).ids
         top[users[~known], : len(general)] = test.items.positions(general)
     if known.any():
-        frame = model.recommend_all(n, users=test.users.take(users[known]))
+        frame = model.recommend_all(n, users=test.users.take(users[known]), **_OPTIONS[among])
         user = test.users.positions(frame["user"])
         top[user, frame["rank"].to_numpy() - 1] = test.items.positions(frame["item"])
         fallback[user] = frame["fallback"].to_numpy()

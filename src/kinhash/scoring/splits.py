@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kinhash.data.interactions import Interactions
+from kinhash.data.recency import seconds
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Ints, Mask
 
@@ -28,17 +29,45 @@ def by_pair(data: Interactions, test: float = 0.2, seed: int = 0) -> Split:
     return _divide(data.ordered, data.by_event(held_out))
 
 
-def by_time(data: Interactions, test: float = 0.2) -> Split:
-    """Hold out about the latest `test` of the events. Undated ones count as early."""
-    _check_share("the test share", test)
+def by_time(data: Interactions, test: float | str = 0.2) -> Split:
+    """Hold out about the latest `test` of the events, or the last stretch of time, as in "30d".
+
+    Undated events count as early.
+    """
     data = data.ordered
-    if data.time is None or np.isnan(data.time).all():
+    times, counts = np.unique(data.times[~np.isnan(data.times)], return_counts=True)
+    if not len(times):
         raise KinhashError("the data has no times; name the time column, or split at random")
-    times, counts = np.unique(data.time[~np.isnan(data.time)], return_counts=True)
     if len(times) < 2:
         raise KinhashError("all events have the same time; split at random")
+    if isinstance(test, str):
+        return _divide(data, data.times > times[-1] - seconds(test))
+    _check_share("the test share", test)
     later = counts.sum() - np.cumsum(counts[:-1])
-    return _divide(data, data.time > times[np.abs(later - test * len(data)).argmin()])
+    return _divide(data, data.times > times[np.abs(later - test * len(data)).argmin()])
+
+
+def by_last(data: Interactions, test: float = 1.0, seed: int = 0) -> Split:
+    """Hold out the last item or basket of `test` of the users who have an earlier one."""
+    if test != 1:
+        _check_share("the test share", test)
+    data = data.ordered
+    last = np.full(len(data.users), -np.inf)
+    np.fmax.at(last, data.user, data.times)
+    is_last = data.times == last[data.user]
+    chosen = np.bincount(data.user[~is_last], minlength=len(last)) > 0
+    if not (is_last & chosen[data.user]).any():
+        raise KinhashError(
+            "no user has events in an order; name the time column, or split at random"
+        )
+    chosen &= _generator(seed).random(len(last)) < test
+    return _divide(data, is_last & chosen[data.user])
+
+
+def returning(split: Split) -> Split:
+    """Without the test events of users who have no training event, whom no model can know."""
+    known = np.bincount(split.train.user, minlength=len(split.train.users)) > 0
+    return Split(split.train, split.test.take(known[split.test.user]))
 
 
 def hold_out(data: Interactions, how: str, test: float = 0.2, seed: int = 0) -> Split:
