@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 import polars as pl
 import pytest
+from stored.write_models import summary
 
 import kinhash as kh
 from kinhash.data import synthetic
@@ -23,7 +24,9 @@ from kinhash.node.folder import Node
 from kinhash.node.store import Tables
 from kinhash.scoring import splits
 
-ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.zip"))
+ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*[0-9].zip"))
+MODEL_ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*-models.zip"))
+pytestmark = pytest.mark.filterwarnings("ignore::kinhash.errors.RefitWarning")
 PUBLIC_SECRET = bytes(32)  # the stored node's key, which is left out of the archive
 
 
@@ -42,6 +45,19 @@ def test_model_files_answer_as_they_did(stored):
         model = kh.load(stored / name)
         np.testing.assert_allclose(answers(model), expected, rtol=1e-3, atol=1e-5, err_msg=name)
         assert model.update([("new", "i1", 3.0)]).forget("u1").recommend("new").ids
+
+
+@pytest.mark.parametrize("archive", MODEL_ARCHIVES, ids=lambda path: path.stem)
+def test_models_keep_their_events_and_every_total_through_another_save(archive, tmp_path):
+    shutil.unpack_archive(archive, tmp_path)
+    for name, expected in json.loads((tmp_path / "expected.json").read_text()).items():
+        written = (tmp_path / name).read_bytes()
+        kh.load(tmp_path / name).save(tmp_path / "again")
+        assert (tmp_path / name).read_bytes() == written
+        found = summary(kh.load(tmp_path / "again"))
+        assert found["events"] == expected["events"], name
+        np.testing.assert_allclose(found["totals"], expected["totals"], err_msg=name)
+        np.testing.assert_allclose(found["answers"], expected["answers"], 1e-3, 1e-5, err_msg=name)
 
 
 def test_a_node_keeps_its_events_agreement_and_spending(stored):

@@ -7,3 +7,7 @@ class KinhashError(Exception):
 
 class NoRowsError(KinhashError):
     """A source holds no events."""
+
+
+class RefitWarning(UserWarning):
+    """A model file was fitted by an earlier release, and has been refitted in memory."""

@@ -20,9 +20,9 @@ def test_the_scan_ranks_by_shrunk_cosine():
     random = np.random.default_rng(0)
     vectors, support = random.normal(size=(200, 8)), random.integers(1, 30, 200)
     units = vectors * (np.sqrt(support / (support + 3)) / np.linalg.norm(vectors, axis=1))[:, None]
-    likeness, barred = units @ units[5], np.arange(200) % 2 == 0
-    likeness[5] = likeness[barred] = -1
-    found, scores = Directions.of(vectors, support, seed=0).nearest(5, 10, barred)
+    likeness, excluded = units @ units[5], np.arange(200) % 2 == 0
+    likeness[5] = likeness[excluded] = -1
+    found, scores = Directions.of(vectors, support, seed=0).nearest(5, 10, excluded)
     assert found.tolist() == np.argsort(-likeness)[:10].tolist()
     np.testing.assert_allclose(scores, likeness[found], rtol=1e-5)
 

@@ -9,10 +9,12 @@ import numpy as np
 
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import Floats, Ints, Mask
+from kinhash.schema import stored
 
 _BANDS = 8
 
 
+@stored("name", "row", "label", "labels", "numbers")
 @dataclass(frozen=True, eq=False)
 class Attribute:
     """One column, as entries. A cell with several tags has several; an empty cell has none."""
@@ -51,6 +53,7 @@ class Attribute:
         return np.tile(self.row, 2), np.concatenate([below, below + 1]), weights
 
 
+@stored("ids", "columns", "available")
 @dataclass(frozen=True, eq=False)
 class Attributes:
     """A table of users' or items' attributes."""

@@ -10,12 +10,14 @@ from kinhash.data.interactions import Interactions, Shards
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.threads import in_blocks
+from kinhash.schema import stored
 
 # An item's or user's mean starts from this many imagined values at the overall mean.
 _DAMPING = 3
 _BLOCK = 1 << 17  # pairs whose scratch arrays stay in the processor's cache
 
 
+@stored("popularity", "item_means", "mean", "spread", "low", "high")
 @dataclass(frozen=True, eq=False)
 class Averages:
     """Means, spreads and ranges of the values, one column each."""

@@ -14,6 +14,7 @@ from kinhash.data.keeping import Keeping
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Array, Floats, Ints, Mask
 from kinhash.kernels.sparse import Pairs, gather_rows
+from kinhash.schema import stored
 
 if TYPE_CHECKING:
     import polars as pl
@@ -30,6 +31,7 @@ REPEATS = {
 }
 
 
+@stored("kind", "names", "better", "headings")
 @dataclass(frozen=True)
 class Schema:
     """What the values mean: their kind, and each column's name and better direction."""
@@ -64,6 +66,7 @@ class Shards(Protocol):
         """
 
 
+@stored("users", "items", "user", "item", "values", "schema", "time")
 @dataclass(frozen=True, eq=False, repr=False)
 class Interactions(Keeping):
     """Events, each a user, an item, one or more values and perhaps a time. `read` makes them.

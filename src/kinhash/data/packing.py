@@ -1,7 +1,7 @@
 """Frozen values as safetensors bytes: arrays as tensors, the rest as JSON. Nothing is pickled."""
 
 import json
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import Array
+from kinhash.schema import schema_of
 
 T = TypeVar("T")
 
@@ -26,7 +27,10 @@ def to_tensors(value: object) -> dict[str, Array]:
 
 
 def from_tensors(shape: Any, tensors: dict[str, Array]) -> Any:
-    """Rebuild a value. Only `shape`'s annotations choose types; a misfit raises `ValueError`."""
+    """Rebuild a value. Only `shape`'s annotations choose types; a misfit raises `ValueError`.
+
+    A part whose shape is `None` is passed over, and comes back as `None`.
+    """
     try:
         return _rebuild(shape, json.loads(tensors[_TREE].tobytes()), tensors)
     except (LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -49,8 +53,10 @@ def unpack(shape: type[T], packed: bytes) -> T:
 
 
 def _flatten(value: Any, tensors: dict[str, Array]) -> Any:
-    if isinstance(value, Ids) and not value.numeric:
-        return value.values.tolist()
+    if isinstance(value, Ids):
+        return (
+            _flatten({"values": value.values}, tensors) if value.numeric else value.values.tolist()
+        )
     if isinstance(value, bytes):
         value = np.frombuffer(value, dtype=np.uint8)
     if isinstance(value, np.ndarray):
@@ -58,7 +64,7 @@ def _flatten(value: Any, tensors: dict[str, Array]) -> Any:
         tensors[name] = np.asarray(value, order="C")  # safetensors copies raw memory.
         return name
     if is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in fields(value)}
+        value = {key: getattr(value, name) for key, name in schema_of(type(value)).items()}
     if isinstance(value, dict):
         return {key: _flatten(entry, tensors) for key, entry in value.items()}
     if isinstance(value, tuple | list):
@@ -68,6 +74,8 @@ def _flatten(value: Any, tensors: dict[str, Array]) -> Any:
 
 def _rebuild(shape: Any, tree: Any, tensors: dict[str, Array]) -> Any:
     origin, inner = get_origin(shape), get_args(shape)
+    if shape is None:
+        return None
     if origin in (Union, UnionType):
         if tree is None and NoneType in inner:
             return None
@@ -76,11 +84,14 @@ def _rebuild(shape: Any, tree: Any, tensors: dict[str, Array]) -> Any:
         return tensors[tree]
     if shape is bytes:
         return tensors[tree].tobytes()
-    if shape is Ids and isinstance(tree, list):
-        return Ids(np.array(tree, dtype=object))
+    if shape is Ids:
+        return Ids(np.array(tree, object) if isinstance(tree, list) else tensors[tree["values"]])
     if isinstance(shape, type) and is_dataclass(shape):
-        hints = get_type_hints(shape)
-        return shape(**{key: _rebuild(hints[key], entry, tensors) for key, entry in tree.items()})
+        hints, schema = get_type_hints(shape), schema_of(shape)
+        entries = {schema[key]: entry for key, entry in tree.items()}
+        return shape(**{name: _rebuild(hints[name], e, tensors) for name, e in entries.items()})
+    if isinstance(shape, dict):  # a shape for each key
+        return {key: _rebuild(shape[key], entry, tensors) for key, entry in tree.items()}
     if origin is dict:
         return {key: _rebuild(inner[1], entry, tensors) for key, entry in tree.items()}
     if origin in (tuple, list):

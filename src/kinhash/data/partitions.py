@@ -21,12 +21,14 @@ from kinhash.data.workers import Workers, worker_count
 from kinhash.errors import KinhashError, NoRowsError
 from kinhash.kernels.arrays import Ints
 from kinhash.kernels.threads import each
+from kinhash.schema import stored
 
 R = TypeVar("R")
 
 _FOOTER = 1 << 16
 
 
+@stored("path", "stamp", "events")
 @dataclass(frozen=True)
 class File:
     """A Parquet file, as it was when first read."""
@@ -36,6 +38,7 @@ class File:
     events: int
 
 
+@stored("partitions", "home", "options")
 @dataclass(frozen=True, eq=False)
 class Files:
     """Where some users' events lie. A model stores this in place of the events."""

@@ -12,6 +12,7 @@ import numpy as np
 from kinhash.data.interactions import Interactions, Shards, latest_time
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats
+from kinhash.schema import stored
 
 _DAY = 86400
 _UNITS = {
@@ -47,6 +48,7 @@ def seconds(half_life: object) -> float:
     return float(length)
 
 
+@stored("half_life", "latest", "gain")
 @dataclass(frozen=True)
 class Recency:
     """Halves an event's weight for each `half_life` before `latest`. Undated events weigh 1."""

@@ -8,8 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from kinhash.kernels.arrays import Floats, Ints, Mask, distinct_numbers
+from kinhash.schema import stored
 
 
+@stored("starts", "item", "values", "item_count")
 @dataclass(frozen=True, eq=False)
 class Pairs:
     """A sparse users x items matrix in CSR form, with items ascending within each user."""

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from kinhash.algorithms.factorization.forecast import Bound
 from kinhash.data.averages import Averages
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Schema
@@ -16,8 +17,7 @@ from kinhash.kernels.arrays import Floats, Ints, grouped
 from kinhash.kernels.threads import in_blocks
 from kinhash.kernels.top_k import best
 from kinhash.models import similarity
-from kinhash.models.criteria import Bound
-from kinhash.models.lists import Weights, Wish, blend, choose
+from kinhash.models.lists import Request, Weights, blend, choose
 from kinhash.models.results import Ranking
 from kinhash.models.state import Inputs, Query, State
 
@@ -81,19 +81,19 @@ class Algorithm(ABC, Generic[L]):
         """A new users x items array by which lists are sorted, NaN where it is not personal."""
         return blend(state, weights, lambda column: self._scores(state, query, column))
 
-    def _top(self, state: State[L], query: Query, wish: Wish) -> tuple[Ints, Floats]:
+    def _top(self, state: State[L], query: Query, request: Request) -> tuple[Ints, Floats]:
         """The best of `_rank`, as `lists.choose` gives them. A model may know a shorter way."""
-        return choose(state, query, wish, self._rank(state, query, wish.weights))
+        return choose(state, query, request, self._rank(state, query, request.weights))
 
-    def _remark(self, state: State[L], wish: Wish) -> str | None:
+    def _remark(self, state: State[L], request: Request) -> str | None:
         """What a caller should know of such lists."""
         return None
 
-    def _block(self, state: State[L], wish: Wish | None = None) -> int:
+    def _block(self, state: State[L], request: Request | None = None) -> int:
         """How many users to score at once, or to make such lists for."""
         return max(16, _CELLS // len(state.data.items))
 
-    def _rank_for_anyone(self, state: State[L], weights: Weights) -> Floats:
+    def _rank_unknown(self, state: State[L], weights: Weights) -> Floats:
         """`_rank`'s one row for a user of whom nothing is known."""
         items = np.arange(len(state.data.items), dtype=np.int32)
         nobody = np.full_like(items, -1)

@@ -64,14 +64,14 @@ def as_query(state: State[Any], user: Any, history: Any) -> tuple[Query, list[An
     return Query(users, events), unknown
 
 
-def as_barred(state: State[Any], candidates: Any, exclude: Any) -> Mask | None:
+def as_excluded(state: State[Any], candidates: Any, exclude: Any) -> Mask | None:
     """The items that no list may hold. The mask may be shared, so it must not be changed."""
     if candidates is None and exclude is None:
         return state.unavailable
     items = state.data.items
-    barred = np.full(len(items) + 1, candidates is not None)  # The last place takes unknown ids.
+    excluded = np.full(len(items) + 1, candidates is not None)  # The last place takes unknown ids.
     if candidates is not None:
-        barred[items.positions(as_many(candidates))] = False
+        excluded[items.positions(as_many(candidates))] = False
     if exclude is not None:
-        barred[items.positions(as_many(exclude))] = True
-    return barred[:-1] if state.unavailable is None else barred[:-1] | state.unavailable
+        excluded[items.positions(as_many(exclude))] = True
+    return excluded[:-1] if state.unavailable is None else excluded[:-1] | state.unavailable

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import threading
+import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, get_type_hints
 
 import numpy as np
 
@@ -20,13 +22,13 @@ from kinhash.data.interactions import Interactions
 from kinhash.data.limits import whole
 from kinhash.data.partitions import Partitions, read_partitions
 from kinhash.data.workers import worker_count
-from kinhash.errors import KinhashError
+from kinhash.errors import KinhashError, RefitWarning
 from kinhash.kernels.arrays import Floats, Mask
 from kinhash.kernels.threads import each, serial_blas
 from kinhash.models import criteria, file, listing
 from kinhash.models.algorithm import Algorithm
-from kinhash.models.arguments import as_barred, as_events, as_many, as_query, as_table, is_single
-from kinhash.models.lists import Wish
+from kinhash.models.arguments import as_events, as_excluded, as_many, as_query, as_table, is_single
+from kinhash.models.lists import Request
 from kinhash.models.results import Explanation, Ranking
 from kinhash.models.state import Inputs, State
 from kinhash.rounds.releases import Prior
@@ -47,6 +49,8 @@ class Model(Algorithm[L]):
 
     name: ClassVar[str]
     Learned: ClassVar[Any]
+    # Change this with the layout of `Learned`, and older files are refitted from their events.
+    fit_version: ClassVar[str] = "1"
 
     seed: int = 0
 
@@ -57,8 +61,11 @@ class Model(Algorithm[L]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A lock cannot be copied, so a copy or an executor's worker gets a new one.
-        settings = {k: v for k, v in vars(self).items() if not k.startswith("_")}
-        return partial(type(self), **settings), (), {"_fitted": self._fitted}
+        return partial(type(self), **self._settings()), (), {"_fitted": self._fitted}
+
+    def _settings(self) -> dict[str, Any]:
+        """By their keywords, which are public and so also serve as their stored names."""
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.init}
 
     @property
     def _state(self) -> State[L]:
@@ -225,30 +232,30 @@ class Model(Algorithm[L]):
             confidence: The probability with which an item must meet all of the bounds.
         """
         state = self._state
-        barred = as_barred(state, candidates, exclude)
-        wish = self._wish(state, n, barred, include_seen, weights, require, confidence)
+        excluded = as_excluded(state, candidates, exclude)
+        request = self._request(state, n, excluded, include_seen, weights, require, confidence)
         query, unknown = as_query(state, user, history)
         notes = [f"{len(unknown)} of the history's items are unknown."] if unknown else []
-        if candidates is not None and barred is not None and barred.all():
+        if candidates is not None and excluded is not None and excluded.all():
             notes.append("None of the candidates is a known item that may be recommended.")
-        return listing.for_one(self, state, query, wish, notes, unknown)
+        return listing.for_one(self, state, query, request, notes, unknown)
 
-    def _wish(
+    def _request(
         self,
         state: State[L],
         n: int,
-        barred: Mask | None,
+        excluded: Mask | None,
         include_seen: bool | None,
         weights: Any,
         require: Any,
         confidence: float,
-    ) -> Wish:
+    ) -> Request:
         schema = state.data.schema
-        return Wish(
+        return Request(
             min(whole("n", n), len(state.data.items)),
             schema.kind != "qos" if include_seen is None else not include_seen,
             None if weights is None else criteria.read_weights(self._value_names(schema), weights),
-            barred,
+            excluded,
             criteria.read_bounds(self._value_names(schema), require) if require else (),
             criteria.check_share("confidence", confidence),
         )
@@ -276,8 +283,8 @@ class Model(Algorithm[L]):
         import polars as pl
 
         state = self._state
-        barred = as_barred(state, candidates, exclude)
-        wish = self._wish(state, n, barred, include_seen, weights, require, confidence)
+        excluded = as_excluded(state, candidates, exclude)
+        request = self._request(state, n, excluded, include_seen, weights, require, confidence)
         chosen = np.arange(len(state.data.users), dtype=np.int32)
         if users is not None:
             chosen = state.data.users.positions(Ids.of(as_many(users)))
@@ -286,11 +293,11 @@ class Model(Algorithm[L]):
                     f"{(chosen < 0).sum()} of these users are unknown; use recommend"
                 )
         if state.inputs.files:
-            found = state.by_part(partial(listing.for_many, self, wish, chosen), executor)
+            found = state.by_part(partial(listing.for_many, self, request, chosen), executor)
         else:
             # The model travels with each task, so each worker gets one.
             shares = np.array_split(chosen, worker_count(executor) if executor else 1)
-            found = each(partial(listing.for_many, self, wish, None, state), shares, executor)
+            found = each(partial(listing.for_many, self, request, None, state), shares, executor)
         columns = map(np.concatenate, zip(*chain(*found), strict=True))
         user, item, score, rank, fallback = columns
         user_ids, item_ids = state.data.users.column(user), state.data.items.column(item)
@@ -334,15 +341,40 @@ class Model(Algorithm[L]):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file. It holds the data, so only its owner can read it."""
         state = self._state
-        file.write(path, self.name, (self, state.inputs, state.averages, state.learned))
+        contents = self._settings(), state.inputs, state.averages, state.learned
+        file.write(path, self.name, self.fit_version, contents)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Open a file that holds this kind of model. `kinhash.load` opens any built-in kind."""
-        shape = tuple[cls, Inputs, Averages, cls.Learned]  # type: ignore[valid-type, name-defined]
-        model: Self
-        model, *parts = file.read(path, cls.name, shape)
-        model._fitted = State(*parts)
+        """Open a file that holds this kind of model. `kinhash.load` opens any kind.
+
+        A model that an earlier release fitted in another way is refitted from the file's events
+        and totals, with a warning. The file stays as it is until `save`.
+        """
+        return cls._from_file(file.read(path))
+
+    @classmethod
+    def _from_file(cls, stored: file.ModelFile) -> Self:
+        if stored.model != cls.name:
+            raise KinhashError(f'{stored.path} holds a "{stored.model}" model, not "{cls.name}"')
+        current = stored.fit_version == cls.fit_version
+        fitted = (Averages, cls.Learned) if current else (None, None)
+        shape = GenericAlias(tuple, (get_type_hints(cls), Inputs, *fitted))
+        settings, inputs, averages, learned = stored.contents(shape)
+        model = cls(**settings)
+        if current:
+            model._fitted = State(inputs, averages, learned)
+            return model
+        if inputs.files:
+            model._fit_apart(inputs, None)
+        else:
+            model._refit(inputs)
+        warnings.warn(
+            f"{stored.path} was fitted by an earlier kinhash, and has been refitted from its "
+            "events; save it again to spare that work",
+            RefitWarning,
+            stacklevel=3,
+        )
         return model
 
 

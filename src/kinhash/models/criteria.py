@@ -5,24 +5,15 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from numbers import Real
 
+from kinhash.algorithms.factorization.forecast import Bound
 from kinhash.data.interactions import Schema
 from kinhash.errors import KinhashError
 
 SUCCESS = "success"
 
 _BOUND = re.compile(r"\s*(<|>)=?\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
-
-
-@dataclass(frozen=True)
-class Bound:
-    """One entry of `require`."""
-
-    column: int
-    at_most: bool
-    limit: float
 
 
 def value_names(schema: Schema) -> tuple[str, ...]:

@@ -7,34 +7,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kinhash.algorithms.factorization.forecast import Bound
 from kinhash.data.interactions import Schema
 from kinhash.kernels.arrays import Floats, Ints, Mask
 from kinhash.kernels.top_k import best_of_rows
-from kinhash.models.criteria import Bound
 from kinhash.models.state import Query, State
 
 Weights = dict[int, float] | None  # by value column; None where the caller gave none
 
 
-class Wish(NamedTuple):
+class Request(NamedTuple):
     """What is wanted of each list."""
 
     n: int
     hide_seen: bool
     weights: Weights
-    barred: Mask | None  # (items,)
+    excluded: Mask | None  # (items,)
     bounds: Sequence[Bound] = ()
     confidence: float = 0.5  # with which an item must meet the bounds
 
 
-def choose(state: State[Any], query: Query, wish: Wish, scores: Floats) -> tuple[Ints, Floats]:
+def choose(
+    state: State[Any], query: Query, request: Request, scores: Floats
+) -> tuple[Ints, Floats]:
     """Each user's best items and their scores, with -1 after a list's end. Spoils `scores`."""
-    if wish.hide_seen:
+    if request.hide_seen:
         rows = state.rows(query)
         scores[rows.user, rows.item] = np.nan
-    if wish.barred is not None:
-        scores[:, wish.barred] = np.nan
-    top = best_of_rows(-scores if ascending(state, wish.weights) else scores, wish.n)
+    if request.excluded is not None:
+        scores[:, request.excluded] = np.nan
+    top = best_of_rows(-scores if ascending(state, request.weights) else scores, request.n)
     return top, scores[np.arange(len(top))[:, None], top].astype(np.float64)
 
 

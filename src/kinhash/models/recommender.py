@@ -9,27 +9,25 @@ from weakref import proxy
 
 import numpy as np
 
-from kinhash.algorithms.factorization.qos import Jitter
+from kinhash.algorithms.factorization.forecast import Bound
 from kinhash.algorithms.ranking import ranker as ranking
 from kinhash.data.averages import Averages
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.partitions import Partitions
 from kinhash.data.recency import Recency, seconds
-from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints, distinct_numbers
 from kinhash.models.base import Model
-from kinhash.models.criteria import Bound, value_names
-from kinhash.models.default import displeased, reasons
+from kinhash.models.criteria import value_names
+from kinhash.models.default import displeased, reasons, values
 from kinhash.models.default.lister import LONGEST, Lister
 from kinhash.models.default.parameters import (
-    Halves,
+    Parameters,
     histories,
     item_directions,
-    of_pairs,
-    of_rows,
     user_directions,
+    value_state,
 )
-from kinhash.models.lists import Weights, Wish, weights_in_force
+from kinhash.models.lists import Request, Weights
 from kinhash.models.results import Ranking
 from kinhash.models.state import Inputs, Query, State
 from kinhash.rounds.context import Context
@@ -38,7 +36,7 @@ _SCANNED_AT_ONCE = 256
 
 
 @dataclass(kw_only=True, eq=False)
-class Recommender(Model[Halves]):
+class Recommender(Model[Parameters]):
     """The default model for ratings, implicit data and QoS, with nothing to tune.
 
     Lists of ratings and implicit data are sorted by how likely the user is to choose and like an
@@ -52,7 +50,8 @@ class Recommender(Model[Halves]):
     """
 
     name = "factors"
-    Learned = Halves
+    Learned = Parameters
+    fit_version = f"2.{values.FIT_VERSION}"
 
     half_life: str | float | None = None
 
@@ -62,15 +61,17 @@ class Recommender(Model[Halves]):
             length = seconds(self.half_life)
             self.half_life = self.half_life if isinstance(self.half_life, str) else length
 
-    def _learn(self, inputs: Inputs, averages: Averages) -> Halves:
+    def _learn(self, inputs: Inputs, averages: Averages) -> Parameters:
         return self._fit(inputs, inputs.data, averages, None, np.arange(0))
 
-    def _learn_apart(self, inputs: Inputs, partitions: Partitions, averages: Averages) -> Halves:
+    def _learn_apart(
+        self, inputs: Inputs, partitions: Partitions, averages: Averages
+    ) -> Parameters:
         return self._fit(inputs, partitions, averages, None, np.arange(0))
 
     def _relearn(
-        self, old: State[Halves], inputs: Inputs, averages: Averages, changed: Ints
-    ) -> Halves:
+        self, old: State[Parameters], inputs: Inputs, averages: Averages, changed: Ints
+    ) -> Parameters:
         # What a fit learned of noise and ranks no longer holds once the data has grown by half.
         if len(inputs.data) > 1.5 * old.learned.fitted_events:
             return self._learn(inputs, averages)
@@ -81,10 +82,9 @@ class Recommender(Model[Halves]):
         inputs: Inputs,
         data: Interactions | Partitions,
         averages: Averages,
-        old: State[Halves] | None,
+        old: State[Parameters] | None,
         changed: Ints,
-    ) -> Halves:
-        from kinhash.algorithms.factorization import train as values_fit
+    ) -> Parameters:
         from kinhash.algorithms.ranking import fit as ranking_fit
 
         kind = data.schema.kind
@@ -101,103 +101,98 @@ class Recommender(Model[Halves]):
             ranker = ranking_fit.update(old.learned.ranker, old.data, inputs.data, changed, context)
         elif kind != "qos":
             ranker = ranking_fit.fit(data, context)
-        valuers = []
-        for column in range(values_fit.column_count(data, inputs.prior)):
-            inputs.data.release()  # What the fit before this one kept is of no use to it.
-            if old and column < len(old.learned.valuers):
-                before = old.learned.valuers[column], old.data
-                valuers.append(values_fit.update(*before, inputs.data, changed, context, averages))
-            else:
-                valuers.append(values_fit.fit(data, column, context, averages))
-        jitters = tuple(Jitter.of(data, valuer) for valuer in valuers if kind == "qos")
+        fitted_values = None
+        if kind != "implicit":
+            fitted_values = values.fit(
+                data, averages, context, value_state(old) if old else None, changed
+            )
         fitted = old.learned.fitted_events if old else len(data)
-        return Halves(ranker, tuple(valuers), jitters, recency, fitted)
+        return Parameters(ranker, fitted_values, recency, fitted)
 
     def _value_names(self, schema: Schema) -> tuple[str, ...]:
         return value_names(schema)
 
-    def _score(self, state: State[Halves], query: Query, column: int) -> Floats:
-        if not state.learned.valuers:
+    def _score(self, state: State[Parameters], query: Query, column: int) -> Floats:
+        if not state.learned.values:
             return self._rank(state, query, None)
-        return of_rows(state, query).value(column).reshape(len(query.users), -1)
+        return values.of_rows(value_state(state), query).value(column).reshape(len(query.users), -1)
 
-    def _predict(self, state: State[Halves], user: Ints, item: Ints, column: int) -> Floats:
-        if state.learned.valuers:
-            return of_pairs(state, user, item).value(column)
+    def _predict(self, state: State[Parameters], user: Ints, item: Ints, column: int) -> Floats:
+        if state.learned.values:
+            return values.of_pairs(value_state(state), user, item).value(column)
         assert state.learned.ranker is not None
         users, row = distinct_numbers(user)
         return ranking.pair_scores(state.learned.ranker, histories(state, Query(users)), row, item)
 
-    def _guess(self, state: State[Halves], user: Ints, item: Ints, column: int) -> Floats:
-        if state.learned.valuers:
-            return of_pairs(state, user, item).value(column)
+    def _guess(self, state: State[Parameters], user: Ints, item: Ints, column: int) -> Floats:
+        if state.learned.values:
+            return values.of_pairs(value_state(state), user, item).value(column)
         assert state.learned.ranker is not None
         return np.where(item >= 0, state.learned.ranker.for_anyone[item], 0)
 
     def _quantile(
-        self, state: State[Halves], user: Ints, item: Ints, column: int, at: float
+        self, state: State[Parameters], user: Ints, item: Ints, column: int, at: float
     ) -> Floats:
-        return of_pairs(_with_values(state), user, item).quantile(column, at)
+        return values.of_pairs(value_state(state), user, item).quantile(column, at)
 
-    def _chance(self, state: State[Halves], query: Query, bounds: list[Bound]) -> Floats:
-        return of_rows(_with_values(state), query).chance(bounds)
+    def _chance(self, state: State[Parameters], query: Query, bounds: list[Bound]) -> Floats:
+        return values.chance(value_state(state), query, bounds)
 
-    def _rank(self, state: State[Halves], query: Query, weights: Weights) -> Floats:
+    def _rank(self, state: State[Parameters], query: Query, weights: Weights) -> Floats:
         if ranker := state.learned.ranker_for(weights):
             return ranking.scores(ranker, histories(state, query))
-        merit = of_rows(state, query).merit(weights_in_force(state.data.schema, weights))
-        return merit.reshape(len(query.users), -1)
+        return values.rank(value_state(state), query, weights)
 
-    def _top(self, state: State[Halves], query: Query, wish: Wish) -> tuple[Ints, Floats]:
-        top, scores = self._likeliest(state, query, wish)
-        ranker = state.learned.ranker_for(wish.weights)
-        if ranker and state.learned.valuers and wish.n:
+    def _top(self, state: State[Parameters], query: Query, request: Request) -> tuple[Ints, Floats]:
+        top, scores = self._likeliest(state, query, request)
+        ranker = state.learned.ranker_for(request.weights)
+        if ranker and state.learned.values and request.n:
             rows = displeased.among(state, query, ranker.weighing).nonzero()[0]
             if len(rows):
                 some = Query(query.users[rows], query.history)
-                longer = wish._replace(n=min(max(wish.n, LONGEST), len(state.data.items)))
+                longer = request._replace(n=min(max(request.n, LONGEST), len(state.data.items)))
                 found = displeased.by_liking(
                     state, some, ranker, *self._likeliest(state, some, longer)
                 )
-                top[rows], scores[rows] = (array[:, : wish.n] for array in found)
+                top[rows], scores[rows] = (array[:, : request.n] for array in found)
         return top, scores
 
-    def _likeliest(self, state: State[Halves], query: Query, wish: Wish) -> tuple[Ints, Floats]:
-        found = state.kept(_lister).top(query, wish) if _scans(state, wish) else None
+    def _likeliest(
+        self, state: State[Parameters], query: Query, request: Request
+    ) -> tuple[Ints, Floats]:
+        found = state.kept(_lister).top(query, request) if _scans(state, request) else None
         if found is None:
-            return super()._top(state, query, wish)
+            return super()._top(state, query, request)
         top, scores = found
         for row in np.flatnonzero(top[:, 0] < 0) if state.inputs.user_table else ():
             newcomer = Query(query.users[[row]], query.history)
-            top[row], scores[row] = super()._top(state, newcomer, wish)
+            top[row], scores[row] = super()._top(state, newcomer, request)
         return top, scores
 
-    def _remark(self, state: State[Halves], wish: Wish) -> str | None:
-        ranker = state.learned.ranker_for(wish.weights)
+    def _remark(self, state: State[Parameters], request: Request) -> str | None:
+        ranker = state.learned.ranker_for(request.weights)
         if ranker and ranker.blend == ranking.POPULARITY:
             return "Histories did not beat popularity on this data, so they only break its ties."
         return None
 
-    def _block(self, state: State[Halves], wish: Wish | None = None) -> int:
-        return _SCANNED_AT_ONCE if wish and _scans(state, wish) else super()._block(state)
+    def _block(self, state: State[Parameters], request: Request | None = None) -> int:
+        return _SCANNED_AT_ONCE if request and _scans(state, request) else super()._block(state)
 
-    def _rank_for_anyone(self, state: State[Halves], weights: Weights) -> Floats:
+    def _rank_unknown(self, state: State[Parameters], weights: Weights) -> Floats:
         if ranker := state.learned.ranker_for(weights):
             return ranker.for_anyone.copy()
-        items = np.arange(len(state.data.items))
-        forecast = of_pairs(state, np.full_like(items, -1), items)
-        return forecast.merit(weights_in_force(state.data.schema, weights))
+        return values.rank_unknown(value_state(state), weights)
 
-    def _similar_users(self, state: State[Halves], user: int, n: int) -> Ranking:
+    def _similar_users(self, state: State[Parameters], user: int, n: int) -> Ranking:
         found, scores = state.kept(user_directions, self.seed).nearest(user, n)
         return Ranking(state.data.users.values[found].tolist(), scores.astype(np.float64))
 
-    def _similar_items(self, state: State[Halves], item: int, n: int) -> Ranking:
+    def _similar_items(self, state: State[Parameters], item: int, n: int) -> Ranking:
         found, scores = state.kept(item_directions, self.seed).nearest(item, n, state.unavailable)
         return Ranking(state.data.items.values[found].tolist(), scores.astype(np.float64))
 
     def _explain(
-        self, state: State[Halves], user: int, item: int
+        self, state: State[Parameters], user: int, item: int
     ) -> tuple[str, list[dict[str, Any]]]:
         if item < 0:
             return "", []
@@ -205,26 +200,17 @@ class Recommender(Model[Halves]):
         events, choices, effects = state.events(query), None, None
         if learned.ranker:
             choices = ranking.drivers(learned.ranker, histories(state, query), item)
-        if learned.valuers:
-            answer = self._predict(state, query.users, np.array([item]), 0)[0]
-            effects = reasons.effects(
-                learned.valuers[0], learned.fading, events, user, item, answer
-            )
+        if learned.values:
+            effects = values.effects(value_state(state), query, item)
         return reasons.told(events, item, choices, effects)
 
 
-def _with_values(state: State[Halves]) -> State[Halves]:
-    if not state.learned.valuers:
-        raise KinhashError("implicit data has no values to bound; read it with a value column")
-    return state
-
-
-def _scans(state: State[Halves], wish: Wish) -> bool:
+def _scans(state: State[Parameters], request: Request) -> bool:
     """Whether such lists come from the ranker's scan, which holds no users x items array."""
-    return state.learned.ranker_for(wish.weights) is not None and 0 < wish.n <= LONGEST
+    return state.learned.ranker_for(request.weights) is not None and 0 < request.n <= LONGEST
 
 
-def _lister(state: State[Halves]) -> Lister:
+def _lister(state: State[Parameters]) -> Lister:
     assert state.learned.ranker is not None
     # The state keeps the lister, so a strong reference back would keep old states in memory.
     asked = partial(histories, proxy(state))

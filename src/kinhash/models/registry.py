@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +40,26 @@ def model_class(name: str) -> type[Model[Any]]:
 
 
 def load(path: str | os.PathLike[str]) -> Model[Any]:
-    """Open a model that `save` wrote."""
-    from kinhash.models.file import model_name
+    """Open a model that `save` wrote.
 
-    return model_class(model_name(path)).load(path)
+    A model of your own opens once its class is defined. A file never causes an import.
+    """
+    from kinhash.models import file
+    from kinhash.models.base import Model
+
+    stored = file.read(path)
+    if stored.model in MODELS:
+        return model_class(stored.model)._from_file(stored)
+    own = {kind for kind in _subclasses(Model) if vars(kind).get("name") == stored.model}
+    if len(own) != 1:
+        raise KinhashError(
+            f'{path} holds a model named "{stored.model}", which is not built in; import its '
+            "class and open it as TheClass.load(path)"
+        )
+    return own.pop()._from_file(stored)
+
+
+def _subclasses(base: type) -> Iterator[type[Model[Any]]]:
+    for kind in base.__subclasses__():
+        yield kind
+        yield from _subclasses(kind)

@@ -21,11 +21,13 @@ from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Ints, Mask
 from kinhash.kernels.sparse import Pairs
 from kinhash.rounds.releases import Prior
+from kinhash.schema import stored
 
 L = TypeVar("L")
 R = TypeVar("R")
 
 
+@stored("data", "user_table", "item_table", "prior", "neighbours", "files")
 @dataclass(frozen=True, eq=False)
 class Inputs:
     """Everything that a model learns from."""

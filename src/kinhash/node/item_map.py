@@ -14,11 +14,13 @@ from kinhash.data.attributes import Attributes
 from kinhash.data.ids import Id, Ids
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Ints
+from kinhash.schema import stored
 
 _APART = "local:"
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
+@stored("local", "shared", "clashes", "numbered")
 @dataclass(frozen=True, eq=False)
 class ItemMap:
     """Takes local ids to the ids that a node's model and its syncs use, many to one, and back.

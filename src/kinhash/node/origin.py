@@ -13,8 +13,10 @@ from kinhash.models.base import Model
 from kinhash.models.registry import load
 from kinhash.node.item_map import ItemMap
 from kinhash.node.store import EventStore, Revision
+from kinhash.schema import stored
 
 
+@stored("revision", "item_map", "agreement", "syncs")
 @dataclass(frozen=True)
 class Fitted:
     """What a model file was made from."""

@@ -22,6 +22,7 @@ from kinhash.kernels.arrays import Array, Floats, Mask
 from kinhash.node.batches import first_of_each, joined
 from kinhash.node.item_map import ItemMap
 from kinhash.privacy.keys import Identity, new_secret
+from kinhash.schema import stored
 
 T = TypeVar("T")
 
@@ -43,6 +44,7 @@ _MERGE = 200
 _TIME_ZONES = 86400.0
 
 
+@stored("item_map", "users", "items")
 @dataclass(frozen=True, eq=False)
 class Tables:
     """What the operator has imported beside events, in local ids."""
@@ -61,6 +63,7 @@ class Imported:
     erased: int = 0
 
 
+@stored("batch", "tables", "erasures")
 @dataclass(frozen=True)
 class Revision:
     """Counts that rise with each change: the last batch, changes of tables, and erasures."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from kinhash.data.sqlite import Database
 from kinhash.errors import KinhashError
 from kinhash.protocol.messages import Message
+from kinhash.schema import stored
 
 VERSION = 1
 _TABLES = """
@@ -31,6 +32,7 @@ class Limits:
     seconds: float
 
 
+@stored("last", "messages")
 @dataclass(frozen=True)
 class Page:
     """Messages in the order of their posting, and the number after which the next page starts."""

@@ -9,8 +9,10 @@ import numpy as np
 
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import Array, Floats, scattered
+from kinhash.schema import stored
 
 
+@stored("low", "high", "logarithmic")
 @dataclass(frozen=True)
 class Scale:
     """Maps a value's public range onto [-1, 1]: linearly for ratings, by logarithm for QoS."""
@@ -39,6 +41,7 @@ class Scale:
         return np.exp(bent) - self._shift if self.logarithmic else bent
 
 
+@stored("name", "items", "total", "variance", "users", "sync", "basis")
 @dataclass(frozen=True, eq=False)
 class Release:
     """One statistic of one round: the sum over users of (row) x (key), by item id."""
@@ -66,6 +69,7 @@ class Release:
         return digest.digest()
 
 
+@stored("items", "scales", "releases")
 @dataclass(frozen=True, eq=False)
 class Prior:
     """Every release so far, oldest first, with the public terms needed to read them."""

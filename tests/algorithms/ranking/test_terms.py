@@ -102,8 +102,8 @@ def test_drivers_add_up_to_the_score(data, ranker):
 )
 def test_the_scan_gives_exactly_the_lists_of_plain_scoring(data, ranker, crowd, n, allowed, hide):
     ranker = replace(ranker, blend=replace(ranker.blend, crowd=crowd, start=0.05))
-    barred = np.random.default_rng(0).random(len(data.items)) > allowed
-    assert_scan_is_exact(data, ranker, n, barred, hide)
+    excluded = np.random.default_rng(0).random(len(data.items)) > allowed
+    assert_scan_is_exact(data, ranker, n, excluded, hide)
 
 
 def test_the_scan_breaks_ties_as_plain_scoring_does():
@@ -112,12 +112,12 @@ def test_the_scan_breaks_ties_as_plain_scoring_does():
     assert_scan_is_exact(data, fit(data, Context()), 10, np.zeros(120, bool), True)
 
 
-def assert_scan_is_exact(data, ranker, n, barred, hide):
+def assert_scan_is_exact(data, ranker, n, excluded, hide):
     who = everyone(data)
     scores = ranking.scores(ranker, who)
-    scores[barred | (hide & (dense(data) > 0))] = np.nan
+    scores[excluded | (hide & (dense(data) > 0))] = np.nan
     top, found = Shelf.of(ranker).top(
-        weighted(ranker, who), who.users.astype("i4"), n, barred, hide
+        weighted(ranker, who), who.users.astype("i4"), n, excluded, hide
     )
     np.testing.assert_array_equal(top, best_of_rows(scores, n))
     np.testing.assert_array_equal(found[top >= 0], np.take_along_axis(scores, top, 1)[top >= 0])

@@ -10,8 +10,10 @@ import numpy as np
 from kinhash.algorithms.factorization.regression import Features, Regression
 from kinhash.algorithms.factorization.targets import Target
 from kinhash.kernels.arrays import Floats, Ints, as_rows
+from kinhash.schema import stored
 
 
+@stored("tails", "user_doubt", "item_doubt", "sweeps")
 @dataclass(frozen=True)
 class Style:
     """How noisy a kind of value is taken to be, and how long it takes to learn."""
@@ -33,6 +35,7 @@ MEASUREMENTS = Style(tails=0.15, user_doubt=10, item_doubt=12, sweeps=40)
 SUCCESSES = Style(tails=0.0, user_doubt=1e4, item_doubt=1e4, sweeps=16)
 
 
+@stored("mean", "variance", "trust")
 @dataclass(frozen=True, eq=False)
 class Side:
     """The posterior of users' or items' rows."""
@@ -56,6 +59,7 @@ class Side:
         self.trust[rows] = source.trust
 
 
+@stored("popularity", "embedding", "usual_popularity", "usual_length")
 @dataclass(frozen=True, eq=False)
 class Choices:
     """What the mere choice of items says, whatever the values were."""
@@ -92,6 +96,7 @@ def unit_rows(vectors: Floats) -> Floats:
     return vectors / np.sqrt(np.einsum("ij,ij->i", vectors, vectors) + np.float32(1e-12))[:, None]
 
 
+@stored("target", "style", "choices", "items", "item_prior", "user_prior", "precision")
 @dataclass(frozen=True, eq=False)
 class Factors:
     """All that does not belong to one user: any user's row follows from it and their values."""

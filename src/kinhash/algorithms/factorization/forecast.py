@@ -23,8 +23,16 @@ from kinhash.data.averages import Averages
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.kernels.arrays import Floats, Ints, distinct_numbers
 from kinhash.kernels.sparse import find
-from kinhash.models.criteria import Bound
 from kinhash.rounds.context import Fading
+
+
+@dataclass(frozen=True)
+class Bound:
+    """One entry of `require`."""
+
+    column: int
+    at_most: bool
+    limit: float
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,12 +14,14 @@ from kinhash.algorithms.factorization.targets import freshness, pair_weights
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.threads import in_blocks
+from kinhash.schema import stored
 
 # The probabilities at which the errors' distribution is kept.
 LEVELS = (np.arange(400) + 0.5) / 400
 _BLOCK = 2048  # pairs whose rows stay in the processor's cache
 
 
+@stored("factors", "users", "leans", "errors", "limits", "shared", "swept")
 @dataclass(frozen=True, eq=False)
 class Valuer:
     """A fitted value. All that it gives is standard; `factors.target` turns it back."""

@@ -10,6 +10,7 @@ import numpy as np
 from kinhash.algorithms.factorization.predict import LEVELS, Valuer, quantiles
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats, Ints
+from kinhash.schema import stored
 
 if TYPE_CHECKING:
     from kinhash.algorithms.factorization.targets import Target
@@ -47,6 +48,7 @@ class Own:
         return Own(self.mean[pair], self.calls[pair], self.squares[pair])
 
 
+@stored("variances", "averaged", "shape")
 @dataclass(frozen=True, eq=False)
 class Jitter:
     """How repeated calls of one pair differ."""

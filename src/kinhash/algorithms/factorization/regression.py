@@ -15,6 +15,7 @@ import numpy as np
 
 from kinhash.algorithms.factorization.layout import TASTES, free_places
 from kinhash.kernels.arrays import WIDTH, Floats, Ints, as_rows
+from kinhash.schema import stored
 
 _RIDGE = 100.0
 # Each step of the precision keeps this many parts of the old value to one of the new. Tastes keep
@@ -66,6 +67,7 @@ class Evidence:
         return Evidence(*features.sums(gaps, shares), column_sums(gaps * gaps))
 
 
+@stored("fixed", "group", "weights", "ridge", "precision")
 @dataclass(frozen=True, eq=False)
 class Regression:
     """One side's prior."""

@@ -9,8 +9,10 @@ import numpy as np
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Floats
 from kinhash.kernels.sparse import row_maxima
+from kinhash.schema import stored
 
 
+@stored("column", "shift", "centre", "spread")
 @dataclass(frozen=True)
 class Target:
     """A column, and the map `(bend(value) - centre) / spread`.

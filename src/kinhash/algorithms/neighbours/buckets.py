@@ -16,6 +16,7 @@ from kinhash.hashing.hyperplanes import project
 from kinhash.kernels.arrays import Array, Floats
 from kinhash.kernels.sparse import Pairs
 from kinhash.rounds.releases import Prior, Release, Scale
+from kinhash.schema import stored
 
 # A user reports their gain as a share of this many times the last round's.
 GAIN_RANGE = 3.0
@@ -27,6 +28,7 @@ def part_name(column: int, step: int, part: str) -> str:
     return f"buckets/{column}/{step}/{part}"
 
 
+@stored("scale", "mean", "gain", "weights", "bias", "planes")
 @dataclass(frozen=True, eq=False)
 class Keying:
     """The public values from which a round's rows and keys are made."""

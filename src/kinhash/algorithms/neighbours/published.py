@@ -31,6 +31,7 @@ from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
 from kinhash.data.packing import pack
 from kinhash.kernels.threads import in_blocks, serial_blas
+from kinhash.schema import stored
 
 if TYPE_CHECKING:
     from kinhash.protocol.agreement import Agreement
@@ -54,6 +55,7 @@ class Step:
 Steps: TypeAlias = Generator[Step, dict[str, bytes], R]
 
 
+@stored("terms", "pairs", "bases", "index")
 @dataclass(frozen=True, eq=False)
 class Memory:
     """The whole federation's index, which every member keeps so that later syncs send less."""

@@ -16,12 +16,14 @@ from kinhash.data.ids import Ids
 from kinhash.data.packing import unpack
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Array, Floats
+from kinhash.schema import stored
 
 T = TypeVar("T")
 
 VERSION = 1
 
 
+@stored("version", "terms", "memory", "pairs")
 @dataclass(frozen=True)
 class Hello:
     """Opens a sync."""
@@ -32,6 +34,7 @@ class Hello:
     pairs: int
 
 
+@stored("own")
 @dataclass(frozen=True, eq=False)
 class Sum:
     """A platform's part in one of the sums of `refine=True`."""
@@ -39,6 +42,7 @@ class Sum:
     own: Floats
 
 
+@stored("users", "entries")
 @dataclass(frozen=True, eq=False)
 class Entries:
     """Users and their index entries: distances for "lsh", packed codes for "simhash"."""
@@ -47,6 +51,7 @@ class Entries:
     entries: Array
 
 
+@stored("changed", "removed")
 @dataclass(frozen=True, eq=False)
 class Index:
     """How a platform's index differs from the last sync's, for each value column."""
@@ -55,6 +60,7 @@ class Index:
     removed: tuple[Ids, ...]
 
 
+@stored("users")
 @dataclass(frozen=True, eq=False)
 class Ask:
     """The recipient's users whose rows the sender needs."""

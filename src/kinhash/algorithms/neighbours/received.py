@@ -8,8 +8,10 @@ from kinhash.data.ids import Ids
 from kinhash.data.interactions import Kind
 from kinhash.kernels.arrays import Floats, Mask
 from kinhash.kernels.sparse import Pairs
+from kinhash.schema import stored
 
 
+@stored("kind", "low", "high", "mean", "spread", "item_bias")
 @dataclass(frozen=True, eq=False)
 class Centring:
     """What `refine=True` takes out of one value before it hashes or averages rows."""
@@ -22,6 +24,7 @@ class Centring:
     item_bias: Floats  # (items,), in spreads
 
 
+@stored("hashed", "norms", "centring", "directions")
 @dataclass(frozen=True, eq=False)
 class Basis:
     """All that is fixed when one value is first hashed. Indexes mix only under equal bases."""
@@ -32,6 +35,7 @@ class Basis:
     directions: Floats | None = None  # (items, rank), which the refined hyperplanes span
 
 
+@stored("users", "rows")
 @dataclass(frozen=True, eq=False)
 class Rows:
     """Some of one platform's users, and their rows over the catalogue."""
@@ -40,6 +44,7 @@ class Rows:
     rows: Pairs
 
 
+@stored("items", "search", "bases", "home", "received")
 @dataclass(frozen=True, eq=False)
 class Neighbours:
     """What a platform has learned of other platforms' users.

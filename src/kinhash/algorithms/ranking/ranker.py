@@ -18,6 +18,7 @@ import numpy as np
 from kinhash.algorithms.ranking.rows import Rows, Weighing
 from kinhash.kernels.arrays import Floats, Ints, grouped
 from kinhash.kernels.sparse import Pairs, gather_rows
+from kinhash.schema import stored
 
 # Up to this many users are scored in plain NumPy, which needs no compiler.
 _FEW = 16
@@ -25,6 +26,7 @@ _FEW = 16
 OUTGROWN = 10.0
 
 
+@stored("bands", "links", "echoes", "keenness", "fame", "crowd", "start")
 @dataclass(frozen=True)
 class Blend:
     """How much each term counts. `fit` learns it from held-out entries."""
@@ -47,6 +49,23 @@ class Blend:
 POPULARITY = Blend(tuple(1e-12 * band for band in Blend.bands), 1e-4, 0.0, 0.0, 0.0, 1.0)
 
 
+@stored(
+    "weighing",
+    "blend",
+    "vectors",
+    "values",
+    "gains",
+    "inward",
+    "outward",
+    "links",
+    "strengths",
+    "for_anyone",
+    "newcomers",
+    "newcomer_tastes",
+    "shared",
+    "blended_at",
+    "pending",
+)
 @dataclass(frozen=True, eq=False)
 class Ranker:
     """Item-side arrays alone, so a stored user and a visitor are scored alike."""

@@ -12,6 +12,7 @@ from kinhash.data.interactions import Interactions, Shards
 from kinhash.data.recency import Recency
 from kinhash.kernels.arrays import Floats, Ints, Mask
 from kinhash.kernels.sparse import Pairs
+from kinhash.schema import stored
 
 # A row is divided by its size to this power, so that a busy user does not drown the others.
 USER_POWER = 0.33
@@ -20,6 +21,7 @@ FOLDS = 6
 _UNRATED, _POOR = 0.5, -0.4
 
 
+@stored("means", "spreads")
 @dataclass(frozen=True)
 class Weighing:
     """Turns values into weights that depend on neither their unit nor their offset."""

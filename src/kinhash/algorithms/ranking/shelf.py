@@ -61,11 +61,11 @@ class Shelf:
         return np.zeros(len(self.links), dtype=bool)
 
     def top(
-        self, rows: Rows, chosen: Ints, n: int, barred: Mask | None, hide_seen: bool
+        self, rows: Rows, chosen: Ints, n: int, excluded: Mask | None, hide_seen: bool
     ) -> tuple[Ints, Floats]:
         """The best `n` items of the chosen rows and their scores, with -1 after a list's end."""
         items, scores = np.empty((len(chosen), n), np.int32), np.empty((len(chosen), n))
-        bars = self._nothing if barred is None else barred
+        bars = self._nothing if excluded is None else excluded
         scan = partial(cast(Any, _top), *rows.arrays, *self._arrays, bars, hide_seen)
         if len(chosen) > _BLOCK:
             in_blocks(lambda a, b: scan(chosen[a:b], items[a:b], scores[a:b]), len(chosen), _BLOCK)
@@ -105,7 +105,7 @@ def _top(
     ceilings: Floats,
     crowd: float,
     start: float,
-    barred: Mask,
+    excluded: Mask,
     hide_seen: bool,
     chosen: Ints,
     best: Ints,
@@ -174,7 +174,7 @@ def _top(
             store(sums, 0, even + odd)
             for lane in range(WIDTH if hopeful else 0):
                 item = slots[0, first + lane]
-                if sums[0, lane] < bar or item < 0 or barred[item]:
+                if sums[0, lane] < bar or item < 0 or excluded[item]:
                     continue
                 exact = 0.0
                 for axis in range(rank):

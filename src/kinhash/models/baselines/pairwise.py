@@ -13,8 +13,10 @@ from kinhash.kernels.arrays import Array, Floats, Ints, distinct_numbers
 from kinhash.kernels.sparse import Pairs
 from kinhash.models.base import Model
 from kinhash.models.state import Inputs, Query, State
+from kinhash.schema import stored
 
 
+@stored()
 @dataclass(frozen=True)
 class Nothing:
     """What a baseline learns beyond the rows."""

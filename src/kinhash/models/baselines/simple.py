@@ -41,9 +41,9 @@ class Popularity(Pairwise):
         return self._guess(state, np.full_like(item, -1), item, column)
 
     def _rank(self, state: State[Nothing], query: Query, weights: Weights) -> Floats:
-        return np.tile(self._rank_for_anyone(state, weights), (len(query.users), 1))
+        return np.tile(self._rank_unknown(state, weights), (len(query.users), 1))
 
-    def _rank_for_anyone(self, state: State[Nothing], weights: Weights) -> Floats:
+    def _rank_unknown(self, state: State[Nothing], weights: Weights) -> Floats:
         share = state.averages.popularity / len(state.data.users)
         return 1 - share if ascending(state, weights) else share
 

@@ -13,7 +13,7 @@ import numpy as np
 from kinhash.algorithms.ranking.ranker import Histories, Ranker, weighted
 from kinhash.algorithms.ranking.rows import Rows
 from kinhash.kernels.arrays import Floats, Ints
-from kinhash.models.lists import Wish
+from kinhash.models.lists import Request
 from kinhash.models.state import Query
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Lister:
     def _stored(self) -> Rows:
         return weighted(self.ranker, self.histories(Query(np.arange(self.users, dtype=np.int32))))
 
-    def top(self, query: Query, wish: Wish) -> tuple[Ints, Floats] | None:
+    def top(self, query: Query, request: Request) -> tuple[Ints, Floats] | None:
         """The lists, as `lists.choose` gives them, or None while plain scoring is the quicker.
 
         The scan knows rows alone, so a newcomer's list is empty.
@@ -58,4 +58,4 @@ class Lister:
         else:
             rows = weighted(self.ranker, self.histories(query))
             chosen = np.arange(len(query.users), dtype=np.int32)
-        return self._shelf.top(rows, chosen, wish.n, wish.barred, wish.hide_seen)
+        return self._shelf.top(rows, chosen, request.n, request.excluded, request.hide_seen)

@@ -4,25 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.algorithms.factorization.predict import Valuer
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Floats
-from kinhash.rounds.context import Fading
 
 _MOST_REASONS = 10
-
-
-def effects(
-    valuer: Valuer, fading: Fading, events: Interactions, user: int, item: int, answer: float
-) -> Floats:
-    """How far each of a user's pairs moves the prediction for an item, in the value's own unit."""
-    row, moves = valuer.visitor(user, events, fading and fading(events))
-    towards, target = valuer.factors.items.mean[item], valuer.factors.target
-    modelled = row.mean @ towards
-    moved = target.natural(modelled) - target.natural(modelled - moves @ towards)
-    if events.schema.kind == "qos":  # Own measurements also enter the answer directly.
-        moved[events.pairs.item == item] += answer - target.natural(modelled)
-    return moved
 
 
 def told(

@@ -28,8 +28,10 @@ from kinhash.models.neighbours.pool import Pool, Targets
 from kinhash.models.neighbours.profiles import Profiles, Reliance
 from kinhash.models.results import Ranking
 from kinhash.models.state import Inputs, Query, State
+from kinhash.schema import stored
 
 
+@stored("pools")
 @dataclass(frozen=True, eq=False)
 class Pools:
     """What a paper's model learns."""

@@ -24,6 +24,7 @@ from kinhash.kernels.arrays import Array, Floats, Ints, scattered
 from kinhash.kernels.sparse import Pairs
 from kinhash.models.neighbours.profiles import Profiles
 from kinhash.models.state import Inputs
+from kinhash.schema import stored
 
 # With `doubt`, a correlation over `n` shared items is multiplied by `n / (n + _DOUBT)`.
 _DOUBT = 5
@@ -40,6 +41,7 @@ class Targets:
     history: Pairs | None = None  # the values themselves, where the model does not hold them
 
 
+@stored("basis", "rows", "bias", "entries", "who", "place", "profiles")
 @dataclass(frozen=True, eq=False)
 class Pool:
     """One value's index and rows, for every user with something to hash, in order of id."""

@@ -15,8 +15,10 @@ from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.sparse import Pairs
 from kinhash.models.state import Inputs
+from kinhash.schema import stored
 
 
+@stored("levels", "profiles")
 @dataclass(frozen=True)
 class Reliance:
     """How much of the released totals a platform takes, as its held-out rows decided."""
@@ -25,6 +27,7 @@ class Reliance:
     profiles: float = 1.0
 
 
+@stored("keying", "level", "bias", "worth", "trend", "departures", "chance", "reliance")
 @dataclass(frozen=True, eq=False)
 class Profiles:
     """One value's releases over a model's items, on the agreement's scale."""

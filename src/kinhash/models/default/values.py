@@ -1,0 +1,130 @@
+"""The default model's answers about ratings and measurements."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import TypeAlias
+
+import numpy as np
+
+from kinhash.algorithms.factorization.forecast import Asked, Bound, Forecast, ask_pairs, ask_rows
+from kinhash.algorithms.factorization.predict import Valuer, likeness
+from kinhash.algorithms.factorization.qos import Jitter
+from kinhash.data.averages import Averages
+from kinhash.data.interactions import Interactions
+from kinhash.data.partitions import Partitions
+from kinhash.data.recency import Recency
+from kinhash.kernels.arrays import Floats, Ints
+from kinhash.models.lists import Weights, weights_in_force
+from kinhash.models.state import Query, State
+from kinhash.rounds.context import Context, Fading
+from kinhash.schema import stored
+
+
+@stored("valuers", "jitters", "recency")
+@dataclass(frozen=True, eq=False)
+class ValueFit:
+    """What the default model has learned of the values."""
+
+    valuers: tuple[Valuer, ...]  # the last is `success` if any call failed
+    jitters: tuple[Jitter, ...]  # for QoS
+    recency: Recency | None
+
+    @property
+    def fading(self) -> Fading:
+        return self.recency.of_events if self.recency else None
+
+
+ValueState: TypeAlias = State[ValueFit]
+
+# Raise this when `ValueFit` changes, and older files are refitted from their events.
+FIT_VERSION = 1
+
+
+def fit(
+    data: Interactions | Partitions,
+    averages: Averages,
+    context: Context,
+    old: ValueState | None,
+    changed: Ints,
+) -> ValueFit:
+    """Fit each value, or go on from `old` with the new events of the `changed` users."""
+    from kinhash.algorithms.factorization import train
+
+    valuers = []
+    for column in range(train.column_count(data, context.prior)):
+        if isinstance(data, Interactions):
+            data.release()  # What the fit before this one kept is of no use to it.
+        if old and column < len(old.learned.valuers):
+            assert isinstance(data, Interactions)
+            before = old.learned.valuers[column], old.data
+            valuers.append(train.update(*before, data, changed, context, averages))
+        else:
+            valuers.append(train.fit(data, column, context, averages))
+    jitters = tuple(Jitter.of(data, valuer) for valuer in valuers if data.schema.kind == "qos")
+    return ValueFit(tuple(valuers), jitters, context.recency)
+
+
+def follow(state: ValueState, events: Interactions) -> ValueFit:
+    """Take in a few new events over the fit's items, at a cost that depends on them alone."""
+    return state.learned
+
+
+def _forecast(state: ValueState, asked: Asked) -> Forecast:
+    learned = state.learned
+    return Forecast(state.data.schema, state.averages, learned.valuers, learned.jitters, asked)
+
+
+def of_pairs(state: ValueState, user: Ints, item: Ints) -> Forecast:
+    """Values for single pairs, where -1 stands for an unknown user or item."""
+    return _forecast(state, ask_pairs(state.of_users, state.learned.fading, user, item))
+
+
+def of_rows(state: ValueState, query: Query) -> Forecast:
+    """Every item's values for a query's users."""
+    events, width = cache(lambda: state.events(query)), len(state.data.items)
+    return _forecast(
+        state, ask_rows(query.users, events, state.learned.fading, query.history is None, width)
+    )
+
+
+def chance(state: ValueState, query: Query, bounds: list[Bound]) -> Floats:
+    """For one user, each item's probability of meeting all of the bounds."""
+    return of_rows(state, query).chance(bounds)
+
+
+def rank(state: ValueState, query: Query, weights: Weights) -> Floats:
+    """The users x items array by which lists are sorted."""
+    merit = of_rows(state, query).merit(weights_in_force(state.data.schema, weights))
+    return merit.reshape(len(query.users), -1)
+
+
+def rank_unknown(state: ValueState, weights: Weights) -> Floats:
+    """`rank`'s one row for a user of whom nothing is known."""
+    items = np.arange(len(state.data.items))
+    forecast = of_pairs(state, np.full_like(items, -1), items)
+    return forecast.merit(weights_in_force(state.data.schema, weights))
+
+
+def user_vectors(fit: ValueFit) -> Floats:
+    """The vectors by which users are alike."""
+    return np.hstack([likeness(v.users.mean, v.factors.items.mean) for v in fit.valuers])
+
+
+def item_vectors(fit: ValueFit) -> Floats:
+    """The vectors by which items are alike."""
+    return np.hstack([likeness(v.factors.items.mean, v.users.mean) for v in fit.valuers])
+
+
+def effects(state: ValueState, query: Query, item: int) -> Floats:
+    """How far each of one user's pairs moves the prediction for an item, in the value's unit."""
+    valuer, fading, events = state.learned.valuers[0], state.learned.fading, state.events(query)
+    row, moves = valuer.visitor(int(query.users[0]), events, fading and fading(events))
+    towards, target = valuer.factors.items.mean[item], valuer.factors.target
+    modelled = row.mean @ towards
+    moved = target.natural(modelled) - target.natural(modelled - moves @ towards)
+    if events.schema.kind == "qos":  # Own measurements also enter the answer directly.
+        answer = of_rows(state, query).value(0).ravel()[item]
+        moved[events.pairs.item == item] += answer - target.natural(modelled)
+    return moved
