@@ -60,6 +60,7 @@ def load(path: str | os.PathLike[str]) -> Model[Any]:
 
 
 def _subclasses(base: type) -> Iterator[type[Model[Any]]]:
-    for kind in base.__subclasses__():
+    kinds: list[type[Model[Any]]] = base.__subclasses__()
+    for kind in kinds:
         yield kind
         yield from _subclasses(kind)
