@@ -1,6 +1,7 @@
 """Writing a file so that a crash never leaves half of it."""
 
 import os
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -16,12 +17,27 @@ def write_private(path: Path, contents: bytes) -> None:
             with os.fdopen(handle, "wb") as file:
                 file.write(contents)
                 file.flush()
-                os.fsync(handle)
+                _sync(handle)
             Path(name).replace(path)
         finally:
             Path(name).unlink(missing_ok=True)
     except OSError as error:
         raise KinhashError(f"cannot write {path}: {error.strerror}") from error
+    with suppress(OSError):  # Some systems cannot open or sync a folder.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            _sync(folder)  # The new name must outlast a power cut too.
+        finally:
+            os.close(folder)
+
+
+def _sync(handle: int) -> None:
+    os.fsync(handle)
+    if sys.platform == "darwin":  # There, fsync leaves the data in the drive's cache.
+        import fcntl
+
+        with suppress(OSError):  # A network drive may not offer it.
+            fcntl.fcntl(handle, fcntl.F_FULLFSYNC)
 
 
 def check_output(path: Path | None, *inputs: str | Path | None) -> None:

@@ -15,7 +15,7 @@ from kinhash.data.attributes import Attributes
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema, fingerprints
 from kinhash.data.packing import pack, unpack
-from kinhash.data.sqlite import Database
+from kinhash.data.sqlite import Database, Format
 from kinhash.errors import KinhashError
 from kinhash.federation.shareable import in_agreed_order
 from kinhash.kernels.arrays import Array, Floats, Mask
@@ -26,7 +26,6 @@ from kinhash.schema import stored
 
 T = TypeVar("T")
 
-VERSION = 1
 _TABLES = """
 CREATE TABLE batches (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -38,6 +37,7 @@ CREATE TABLE erased (user INTEGER PRIMARY KEY, until REAL);
 CREATE TABLE counters (name TEXT PRIMARY KEY, count INTEGER);
 CREATE TABLE notes (name TEXT PRIMARY KEY, value BLOB)
 """
+_FORMAT = Format(_TABLES, "restore it from a backup")
 _BATCH = 1 << 21
 _MERGE = 200
 # An export in local time can date an event up to a day after the moment it happened.
@@ -91,7 +91,14 @@ class EventStore:
     """Any number of processes may use one at once. The file appears with the first write."""
 
     def __init__(self, path: Path) -> None:
-        self._database = Database(path, VERSION, _TABLES)
+        self._path, self._file, self._seen = path, Database(path, _FORMAT), False
+
+    @property
+    def _database(self) -> Database:
+        if not self._seen:  # A file that goes missing later is not made again.
+            self._file.create()
+            self._seen = True
+        return self._file
 
     def add(
         self, files: Iterable[Interactions], tables: Tables | None = None, anew: bool = False
@@ -162,7 +169,7 @@ class EventStore:
 
     def erased_in(self, events: Interactions) -> Ids:
         """The erased users of whom these events hold a trace from before the erasure."""
-        if not self._database.path.exists():
+        if not self._path.exists():
             return Ids.of([])
         with self._database.transaction() as db:
             stale = np.isfinite(_erased_until(db, events.users))
@@ -185,7 +192,7 @@ class EventStore:
             return joined(batches), _revision(db).batch
 
     def revision(self) -> Revision:
-        if not self._database.path.exists():
+        if not self._path.exists():
             return Revision()
         with self._database.transaction() as db:
             return _revision(db)
