@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from array import array
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 from uuid import UUID
 
 import numpy as np
 
+from kinhash.data import limits
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Array, Ints, Mask, distinct_numbers
 from kinhash.kernels.threads import each, in_blocks
@@ -22,22 +25,53 @@ if TYPE_CHECKING:
 
 Id: TypeAlias = int | str
 
+# A guest's id is this mark and their order's id. Unicode keeps the character for a program's own
+# use, and `check_id` refuses it in any id from outside.
+GUEST = "\ufdd0"
+
+# pandas writes 7 as 7.0 once its column had a gap, a database may add more zeros, and NumPy writes
+# it with an exponent.
+_WHOLE = r"^(-?(0|[1-9][0-9]*)\.0+|[0-9]\.[0-9]{18}e\+(0[0-9]|1[0-4]))$"
 _LARGEST = 2**63 - 1
 _FEW = 1000  # ids that are quicker looked up one by one
 _BLOCK = 1 << 17  # rows whose scratch arrays stay in the processor's cache
 
 
 def as_id(value: object) -> Id:
-    """The plain `int` or `str` that a caller's id stands for."""
-    if type(value) is int or type(value) is str:
+    """The plain `int` or `str` that a caller's id stands for. It depends on no other id."""
+    if type(value) is int:
         return value
-    if isinstance(value, str | UUID):
-        return str(value)
+    if isinstance(value, str | UUID | Decimal):
+        return _respelled(format(value, "f") if isinstance(value, Decimal) else str(value))
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
         return int(value)
     if isinstance(value, float | np.floating) and abs(float(value)) < 2**53 and value == int(value):
         return int(value)
     raise KinhashError(f"{value!r} is not an id; an id is text or a whole number")
+
+
+def _respelled(text: str) -> str:
+    """A whole number without its decimals, so that "7.0" is the id "7"."""
+    if "." not in text or not re.fullmatch(_WHOLE, text):
+        return text
+    if "e" not in text:
+        return text.partition(".")[0]
+    return str(int(float(text))) if float(text).is_integer() else text
+
+
+def check_id(value: Id) -> Id:
+    """Refuse an id from outside that may not be stored. `readers.cells` does so for a column."""
+    text = str(value)
+    check_text([text])
+    if not text:
+        raise KinhashError("the id is empty; fill it in or remove the row")
+    if len(text.encode()) > limits.ID_BYTES:
+        raise KinhashError(
+            f"the id {text[:20]!r}... is longer than the limit of {limits.ID_BYTES:,} bytes"
+        )
+    if text.startswith(GUEST):
+        raise KinhashError(f"the id {text[:20]!a} starts with a character that is kept for guests")
+    return value
 
 
 def check_text(values: Iterable[Any]) -> None:
@@ -105,7 +139,7 @@ def _plain(ids: Iterable[Any]) -> Any:
     if types == {str}:
         with suppress(UnicodeEncodeError):
             return pl.Series(listed, dtype=pl.String)
-    if not types <= {int, str}:
+    if types != {int}:
         listed = [as_id(value) for value in listed]
         types = set(map(type, listed))
     if types <= {int}:
@@ -143,7 +177,7 @@ class Ids:
             distinct, positions = distinct_numbers(column)
             return Ids(distinct), positions
         if not isinstance(column, list):
-            texts, positions = distinct_texts(column)
+            texts, positions = distinct_ids(column)
             return Ids(texts.to_numpy()), positions
         first = {str(value): value for value in reversed(column)}
         order = sorted(first, key=lambda text: (len(text), text))
@@ -188,7 +222,15 @@ class Ids:
 
     @cached_property
     def _lookup(self) -> dict[str, int]:
-        return dict(zip(self.texts, range(len(self)), strict=True))
+        texts = self.texts if self.numeric else map(_respelled, self.texts)
+        return dict(zip(texts, range(len(self)), strict=True))
+
+    @cached_property
+    def guests(self) -> Mask:
+        """Which ids stand for an order that has no customer."""
+        if self.numeric:
+            return np.zeros(len(self), dtype=bool)
+        return np.array([text.startswith(GUEST) for text in self.texts], dtype=bool)
 
     def position(self, value: object) -> int:
         """Where one id is, or -1."""
@@ -210,8 +252,12 @@ class Ids:
         import polars as pl
 
         column = pl.Series(list(map(str, column)) if isinstance(column, list) else column)
-        found = column.cast(pl.String).cast(self._categories, strict=False).to_physical()
-        return found.cast(pl.Int32).fill_null(-1).to_numpy(writable=True)
+        column = column.cast(pl.String)
+        found = column.cast(self._categories, strict=False).to_physical().cast(pl.Int32)
+        if found.has_nulls():
+            others = _respelled_column(column).cast(self._categories, strict=False)
+            found = found.fill_null(others.to_physical().cast(pl.Int32))
+        return found.fill_null(-1).to_numpy(writable=True)
 
     @cached_property
     def _categories(self) -> pl.Enum:
@@ -247,16 +293,32 @@ class Ids:
         """The ids at these positions, for a frame, which has one type for a column.
 
         That is whole numbers if most ids came as such and all can be read so, and otherwise text.
+        A guest is null.
         """
         import polars as pl
 
         if self.numeric:
             return pl.Series(self.values).gather(positions)
-        column = pl.Series(self.texts, dtype=pl.String)
-        if 2 * sum(type(value) is int for value in self.values.tolist()) >= len(self):
+        column = pl.Series(self.texts, dtype=pl.String).set(pl.Series(self.guests), None)
+        if 2 * sum(type(value) is int for value in self.values.tolist()) >= column.count():
             numbers = column.cast(pl.Int64, strict=False)
             column = numbers if numbers.cast(pl.String).equals(column) else column
         return column.gather(positions)
+
+
+def distinct_ids(column: pl.Series) -> tuple[pl.Series, Ints]:
+    """`distinct_texts`, where "7.0" is "7"."""
+    texts, positions = distinct_texts(column)
+    if (plain := _respelled_column(texts)) is texts:
+        return texts, positions
+    texts, moved = distinct_texts(plain)
+    return texts, moved[positions]
+
+
+def _respelled_column(texts: pl.Series) -> pl.Series:
+    if not (whole := texts.str.contains(_WHOLE)).any():
+        return texts
+    return texts.clone().scatter(whole.arg_true(), list(map(_respelled, texts.filter(whole))))
 
 
 def distinct_texts(column: pl.Series) -> tuple[pl.Series, Ints]:

@@ -1,4 +1,4 @@
-"""A platform's events, and the rules that combine repeated ones."""
+"""A platform's events, and the rules that combine repeated and returned ones."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from kinhash.data.ids import Ids, mix
 from kinhash.data.keeping import Keeping
+from kinhash.data.returns import kept_after_returns
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Array, Floats, Ints, Mask
 from kinhash.kernels.sparse import Pairs, gather_rows
@@ -29,9 +30,10 @@ REPEATS = {
     "implicit": "their counts add",
     "qos": "answered calls are averaged",
 }
+_COLUMNS = ("user", "item", "values", "time", "order", "sequence", "is_return")
 
 
-@stored("kind", "names", "better", "headings")
+@stored("kind", "names", "better", "headings", "reading", "weights", "timeout", "bounds")
 @dataclass(frozen=True)
 class Schema:
     """What the values mean: their kind, and each column's name and better direction."""
@@ -41,6 +43,14 @@ class Schema:
     better: tuple[Better, ...] = ("higher",)
     # The source's columns of users, items and times, and then those that were passed over.
     headings: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    # The options of `read` that later rows are read with too, as JSON.
+    reading: str = field(default="{}", compare=False, repr=False)
+    # The weight of each type of event, as `events=` gave it.
+    weights: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
+    # A call that took this long was cut off. It holds for the first value where lower is better.
+    timeout: float | None = field(default=None, compare=False, repr=False)
+    # Each value's least and greatest, to which `pairs` clips. `outliers.bounded` sets them.
+    bounds: tuple[tuple[float, float], ...] = field(default=(), compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.kind} ({', '.join(self.names)})"
@@ -66,12 +76,29 @@ class Shards(Protocol):
         """
 
 
-@stored("users", "items", "user", "item", "values", "schema", "time")
+@stored(
+    "users",
+    "items",
+    "user",
+    "item",
+    "values",
+    "schema",
+    "time",
+    "order",
+    "sequence",
+    "is_return",
+    "returns",
+)
 @dataclass(frozen=True, eq=False, repr=False)
 class Interactions(Keeping):
     """Events, each a user, an item, one or more values and perhaps a time. `read` makes them.
 
-    `users` and `items` may hold ids without events. A negative QoS value is a failed call.
+    `users` and `items` may hold ids without events. A negative QoS value is a failed call. A
+    negative weight in implicit data means seen and unwanted, and a rating of NaN seen and unrated.
+
+    Returns are no events: they have been taken off the purchases that they cancel. `log` gives the
+    rows as they came, which is the form to store, to split by time or to map to other ids, and
+    `settled` turns a log into events again.
     """
 
     users: Ids
@@ -81,6 +108,11 @@ class Interactions(Keeping):
     values: Floats  # float64 (events, value columns); NaN where a column is empty
     schema: Schema
     time: Floats | None = None  # float64 (events,), seconds since 1970; NaN where undated
+    order: Array | None = None  # uint64 (events,), a hash of the order's id; 0 where it has none
+    sequence: Ints | None = None  # int64 (events,), rises from each basket to its user's next
+    is_return: Mask | None = None  # (events,), only in a log; a return's value is negative
+    # The log of each pair that has a return, with ids of its own.
+    returns: Interactions | None = None
 
     @staticmethod
     def empty(schema: Schema) -> Interactions:
@@ -104,6 +136,7 @@ class Interactions(Keeping):
         """The events as a Polars frame of `user`, `item`, each value and, if dated, `time` (UTC).
 
         Implicit events that each count 1 have no value column, so they read back as implicit.
+        Where there are orders, `order` numbers them, and a guest's `user` is null.
         """
         import polars as pl
 
@@ -114,6 +147,8 @@ class Interactions(Keeping):
         if self.time is not None:
             micros = pl.Series((self.time * 1e6).round(), nan_to_null=True)
             columns["time"] = micros.cast(pl.Int64).cast(pl.Datetime("us"))
+        if self.order is not None:
+            columns["order"] = pl.Series(self.order).replace(0, None)
         return pl.DataFrame(columns)
 
     def map(self, work: Callable[..., R], *arguments: Any) -> Iterator[R]:
@@ -125,23 +160,59 @@ class Interactions(Keeping):
         self.__dict__.pop("_kept", None)
 
     def take(self, events: Mask | Ints) -> Interactions:
-        """Some of the events. Users and items keep their positions."""
-        time = None if self.time is None else self.time[events]
-        user, item, values = self.user[events], self.item[events], self.values[events]
-        return replace(self, user=user, item=item, values=values, time=time)
+        """Some of the events, without the record of returns. Ids keep their positions."""
+        return self._rows(events, returns=None)
+
+    def _rows(self, events: Mask | Ints, **changes: Any) -> Interactions:
+        columns = {name: getattr(self, name) for name in _COLUMNS}
+        taken = {name: column[events] for name, column in columns.items() if column is not None}
+        return replace(self, **taken | changes)
 
     def of_users(self, users: Ints) -> Interactions:
         """The ordered events of the users at these ascending positions, with all of the items."""
-        starts, events = gather_rows(self.ordered.starts, users)
+        ordered, ids = self.ordered, self.users.take(users)
+        starts, events = gather_rows(ordered.starts, users)
         user = np.repeat(np.arange(len(users), dtype=np.int32), np.diff(starts))
-        return replace(self.ordered.take(events), users=self.users.take(users), user=user)
+        returns = ordered.returns
+        if returns is not None:
+            at = returns.users.positions(ids)
+            at = at[at >= 0]
+            starts = np.searchsorted(returns.user, np.stack([at, at + 1], axis=1).ravel())
+            rows = gather_rows(starts, 2 * np.arange(len(at)))[1]
+            returns = returns.take(rows).trimmed() if len(rows) else None
+        return ordered._rows(events, users=ids, user=user, returns=returns)
+
+    @property
+    def recorded_users(self) -> Ids:
+        """`users`, and those of whom only returns and returned purchases are left."""
+        return self.users if self.returns is None else self.users.union(self.returns.users)
+
+    def without(self, users: Ids) -> Interactions:
+        """With no row of these users, returns included. Ids keep their positions."""
+        returns = None if self.returns is None else self.returns.without(users).trimmed()
+        stays = users.positions(self.users) < 0
+        return self._rows(stays[self.user], returns=returns or None)
+
+    def without_guests(self) -> Interactions:
+        """The customers' events, with no guest among the ids."""
+        guests = self.users.guests
+        return self.over(self.users.take(~guests)) if guests.any() else self
 
     def trimmed(self) -> Interactions:
         """Without the ids that have no event. Always a new object, so `kept` is not shared."""
-        return replace(self).over(_used(self.users, self.user), _used(self.items, self.item))
+        used = _used(self.users, self.user), _used(self.items, self.item)
+        return replace(self)._renumbered(*used)
 
     def over(self, users: Ids | None = None, items: Ids | None = None) -> Interactions:
         """The same events under other ids. Those of users or items not among them are dropped."""
+        moved = self._renumbered(users, items)
+        if self.returns is None or moved is self:
+            return moved
+        lost = self.users.without(moved.users), self.items.without(moved.items)
+        rest = self.returns.users.without(lost[0]), self.returns.items.without(lost[1])
+        return replace(moved, returns=self.returns.over(*rest).trimmed() or None)
+
+    def _renumbered(self, users: Ids | None, items: Ids | None) -> Interactions:
         moved = self
         if users is not None and users is not self.users:
             moved = replace(moved, users=users, user=users.positions(self.users)[self.user])
@@ -149,10 +220,10 @@ class Interactions(Keeping):
             moved = replace(moved, items=items, item=items.positions(self.items)[self.item])
         if moved is self or min(moved.user.min(initial=0), moved.item.min(initial=0)) >= 0:
             return moved
-        return moved.take((moved.user >= 0) & (moved.item >= 0))
+        return moved._rows((moved.user >= 0) & (moved.item >= 0))
 
     def extended(self, later: Interactions) -> Interactions:
-        """These events followed by later ones, over the ids of both."""
+        """These events followed by later ones, over the ids of both, with returns settled."""
         ours, theirs = self.schema, later.schema
         if len(theirs.names) == len(ours.names) == 1:
             theirs = replace(theirs, names=ours.names)
@@ -161,24 +232,72 @@ class Interactions(Keeping):
                 f"cannot add {later.schema} data to {ours} data; read both with the same "
                 "kind=, value= and better="
             )
-        users, items = self.users.union(later.users), self.items.union(later.items)
-        return self.over(users, items).followed_by([later.over(users, items)])
+        logs = self.log(), later.log()
+        users, items = logs[0].users.union(logs[1].users), logs[0].items.union(logs[1].items)
+        both = logs[0].over(users, items).followed_by([logs[1].over(users, items)])
+        if both.is_return is None:
+            return both
+        both = both.settled()
+        users = self.users.union(_used(users, both.user))
+        return both._renumbered(users, self.items.union(_used(items, both.item)))
 
     def followed_by(self, later: list[Interactions]) -> Interactions:
-        """`extended`, for events that have these very ids and this schema."""
-        parts = [self, *later]
-        dated = any(part.time is not None for part in parts)
+        """The rows of several parts that have these very ids and this schema, as one log."""
+        parts = [part.log().over(self.users, self.items) for part in (self, *later)]
         return replace(
-            self,
+            parts[0],
             user=np.concatenate([part.user for part in parts]),
             item=np.concatenate([part.item for part in parts]),
             values=np.concatenate([part.values for part in parts]),
-            time=np.concatenate([part.times for part in parts]) if dated else None,
+            time=_joined(parts, "time", np.nan),
+            order=_joined(parts, "order", np.uint64(0)),
+            sequence=_joined_sequence(parts),
+            is_return=_joined(parts, "is_return", False),
         )
+
+    def log(self) -> Interactions:
+        """The rows as they came: each return, and each purchase in full. Ids may be added."""
+        if self.returns is None:
+            return self
+        users, items = self.recorded_users, self.items.union(self.returns.items)
+        events = replace(self, returns=None).over(users, items)
+        returns = self.returns.over(users, items)
+        events = events.take(~np.isin(events._keys(), returns._keys()))
+        both = events.followed_by([returns])
+        if events.sequence is None or returns.sequence is None:
+            return both
+        return replace(both, sequence=np.concatenate([events.sequence, returns.sequence]))
+
+    def settled(self) -> Interactions:
+        """A log's events: each return cancels that user's latest earlier purchases of the item.
+
+        A return that finds none does nothing. Ids keep their positions.
+        """
+        if self.is_return is None:
+            return self
+        keys = self._keys()
+        touched = np.isin(keys, keys[self.is_return])
+        if not touched.any():
+            return replace(self, is_return=None)
+        # Purchases go first, so that one with the same time as its return counts as earlier.
+        rows = np.flatnonzero(touched)
+        late = self.is_return[rows] & ~np.isnan(self.times[rows])
+        mixed = np.isin(keys[rows], keys[rows[np.isnan(self.times[rows])]])
+        rows = rows[np.argsort(late & ~mixed, kind="stable")]
+        # Each row carries its own place through the sort.
+        places = replace(self.take(rows), sequence=rows)._sorted().sequence
+        assert places is not None
+        record = self.take(places)
+        values, stays = self.values.copy(), ~touched
+        values[places, 0] = kept_after_returns(
+            keys[places], self.values[places, 0], self.is_return[places]
+        )
+        stays[places] = values[places, 0] != 0
+        return self._rows(stays, values=values[stays], is_return=None, returns=record.trimmed())
 
     @property
     def ordered(self) -> Interactions:
-        """Sorted by user, item and time, with a timed event that was given twice kept once."""
+        """Settled, and sorted by user, item and time. A timed event given twice is kept once."""
         return self if self._reordered is None else self._reordered
 
     @cached_property
@@ -190,14 +309,18 @@ class Interactions(Keeping):
 
     @cached_property
     def _reordered(self) -> Interactions | None:
-        if self._is_plain:
-            return None
+        if self.is_return is not None:
+            return self.settled().ordered
+        return None if self._is_plain else self._sorted()
+
+    def _sorted(self) -> Interactions:
         keys = self._keys()
         order = _stable_order(keys)
         if self.time is not None:
             order = self._by_time(order, keys[order], self.time)
-        ordered = self.take(order)
-        ordered.__dict__["_reordered"] = None
+        ordered = self._rows(order)
+        if ordered.is_return is None:
+            ordered.__dict__["_reordered"] = None
         return ordered
 
     def _keys(self) -> Ints:
@@ -214,9 +337,12 @@ class Interactions(Keeping):
         undated = np.isin(keys, keys[np.isnan(time)])
         order[at] = events[np.lexsort((np.where(undated, 0, time), keys))]
         values = np.nan_to_num(self.values[events], nan=np.inf)
-        alike = np.lexsort((*values.T, time, keys))
+        orders = np.zeros(len(events), np.uint64) if self.order is None else self.order[events]
+        alike = np.lexsort((orders, *values.T, time, keys))
         twice = (np.diff(keys[alike]) == 0) & (np.diff(time[alike]) == 0)
         twice &= (values[alike[1:]] == values[alike[:-1]]).all(axis=1)
+        # Two orders make two events, but a copy that was read without `order=` does not.
+        twice &= (np.diff(orders[alike]) == 0) | (orders[alike[:-1]] == 0)
         keep = np.ones(len(order), dtype=bool)
         keep[events[alike[1:][twice]]] = False
         return order[keep[order]]
@@ -237,12 +363,17 @@ class Interactions(Keeping):
 
     @cached_property
     def pairs(self) -> Pairs:
-        """One entry a pair: the latest rating, the sum of counts, or the mean of answered calls."""
+        """One entry a pair: the latest rating, the sum of counts, or the mean of answered calls.
+
+        A negative weight voids its pair's earlier events. A sum of 0 or less means unwanted.
+        """
         if self._reordered is not None:
             return self._reordered.pairs
         values = self.values
         if self.schema.kind == "qos":
             values = np.where(values < 0, np.nan, values)
+        if self.schema.bounds:
+            values = values.clip(*np.transpose(self.schema.bounds))
         if self._is_plain:
             return Pairs(self.starts, self.item, values, len(self.items))
         first, present = self.pair_starts, ~np.isnan(values)
@@ -250,20 +381,96 @@ class Interactions(Keeping):
             last = np.maximum.reduceat(present * np.arange(len(self))[:, None], first)
             values = np.take_along_axis(values, np.maximum(last, first[:, None]), axis=0)
         else:
+            if self.schema.kind == "implicit" and (negative := values[:, 0] < 0).any():
+                at = np.arange(len(self))
+                present &= (at >= self.by_event(np.maximum.reduceat(negative * at, first)))[:, None]
             values = np.add.reduceat(np.where(present, values, 0), first)
         if self.schema.kind == "qos":
             counts = np.add.reduceat(present, first, dtype=np.int64)
             values = values / np.where(counts > 0, counts, np.nan)
         return Pairs(np.searchsorted(first, self.starts), self.item[first], values, len(self.items))
 
+    def wanted(self) -> Interactions:
+        """The ordered events, without negative weights and without the pairs left unwanted."""
+        events = self.ordered
+        if self.schema.kind != "implicit" or events.values.min(initial=1) > 0:
+            return events
+        return events.take((events.values[:, 0] > 0) & events.by_event(self.pairs.values[:, 0] > 0))
+
+    @property
+    def has_order(self) -> bool:
+        """Whether anything says which events came first: times, or lists or orders without them."""
+        return self.time is not None or self.sequence is not None
+
+    @cached_property
+    def steps(self) -> Ints:
+        """Each event's basket, counted from 0 in its user's history (int32).
+
+        A basket is the rows of one order, or else those with one time, or one place in a list.
+        Undated baskets come before dated ones. A user's steps depend on their own rows alone.
+        """
+        if not self.has_order or not len(self):
+            return np.zeros(len(self), dtype=np.int32)
+        time = np.nan_to_num(self.times, nan=-np.inf)
+        keys = [self.user, time]
+        if self.sequence is not None:
+            keys.append(np.where(np.isfinite(time), 0, self.sequence))
+        if self.order is not None and self.sequence is not None:
+            # An order stands where its first row does.
+            basket, named = _ranks([self.user, self.order]), self.order > 0
+            keys[1] = np.where(named, _least(basket, time), time)
+            keys[2] = np.where(named, _least(basket, self.sequence), keys[2])
+        ranks = _ranks(keys)
+        return (ranks - _least(self.user, ranks)).astype(np.int32)
+
 
 def fingerprints(events: Interactions) -> Array:
-    """64 bits for each event, which follow from its ids, values and time."""
+    """64 bits for each event, which follow from its ids, values, time and order."""
     prints = mix(events.users.hashes)[events.user] ^ events.items.hashes[events.item]
     for column in (*events.values.T, events.times):
         # Each number has one pattern of bits: NaN becomes infinity, and adding 0 mends -0.
         prints = mix(mix(prints) ^ (np.where(np.isnan(column), np.inf, column) + 0.0).view("u8"))
-    return prints
+    return prints if events.order is None else prints ^ events.order
+
+
+def _ranks(keys: list[Array]) -> Ints:
+    """Each row's place among the distinct rows of some columns, of which the first leads."""
+    order = np.lexsort(keys[::-1])
+    differs = np.zeros(len(order), dtype=bool)
+    for key in keys:
+        column = key[order]
+        differs[1:] |= column[1:] != column[:-1]
+    ranks = np.empty(len(order), dtype=np.int64)
+    ranks[order] = np.cumsum(differs)
+    return ranks
+
+
+def _least(group: Ints, values: Array) -> Array:
+    """For each row, the least value in its group."""
+    least = np.full(group.max() + 1, values.max())
+    np.minimum.at(least, group, values)
+    return least[group]
+
+
+def _joined(parts: list[Interactions], name: str, filler: Any) -> Any:
+    """A column that some parts may lack, or None if all do."""
+    columns = [getattr(part, name) for part in parts]
+    if all(column is None for column in columns):
+        return None
+    filled = zip(parts, columns, strict=True)
+    return np.concatenate([np.full(len(p), filler) if c is None else c for p, c in filled])
+
+
+def _joined_sequence(parts: list[Interactions]) -> Ints | None:
+    """Each part's baskets after those of the part before. One with no sequence is one basket."""
+    if all(part.sequence is None for part in parts):
+        return None
+    columns, start = [], 0
+    for part in parts:
+        own = np.zeros(len(part), dtype=np.int64) if part.sequence is None else part.sequence
+        columns.append(own + start)
+        start += int(own.max(initial=0)) + 1
+    return np.concatenate(columns)
 
 
 def _used(ids: Ids, positions: Ints) -> Ids:

@@ -1,0 +1,112 @@
+"""What a row means: its weight, whether it is a return, and whose it is if it names no user.
+
+The readers and the HTTP API both build their events here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from kinhash.data.ids import GUEST, Id, Ids, as_id, check_id
+from kinhash.data.interactions import Interactions, Schema
+from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Array, Floats, Ints
+
+
+def with_guests(users: Ids, user: Ints, orders: Ids, order: Ints) -> tuple[Ids, Ints]:
+    """Give each row whose user is -1 to its order's guest."""
+    if not len(rows := np.flatnonzero(user < 0)):
+        return users, user
+    theirs, guest = np.unique(order[rows], return_inverse=True)
+    guests = np.array([GUEST + text for text in orders.take(theirs).texts], dtype=object)
+    everyone, places = Ids.encode(np.concatenate([users.values.astype(object), guests]))
+    user = user.copy()
+    user[rows] = len(users) + guest
+    return everyone, places[user]
+
+
+def in_orders(events: Interactions, orders: Ids, order: Ints) -> Interactions:
+    """The events with each row's order, or none where `order` is -1."""
+    hashes: Array = np.append(orders.hashes | np.uint64(1), np.uint64(0))
+    return replace(events, order=hashes[order], sequence=np.arange(len(events)))
+
+
+def weighed(events: Interactions, weights: Floats | None) -> Interactions:
+    """A log, from rows of counts and the weight of each row's type. A negative count is a return.
+
+    Returning what was unwanted means nothing, so such a row gets 0 like any other non-event.
+    """
+    counts = events.values[:, 0]
+    returned = counts < 0
+    if weights is not None:
+        values = np.where(returned & (weights < 0), 0, counts * weights)
+        events = replace(events, values=values[:, None])
+    return replace(events, is_return=returned) if returned.any() else events
+
+
+def log_of(
+    schema: Schema,
+    users: Sequence[Id | None],
+    items: Sequence[Id],
+    values: Floats,
+    time: Floats | None = None,
+    orders: Sequence[Id | None] | None = None,
+    types: Sequence[str | None] | None = None,
+) -> Interactions:
+    """A few rows from outside as a log, without those whose count or weight is 0.
+
+    Args:
+        schema: Of the data that the rows are for.
+        users: Each row's user, or None for a guest.
+        items: Each row's item.
+        values: (rows, value columns). In implicit data a count, which is negative for a return.
+        time: Each row's time, in seconds since 1970.
+        orders: Each row's order, or None.
+        types: Each row's type among `schema.weights`, or None for a weight of 1.
+    """
+    orders, types = orders or [None] * len(items), types or [None] * len(items)
+    for at, row in enumerate(zip(users, items, orders, types, strict=True)):
+        try:
+            _check_row(schema, *row)
+        except KinhashError as error:
+            raise KinhashError(f"rows.{at}: {error}") from None
+    order_ids, order = _encoded(orders)
+    user_ids, user = with_guests(*_encoded(users), order_ids, order)
+    item_ids, item = Ids.encode(list(items))
+    events = Interactions(user_ids, item_ids, user, item, values, schema, time)
+    if len(order_ids):
+        events = in_orders(events, order_ids, order)
+    if schema.kind != "implicit":
+        return events
+    weights = [1 if name is None else schema.weights[type_key(name)] for name in types]
+    events = weighed(events, np.array(weights, dtype=np.float64))
+    return events if events.values.all() else events.take(events.values[:, 0] != 0).trimmed()
+
+
+def type_key(name: object) -> str:
+    """A type of event as `Schema.weights` has it. Case and spaces around it make no difference."""
+    return str(name).strip().lower()
+
+
+def _check_row(
+    schema: Schema, user: Id | None, item: Id, order: Id | None, name: str | None
+) -> None:
+    for value in (user, item, order):
+        if value is not None:
+            check_id(as_id(value))
+    if user is None and order is None:
+        raise KinhashError('a row needs a "user", or an "order" if it is a guest\'s')
+    if name is not None and type_key(name) not in schema.weights:
+        known = ", ".join(schema.weights) or "none, as the data was read without events="
+        raise KinhashError(f"{name[:40]!r} is no known type of event; the types are: {known}")
+
+
+def _encoded(cells: Sequence[Id | None]) -> tuple[Ids, Ints]:
+    """`Ids.encode`, with -1 for None."""
+    ids, found = Ids.encode([cell for cell in cells if cell is not None])
+    positions = np.full(len(cells), -1, dtype=np.int32)
+    positions[[cell is not None for cell in cells]] = found
+    return ids, positions
