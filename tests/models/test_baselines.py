@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import kinhash as kh
 from kinhash import KinhashError
 from kinhash.data import datasets, synthetic
 from kinhash.evaluation import wsdream
@@ -11,6 +12,7 @@ from kinhash.models.baselines import neighbourhood, p_uipcc
 from kinhash.models.baselines.pcc import IPCC, UPCC
 from kinhash.models.baselines.ppicf import PPICF
 from kinhash.models.baselines.sbt_rec import SBTRec
+from kinhash.models.baselines.shop_rules import BestSellers, ItemKNN, MostBought
 from kinhash.models.baselines.simple import ItemMean, Popularity, Random, UserMean, WSRec
 from kinhash.scoring import splits
 
@@ -135,3 +137,27 @@ def test_ws_dream_errors_at_5_percent_are_near_the_published(real_data, model, p
     data = wsdream.answered(datasets.load("wsdream").data)
     train, test = splits.by_density(data, 0.05, cells=wsdream.USERS * wsdream.SERVICES)
     assert held_out.errors(model().fit(train), test).mae.value == pytest.approx(published, rel=0.05)
+
+
+def bought(*rows):
+    return kh.read(list(rows), user=0, item=1, value=2, time=3, kind="implicit")
+
+
+def test_best_sellers_are_recent_and_count_users_and_most_bought_counts_orders():
+    old = [(user, "old", 1, 10) for user in "abcde"] + [("a", "bulk", 50, 11)]
+    new = [("a", "often", 1, day) for day in (90, 91, 92)] + [(u, "new", 1, 93) for u in "bc"]
+    data = bought(*old, *new)
+    assert BestSellers(recent=5).fit(data).recommend("x").ids == ["new", "often", "old", "bulk"]
+    assert BestSellers(recent=500).fit(data).recommend("x").ids[0] == "old"
+    own = MostBought(recent=5).fit(data).recommend("a", include_seen=True)
+    assert own.ids == ["often", "old", "bulk", "new"]
+
+
+def test_item_knn_sums_the_cosines_of_each_items_nearest():
+    data = synthetic.implicit(300, 30, seed=1)
+    has = np.nan_to_num(dense(data.pairs)) > 0
+    similar = (has.T * 1.0 @ has) / np.sqrt(np.outer(has.sum(0), has.sum(0)))
+    similar[similar < np.sort(similar)[:, [-5]]] = 0
+    users, items = np.meshgrid(data.users.values, data.items.values, indexing="ij")
+    found = ItemKNN(neighbours=5).fit(data).predict(users.ravel(), items.ravel())
+    np.testing.assert_allclose(found.reshape(has.shape), has @ similar, atol=1e-6)
