@@ -38,7 +38,7 @@ def contributions(run, events):
 
 
 @dataclass
-class Parameters:
+class Halves:
     """`Shards` with two parts."""
 
     whole: Interactions
@@ -78,7 +78,7 @@ def test_a_sum_is_the_same_whole_in_parts_and_user_by_user(method, kind):
     run = synced(method, kind)
     events = run.data["1"].of_users(np.arange(12))
     apart = [contributions(run, events.of_users(np.array([user]))) for user in range(12)]
-    sums = contributions(run, events), contributions(run, Parameters(events)), *apart
+    sums = contributions(run, events), contributions(run, Halves(events)), *apart
     for whole, halves, *users in zip(*sums, strict=True):
         assert whole.any()
         assert np.array_equal(whole, halves)

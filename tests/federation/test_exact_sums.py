@@ -33,6 +33,20 @@ def test_a_rare_services_failures_never_leave(method):
     assert released(-1) == released(2)
 
 
+@pytest.mark.parametrize("newcomers", [(1, 0, 0), (1, 1, 2), (9, 9, 0)])
+def test_a_later_sync_of_too_few_users_or_members_sends_only_their_number(newcomers):
+    data = synthetic.implicit(users=120, items=20, events=900)
+    first = {str(at): data.of_users(np.arange(at, 90, 3)) for at in range(3)}
+    later = {str(at): data.of_users(90 + 10 * at + np.arange(n)) for at, n in enumerate(newcomers)}
+    run = kh.simulate(first, kh.Agreement(privacy="aggregate"), fit=False).sync(later)
+    (only,) = run.rounds
+    users, members = only.round.releases(only.total, 0, run.terms.catalogue, 0)
+    assert (users.total.item(), members.total.item()) == (
+        sum(newcomers),
+        np.count_nonzero(newcomers),
+    )
+
+
 @pytest.mark.parametrize("method", ["lsh", "simhash"])
 def test_no_bucket_lists_the_items_of_a_few_users(method):
     """A later sync keeps the hyperplanes, so its few users are spread over many buckets."""
@@ -44,7 +58,7 @@ def test_no_bucket_lists_the_items_of_a_few_users(method):
     terms = kh.Agreement(privacy="aggregate", method=method)
     run = kh.simulate(first, terms, fit=False).sync(later)
     last = run.rounds[-1].round
-    (users,) = (part for part in last.parts if part.name.endswith("/users"))
+    (users,) = (part for part in last.parts if part.name == "users")
     by_member = np.vstack([users.make(events)[1].sum(axis=0) for events in run.entered.values()])
     filled = by_member[:, by_member.any(axis=0)]
     assert filled.sum() == 60
@@ -120,5 +134,5 @@ def test_the_exact_fit_leaves_out_the_catalogue_that_nobody_has():
         kh.simulate(platforms, kh.Agreement(items=range(size), privacy="aggregate"), fit=False)
         for size in (20, 5000)
     ]
-    small, large = (run.released[2:] for run in runs)  # after the two rounds that count
+    small, large = (run.released[3:] for run in runs)  # after the three rounds that count
     assert all(np.array_equal(a, b) for a, b in zip(small, large, strict=True))

@@ -28,7 +28,7 @@ def users_in(syncs):
 
 def shared_totals(rig, name):
     prior = Account(rig[name].ledger, rig.terms).prior("shared")
-    return [(release.sync, release.name, release.total.tolist()) for release in prior.releases]
+    return [(release.sync, release.total.tolist()) for release in prior.releases]
 
 
 def test_nothing_is_sent_under_an_agreement_that_was_not_accepted():

@@ -8,6 +8,7 @@ from federation_rig import crowd, events_of
 import kinhash as kh
 from kinhash.data import synthetic
 from kinhash.data.partitions import read_partitions
+from kinhash.rounds.census import Counts
 
 DATA = synthetic.ratings(users=240, items=30, events=3600)
 
@@ -48,7 +49,7 @@ def test_the_seed_alone_decides_the_noise(monkeypatch):
 def test_a_model_gets_the_totals_without_its_own_part():
     run = kh.simulate(platforms(), kh.Agreement(privacy="aggregate", method="lsh"), fit=False)
     own = np.bincount(run.data["p0"].pairs.item, minlength=30)
-    everyone, others = (prior.named("counts")[0] for prior in (run.prior, run.priors["p0"]))
+    everyone, others = (prior.of(Counts)[0] for prior in (run.prior, run.priors["p0"]))
     assert np.array_equal(everyone.total[:, 0] - others.total[:, 0], own)
     assert (everyone.users, others.users) == (240, 160)
 

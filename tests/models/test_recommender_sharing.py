@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import kinhash as kh
-from kinhash.algorithms.factorization.sketches import read_syncs
+from kinhash.algorithms.factorization.contribute.releases import read_syncs
 from kinhash.data import synthetic
 from kinhash.models import held_out
 from kinhash.scoring import splits

@@ -16,7 +16,7 @@ from kinhash.privacy.keys import digest
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.periods import Span
 from kinhash.protocol.record import Record, State, SyncRecord, open_sync
-from kinhash.rounds.releases import Prior, Release
+from kinhash.rounds.releases import Prior, StoredRelease
 
 INTEGER = np.dtype("<i8")
 MISSED = "not known: lost with a restored backup"
@@ -177,7 +177,12 @@ class Account:
         return None if total is None else np.frombuffer(total, dtype=INTEGER)
 
     def keep(
-        self, number: int, index: int, total: Ints, shared: list[Release], others: list[Release]
+        self,
+        number: int,
+        index: int,
+        total: Ints,
+        shared: list[StoredRelease],
+        others: list[StoredRelease],
     ) -> None:
         """Store a round's total, and its releases in the form in which they last."""
         key, raw = (self._id, number, index), _raw(total)
@@ -214,7 +219,7 @@ class Account:
         """The earlier syncs' releases. Totals that came from a peer have the shared view only."""
         query = "SELECT sync, round, view FROM releases WHERE federation = ? AND sync < ?"
         held = set(self.ledger.rows(query, self._id, before))
-        releases: list[Release] = []
+        releases: list[StoredRelease] = []
         for key in sorted({(number, index) for number, index, _ in held}):
             best = view if (*key, view) in held else "shared"
             query = f"SELECT packed FROM releases WHERE {_ROUND} AND view = ?"
@@ -230,9 +235,9 @@ class Account:
         self.ledger.put("outcomes", self._id, neighbours, memory, replace=True)
 
 
-def _unpacked(packed: bytes) -> list[Release]:
+def _unpacked(packed: bytes) -> list[StoredRelease]:
     try:
-        return unpack(list[Release], packed)
+        return unpack(list[StoredRelease], packed)
     except ValueError as error:
         raise KinhashError(f"some released totals cannot be read: {error}") from error
 

@@ -11,6 +11,7 @@ from kinhash.data.interactions import Interactions
 from kinhash.data.packing import unpack
 from kinhash.errors import KinhashError
 from kinhash.federation.account import Account
+from kinhash.federation.methods import method_of
 from kinhash.federation.shareable import check_schema, in_agreed_order
 from kinhash.models.registry import model_class
 from kinhash.protocol.agreement import Agreement
@@ -40,7 +41,7 @@ def unfitted(terms: Agreement, settings: Mapping[str, Any] | None = None) -> Mod
     """The agreement's model, with a platform's own settings besides the shared ones."""
     model = model_class(terms.method)
     shared = {"seed": terms.seed, **terms.settings}
-    if terms.method != "factors":
+    if method_of(terms).published:
         shared["refine"] = terms.refine
     chosen, known = shared | dict(settings or {}), [field.name for field in fields(model)]
     if unknown := [name for name in chosen if name not in known]:

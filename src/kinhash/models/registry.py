@@ -31,12 +31,20 @@ MODELS = {
 
 
 def model_class(name: str) -> type[Model[Any]]:
-    """The class that `--method` and model files know by this name."""
-    if name not in MODELS:
-        raise KinhashError(f'there is no method "{name}"; choose from: {", ".join(MODELS)}')
-    module, _, attribute = MODELS[name].rpartition(".")
-    found: type[Model[Any]] = getattr(import_module(f"kinhash.models.{module}"), attribute)
-    return found
+    """The class that `--method` and model files know by this name, built in or the caller's."""
+    if name in MODELS:
+        module, _, attribute = MODELS[name].rpartition(".")
+        found: type[Model[Any]] = getattr(import_module(f"kinhash.models.{module}"), attribute)
+        return found
+    from kinhash.models.base import Model
+
+    own = {kind for kind in _subclasses(Model) if vars(kind).get("name") == name}
+    if len(own) != 1:
+        raise KinhashError(
+            f'there is no method "{name}"; choose from: {", ".join(MODELS)}. For a model of your '
+            "own, import its class first, or open its file as TheClass.load(path)"
+        )
+    return own.pop()
 
 
 def load(path: str | os.PathLike[str]) -> Model[Any]:
@@ -45,21 +53,12 @@ def load(path: str | os.PathLike[str]) -> Model[Any]:
     A model of your own opens once its class is defined. A file never causes an import.
     """
     from kinhash.models import file
-    from kinhash.models.base import Model
 
     stored = file.read(path)
-    if stored.model in MODELS:
-        return model_class(stored.model)._from_file(stored)
-    own = {kind for kind in _subclasses(Model) if vars(kind).get("name") == stored.model}
-    if len(own) != 1:
-        raise KinhashError(
-            f'{path} holds a model named "{stored.model}", which is not built in; import its '
-            "class and open it as TheClass.load(path)"
-        )
-    return own.pop()._from_file(stored)
+    return model_class(stored.model)._from_file(stored)
 
 
-def _subclasses(base: type) -> Iterator[type[Model[Any]]]:
+def _subclasses(base: Any) -> Iterator[type[Model[Any]]]:
     kinds: list[type[Model[Any]]] = base.__subclasses__()
     for kind in kinds:
         yield kind

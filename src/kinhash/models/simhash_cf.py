@@ -5,6 +5,7 @@ from numbers import Real
 
 import numpy as np
 
+from kinhash.algorithms.neighbours.absorb import Profiles
 from kinhash.algorithms.neighbours.averaging import Links
 from kinhash.algorithms.neighbours.probing import buckets_of
 from kinhash.algorithms.neighbours.searches import targets_at_once
@@ -15,7 +16,6 @@ from kinhash.kernels.sparse import Pairs
 from kinhash.kernels.threads import in_blocks
 from kinhash.models.neighbours.model import NeighbourModel
 from kinhash.models.neighbours.pool import Pool, Targets
-from kinhash.models.neighbours.profiles import Profiles
 
 
 @dataclass(kw_only=True, eq=False)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kinhash.algorithms.neighbours.absorb import Profiles
 from kinhash.algorithms.neighbours.averaging import Links
 from kinhash.algorithms.neighbours.probing import inner_products
 from kinhash.errors import KinhashError
@@ -11,7 +12,6 @@ from kinhash.kernels.arrays import Floats
 from kinhash.kernels.sparse import Pairs
 from kinhash.models.neighbours.model import NeighbourModel
 from kinhash.models.neighbours.pool import Pool, Targets
-from kinhash.models.neighbours.profiles import Profiles
 
 
 @dataclass(kw_only=True, eq=False)

@@ -14,7 +14,7 @@ import numpy as np
 
 from kinhash.privacy.accounting import UNIT
 from kinhash.protocol.agreement import Agreement
-from kinhash.rounds.census import census_round
+from kinhash.rounds import census
 
 USUAL_ROWS = 50.0
 
@@ -49,7 +49,7 @@ class Forecast:
         rows, needed = min(max(rows, 1.0), size), float(terms.min_users)
         if terms.privacy == "dp":
             members = len(terms.members)
-            rho = (budget or terms.budget) / UNIT * census_round(terms, terms.prior()).share
+            rho = (budget or terms.budget) / UNIT * census.SHARE
             variance = members / (members - terms.tolerated) / (2 * rho)
             needed = _CLEAR_OF_NOISE * math.sqrt(variance * rows)
         popularity = np.arange(1, size + 1) ** -0.5

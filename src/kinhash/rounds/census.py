@@ -1,80 +1,99 @@
-"""A sync's first round: how many users there are, and how many have each item."""
+"""A sync's first rounds: how many users there are, and how many have each item."""
 
 from __future__ import annotations
 
-from collections.abc import Generator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kinhash.data.interactions import Interactions
-from kinhash.kernels.arrays import Floats, Ints, Mask
-from kinhash.rounds.parts import Part, Round
-from kinhash.rounds.releases import Prior, Release
-
-if TYPE_CHECKING:
-    from kinhash.protocol.agreement import Agreement
+from kinhash.kernels.arrays import Floats, Mask
+from kinhash.rounds.parts import Part, Round, Rounds
+from kinhash.rounds.releases import Prior, Release, Total
+from kinhash.rounds.terms import Dates, Terms
 
 LEAST_MEMBERS = 3
+# Of a sync's budget. Every later round is sized from the counts, but needs them only roughly.
+SHARE = 0.08
+# One number needs far less of that share than a number for each item.
+_USERS_WEIGHT = 0.01
+
+
+class Users(Release):
+    """The number of users who take part."""
+
+    stored_as = "users"
+
+
+class Counts(Release):
+    """Each item's users. Under "dp" a user with n items adds 1 / sqrt(n) to each."""
+
+    stored_as = "counts"
 
 
 @dataclass(frozen=True, eq=False)
 class Census:
     """What is public once the users are counted. Every later round is planned from it."""
 
-    earlier: Prior  # the catalogue, the scales and earlier syncs' releases
-    exact: bool  # "aggregate"
-    users: float
-    counts: Release  # over the catalogue; under "dp" each user's row has norm 1
+    terms: Terms
+    dates: Dates
+    earlier: Prior  # earlier syncs' releases
+    counts: Counts  # over the catalogue
     allowed: Mask  # (catalogue, value columns): where "aggregate" lets further sums follow
-    noise: float  # the variance in each entry of a part that had the sync's whole budget
+    left: float = 1 - SHARE  # of the sync's budget
+
+    @property
+    def exact(self) -> bool:
+        return self.terms.privacy == "aggregate"
+
+    @property
+    def users(self) -> float:
+        return self.counts.users
+
+    @property
+    def noise(self) -> float:
+        """The variance in each entry of a part that had the sync's whole budget."""
+        return self.counts.variance * SHARE / (1 + _USERS_WEIGHT)
 
 
-def census_round(terms: Agreement, earlier: Prior) -> Round:
-    """Count users, and each item's. "aggregate" also counts each item's members."""
-    exact = terms.privacy == "aggregate"
-    catalogue = np.arange(len(earlier.items))
-    parts = [
-        Part("users", None, 1, _one, weight=0.01),
-        Part("counts", catalogue, 1, partial(_presence, exact, None)),
-    ]
-    if exact:
-        parts.append(replace(parts[1], name="members", kept=False, members=True))
-    return Round("census", tuple(parts), 0.08, exact)
-
-
-def take_census(terms: Agreement, earlier: Prior) -> Generator[Round, dict[str, Release], Census]:
-    """The rounds that count, and their totals as later rounds use them."""
-    first = census_round(terms, earlier)
-    released = yield first
-    counts = released["counts"]
+def take_census(terms: Terms, earlier: Prior, dates: Dates) -> Rounds[Census | None]:
+    """The rounds that count, and their totals. None where nothing else may be sent."""
+    size, exact = len(earlier.items), terms.privacy == "aggregate"
+    users = Part("users", None, 1, _one, _USERS_WEIGHT, release=Users, kept=True)
+    presence = partial(_presence, exact, None)
+    counts = Part("counts", np.arange(size), 1, presence, release=Counts, kept=True)
     # A column for each value, with QoS's `success` last. Implicit data has one.
-    columns = max(len(terms.scales), 1) + (terms.kind == "qos")
-    allowed = np.ones((len(earlier.items), columns), dtype=bool)
-    if first.exact:
-        allowed[:] = _enough(terms, counts, released["members"])[:, None]
-        # How many users have a value says whose calls failed, so rare items are not asked.
-        if terms.scales and len(items := np.flatnonzero(allowed[:, 0])):
-            released = yield _measured_round(items, len(terms.scales))
-            for column in range(len(terms.scales)):
-                totals = released[f"measured/{column}"], released[f"members/{column}"]
-                allowed[items, column] = _enough(terms, *totals)
-    share = first.share * first.parts[1].weight / sum(part.weight for part in first.parts)
-    return Census(earlier, first.exact, counts.users, counts, allowed, counts.variance * share)
+    allowed = np.ones((size, max(len(terms.scales), 1) + (terms.kind == "qos")), dtype=bool)
+    if not exact:
+        _, counted = yield Round("census", (users, counts), SHARE)
+        return Census(terms, dates, earlier, counted, allowed)
+
+    # The exact counts of a few users' items would be their baskets, so the users come first.
+    if not enough(terms, *(yield Round("count of users", with_members(users), 0.0, exact))):
+        return None
+    counted, members = yield Round("census", with_members(counts), SHARE, exact)
+    allowed[:] = enough(terms, counted, members)
+    # How many users have a value says whose calls failed, so rare items are not asked.
+    if terms.scales and len(items := np.flatnonzero(allowed[:, 0])):
+        parts: tuple[Part, ...] = ()
+        for column in range(len(terms.scales)):
+            parts += with_members(Part("measured", items, 1, partial(_presence, exact, column)))
+        totals = yield Round("census of values", parts, 0.0, exact)
+        for column in range(len(terms.scales)):
+            allowed[items, column] = enough(terms, *totals[2 * column : 2 * column + 2])[:, 0]
+    return Census(terms, dates, earlier, counted, allowed)
 
 
-def _measured_round(items: Ints, columns: int) -> Round:
-    parts = []
-    for column in range(columns):
-        users = Part(f"measured/{column}", items, 1, partial(_presence, True, column), kept=False)
-        parts += [users, replace(users, name=f"members/{column}", members=True)]
-    return Round("census of values", tuple(parts), 0.0, exact=True)
+def with_members(users: Part) -> tuple[Part, Part]:
+    """A part that counts users, and one that counts the members who have any of them."""
+    name = f"members behind {users.name}"
+    return users, replace(users, name=name, release=Total, kept=False, members=True)
 
 
-def _enough(terms: Agreement, users: Release, members: Release) -> Mask:
-    return (users.total[:, 0] >= terms.min_users) & (members.total[:, 0] >= LEAST_MEMBERS)
+def enough(terms: Terms, users: Total, members: Total) -> Mask:
+    """The cells behind which enough users and members stand for an exact sum to follow."""
+    return (users.total >= terms.min_users) & (members.total >= LEAST_MEMBERS)
 
 
 def _one(events: Interactions) -> tuple[None, Floats]:

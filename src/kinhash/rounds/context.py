@@ -12,6 +12,8 @@ from kinhash.kernels.arrays import Floats
 from kinhash.rounds.releases import Prior
 
 Fading: TypeAlias = Callable[[Interactions], Floats] | None  # a weight for each ordered event
+# Items' vectors from other members' choices, given a typical user's number of items.
+Embedding: TypeAlias = Callable[[float], Floats | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,7 @@ class Context:
     user_features: list[Any] = field(default_factory=list)
     item_features: list[Any] = field(default_factory=list)
     prior: Prior | None = None
+    embedding: Embedding | None = None
 
     @property
     def fading(self) -> Fading:

@@ -1,9 +1,10 @@
-"""What a federation has released, in the form in which a model takes it."""
+"""What a federation has released, as typed values and as they are stored."""
 
 from __future__ import annotations
 
-import hashlib
-from dataclasses import dataclass, field, replace
+import re
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 
@@ -41,19 +42,15 @@ class Scale:
         return np.exp(bent) - self._shift if self.logarithmic else bent
 
 
-@stored("name", "items", "total", "variance", "users", "sync", "basis")
 @dataclass(frozen=True, eq=False)
-class Release:
+class Total:
     """One statistic of one round: the sum over users of (row) x (key), by item id."""
 
-    name: str
     items: Ids
     total: Floats  # float64 (items, key width); a user at the clipping bound adds norm 1
     variance: float  # of the noise in each entry of `total`; 0 for exact sums
-    users: float  # the released number of users in this release's sync
+    users: float  # the released number of users in this total's sync
     sync: int
-    # The public values from which rows and keys were made, such as "hyperplanes".
-    basis: dict[str, Array] = field(default_factory=dict)
 
     def by(self, items: Ids, rows: Array | None = None) -> Array:
         """`total`, or another array with a row for each item, for other items. Zero if absent."""
@@ -61,12 +58,44 @@ class Release:
         at = items.positions(self.items)
         return scattered(rows[at >= 0], at[at >= 0], len(items))
 
-    def basis_digest(self) -> bytes:
-        """Equal for two releases exactly when their rows and keys were made alike."""
-        digest = hashlib.sha256(self.items.hashes.tobytes())
-        for name, array in sorted(self.basis.items()):
-            digest.update(name.encode() + np.ascontiguousarray(array).tobytes())
-        return digest.digest()
+    def _numbers(self) -> tuple[Ids, Floats, float, float, int]:
+        return self.items, self.total, self.variance, self.users, self.sync
+
+
+@stored("items", "total", "variance", "users", "sync", name="_name", basis="_arrays")
+@dataclass(frozen=True, eq=False)
+class StoredRelease(Total):
+    """A release as ledgers and model files hold it. It is kept whole even if no type reads it."""
+
+    _name: str
+    _arrays: dict[str, Array]
+
+
+class Release(Total):
+    """A total that lasts. Each method defines its releases as subclasses.
+
+    A subclass's own fields are the public values from which rows and keys were made. Its stored
+    schema is `stored_as`, a name that holds the whole numbers in braces, and `stored_arrays`, the
+    other fields by their stored keys. Those are arrays or numbers.
+    """
+
+    stored_as: ClassVar[str]
+    stored_arrays: ClassVar[dict[str, str]] = {}
+
+    def stored(self) -> StoredRelease:
+        name = self.stored_as.format_map(vars(self))
+        return StoredRelease(*self._numbers(), name, self._to_arrays())
+
+    def _to_arrays(self) -> dict[str, Array]:
+        return {key: np.asarray(getattr(self, name)) for key, name in self.stored_arrays.items()}
+
+    @classmethod
+    def _from_arrays(cls, arrays: dict[str, Array]) -> dict[str, Any]:
+        found = {name: arrays[key] for key, name in cls.stored_arrays.items()}
+        return {name: array if array.ndim else array.item() for name, array in found.items()}
+
+
+R = TypeVar("R", bound=Release)
 
 
 @stored("items", "scales", "releases")
@@ -76,28 +105,14 @@ class Prior:
 
     items: Ids  # the catalogue
     scales: tuple[Scale, ...]  # of each value column; none for implicit data
-    releases: tuple[Release, ...] = ()
+    releases: tuple[StoredRelease, ...] = ()
 
-    def named(self, name: str) -> list[Release]:
-        """The releases of one statistic, oldest first. Those with an identical basis are merged."""
-        alike: dict[bytes, list[Release]] = {}
+    def of(self, kind: type[R], **wanted: object) -> list[R]:
+        """The releases of one type, oldest first, whose fields have the `wanted` values."""
+        pattern, found = re.sub(r"{(\w+)}", r"(?P<\1>\\d+)", kind.stored_as), []
         for release in self.releases:
-            if release.name == name:
-                alike.setdefault(release.basis_digest(), []).append(release)
-        return [_merged(group) for group in alike.values()]
-
-
-def _merged(releases: list[Release]) -> Release:
-    """A sum in which each release weighs as its signal (users) over its noise variance."""
-    if len(releases) == 1:
-        return releases[0]
-    users = np.array([max(release.users, 1.0) for release in releases])
-    variances = np.array([release.variance for release in releases])
-    weights = users / variances if variances.all() else np.ones(len(releases))
-    weights /= weights.max()
-    return replace(
-        releases[-1],
-        total=np.tensordot(weights, [release.total for release in releases], axes=1),
-        variance=float(weights**2 @ variances),
-        users=float(weights @ users),
-    )
+            if match := re.fullmatch(pattern, release._name):
+                numbers = {name: int(text) for name, text in match.groupdict().items()}
+                fields = numbers | kind._from_arrays(release._arrays)
+                found.append(cast(Any, kind)(*release._numbers(), **fields))
+        return [one for one in found if all(getattr(one, k) == v for k, v in wanted.items())]

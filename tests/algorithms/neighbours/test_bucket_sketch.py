@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import kinhash as kh
-from kinhash.algorithms.neighbours.buckets import read_syncs
-from kinhash.algorithms.neighbours.contribute import _allowed_cells, _Sketch
+from kinhash.algorithms.neighbours.contribute.releases import BucketSums, read_syncs
+from kinhash.algorithms.neighbours.contribute.sketch import _allowed_cells, _Sketch
 from kinhash.data import synthetic
 from kinhash.models import held_out
 from kinhash.models.registry import model_class
@@ -124,10 +125,12 @@ def test_aggregate_sends_no_sum_for_a_thin_cell():
 
 def test_a_thin_cell_cannot_be_had_by_subtraction():
     counts = Part("counts", np.arange(2), 3, None)
-    steps = _allowed_cells(_Sketch(None, 0, np.arange(2), 5, 0), counts, 0.1)
+    steps = _allowed_cells(
+        _Sketch(mock.Mock(terms=kh.Agreement()), 0, np.arange(2), 0), counts, 0.1
+    )
     users = np.array([[1, 9, 20], [0, 9, 20]])
     blank = synced("ratings", "lsh").prior.releases[0]
-    released = {part.name: replace(blank, total=users) for part in next(steps)[0]}
+    released = [replace(blank, total=users) for _ in next(steps)[0]]
     with pytest.raises(StopIteration) as stop:
         steps.send(released)
     assert stop.value.value.tolist() == [[False, False, True], [False, True, True]]
@@ -140,7 +143,7 @@ def test_a_later_sync_adds_to_the_first_under_the_same_hyperplanes(privacy):
     first = kh.simulate(halves[0], terms_for("ratings", "lsh", privacy=privacy), fit=False)
     second = first.sync(halves[1])
     before, after = (read_syncs(run.prior, 0, first.terms.catalogue) for run in (first, second))
-    planes = [r.basis["hyperplanes"] for r in second.prior.releases if r.name == "buckets/0/2/sums"]
+    planes = [release.planes for release in second.prior.of(BucketSums, step=2)]
     assert np.array_equal(*planes)
     assert after.profiles.precision.sum() > 1.5 * before.profiles.precision.sum()
     assert after.bias.precision.sum() > 1.5 * before.bias.precision.sum()

@@ -12,8 +12,9 @@ from kinhash.data import synthetic
 from kinhash.data.ids import Ids
 from kinhash.federation.sync_plan import SyncPlan
 from kinhash.models import held_out
-from kinhash.rounds.census import Census
-from kinhash.rounds.releases import Prior, Release
+from kinhash.rounds.census import Census, Counts
+from kinhash.rounds.releases import Prior
+from kinhash.rounds.terms import Dates
 from kinhash.scoring import splits
 
 
@@ -50,7 +51,7 @@ def rounds(data, terms):
 def test_a_small_platform_gains_more_than_counts_alone_give(world, privacy):
     train, test = (side["small"] for side in world)
     prior = sync(world[0], privacy=privacy).priors["small"]
-    counts = replace(prior, releases=tuple(r for r in prior.releases if r.name != "tastes"))
+    counts = replace(prior, releases=tuple(release.stored() for release in prior.of(Counts)))
     assert gain(train, test, prior) > max(gain(train, test, counts), 0) + 0.1
 
 
@@ -71,8 +72,8 @@ def test_an_item_that_came_between_syncs_is_recommended_where_nobody_has_it():
     later = splits.to_platforms(data.take(data.user >= 4500), platform, names)
     run = sync(first).sync(later)
 
-    early, late = (r for r in run.prior.releases if r.name == "tastes")
-    planes = [r.by(run.prior.items, r.basis["hyperplanes"]) for r in (early, late)]
+    early, late = run.prior.of(tastes.Sketch)
+    planes = [r.by(run.prior.items, r.hyperplanes) for r in (early, late)]
     np.testing.assert_array_equal(*planes)
     model = kh.Recommender().fit(first["small"], prior=run.priors["small"])
     assert 3 in model.recommend(history=[0, 6, 9], n=17).ids
@@ -82,7 +83,7 @@ def test_an_item_that_came_between_syncs_is_recommended_where_nobody_has_it():
 def test_hyperplanes_do_not_depend_on_the_signs_of_eigenvectors(world, monkeypatch):
     data = world[0]["east"].ordered
     terms = kh.Agreement(items=data.items, kind="implicit")
-    expected = list(rounds(data, terms))[-1].parts[0].basis["hyperplanes"]
+    expected = list(rounds(data, terms))[-1].parts[0].release.keywords["hyperplanes"]
     eigh, random = np.linalg.eigh, np.random.default_rng(0)
 
     def other_lapack(matrix):
@@ -90,7 +91,7 @@ def test_hyperplanes_do_not_depend_on_the_signs_of_eigenvectors(world, monkeypat
         return values, vectors * random.choice([-1, 1 + 1e-15], len(values))
 
     monkeypatch.setattr(np.linalg, "eigh", other_lapack)
-    found = list(rounds(data, terms))[-1].parts[0].basis["hyperplanes"]
+    found = list(rounds(data, terms))[-1].parts[0].release.keywords["hyperplanes"]
     assert expected.any()
     assert found.tobytes() == expected.tobytes()
 
@@ -112,9 +113,10 @@ def test_a_user_adds_the_same_bounded_vector_in_any_company(make):
 
 def census_of(counts, users, exact, allowed=True):
     items = Ids(np.arange(len(counts)))
-    release = Release("counts", items, counts[:, None], 0.0 if exact else 30.0, users, 0)
+    release = Counts(items, counts[:, None], 0.0 if exact else 30.0, users, 0)
     allowed = np.broadcast_to(allowed, len(counts))[:, None]
-    return Census(Prior(items, ()), exact, users, release, allowed, 0.0 if exact else 3.0)
+    terms = kh.Agreement(privacy="aggregate" if exact else "dp")
+    return Census(terms, Dates(), Prior(items, ()), release, allowed)
 
 
 def parts_of(census):
@@ -126,7 +128,7 @@ def parts_of(census):
             return
         yield part, share
         total = random.normal(size=(part.rows, part.width))
-        released = {part.name: replace(census.counts, total=total)}
+        released = [replace(census.counts, total=total)]
 
 
 @pytest.mark.parametrize("exact", [False, True])

@@ -6,21 +6,23 @@ from dataclasses import replace
 
 import numpy as np
 
+from kinhash.algorithms.factorization.contribute.pooled import PooledFit, read_pooled
+from kinhash.algorithms.factorization.contribute.releases import read_syncs, scale_of
 from kinhash.algorithms.factorization.factors import Choices, Factors, Side
 from kinhash.algorithms.factorization.layout import ITEM_BIAS, TASTES
 from kinhash.algorithms.factorization.learning import Anchor
-from kinhash.algorithms.factorization.pooled import pooled_name, read_pooled
 from kinhash.algorithms.factorization.regression import first_precision
-from kinhash.algorithms.factorization.sketches import read_syncs, scale_of
-from kinhash.algorithms.ranking.absorb import Totals
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import WIDTH, Floats, as_rows
+from kinhash.rounds.context import Embedding
 from kinhash.rounds.releases import Prior
 
 _MOST_SHARED = 12  # directions of the embedding
 
 
-def start(prior: Prior, items: Ids, alone: Factors) -> tuple[Factors, Anchor, bool] | None:
+def start(
+    prior: Prior, items: Ids, alone: Factors, embedding: Embedding | None
+) -> tuple[Factors, Anchor, bool] | None:
     """Where a fit with the prior starts, its anchor, and whether those factors are settled."""
     if pooled := read_pooled(prior, alone.target.column, items):
         return pooled[0], pooled[1], True
@@ -30,7 +32,7 @@ def start(prior: Prior, items: Ids, alone: Factors) -> tuple[Factors, Anchor, bo
     mean = as_rows(np.where(anchor.curvature.any(axis=0), rows, alone.items.mean))
     side = Side(mean, alone.items.variance, alone.items.trust)
     return (
-        replace(alone, items=side, choices=_with_tastes(alone.choices, prior, items)),
+        replace(alone, items=side, choices=_with_shared(alone.choices, embedding)),
         anchor,
         False,
     )
@@ -44,16 +46,12 @@ def anchor(prior: Prior, items: Ids, factors: Factors) -> Anchor | None:
     return sketched and sketched[0]
 
 
-def _with_tastes(choices: Choices, prior: Prior, items: Ids) -> Choices:
-    """With the embedding's weakest directions replaced by those of the ranking sketch."""
-    totals = Totals.of(prior, items, float(np.expm1(choices.usual_length)))
-    if totals is None or not totals.tastes.size:
+def _with_shared(choices: Choices, embedding: Embedding | None) -> Choices:
+    """With the embedding's weakest directions replaced by those of the other members' choices."""
+    theirs = embedding(float(np.expm1(choices.usual_length))) if embedding else None
+    if theirs is None:
         return choices
-    shares = np.abs(totals.shares)
-    evened = (shares[totals.items, None] + shares.mean()) ** -0.5
-    left, sizes, _ = np.linalg.svd(totals.tastes * evened, full_matrices=False)
-    theirs = np.zeros((len(items), min(len(sizes), _MOST_SHARED)))
-    theirs[totals.items] = (left * np.sqrt(sizes) * evened)[:, :_MOST_SHARED]
+    theirs = theirs[:, :_MOST_SHARED]
     ours = choices.embedding[:, : WIDTH - theirs.shape[1]]
     own_size, their_size = (choices.popularity @ (side**2).sum(axis=1) for side in (ours, theirs))
     theirs *= 0.7 * np.sqrt((own_size + 1) / (their_size + 1e-12)) if their_size else 1
@@ -66,7 +64,7 @@ def tells_of_failures(prior: Prior | None, column: int) -> bool:
         return False
     if estimate := read_syncs(prior, column, prior.items):
         return bool((estimate.rows[:, 0] * np.sqrt(estimate.precision[:, 0])).min() < -5)
-    return any(release.name == pooled_name(column) for release in prior.releases)
+    return bool(prior.of(PooledFit, column=column))
 
 
 def _sketched(prior: Prior, items: Ids, factors: Factors) -> tuple[Anchor, Floats] | None:

@@ -65,7 +65,9 @@ def fit(data: Events, column: int, context: Context, averages: Averages) -> Valu
     first = learning.start(style, target, surveyed, random, crowd, features)
     wary = data.schema.kind == "ratings" and pairs < FEW_PAIRS
     learners = [Learner(_narrowed(first) if wary else first, crowd, features)]
-    if context.prior and (shared := released.start(context.prior, data.items, first)):
+    if context.prior and (
+        shared := released.start(context.prior, data.items, first, context.embedding)
+    ):
         learners.insert(0, _learner(*shared, crowd.anew(), context))
 
     learner, (value, predicted, scale) = _race(learners, data, style.sweeps, hidden)

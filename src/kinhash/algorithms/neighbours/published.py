@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import count
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -31,10 +31,8 @@ from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
 from kinhash.data.packing import pack
 from kinhash.kernels.threads import in_blocks, serial_blas
+from kinhash.rounds.terms import Terms
 from kinhash.schema import stored
-
-if TYPE_CHECKING:
-    from kinhash.protocol.agreement import Agreement
 
 R = TypeVar("R")
 
@@ -89,7 +87,7 @@ class Outcome:
 
 
 def sync(
-    terms: Agreement,
+    terms: Terms,
     me: str,
     members: Sequence[str],
     events: Interactions,

@@ -19,6 +19,7 @@ from kinhash.hashing.hyperplanes import block_of, hyperplanes, project
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.compiling import kernel
 from kinhash.kernels.sparse import Pairs
+from kinhash.kernels.subspace import orthonormal
 from kinhash.kernels.threads import each, thread_count
 
 R = TypeVar("R")
@@ -121,16 +122,6 @@ def _bias_terms(centring: Centring, rows: Pairs) -> tuple[Pairs, Floats]:
 def _direction_terms(directions: Floats, rows: Pairs) -> tuple[Pairs, Floats]:
     rows = replace(rows, values=np.rint(rows.values.clip(-8, 8) * 2**8))
     return rows, np.rint(project(rows, directions) * 2**12 / np.sqrt(rows.lengths[:, None] + 1))
-
-
-def orthonormal(columns: Floats, least: float = 0.0) -> Floats:
-    """The nearest orthonormal columns. Unlike singular vectors they have no sign to disagree on.
-
-    Directions whose squared extent is under `least`, or is only rounding, are left out.
-    """
-    squares, axes = np.linalg.eigh(columns.T @ columns)
-    kept = squares > max(1e-10 * squares[-1], least)
-    return columns @ (axes[:, kept] / np.sqrt(squares[kept]) @ axes[:, kept].T)
 
 
 def _sketch(rows: Pairs, width: int, terms: Callable[[Pairs], tuple[Pairs, Floats]]) -> Floats:

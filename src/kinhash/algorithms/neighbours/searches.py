@@ -24,6 +24,7 @@ from kinhash.data.limits import whole
 from kinhash.hashing.hyperplanes import block_of, hyperplanes, item_codes, packed_signs, project
 from kinhash.kernels.arrays import Array, Floats, Ints, distinct_numbers
 from kinhash.kernels.sparse import Pairs
+from kinhash.kernels.subspace import orthonormal
 from kinhash.kernels.threads import in_blocks
 
 if TYPE_CHECKING:
@@ -166,7 +167,7 @@ def _entries(
         rows = rows.where(basis.hashed[rows.item])
     if basis.centring is not None and basis.directions is not None:
         # Random hyperplanes within the refined directions, which keep inner products.
-        turn = refining.orthonormal(hyperplanes(Ids(np.arange(count)), refining.RANK, seed + 1))
+        turn = orthonormal(hyperplanes(Ids(np.arange(count)), refining.RANK, seed + 1))
         projections = partial(_refined, basis.centring, basis.directions, turn.T.copy())
     else:
         if len(rows) < len(items):  # A query's few rows need only their own items' entries.

@@ -5,15 +5,17 @@ The totals hold other members' users only, so every one of a platform's own rows
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kinhash.algorithms.ranking.contribute import Sketch
 from kinhash.algorithms.ranking.rows import USER_POWER, Tally
 from kinhash.data.ids import Ids
-from kinhash.kernels.arrays import Floats, Ints
-from kinhash.rounds.releases import Prior, Release
+from kinhash.kernels.arrays import Floats, Ints, scattered
+from kinhash.rounds.census import Counts
+from kinhash.rounds.releases import Prior, Total
 
 _MOST_STAND_INS, _COMMONEST = 160, 100
 # The variance of a count about its expectation is about the count, plus this.
@@ -47,7 +49,7 @@ class Totals:
     @staticmethod
     def of(prior: Prior, items: Ids, size: float) -> Totals | None:
         """Read a prior, for a platform whose users have about `size` items each."""
-        counts = [release for release in prior.named("counts") if release.users >= 1]
+        counts = [release for release in _merged(prior.of(Counts)) if release.users >= 1]
         if not counts:
             return None
         # Under "dp" a user with n items adds 1 / sqrt(n) to each.
@@ -127,7 +129,39 @@ class Totals:
         return Borrowed(degrees, at, users, float(unit))
 
 
-def _pooled(releases: list[Release], units: list[Floats], items: Ids) -> tuple[Floats, Floats]:
+def _merged(counts: list[Counts]) -> list[Counts]:
+    """One sum for each catalogue, in which a sync weighs as its users over its noise variance."""
+    alike: dict[bytes, list[Counts]] = {}
+    for release in counts:
+        alike.setdefault(release.items.hashes.tobytes(), []).append(release)
+    return [group[0] if len(group) == 1 else _weighted_sum(group) for group in alike.values()]
+
+
+def _weighted_sum(releases: list[Counts]) -> Counts:
+    users = np.array([max(release.users, 1.0) for release in releases])
+    variances = np.array([release.variance for release in releases])
+    weights = users / variances if variances.all() else np.ones(len(releases))
+    weights /= weights.max()
+    return replace(
+        releases[-1],
+        total=np.tensordot(weights, [release.total for release in releases], axes=1),
+        variance=float(weights**2 @ variances),
+        users=float(weights @ users),
+    )
+
+
+def embedding(prior: Prior, items: Ids, size: float) -> Floats | None:
+    """Items' vectors from the totals, strongest first, for users of about `size` items."""
+    totals = Totals.of(prior, items, size)
+    if totals is None or not totals.tastes.size:
+        return None
+    shares = np.abs(totals.shares)
+    evened = (shares[totals.items, None] + shares.mean()) ** -0.5
+    left, sizes, _ = np.linalg.svd(totals.tastes * evened, full_matrices=False)
+    return scattered(left * np.sqrt(sizes) * evened, totals.items, len(items))
+
+
+def _pooled(releases: Sequence[Total], units: list[Floats], items: Ids) -> tuple[Floats, Floats]:
     """Each item's total for one user, and its variance, from the releases that cover the item."""
     sums, precision = np.zeros((len(items), releases[0].total.shape[1])), np.zeros(len(items))
     noise = np.zeros(len(items))
@@ -145,10 +179,10 @@ def _pooled(releases: list[Release], units: list[Floats], items: Ids) -> tuple[F
 
 def _stand_ins(prior: Prior, items: Ids, shares: Floats, size: float) -> Iterator[Floats]:
     """One block for the rounds of each exact sync, and one for each set of noisy hyperplanes."""
-    groups: dict[int | bytes, list[Release]] = {}
-    for release in prior.releases:
-        if release.name == "tastes" and release.users >= 1:
-            planes = release.basis["hyperplanes"]
+    groups: dict[int | bytes, list[Sketch]] = {}
+    for release in prior.of(Sketch):
+        if release.users >= 1:
+            planes = release.hyperplanes
             used = planes.any(axis=1)
             same = release.items.hashes[used].tobytes() + planes[used].tobytes()
             groups.setdefault(same if release.variance else release.sync, []).append(release)
@@ -159,19 +193,19 @@ def _stand_ins(prior: Prior, items: Ids, shares: Floats, size: float) -> Iterato
             yield _exact(group, items)
 
 
-def _exact(rounds: list[Release], items: Ids) -> Floats:
+def _exact(rounds: list[Sketch], items: Ids) -> Floats:
     """Nystrom's approximation from all of a sync's rounds, whose keys are linear in the rows."""
-    planes = np.hstack([release.basis["hyperplanes"] for release in rounds])
-    sketch = np.hstack([r.total / r.basis["weights"][:, None] for r in rounds])
+    planes = np.hstack([release.hyperplanes for release in rounds])
+    sketch = np.hstack([r.total / r.weights[:, None] for r in rounds])
     users = sketch @ _whitening(planes.T @ sketch, 1e-5)
-    weighted = users * rounds[0].basis["weights"][:, None]
+    weighted = users * rounds[0].weights[:, None]
     strongest = np.linalg.eigh(weighted.T @ weighted)[1][:, -_MOST_STAND_INS:]
     return rounds[0].by(items, (users @ strongest).astype(np.float32))
 
 
-def _denoised(releases: list[Release], items: Ids, shares: Floats) -> Floats:
+def _denoised(releases: list[Sketch], items: Ids, shares: Floats) -> Floats:
     """The same from keys of norm 1, for as many users as would be this noisy by chance alone."""
-    sketch, variances = _pooled(releases, [r.basis["weights"] for r in releases], items)
+    sketch, variances = _pooled(releases, [r.weights for r in releases], items)
     at = np.flatnonzero(np.isfinite(variances))
     at = at[np.argsort(-variances[at], kind="stable")]  # Popular items have the lowest weights.
     noise, share = np.sqrt(variances[at, None]), shares[at, None].clip(1e-12)

@@ -2,22 +2,23 @@
 
 Under "dp" the first hyperplanes come from how the most chosen items go together, which is small
 enough to stand above the noise. Under "aggregate" they are random, and each round's total gives the
-next round's. `models/factors/ranking/prior.py` reads the releases named "tastes".
+next round's. `absorb` reads the last rounds.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
-from kinhash.algorithms.neighbours.refining import orthonormal
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
 from kinhash.hashing.hyperplanes import hyperplanes, project
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.sparse import Pairs
+from kinhash.kernels.subspace import orthonormal
 from kinhash.rounds.census import Census
 from kinhash.rounds.parts import Part, Task
 from kinhash.rounds.releases import Release, Scale
@@ -36,6 +37,17 @@ _USER_POWER = 0.33  # exact sums scale a row as the ranking model does
 _HEAD_SHARE = 0.3
 # Hyperplanes are rounded, so that members whose processors round differently still agree.
 _GRID = 2.0**12
+
+
+@dataclass(frozen=True, eq=False)
+class Sketch(Release):
+    """The sum over users of their weighted row times its projection on the hyperplanes."""
+
+    stored_as = "tastes"
+    stored_arrays: ClassVar = {"hyperplanes": "hyperplanes", "weights": "weights"}
+
+    hyperplanes: Floats  # (items, width)
+    weights: Floats  # (items,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +70,8 @@ class _Sketch:
 
     def part(self, name: str, planes: Floats, exact: bool = False) -> Part:
         make = partial(_row_and_key, self.scales, self.items, self.weights, planes, exact)
-        basis = {"hyperplanes": planes, "weights": self.weights}
-        return Part(name, self.items, planes.shape[1], make, basis=basis, kept=name == "tastes")
+        release = partial(Sketch, hyperplanes=planes, weights=self.weights)
+        return Part(name, self.items, planes.shape[1], make, release=release, kept=name == "tastes")
 
     def random(self, width: int, seed: int) -> Floats:
         return hyperplanes(self.catalogue.take(self.items), width, seed)
@@ -97,7 +109,7 @@ def sketch_tastes(census: Census, seed: int, claim: float = 1.0) -> Task:
     head = clear[: int(np.clip(2.5 * clarity**0.5, 2 * width, _MOST_HEAD))]
 
     if (last := _still_good(census, head)) is not None:
-        planes = last.by(census.earlier.items, last.basis["hyperplanes"])
+        planes = last.by(census.earlier.items, last.hyperplanes)
         clear = clear[: MOST_CELLS // planes.shape[1]]
         items = np.union1d(clear, np.flatnonzero(planes.any(axis=1)))
         if len(items) * planes.shape[1] <= 2 * MOST_CELLS:
@@ -106,13 +118,13 @@ def sketch_tastes(census: Census, seed: int, claim: float = 1.0) -> Task:
 
     top, sketch = _Sketch.of(census, head), _Sketch.of(census, clear[: MOST_CELLS // width])
     shares = [0.1, 0.2] if clarity > _AMPLE_CLARITY else [_HEAD_SHARE]
-    released = yield [top.part("head", np.diag(top.weights))], shares[0]
+    (released,) = yield [top.part("head", np.diag(top.weights))], shares[0]
     planes = np.zeros((len(sketch.items), width))
-    leading = _leading(released["head"].total, top.counts * top.weights, top.random(width, seed))
+    leading = _leading(released.total, top.counts * top.weights, top.random(width, seed))
     planes[np.searchsorted(sketch.items, top.items)] = top.planes(leading)
     for share in shares[1:]:
-        released = yield [sketch.part("rough tastes", planes)], share
-        planes = sketch.planes(released["rough tastes"].total)
+        (released,) = yield [sketch.part("rough tastes", planes)], share
+        planes = sketch.planes(released.total)
     yield [sketch.part("tastes", planes)], 1 - sum(shares)
 
 
@@ -125,17 +137,17 @@ def _exact(census: Census, items: Ints, seed: int) -> Task:
     used: list[Floats] = []
     for _ in range(min(_EXACT_ROUNDS, -(-len(items) // width))):
         used.append(sketch.planes(directions, *used))
-        released = yield [sketch.part("tastes", used[-1], exact=True)], 1 / _EXACT_ROUNDS
-        directions = released["tastes"].total
+        (released,) = yield [sketch.part("tastes", used[-1], exact=True)], 1 / _EXACT_ROUNDS
+        directions = released.total
 
 
-def _still_good(census: Census, head: Ints) -> Release | None:
+def _still_good(census: Census, head: Ints) -> Sketch | None:
     """The latest sketch, if this one should keep its hyperplanes so that the two add up."""
-    earlier = [r for r in census.earlier.releases if r.name == "tastes" and r.variance]
+    earlier = [release for release in census.earlier.of(Sketch) if release.variance]
     if not earlier or census.users > 2 * max(release.users for release in earlier):
         return None
     last, catalogue = earlier[-1], census.earlier.items
-    used = last.basis["hyperplanes"].any(axis=1)
+    used = last.hyperplanes.any(axis=1)
     at, counts = catalogue.positions(last.items)[used], census.counts.total[:, 0]
     current = used.any() and at.min() >= 0 and counts[at].sum() > counts[head].sum() / 2
     return last if current else None

@@ -83,7 +83,7 @@ def lone_rows(run: Run) -> int:
     size = len(run.terms.catalogue)
     counts = {name: np.bincount(e.pairs.item, minlength=size) for name, e in run.entered.items()}
     everyone, exposed = sum(counts.values()), np.zeros(size, dtype=bool)
-    for summed in run.rounds[1:]:  # The first round only counts.
+    for summed in run.rounds[2:]:  # The first rounds only count.
         for name, own in summed.vectors.items() if not summed.noise.rate else ():
             for release in summed.round.releases(summed.total - own, 0, run.terms.catalogue, 0):
                 at = run.terms.catalogue.positions(release.items)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -51,7 +51,10 @@ def fit(
 ) -> ValueFit:
     """Fit each value, or go on from `old` with the new events of the `changed` users."""
     from kinhash.algorithms.factorization import train
+    from kinhash.algorithms.ranking.absorb import embedding
 
+    if context.prior:
+        context = replace(context, embedding=partial(embedding, context.prior, data.items))
     valuers = []
     for column in range(train.column_count(data, context.prior)):
         if isinstance(data, Interactions):

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kinhash.algorithms.neighbours.absorb import Profiles, Reliance
 from kinhash.algorithms.neighbours.averaging import Links, average
 from kinhash.algorithms.neighbours.received import Centring
 from kinhash.algorithms.neighbours.refining import DAMPING, from_standard
@@ -25,7 +26,6 @@ from kinhash.models.base import Model
 from kinhash.models.lists import Weights
 from kinhash.models.neighbours import reasons, reliance
 from kinhash.models.neighbours.pool import Pool, Targets
-from kinhash.models.neighbours.profiles import Profiles, Reliance
 from kinhash.models.results import Ranking
 from kinhash.models.state import Inputs, Query, State
 from kinhash.schema import stored
@@ -101,7 +101,11 @@ class NeighbourModel(Model[Pools]):
 
     def _checked_profiles(self, inputs: Inputs, column: int) -> Profiles | None:
         """The released totals, as far as this platform's held-out rows bear them out."""
-        if (profiles := Profiles.of(inputs, column, Reliance())) is None:
+        if (
+            profiles := Profiles.of(
+                inputs.prior, inputs.data.items, inputs.data.schema, column, Reliance()
+            )
+        ) is None:
             return None
         folds = [
             (replace(inputs, data=train), Averages.of(train), held)

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from kinhash.algorithms.neighbours.absorb import Profiles
 from kinhash.algorithms.neighbours.averaging import Links
 from kinhash.algorithms.neighbours.pearson import centred, overlap_with
 from kinhash.algorithms.neighbours.received import Basis, Neighbours
@@ -22,7 +23,6 @@ from kinhash.data.ids import Id, Ids
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Array, Floats, Ints, scattered
 from kinhash.kernels.sparse import Pairs
-from kinhash.models.neighbours.profiles import Profiles
 from kinhash.models.state import Inputs
 from kinhash.schema import stored
 
@@ -114,7 +114,9 @@ class Pool:
         rows[who] = np.arange(len(who))
         rows[changed] = -1
         basis = _basis_over(self.basis, old.data.items, new.data.items, new.neighbours is None)
-        profiles = self.profiles and Profiles.of(new, column, self.profiles.reliance)
+        profiles = self.profiles and Profiles.of(
+            new.prior, new.data.items, new.data.schema, column, self.profiles.reliance
+        )
         return replace(Pool.of(search, basis, new, column, (self.entries, rows)), profiles=profiles)
 
     def members(self, own: Ints) -> Targets:

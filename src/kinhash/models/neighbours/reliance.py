@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from kinhash.algorithms.neighbours.absorb import Reliance
 from kinhash.data.ids import mix
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Floats
 from kinhash.kernels.sparse import Pairs
 from kinhash.kernels.threads import in_blocks
 from kinhash.kernels.top_k import best_of_rows
-from kinhash.models.neighbours.profiles import Reliance
 from kinhash.models.state import Query, State
 from kinhash.scoring import metrics
 

@@ -6,26 +6,85 @@ and a model reads them all. Values lie on their `Scale`'s [-1, 1].
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
+from typing import Any, ClassVar
 
 import numpy as np
 
 from kinhash.data.ids import Ids
 from kinhash.hashing.hyperplanes import project
-from kinhash.kernels.arrays import Array, Floats
+from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.sparse import Pairs
+from kinhash.rounds.census import Counts
 from kinhash.rounds.releases import Prior, Release, Scale
 from kinhash.schema import stored
 
 # A user reports their gain as a share of this many times the last round's.
 GAIN_RANGE = 3.0
 _USER_DAMPING = 3
-_MOST_STEPS = 8
 
 
-def part_name(column: int, step: int, part: str) -> str:
-    return f"buckets/{column}/{step}/{part}"
+@dataclass(frozen=True, eq=False)
+class BucketRelease(Release):
+    """A release of one step of one value column's sketch."""
+
+    column: int
+    step: int
+
+
+@dataclass(frozen=True, eq=False)
+class BucketSums(BucketRelease):
+    """For each item and bucket, the sum of its users' residuals."""
+
+    stored_as = "buckets/{column}/{step}/sums"
+    stored_arrays: ClassVar = {
+        "weights": "weights",
+        "bias": "bias",
+        "hyperplanes": "planes",
+        "guess": "guess",
+        "since": "since",
+    }
+
+    weights: Floats  # this and the next two are `Keying`'s, for the release's items
+    bias: Floats
+    planes: Floats
+    guess: Floats  # `Keying`'s mean and gain
+    since: int  # the sync at which the hyperplanes were fitted
+
+    def keying(self, scale: Scale | None, items: Ids) -> Keying:
+        mean, gain = self.guess.tolist()
+        arrays = (self.by(items, array) for array in (self.weights, self.bias, self.planes))
+        return Keying(scale, mean, gain, *arrays)
+
+
+class BucketCounts(BucketRelease):
+    """Under "aggregate", each item and bucket's number of users."""
+
+    stored_as = "buckets/{column}/{step}/counts"
+
+
+class BucketUsers(BucketRelease):
+    """Each bucket's number of users."""
+
+    stored_as = "buckets/{column}/{step}/users"
+
+
+class Calibration(BucketRelease):
+    """The sums of users' biases and gains, which correct `Keying`'s mean and gain."""
+
+    stored_as = "buckets/{column}/{step}/sizes"
+
+
+@dataclass(frozen=True, eq=False)
+class Covariances(BucketRelease):
+    """The sum of users' residuals times their direction: a step of subspace iteration."""
+
+    stored_as = "buckets/{column}/{step}/directions"
+    stored_arrays: ClassVar = {"weights": "weights"}
+
+    weights: Floats  # (items,)
 
 
 @stored("scale", "mean", "gain", "weights", "bias", "planes")
@@ -40,17 +99,10 @@ class Keying:
     bias: Floats  # (items,)
     planes: Floats  # (items, tables, bits)
 
-    @staticmethod
-    def read(release: Release, scale: Scale | None, items: Ids) -> Keying:
-        mean, gain = release.basis["guess"].tolist()
-        arrays = (release.by(items, release.basis[n]) for n in ("weights", "bias", "hyperplanes"))
-        return Keying(scale, mean, gain, *arrays)
-
-    def basis(self, items: Array) -> dict[str, Array]:
-        """What `read` needs, for a part over some of the items."""
-        arrays = {"weights": self.weights, "bias": self.bias, "hyperplanes": self.planes}
-        guess = np.array([self.mean, self.gain])
-        return {name: array[items] for name, array in arrays.items()} | {"guess": guess}
+    def release(self, items: Ints, since: int) -> Callable[..., BucketSums]:
+        """The type of the sums over some of the items that are keyed like this."""
+        arrays = {name: getattr(self, name)[items] for name in ("weights", "bias", "planes")}
+        return partial(BucketSums, guess=np.array([self.mean, self.gain]), since=since, **arrays)
 
     def residuals(self, pairs: Pairs, column: int) -> tuple[Pairs, Floats, Floats]:
         """For each pair its weighted residual and whether it counts, and each user's bias."""
@@ -157,20 +209,20 @@ class Reading:
         return trend + replace(self.bias, value=self.bias.value - trend).shrunk()
 
 
-def raters_of(census: Release, items: Ids) -> Floats:
+def raters_of(census: Counts, items: Ids) -> Floats:
     """A census's counts as numbers of users."""
     return census.by(items)[:, 0].clip(0) * _root_length(census)
 
 
-def _root_length(census: Release) -> float:
+def _root_length(census: Counts) -> float:
     """Under noise each user's row had norm 1, so a user counts for 1 over about this."""
     return max(float(census.total.sum()) / max(census.users, 1), 1) if census.variance else 1
 
 
-def read_leanings(release: Release, census: Release, items: Ids) -> Floats:
+def read_leanings(release: Covariances, census: Counts, items: Ids) -> Floats:
     """From a round keyed by direction: how each item goes with each hyperplane, shrunk."""
     count = census.by(items).clip(np.sqrt(census.variance))
-    mass = release.by(items, release.basis["weights"])[:, None] * count
+    mass = release.by(items, release.weights)[:, None] * count
     values = release.by(items) / mass.clip(1e-12)
     precision = np.broadcast_to(mass**2 / (release.variance + 1e-12), values.shape)
     # An item with few users leans by chance, even where there is no noise.
@@ -183,15 +235,12 @@ def read_leanings(release: Release, census: Release, items: Ids) -> Floats:
 
 
 def read_round(
-    releases: dict[str, Release], column: int, step: int, scale: Scale | None, items: Ids
+    releases: Sequence[BucketRelease], census: Counts, scale: Scale | None, items: Ids
 ) -> Reading:
-    """One round, with its privacy noise as the only error. `releases` include the census."""
-
-    def part(name: str) -> Release:
-        return releases[part_name(column, step, name)]
-
-    sums, sizes, census = part("sums"), part("sizes"), releases["counts"]
-    keying = Keying.read(sums, scale, items)
+    """One round's releases, with their privacy noise as the only error."""
+    by_type: dict[type, Any] = {type(release): release for release in releases}
+    sums, sizes = by_type[BucketSums], by_type[Calibration]
+    keying = sums.keying(scale, items)
     shape = len(items), max(keying.planes.shape[1], 1), 2 ** keying.planes.shape[2]
     users = max(census.users, 1.0)
     # With few users these sums are mostly noise, and the guesses stand.
@@ -203,12 +252,16 @@ def read_round(
     # What a cell's total would be if each of its users' residuals were 1.
     mass = census.by(items).clip(np.sqrt(census.variance))[:, :, None] / np.sqrt(shape[1])
     if shape[2] > 1:
-        members = part("users").total.reshape(shape[1:]).clip(part("users").variance ** 0.5 + 1e-9)
+        members = (
+            by_type[BucketUsers]
+            .total.reshape(shape[1:])
+            .clip(by_type[BucketUsers].variance ** 0.5 + 1e-9)
+        )
         mass = mass * members / members.sum(axis=1, keepdims=True)
     if sums.variance:
         mass = mass * keying.gain
     else:
-        counted = part("counts").by(items).reshape(shape)
+        counted = by_type[BucketCounts].by(items).reshape(shape)
         mass = mass * (counted > 0) if scale is None else counted
     mass *= keying.weights[:, None, None]
     totals, noise = sums.by(items).reshape(shape), sums.variance + 1e-12
@@ -217,35 +270,36 @@ def read_round(
     bias = Evidence(keying.bias + level, whole**2 / (noise * shape[1] * shape[2]))
     departures = (totals / mass.clip(1e-12) - level[:, None, None]) * (mass > 0)
     profiles = Evidence(departures, mass**2 / (noise * max(1 - 1 / shape[2], 0.5)))
-    names = (part_name(column, turn, "directions") for turn in range(_MOST_STEPS))
-    leanings = [read_leanings(releases[name], census, items) for name in names if name in releases]
     return Reading(
         keying,
         raters_of(census, items),
         bias,
         profiles if shape[2] > 1 else None,
-        int(sums.basis["since"]),
-        np.hstack([np.zeros((len(items), 1)), *leanings]),
+        sums.since,
+        np.zeros((len(items), 1)),
     )
 
 
 def read_syncs(prior: Prior, column: int, items: Ids) -> Reading | None:
     """All that a prior's bucket sketches say of a column, or None."""
     scale, found = prior.scales[column] if prior.scales else None, None
-    for sync in sorted({release.sync for release in prior.releases}):
-        releases = {release.name: release for release in prior.releases if release.sync == sync}
-        steps = [s for s in range(_MOST_STEPS) if part_name(column, s, "sums") in releases]
-        if not steps or "counts" not in releases:
+    steps: dict[int, dict[int, list[BucketRelease]]] = {}  # by sync and step
+    for kind in (BucketSums, BucketCounts, BucketUsers, Calibration):
+        for release in prior.of(kind, column=column):
+            steps.setdefault(release.sync, {}).setdefault(release.step, []).append(release)
+    for census in prior.of(Counts):
+        if census.sync not in steps:
             continue
-        rounds = [read_round(releases, column, step, scale, items) for step in steps]
-        reading = _of_sync(rounds, releases["counts"], items)
-        if found is not None:
-            reading = found.joined(reading)
-        found = reading
+        rounds = [read_round(step, census, scale, items) for step in steps[census.sync].values()]
+        reading = _of_sync(rounds, census, items)
+        turns = prior.of(Covariances, column=column, sync=census.sync)
+        leanings = [read_leanings(release, census, items) for release in turns]
+        reading = replace(reading, leanings=np.hstack([reading.leanings, *leanings]))
+        found = reading if found is None else found.joined(reading)
     return found
 
 
-def _of_sync(rounds: list[Reading], census: Release, items: Ids) -> Reading:
+def _of_sync(rounds: list[Reading], census: Counts, items: Ids) -> Reading:
     """A sync's rounds together, with the sampling error that they share."""
     last, raters = rounds[-1], rounds[-1].raters
     if census.variance:

@@ -2,41 +2,37 @@
 
 The first rounds put all users in one bucket, which gives item biases. The next few turn random
 hyperplanes toward the directions in which users differ. In the last, a user's key is their bucket
-in each table, and the totals are the buckets' profiles. `hashing.buckets` reads them.
+in each table, and the totals are the buckets' profiles. `releases` reads them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 
-from kinhash.algorithms.neighbours.buckets import (
+from kinhash.algorithms.neighbours.contribute.releases import (
     GAIN_RANGE,
+    BucketCounts,
+    BucketUsers,
+    Calibration,
+    Covariances,
     Keying,
     Reading,
-    part_name,
     read_leanings,
     read_round,
     read_syncs,
 )
 from kinhash.algorithms.neighbours.probing import buckets_of
-from kinhash.algorithms.neighbours.refining import orthonormal
 from kinhash.data.interactions import Interactions
 from kinhash.hashing.hyperplanes import hyperplanes
 from kinhash.kernels.arrays import Floats, Ints, Mask
-from kinhash.rounds.census import LEAST_MEMBERS, Census
-from kinhash.rounds.parts import Part, Task
-from kinhash.rounds.releases import Release
-
-if TYPE_CHECKING:
-    from kinhash.protocol.agreement import Agreement
-
-R = TypeVar("R")
-_Rounds: TypeAlias = Generator[tuple[list[Part], float], dict[str, Release], R]
+from kinhash.kernels.subspace import orthonormal
+from kinhash.rounds.census import Census, enough, with_members
+from kinhash.rounds.parts import Part, Requests, Task, Tasks
+from kinhash.rounds.releases import Total
 
 # Shares of the task's budget. The last round of buckets takes the rest, and refines the biases too.
 _BIAS_SHARE, _TURNING_SHARE = 0.12, 0.5
@@ -50,25 +46,36 @@ class _Sketch:
     census: Census
     column: int
     items: Ints
-    min_users: int
     since: int  # the sync at which the hyperplanes were fitted
     homes: Ints | None = None  # under "aggregate", where each bucket's users are counted
 
-    def part(self, step: int, name: str, keying: Keying, width: int, by_item: bool = True) -> Part:
+    def part(
+        self,
+        step: int,
+        name: str,
+        kind: Callable[..., Total],
+        keying: Keying,
+        width: int,
+        by_item: bool = True,
+    ) -> Part:
         make = partial(_make, keying, self.column, self.census.exact, self.homes, name)
-        return Part(
-            part_name(self.column, step, name), self.items if by_item else None, width, make
-        )
+        release = partial(kind, column=self.column, step=step)
+        return Part(name, self.items if by_item else None, width, make, release=release, kept=True)
 
 
-def sketch_buckets(terms: Agreement, census: Census, column: int) -> Task:
+def bucket_tasks(census: Census) -> Tasks:
+    """A task for each value column, with equal claims."""
+    return {_column(census, column): 1.0 for column in range(max(len(census.terms.scales), 1))}
+
+
+def _column(census: Census, column: int) -> Task:
     """The task for one value column."""
     catalogue, count = census.earlier.items, census.counts.total[:, 0]
     chosen = census.allowed[:, column] & (count > 0.2 * np.sqrt(census.counts.variance))
     if not chosen.any():
         return
     scale = census.earlier.scales[column] if census.earlier.scales else None
-    tables, bits = _shape(terms, census, count[chosen], scale is None)
+    tables, bits = _shape(census, count[chosen], scale is None)
     weights = chosen * (count / np.median(count[chosen])).clip(1) ** -0.35
     one_bucket = np.zeros((len(count), 0, 0))
     keying = Keying(scale, 0.0, 3.0 if scale else 1.5, weights, np.zeros(len(count)), one_bucket)
@@ -80,28 +87,28 @@ def sketch_buckets(terms: Agreement, census: Census, column: int) -> Task:
         # The old hyperplanes stay, so that sketches add, unless the new users can fit far more.
         if tables * bits < 2 * earlier.keying.planes[0].size:
             since, planes = earlier.since, earlier.keying.planes
-    sketch = _Sketch(census, column, np.flatnonzero(chosen), terms.min_users, since)
+    sketch = _Sketch(census, column, np.flatnonzero(chosen), since)
 
     left = 1.0
     for step in range(0 if scale is None else 2 if census.exact else 1):
         reading = yield from _buckets(sketch, step, keying, _BIAS_SHARE)
         keying, left = replace(reading.keying, bias=_biases(reading)), left - _BIAS_SHARE
     if bits and not planes.size:
-        random = hyperplanes(catalogue, tables * bits, terms.seed + column)
+        random = hyperplanes(catalogue, tables * bits, census.terms.seed + column)
         planes = (yield from _turned(sketch, keying, random)).reshape(-1, tables, bits)
         left -= _TURNING_SHARE
     yield from _buckets(sketch, 2, replace(keying, planes=planes), left)
 
 
-def _shape(terms: Agreement, census: Census, count: Floats, implicit: bool) -> tuple[int, int]:
+def _shape(census: Census, count: Floats, implicit: bool) -> tuple[int, int]:
     """As many tables and bits as the count of a typical value's item can fill."""
     typical = np.exp(np.average(np.log(count), weights=count))
     if census.exact:  # One table, since the cells of two could be subtracted.
-        buckets = min(typical / (3 * terms.min_users), 64, 2 * _MOST_CELLS / len(count))
+        buckets = min(typical / (3 * census.terms.min_users), 64, 2 * _MOST_CELLS / len(count))
         return 1, int(np.log2(max(buckets, 1)))
     clarity = typical / np.sqrt(census.noise)
     rank = int(min(np.sqrt(clarity / (0.3 if implicit else 3.5)), 16, _MOST_CELLS / len(count)))
-    if terms.method == "simhash":
+    if census.terms.method == "simhash":
         return 1, min(rank, rank.bit_length() + 1)
     # Under noise, many tables of two buckets say more than a few tables of many.
     return rank, min(rank, 1)
@@ -112,47 +119,46 @@ def _biases(reading: Reading) -> Floats:
     return replace(reading, bias=reading.bias.blurred(sampling)).best_bias()
 
 
-def _buckets(sketch: _Sketch, step: int, keying: Keying, share: float) -> _Rounds[Reading]:
+def _buckets(sketch: _Sketch, step: int, keying: Keying, share: float) -> Requests[Reading]:
     """A round whose key is the user's bucket in each table."""
     census, (_, tables, bits) = sketch.census, keying.planes.shape
     width = max(tables, 1) * 2**bits
     if census.exact and bits:
         share /= 2
-        users = sketch.part(step, "users", keying, width, by_item=False)
+        users = sketch.part(step, "users", BucketUsers, keying, width, by_item=False)
         sketch = replace(sketch, homes=(yield from _homes(sketch, users, share)))
-    basis = keying.basis(sketch.items) | {"since": np.array(sketch.since)}
-    parts = [replace(sketch.part(step, "sums", keying, width), basis=basis)]
+    parts = [sketch.part(step, "sums", keying.release(sketch.items, sketch.since), keying, width)]
     if census.exact:
-        parts.append(sketch.part(step, "counts", keying, width))
+        parts.append(sketch.part(step, "counts", BucketCounts, keying, width))
         if bits:
             cells, share = (yield from _allowed_cells(sketch, parts[1], share / 2)), share / 2
             parts = [replace(part, cells=cells) for part in parts]
-    parts.append(replace(sketch.part(step, "sizes", keying, 2, by_item=False), weight=0.03))
+    parts.append(
+        replace(sketch.part(step, "sizes", Calibration, keying, 2, by_item=False), weight=0.03)
+    )
     if bits:
-        parts.append(replace(sketch.part(step, "users", keying, width, by_item=False), weight=0.02))
-    releases = (yield parts, share) | {"counts": census.counts}
-    return read_round(releases, sketch.column, step, keying.scale, census.earlier.items)
+        parts.append(
+            replace(
+                sketch.part(step, "users", BucketUsers, keying, width, by_item=False), weight=0.02
+            )
+        )
+    return read_round((yield parts, share), census.counts, keying.scale, census.earlier.items)
 
 
-def _counted(sketch: _Sketch, counts: Part, share: float) -> _Rounds[tuple[Floats, Mask]]:
+def _counted(sketch: _Sketch, counts: Part, share: float) -> Requests[tuple[Floats, Mask]]:
     """Under "aggregate", each cell's number of users, and whether enough stand behind it."""
-    asked = [
-        replace(counts, name=f"{counts.name} of {what}", kept=False, members=what == "members")
-        for what in ("users", "members")
-    ]
-    released = yield asked, share
-    users, members = (released[part.name].total for part in asked)
-    return users, (users >= sketch.min_users) & (members >= LEAST_MEMBERS)
+    users, members = yield list(with_members(replace(counts, kept=False))), share
+    return users.total, enough(sketch.census.terms, users, members)
 
 
-def _homes(sketch: _Sketch, users: Part, share: float) -> _Rounds[Ints]:
+def _homes(sketch: _Sketch, users: Part, share: float) -> Requests[Ints]:
     """The nearest full bucket to each, since a thin bucket's counts would list its users' items."""
-    _, enough = yield from _counted(sketch, users, share)
-    full = np.flatnonzero(enough) if enough.any() else np.arange(1)
+    _, is_full = yield from _counted(sketch, users, share)
+    full = np.flatnonzero(is_full) if is_full.any() else np.arange(1)
     return full[np.bitwise_count(np.arange(users.width)[:, None] ^ full).argmin(axis=1)]
 
 
-def _allowed_cells(sketch: _Sketch, counts: Part, share: float) -> _Rounds[Mask]:
+def _allowed_cells(sketch: _Sketch, counts: Part, share: float) -> Requests[Mask]:
     """The cells for which sums may follow."""
     users, cells = yield from _counted(sketch, counts, share)
     # An item's total less its open cells would give away the rest, so a full cell joins them.
@@ -161,7 +167,7 @@ def _allowed_cells(sketch: _Sketch, counts: Part, share: float) -> _Rounds[Mask]
     return cells
 
 
-def _turned(sketch: _Sketch, keying: Keying, planes: Floats) -> _Rounds[Floats]:
+def _turned(sketch: _Sketch, keying: Keying, planes: Floats) -> Requests[Floats]:
     """Hyperplanes after a few rounds of subspace iteration, keyed by each user's direction."""
     census, rank = sketch.census, planes.shape[1]
     mass = (keying.weights * census.counts.total[:, 0].clip(0))[:, None]
@@ -182,10 +188,10 @@ def _turned(sketch: _Sketch, keying: Keying, planes: Floats) -> _Rounds[Floats]:
     shares = 1.4 ** np.arange(6 if census.exact else 3)
     for step, share in enumerate(_TURNING_SHARE * shares / shares.sum()):
         planes = axes(planes)
-        part = sketch.part(step, "directions", replace(keying, planes=planes[:, None]), rank)
-        basis = {"weights": keying.weights[sketch.items]}
-        released = yield [replace(part, basis=basis, kept=step >= len(shares) - 2)], float(share)
-        found = mass * read_leanings(released[part.name], census.counts, census.earlier.items)
+        kind = partial(Covariances, weights=keying.weights[sketch.items])
+        part = sketch.part(step, "directions", kind, replace(keying, planes=planes[:, None]), rank)
+        (released,) = yield [replace(part, kept=step >= len(shares) - 2)], float(share)
+        found = mass * read_leanings(released, census.counts, census.earlier.items)
         # The old hyperplanes keep a part, which evens out the rounds' noise.
         planes = found / np.linalg.norm(found).clip(1e-12) + 0.5 * planes / np.sqrt(rank)
     return axes(planes)

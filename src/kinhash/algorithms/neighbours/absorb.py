@@ -7,14 +7,17 @@ from functools import cached_property
 
 import numpy as np
 
-from kinhash.algorithms.neighbours.buckets import Keying, read_syncs
+from kinhash.algorithms.neighbours.contribute.releases import Keying, read_syncs
 from kinhash.algorithms.neighbours.pearson import overlap_with_all
 from kinhash.algorithms.neighbours.received import Centring
 from kinhash.algorithms.neighbours.refining import DAMPING, to_standard
+from kinhash.data.ids import Ids
+from kinhash.data.interactions import Schema
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.sparse import Pairs
-from kinhash.models.state import Inputs
+from kinhash.rounds.census import Counts
+from kinhash.rounds.releases import Prior
 from kinhash.schema import stored
 
 
@@ -42,9 +45,10 @@ class Profiles:
     reliance: Reliance
 
     @staticmethod
-    def of(inputs: Inputs, column: int, reliance: Reliance) -> Profiles | None:
+    def of(
+        prior: Prior | None, items: Ids, schema: Schema, column: int, reliance: Reliance
+    ) -> Profiles | None:
         """None where the prior holds no bucket sketch of the column."""
-        prior, items, schema = inputs.prior, inputs.data.items, inputs.data.schema
         if prior is None:
             return None
         if len(prior.scales) != len(schema.names) * (schema.kind != "implicit"):
@@ -56,7 +60,7 @@ class Profiles:
             return None
         level = reading.keying.mean + reading.best_bias()
         if reading.keying.scale is None:
-            users = sum(release.users for release in prior.releases if release.name == "counts")
+            users = sum(release.users for release in prior.of(Counts))
             level = (reading.raters / max(users, 1)).clip(0, 1)
         worth = reading.bias.precision * reading.variance
         keying, levels = reading.keying, (level, reading.bias.value, worth, reading.trend())

@@ -1,4 +1,4 @@
-"""Reading the noisy releases of the value sketch as estimates of items' rows.
+"""The value sketch's releases, and the estimates of items' rows that they give.
 
 The protocol reads them to plan its next round, and a model to take them as evidence. A round
 releases one noisy gradient step from public rows. Adding the step to those rows gives an unbiased
@@ -8,11 +8,13 @@ estimate with a known variance. All values here lie on their `Scale`'s [-1, 1].
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import Floats
+from kinhash.rounds.census import Counts
 from kinhash.rounds.releases import Prior, Release, Scale
 
 # The logarithms among a round's sizes are sent as a change from a guess, over this range.
@@ -27,8 +29,59 @@ def scale_of(prior: Prior, column: int) -> Scale:
     return prior.scales[column] if column < len(prior.scales) else Scale(0, 1, logarithmic=False)
 
 
-def part_name(column: int, step: int, part: str) -> str:
-    return f"values/{column}/{step}/{part}"
+@dataclass(frozen=True, eq=False)
+class StepRelease(Release):
+    """A release of one gradient step for one value column."""
+
+    column: int
+    step: int
+
+
+@dataclass(frozen=True, eq=False)
+class BiasGradient(StepRelease):
+    """The sum of users' weighted residuals: the gradient of the items' biases."""
+
+    stored_as = "values/{column}/{step}/biases"
+    stored_arrays: ClassVar = {"hyperplanes": "rows", "weights": "weights", "since": "since"}
+
+    rows: Floats  # (items, 1 + rank), from which the step starts
+    weights: Floats  # (items,)
+    since: int  # the sync at which these rows were first drawn
+
+
+@dataclass(frozen=True, eq=False)
+class SizeChanges(StepRelease):
+    """The users' mass, and how far each of `Sizes` lies from a guess."""
+
+    stored_as = "values/{column}/{step}/sizes"
+    stored_arrays: ClassVar = {"guess": "guess"}
+
+    guess: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class FactorGradient(StepRelease):
+    """The sum of users' residuals times their factors: the gradient of the items' factors."""
+
+    stored_as = "values/{column}/{step}/tastes"
+    stored_arrays: ClassVar = {"reach": "reach"}
+
+    reach: float  # the length of a user's factors at which their key is full
+
+
+class FactorMoments(StepRelease):
+    """The sums of each factor's square and of its posterior variance, over users."""
+
+    stored_as = "values/{column}/{step}/keys"
+
+
+class Step(NamedTuple):
+    """One round's releases. With few users it has no factors."""
+
+    biases: BiasGradient
+    sizes: SizeChanges
+    factors: FactorGradient | None = None
+    moments: FactorMoments | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +93,11 @@ class Sizes:
     gain: float  # what rows were multiplied by, beside the items' weights and 1 / sqrt(length)
 
     @staticmethod
-    def read(release: Release) -> Sizes:
+    def read(release: SizeChanges) -> Sizes:
         mass, *sums = release.total[0]
         # With few users the sums are mostly noise, and the guess stands.
         change = (np.array(sums) * mass / (mass**2 + 25 * release.variance + 1e-12)).clip(-1, 1)
-        guess = release.basis["guess"]
+        guess = release.guess
         return Sizes(guess[0] + change[0], *(guess[1:] * np.exp(LOG_RANGE * change[1:])).tolist())
 
     def as_array(self) -> Floats:
@@ -90,7 +143,7 @@ class Estimate:
         return Estimate(later.sizes, lean / precision.clip(1e-300), precision)
 
 
-def denoised(counts: Release) -> Release:
+def denoised(counts: Counts) -> Counts:
     """Each count's posterior mean, under the spread of true counts that best explains them all.
 
     A noisy count that happens to be high would pass off an item's noise as a precise estimate.
@@ -108,20 +161,18 @@ def denoised(counts: Release) -> Release:
     return replace(counts, total=means[:, None] * deviation)
 
 
-def read_round(
-    releases: dict[str, Release], column: int, step: int, counts: Release, items: Ids
-) -> Estimate:
+def read_round(step: Step, counts: Counts, items: Ids) -> Estimate:
     """One round's estimate from `denoised` counts, with the variance of its privacy noise."""
-    biases, sizes = (releases[part_name(column, step, part)] for part in ("biases", "sizes"))
+    biases, sizes, tastes, _ = step
     found, count = Sizes.read(sizes), counts.by(biases.items).clip(1e-6)
-    weights = found.gain * count * biases.basis["weights"][:, None]
-    planes = biases.basis["hyperplanes"]
+    weights = found.gain * count * biases.weights[:, None]
+    planes = biases.rows
     steps, noise = biases.total / weights, np.array([biases.variance])
-    if tastes := releases.get(part_name(column, step, "tastes")):
+    if tastes:
         # Every item's curvature is taken to be the users' average, times its count. A user's own
         # value pulls on their key, which would pass for signal if their doubt were not taken off.
-        moments, doubts = taste_moments(releases, column, step)
-        reach = float(tastes.basis["reach"])
+        moments, doubts = taste_moments(step)
+        reach = tastes.reach
         steps = np.hstack(
             [steps, (tastes.total * reach / weights - planes[:, 1:] * doubts) / moments]
         )
@@ -131,33 +182,36 @@ def read_round(
     return Estimate(found, biases.by(items, rows), biases.by(items, 1 / noise.clip(1e-12)))
 
 
-def taste_moments(releases: dict[str, Release], column: int, step: int) -> Floats:
+def taste_moments(step: Step) -> Floats:
     """Two rows of means over users: each taste's square, and its posterior variance."""
-    sizes, keys = (releases[part_name(column, step, part)] for part in ("sizes", "keys"))
+    sizes, keys = step.sizes, step.moments
+    assert keys is not None
     unit = np.sqrt(keys.total.size) / max(2 * sizes.total[0, 0], 1e-9)
     return (keys.total.reshape(2, -1) * unit).clip(max(3 * np.sqrt(keys.variance) * unit, 0.01))
 
 
 def read_syncs(prior: Prior, column: int, items: Ids) -> Estimate | None:
     """All that a prior's noisy releases say of a column, or None."""
+    steps: dict[int, dict[int, list[Any]]] = {}  # by sync and step
+    for kind in (BiasGradient, SizeChanges, FactorGradient, FactorMoments):
+        for release in prior.of(kind, column=column):
+            steps.setdefault(release.sync, {}).setdefault(release.step, []).append(release)
     found, basis = None, -1
-    for sync in sorted({release.sync for release in prior.releases}):
-        releases = {release.name: release for release in prior.releases if release.sync == sync}
-        steps = [s for s in range(len(releases) + 16) if part_name(column, s, "biases") in releases]
-        if not steps or not releases["counts"].variance:  # A lone member has no others' part.
+    for census in prior.of(Counts):
+        if census.sync not in steps or not census.variance:  # A lone member has no others' part.
             continue
-        counts = denoised(releases["counts"])
-        estimate, *later = (read_round(releases, column, step, counts, items) for step in steps)
+        counts, rounds = denoised(census), [Step(*parts) for parts in steps[census.sync].values()]
+        estimate, *later = (read_round(step, counts, items) for step in rounds)
         for other in later:
             estimate = estimate.joined(other)
         estimate = _with_sampling(estimate, counts, items)
         # Tastes add up only where a sync went on from the hyperplanes of the one before.
-        before, basis = basis, int(releases[part_name(column, steps[0], "biases")].basis["since"])
+        before, basis = basis, rounds[0].biases.since
         found = estimate if found is None else found.joined(estimate, tastes=basis == before)
     return found
 
 
-def _with_sampling(estimate: Estimate, counts: Release, items: Ids) -> Estimate:
+def _with_sampling(estimate: Estimate, counts: Counts, items: Ids) -> Estimate:
     """Adds the error that a sync's rounds share, since they all saw the same users."""
     root_length = max(counts.total.sum() / max(counts.users, 1), 1)
     raters = (counts.by(items) * root_length).clip(1)

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import count
 
 import numpy as np
 
 from kinhash.algorithms.factorization import learning
+from kinhash.algorithms.factorization.contribute.pooled import PooledFit, read_pooled
 from kinhash.algorithms.factorization.learning import Learner, Request, Steps
 from kinhash.algorithms.factorization.passes import Crowd, Source
-from kinhash.algorithms.factorization.pooled import pooled_name, read_pooled
 from kinhash.algorithms.factorization.regression import Features
 from kinhash.algorithms.factorization.targets import Target
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
-from kinhash.data.packing import to_tensors
 from kinhash.hashing.hyperplanes import hyperplanes
 from kinhash.kernels.arrays import WIDTH, Array, Floats, Ints, scattered
 from kinhash.rounds.census import Census
-from kinhash.rounds.parts import Part, Task
-from kinhash.rounds.releases import Release
+from kinhash.rounds.parts import Part, Requests, Task
 
 _MOST_SWEEPS = 20  # of two rounds each
 _LATER_SWEEPS = 5
@@ -43,7 +40,7 @@ def sum_values(census: Census, schema: Schema, column: int, seed: int) -> Task:
     if not len(items):
         return
     # The fit leaves out the rest of the catalogue, but for the items that earlier syncs reached.
-    catalogue, name = census.earlier.items, pooled_name(column)
+    catalogue = census.earlier.items
     earlier = read_pooled(census.earlier, column, catalogue)
     reached = np.flatnonzero(earlier[0].choices.popularity if earlier else [])
     known = catalogue.take(np.union1d(items, reached))
@@ -51,14 +48,15 @@ def sum_values(census: Census, schema: Schema, column: int, seed: int) -> Task:
     steps = _fit(census, schema, column, seed, known)
     try:
         request = next(steps)
-        for step in count():
-            request = steps.send((yield from _ask(request, f"{name}/{step}", scope)))
+        while True:
+            request = steps.send((yield from _ask(request, scope)))
     except StopIteration as stop:
         learner: Learner | None = stop.value
     if learner is not None:
-        basis, request = to_tensors((known, learner.factors)), learning.likelihood(learner)
-        summed = partial(_summed, request, scope)
-        yield [Part(name, items, request.item_widths[0], None, basis=basis, summed=summed)], 0.01
+        request = learning.likelihood(learner)
+        release = partial(PooledFit, column=column, known=known, factors=learner.factors)
+        part = Part("item factors", items, request.item_widths[0], None, release=release, kept=True)
+        yield [replace(part, summed=partial(_summed, request, scope))], 0.01
 
 
 def _fit(
@@ -89,17 +87,15 @@ def _fit(
     return learner
 
 
-def _ask(
-    request: Request, name: str, scope: _Scope
-) -> Generator[tuple[list[Part], float], dict[str, Release], Sequence[Floats]]:
+def _ask(request: Request, scope: _Scope) -> Requests[Sequence[Floats]]:
     """Send a request's arrays as one flat part, with rows for the allowed items only."""
     shapes = [(len(scope.rows), width) for width in request.item_widths] + list(
         request.other_shapes
     )
     sizes = [rows * width for rows, width in shapes]
-    part = Part(name, None, sum(sizes), None, kept=False, summed=partial(_summed, request, scope))
-    released = yield [part], 0.01
-    flat = np.split(released[name].total[0], np.cumsum(sizes)[:-1])
+    part = Part("sums of a fit", None, sum(sizes), None, summed=partial(_summed, request, scope))
+    (released,) = yield [part], 0.01
+    flat = np.split(released.total[0], np.cumsum(sizes)[:-1])
     arrays = [array.reshape(shape) for array, shape in zip(flat, shapes, strict=True)]
     split = len(request.item_widths)
     return [scattered(sent, scope.rows, len(scope.known)) for sent in arrays[:split]] + arrays[

@@ -2,7 +2,7 @@
 
 The items' present rows are the hyperplanes. A user's key is the direction of their own row against
 them, and their row holds what that leaves unexplained, so the total is a gradient step for every
-item. `factoring.sketches` reads it. With few users only the biases are sent.
+item. `releases` reads it. With few users only the biases are sent.
 """
 
 from __future__ import annotations
@@ -12,19 +12,23 @@ from functools import partial
 
 import numpy as np
 
-from kinhash.algorithms.factorization.factors import principal_axes
-from kinhash.algorithms.factorization.layout import ITEM_BIAS, TASTES, USER_BIAS, free_places
-from kinhash.algorithms.factorization.sketches import (
+from kinhash.algorithms.factorization.contribute.releases import (
     LOG_RANGE,
+    BiasGradient,
     Estimate,
+    FactorGradient,
+    FactorMoments,
+    SizeChanges,
     Sizes,
+    Step,
     denoised,
-    part_name,
     read_round,
     read_syncs,
     scale_of,
     taste_moments,
 )
+from kinhash.algorithms.factorization.factors import principal_axes
+from kinhash.algorithms.factorization.layout import ITEM_BIAS, TASTES, USER_BIAS, free_places
 from kinhash.algorithms.factorization.targets import Target
 from kinhash.data.interactions import Interactions
 from kinhash.hashing.hyperplanes import hyperplanes
@@ -73,7 +77,7 @@ def sketch_values(census: Census, column: int, seed: int, claim: float) -> Task:
     if known is not None:
         sizes, rows = known.sizes, known.shrunk(_LEAST_WIDTH)
         if rank <= 2 * known.rank:
-            since, rank = _since(census, column), known.rank
+            since, rank = census.earlier.of(BiasGradient, column=column)[-1].since, known.rank
         else:  # So many more users deserve new hyperplanes.
             known, rows = None, rows[:, :1]
     searching = len(_SEARCH_SHARES) if rank and known is None else 0
@@ -82,11 +86,11 @@ def sketch_values(census: Census, column: int, seed: int, claim: float) -> Task:
     scale, likely_counts = scale_of(census.earlier, column), denoised(counts)
     for step, share in enumerate(shares):
         point = _Point(column, scale, sizes, weights, rows, root_length)
-        released = yield _parts(point, step, items, since, kept=step >= searching), share
-        found = read_round(released, column, step, likely_counts, catalogue)
+        released = Step(*(yield _parts(point, step, items, since, kept=step >= searching), share))
+        found = read_round(released, likely_counts, catalogue)
         known, sizes = found if known is None else known.joined(found), found.sizes
         if 0 < step < searching:
-            known = _whitened(known, taste_moments(released, column, step), count * chosen)
+            known = _whitened(known, taste_moments(released), count * chosen)
         rows = known.shrunk(_LEAST_WIDTH)
         if step == 0 and searching:
             random = hyperplanes(catalogue, rank, seed + column) * chosen[:, None]
@@ -106,12 +110,6 @@ def _rank(counts: Floats, noise: float, length: float) -> int:
     return rank if rank > 1 else 0  # One taste does not repay the rounds that find it.
 
 
-def _since(census: Census, column: int) -> int:
-    """The sync at which the column's present hyperplanes were first drawn."""
-    own = [r for r in census.earlier.releases if r.name.startswith(f"values/{column}/")]
-    return int(next(r.basis["since"] for r in reversed(own) if "since" in r.basis))
-
-
 def _whitened(estimate: Estimate, moments: Floats, count: Floats) -> Estimate:
     """With tastes stretched so that a user's have variance 1, and turned so that the items' are
     uncorrelated, the strongest first."""
@@ -127,19 +125,21 @@ def _whitened(estimate: Estimate, moments: Floats, count: Floats) -> Estimate:
 def _parts(point: _Point, step: int, items: Ints, since: int, kept: bool) -> list[Part]:
     rank = point.rows.shape[1] - 1
 
-    def part(name: str, rows: Ints | None, width: int, weight: float, **basis: Floats) -> Part:
-        make = partial(_make, point, name)
-        return Part(part_name(point.column, step, name), rows, width, make, weight, basis, kept)
+    def part(
+        name: str, over: Ints | None, width: int, weight: float, kind: type, **public: object
+    ) -> Part:
+        release = partial(kind, column=point.column, step=step, **public)
+        return Part(name, over, width, partial(_make, point, name), weight, release, kept)
 
-    basis = {"hyperplanes": point.rows[items], "weights": point.weights[items]}
-    whole = _BIAS_WEIGHT + rank
+    start = {"rows": point.rows[items], "weights": point.weights[items], "since": since}
+    whole, guess = _BIAS_WEIGHT + rank, point.sizes.as_array()
     parts = [
-        part("biases", items, 1, _BIAS_WEIGHT, since=np.array(since), **basis),
-        part("sizes", None, 4, 0.05 * whole / (1 + rank), guess=point.sizes.as_array()),
+        part("biases", items, 1, _BIAS_WEIGHT, BiasGradient, **start),
+        part("sizes", None, 4, 0.05 * whole / (1 + rank), SizeChanges, guess=guess),
     ]
     if rank:
-        parts.append(part("tastes", items, rank, rank, reach=np.array(_reach(rank))))
-        parts.append(part("keys", None, 2 * rank, 0.02 * whole))
+        parts.append(part("tastes", items, rank, rank, FactorGradient, reach=_reach(rank)))
+        parts.append(part("keys", None, 2 * rank, 0.02 * whole, FactorMoments))
     return parts
 
 
