@@ -25,6 +25,7 @@ from kinhash.data import datasets
 SCRIPT = """
 wrk.method = "POST"
 wrk.headers["Content-Type"] = "application/json"
+wrk.headers["Authorization"] = "Bearer token"
 local sent = 0
 request = function()
   sent = sent + 1
@@ -47,6 +48,7 @@ def serve(model):
 
     from kinhash.node import web
     from kinhash.node.origin import Origin
+    from kinhash.serving.access import Access
     from kinhash.serving.api import Api
 
     api = Api(Origin(Path(model)))
@@ -55,7 +57,7 @@ def serve(model):
     async def empty():
         return Response()
 
-    web.run(api.gated(None, loopback=True), web.bind("127.0.0.1", 0))
+    web.run(api.gated(Access("token")), web.bind("127.0.0.1", 0))
 
 
 def load(url, body, seconds, folder, server):

@@ -2,8 +2,11 @@ import sqlite3
 import subprocess
 import sys
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +16,8 @@ from kinhash import KinhashError
 from kinhash.data import synthetic
 from kinhash.data.attributes import Attribute, Attributes
 from kinhash.data.ids import Ids
+from kinhash.data.interactions import Schema
+from kinhash.data.rows import log_of
 from kinhash.node.store import EventStore, Imported, Tables
 
 
@@ -73,6 +78,8 @@ def test_a_full_disk_leaves_the_store_whole(store, tmp_path):
 import pathlib, resource, sys
 from kinhash import KinhashError
 from kinhash.data import synthetic
+from kinhash.data.interactions import Schema
+from kinhash.data.rows import log_of
 from kinhash.node.store import EventStore
 more = synthetic.ratings(5000, 400, times=True)
 resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
@@ -112,11 +119,13 @@ def test_an_old_export_does_not_bring_a_user_back_but_new_activity_does(store):
     assert store.record(events_of([(7, "x", 1.0, time.time())]))[0] == Imported(added=1)
 
 
-def test_erasure_covers_events_dated_in_the_future(store):
+def test_a_misdated_event_stays_erased_and_does_not_bar_its_users_return(store):
     export = events_of([("a", "x", 1.0, time.time() + 1e8), ("b", "x", 1.0, 0.0)])
     store.add([export])
     store.erase(Ids.of(["a"]))
     assert store.add([export]) == Imported(repeated=1, erased=1)
+    assert list(store.erased_in(export)) == ["a"]
+    assert store.record(events_of([("a", "x", 1.0, time.time())]))[0] == Imported(added=1)
 
 
 def test_writers_at_once_lose_nothing(store):
@@ -148,7 +157,39 @@ def test_a_lone_value_may_change_its_name(store):
 
 def test_a_newer_store_is_refused(store, tmp_path):
     database = sqlite3.connect(tmp_path / "events.sqlite")
-    database.execute("PRAGMA user_version = 2")
+    database.execute("PRAGMA user_version = 3")
     database.close()
-    with pytest.raises(KinhashError, match=r"version 2.*upgrade"):
+    with pytest.raises(KinhashError, match=r"version 3.*upgrade"):
         store.contents()
+
+
+def test_a_return_cancels_a_purchase_of_an_earlier_import_once(store):
+    schema, once = Schema("implicit"), np.ones((1, 1))
+    bought = log_of(schema, ["a", "a"], ["mug", "jar"], np.array([[6.0], [1]]), np.ones(2))
+    returned = log_of(schema, ["a"], ["mug"], -4 * once, np.array([2.0])).settled()
+    assert not len(returned)
+    store.add([bought])
+    assert store.add([returned, returned]) == Imported(added=1, repeated=1)
+    store.record(log_of(schema, ["a"], ["jar"], -once, np.array([3.0])))
+    assert rows_of(store.contents().events.ordered) == [("a", "mug", 2.0, 1.0)]
+    assert store.erase(Ids.of(["a"])) == 4
+
+
+def test_old_events_are_dropped_from_every_page_and_undated_ones_stay(store, tmp_path):
+    rows = [("long-ago", "x", 1.0, 5.0), ("b", "x", 1.0, None), ("c", "x", 1.0, 10.0)]
+    store.add([events_of(rows), events_of([("long-ago", "y", 1.0, 6.0)])])
+    before = store.revision()
+    assert (store.drop_before(5.0), store.revision(), store.whole_since()) == (0, before, -np.inf)
+    assert store.drop_before(10.0) == 2
+    assert rows_of(store.contents().events) == rows[1:]
+    assert store.revision() != before
+    assert store.whole_since() > 0
+    assert not files_holding(tmp_path, "long-ago")
+
+
+def test_an_erasure_that_a_misdated_event_stretched_in_version_1_is_cut_back(tmp_path):
+    with zipfile.ZipFile(Path(__file__).parents[1] / "stored" / "0.1.0-nodes.zip") as archive:
+        store = EventStore(Path(archive.extract("served/model.kinhash.events", tmp_path)))
+    misdated = datetime(2062, 5, 1, 12, tzinfo=UTC).timestamp()
+    assert store.record(events_of([("u1", "i2", 4.0, misdated)]))[0].erased == 1
+    assert store.record(events_of([("u1", "i2", 4.0, time.time())]))[0].added == 1

@@ -2,10 +2,12 @@ import asyncio
 import json
 import resource
 import socket
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -17,7 +19,8 @@ import kinhash as kh
 from kinhash.data import synthetic
 from kinhash.node.origin import Origin
 from kinhash.serving import bodies
-from kinhash.serving.api import Api, serve
+from kinhash.serving.access import Access, kept_token
+from kinhash.serving.api import Api
 
 ODD_IDS = ["a/b", "50% off", "x?y#z", "<script>", "007", "Zoë"]
 WRITER = {"Authorization": f"Bearer {TOKEN}"}
@@ -55,8 +58,8 @@ def client(server):
         yield client
 
 
-def connected(server, **options):
-    return httpx.Client(base_url=server.url, trust_env=False, timeout=120, **options)
+def connected(server):
+    return httpx.Client(base_url=server.url, trust_env=False, timeout=120, headers=WRITER)
 
 
 def ask(client, route, **body):
@@ -121,7 +124,8 @@ def test_an_oversized_body_is_refused_before_it_is_sent(server):
     url = httpx.URL(server.url)
     with socket.create_connection((url.host, url.port), timeout=20) as connection:
         head = (
-            "POST /v1/recommend HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999999999\r\n\r\n"
+            f"POST /v1/recommend HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\n"
+            "Content-Length: 9999999999\r\n\r\n"
         )
         connection.sendall(head.encode())
         assert connection.recv(4096).startswith(b"HTTP/1.1 413")
@@ -132,41 +136,40 @@ def test_an_oversized_body_of_no_stated_length_is_refused(client):
     assert client.post("/v1/predict", content=chunks).status_code == 413
 
 
-@pytest.mark.parametrize("route", ["events", "forget", "forget%0A"])
 @pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer wrong"}])
-def test_writes_need_the_token(client, route, headers):
-    assert client.post(f"/v1/{route}", json={"users": "u1"}, headers=headers).status_code == 401
+def test_every_route_that_touches_data_needs_the_token(server, headers):
+    with httpx.Client(base_url=server.url, trust_env=False, headers=headers) as stranger:
+        routes = stranger.get("/openapi.json").json()["paths"]
+        statuses = {
+            path: stranger.request(method, path, json={}).status_code
+            for path, (method,) in routes.items()
+        }
+    assert statuses.pop("/healthz") == 200
+    assert set(statuses.values()) == {401}
 
 
-@pytest.mark.parametrize("foreign", [{"Host": "shop.example"}, {"X-Forwarded-For": "192.0.2.1"}])
-def test_a_request_that_came_from_elsewhere_needs_the_token(client, foreign):
-    for route in ("/metrics", "/docs", "/openapi.json"):
-        assert client.get(route).status_code == 200
-        assert client.get(route, headers=foreign).status_code == 401
-        assert client.get(route, headers=foreign | WRITER).status_code == 200
-    assert client.post("/v1/recommend", json={"user": 7}, headers=foreign).status_code == 401
-    assert client.get("/healthz", headers=foreign).status_code == 200
-
-
-def status_in_process(path, token, loopback, method, route, **request):
-    transport = httpx.ASGITransport(Api(Origin(path)).gated(token, loopback))
+def status_in_process(path, method, route, **request):
+    transport = httpx.ASGITransport(Api(Origin(path)).gated(Access(TOKEN)))
     client = httpx.AsyncClient(transport=transport, base_url="http://localhost")
     return asyncio.run(client.request(method, route, **request)).status_code
 
 
-def test_off_loopback_everything_but_health_needs_the_token(path):
-    with pytest.raises(kh.KinhashError, match="KINHASH_TOKEN"):
-        serve(path, "0.0.0.0", 0, token="")
-    status = partial(status_in_process, path, TOKEN, False)
-    assert status("POST", "/v1/recommend", json={"user": 7}) == 401
-    assert status("POST", "/v1/recommend", json={"user": 7}, headers=WRITER) == 200
-    assert status("GET", "/healthz") == 200
-
-
-def test_without_a_token_nothing_is_written(path):
-    request = {"json": {"users": 7}, "headers": {"Authorization": "Bearer "}}
-    assert status_in_process(path, "", True, "POST", "/v1/forget", **request) == 403
-    assert list(path.parent.iterdir()) == [path]
+def test_a_server_makes_and_keeps_a_token_and_open_reads_open_no_writes(path):
+    arguments = "serve", path, "--port", 0, "--open-reads"
+    with Process(*arguments, env={"KINHASH_TOKEN": ""}) as server, connected(server) as client:
+        file = Path(json.loads(server.await_line('"token"'))["file"])
+        assert (file.parent, file.stat().st_mode & 0o777) == (path.parent, 0o600)
+        token, client.headers = file.read_text().strip(), {}
+        assert client.post("/v1/recommend", json={"user": 7}).status_code == 200
+        for route in ("events", "forget", "forget%0A"):
+            assert client.post(f"/v1/{route}", json={"users": 7}).status_code == 401
+        client.headers = {"Authorization": f"Bearer {token}"}
+        assert client.post("/v1/events", json={}).status_code == 422
+        assert token not in server.errors
+    assert kept_token(file) == token
+    file.write_text("")
+    with pytest.raises(kh.KinhashError, match="delete it"):
+        kept_token(file)
 
 
 def test_logs_and_metrics_count_requests_and_name_nobody(server, client):
@@ -232,7 +235,9 @@ def test_a_new_file_takes_over_without_dropping_a_request_and_a_bad_one_does_not
             ask(client, "recommend", user="u3")
             path.write_bytes(b"half a copy")
             server.await_line("model not swapped")
-            other.save(path)
+            other.save(new := path.with_name("new.kinhash"))
+            for _ in range(20):  # `cp` empties the file and writes it again, in place.
+                subprocess.run(["cp", new, path], check=True)
             expected = other.recommend("u3").as_dict()
             eventually(lambda: ask(client, "recommend", user="u3") == expected)
             time.sleep(0.1)
@@ -248,7 +253,7 @@ def test_a_model_that_refers_to_partitions_answers_and_stores_nothing(data, tmp_
     with ThreadPoolExecutor(1) as executor:
         model = kh.Recommender().fit(tmp_path / "*.parquet", executor=executor)
     model.save(path := tmp_path / "model.kinhash")
-    post = partial(status_in_process, path, TOKEN, True, "POST", headers=WRITER)
+    post = partial(status_in_process, path, "POST", headers=WRITER)
     assert post("/v1/recommend", json={"user": "u3"}) == 200
     assert post("/v1/events", json={"rows": [{"user": 1, "item": 1, "value": 1}]}) == 422
     assert post("/v1/forget", json={"users": "u3"}) == 422

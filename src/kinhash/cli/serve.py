@@ -20,12 +20,16 @@ def serve(
     port: Port = 8000,
     certificate: Certificate = None,
     key: Key = None,
+    open_reads: Annotated[
+        bool, typer.Option("--open-reads", help="Let anyone who reaches the port read any list.")
+    ] = False,
 ) -> None:
     """Answer recommendations over HTTP.
 
-    Writes need the token in KINHASH_TOKEN. Off loopback, everything but /healthz needs it.
+    Requests need the token in KINHASH_TOKEN. Without it, one is made and kept beside the model.
     """
     from kinhash.serving import api as serving
 
     check_pair(certificate, key)
-    serving.serve(source, host, port, os.environ.get("KINHASH_TOKEN"), certificate, key)
+    token = os.environ.get("KINHASH_TOKEN")
+    serving.serve(source, host, port, token, certificate, key, open_reads)

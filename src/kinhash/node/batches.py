@@ -4,41 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
-from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Array, Mask
-
-if TYPE_CHECKING:
-    from kinhash.data.readers.events import Reading
 
 
 def count_undated(events: Interactions) -> int:
     """How many of the events have no time."""
-    return int(np.isnan(events.times).sum())
+    return int(np.isnan(events.log().times).sum())
 
 
-def check_spelling(reading: Reading) -> None:
-    """Refuse a text file whose id 7.0 stayed text, as it does beside ids that are no numbers.
-
-    In another file it would be the id 7, with another budget and no erasure.
-    """
-    import polars as pl
-
-    from kinhash.data.readers.cells import WHOLE_AS_FLOAT
-
-    for ids in (reading.data.users, reading.data.items):
-        if reading.separator and not ids.numeric:
-            texts = pl.Series(ids.texts, dtype=pl.String)
-            if len(odd := texts.filter(texts.str.contains(WHOLE_AS_FLOAT))):
-                raise KinhashError(
-                    f'{reading.name}: the id "{odd[0]}" could be a number or text; write whole '
-                    "numbers without decimals, or import a Parquet file, which says which it is"
-                )
+def check_spelling(reading: object) -> None:
+    """Nothing is left to check: the id 7.0 is now 7 in every file."""
 
 
 def first_of_each(prints: Array) -> Mask:

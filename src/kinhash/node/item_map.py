@@ -83,6 +83,7 @@ class ItemMap:
         """The same events under the model's ids."""
         if not self.local:
             return events
+        events = events.log()
         items, moved = self._encode(events.items)
         return replace(events, items=items, item=moved[events.item])
 

@@ -55,14 +55,14 @@ class Origin:
         with self._writing_model():
             while True:
                 stamp, model = self.file_stamp(), load(self.model_path)
-                events = len(model.data)
+                before = model.data
                 known = users.take(model.data.users.positions(users) >= 0)
                 model.forget(known)
                 if self.file_stamp() == stamp:  # Otherwise saving would undo the operator's refit.
                     break
             if len(known):
                 self._save(model)
-            return self.store.erase(users) + events - len(model.data)
+            return self.store.erase(users, before) + len(before) - len(model.data)
 
     def file_stamp(self) -> tuple[int, ...]:
         """Changes whenever the model file does."""

@@ -26,7 +26,8 @@ from kinhash.schema import stored
 
 T = TypeVar("T")
 
-_TABLES = """
+_MISDATED = "CREATE TABLE misdated (user INTEGER, time REAL, PRIMARY KEY (user, time))"
+_TABLES = f"""
 CREATE TABLE batches (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     source TEXT,  -- 'import', 'request' (one call of /v1/events) or 'requests' (many, merged)
@@ -34,14 +35,24 @@ CREATE TABLE batches (
 CREATE TABLE imports (  -- the number and the summed fingerprints of each file's events
     count INTEGER, digest INTEGER, PRIMARY KEY (count, digest));
 CREATE TABLE erased (user INTEGER PRIMARY KEY, until REAL);
+{_MISDATED};  -- the times of erased events that lay in the future
 CREATE TABLE counters (name TEXT PRIMARY KEY, count INTEGER);
 CREATE TABLE notes (name TEXT PRIMARY KEY, value BLOB)
 """
-_FORMAT = Format(_TABLES, "restore it from a backup")
 _BATCH = 1 << 21
 _MERGE = 200
 # An export in local time can date an event up to a day after the moment it happened.
 _TIME_ZONES = 86400.0
+
+
+def _from_version_1(db: sqlite3.Connection) -> None:
+    """Its erasures lasted until the user's latest event, however far ahead that was dated."""
+    db.execute(_MISDATED)
+    db.execute("INSERT INTO misdated SELECT * FROM erased WHERE until > ?", (now := time.time(),))
+    db.execute("UPDATE erased SET until = min(until, ?)", (now,))
+
+
+_FORMAT = Format(_TABLES, "restore it from a backup", (_from_version_1,), checksum_since=2)
 
 
 @stored("item_map", "users", "items")
@@ -77,7 +88,7 @@ class Revision:
 class Contents:
     """The store at one moment."""
 
-    events: Interactions | None
+    events: Interactions | None  # a log: returns are rows of their own
     tables: Tables
     revision: Revision
     batches: list[tuple[int, float]]  # each one's number of events, and when they arrived
@@ -96,9 +107,13 @@ class EventStore:
     @property
     def _database(self) -> Database:
         if not self._seen:  # A file that goes missing later is not made again.
-            self._file.create()
-            self._seen = True
+            self.create()
         return self._file
+
+    def create(self) -> None:
+        """Make the file, unless there is one."""
+        self._file.create()
+        self._seen = True
 
     def add(
         self, files: Iterable[Interactions], tables: Tables | None = None, anew: bool = False
@@ -114,7 +129,7 @@ class EventStore:
                     db.execute(f"DELETE FROM {rows_of}")
                 _keep(db, "replaced", time.time())
             for file in files:
-                events = _conformed(db, file)
+                events = _conformed(db, file.log())
                 gone = _erased(db, events, _TIME_ZONES)
                 new = _unseen(db, events) & ~gone
                 rows = np.flatnonzero(new)
@@ -132,45 +147,58 @@ class EventStore:
         They all have times, so one that is stored or replayed twice counts once.
         """
         with self._database.transaction(write=True) as db:
-            events = _conformed(db, events)
+            events = _conformed(db, events.log())
             gone = _erased(db, events)
             if not gone.all():
                 _insert(db, "request", events.take(~gone), time.time())
                 _merge_requests(db)
             return Imported(int((~gone).sum()), 0, int(gone.sum())), _revision(db).batch
 
-    def erase(self, users: Ids) -> int:
+    def erase(self, users: Ids, elsewhere: Interactions | None = None) -> int:
         """Remove these users from every page of the file, and give the number of their events.
 
-        A keyed hash of each id stays, and bars events that are undated or dated before now.
+        A keyed hash of each id stays, and bars events that are undated or dated before now. So
+        do the later times of their events, here or `elsewhere`, which an old export would hold.
         """
-        removed, until = 0, np.full(len(users), time.time())
+        removed = 0
         with self._database.transaction(write=True) as db:
-            for (number,) in db.execute("SELECT number FROM batches").fetchall():
-                (batch,) = _batches(db, "number = ?", number)
-                who = users.positions(batch.users)[batch.user]
-                if (theirs := who >= 0).any():
-                    removed += int(theirs.sum())
-                    np.fmax.at(until, who[theirs], batch.times[theirs])
-                    rest = pack(batch.take(~theirs).trimmed())
-                    db.execute("UPDATE batches SET events = ? WHERE number = ?", (rest, number))
             if _note(db, "key", bytes) is None:
                 _keep(db, "key", new_secret())
-            db.executemany(
-                "INSERT INTO erased VALUES (?1, ?2)"
-                " ON CONFLICT DO UPDATE SET until = max(until, ?2)",
-                zip(_keyed(db, users), until.tolist(), strict=True),
-            )
+            keys, now = _keyed(db, users), time.time()
+            db.executemany("REPLACE INTO erased VALUES (?, ?)", [(key, now) for key in keys])
+            if elsewhere is not None:
+                _bar_misdated(db, elsewhere.log().over(users), now)
+            for (number,) in db.execute("SELECT number FROM batches").fetchall():
+                (batch,) = _batches(db, "number = ?", number)
+                if (theirs := (users.positions(batch.users) >= 0)[batch.user]).any():
+                    _bar_misdated(db, batch.take(theirs), now)
+                    removed += _remove(db, number, batch, theirs)
             tables = _tables(db)
             _keep(db, "tables", replace(tables, users=tables.users and tables.users.without(users)))
             _count(db, "erasures")
         self._database.rewrite()
         return removed
 
+    def drop_before(self, moment: float) -> int:
+        """Remove the events dated before a moment from every page, and give their number."""
+        removed = 0
+        with self._database.transaction(write=True) as db:
+            old = db.execute("SELECT number FROM batches WHERE earliest < ?", (moment,))
+            for (number,) in old.fetchall():
+                (batch,) = _batches(db, "number = ?", number)
+                removed += _remove(db, number, batch, batch.times < moment)
+            if removed:
+                _keep(db, "replaced", time.time())
+                _count(db, "tables")
+        if removed:
+            self._database.rewrite()
+        return removed
+
     def erased_in(self, events: Interactions) -> Ids:
         """The erased users of whom these events hold a trace from before the erasure."""
         if not self._path.exists():
             return Ids.of([])
+        events = events.log()
         with self._database.transaction() as db:
             stale = np.isfinite(_erased_until(db, events.users))
             returned = np.bincount(events.user, minlength=len(events.users)) > 0
@@ -264,8 +292,7 @@ def _conformed(db: sqlite3.Connection, events: Interactions) -> Interactions:
     """The events under the store's schema. A lone value may change its name between files."""
     ours, theirs = _note(db, "schema", Schema), events.schema
     if ours is None:
-        _keep(db, "schema", theirs)
-        return events
+        _keep(db, "schema", ours := replace(theirs, bounds=()))
     if len(ours.names) == len(theirs.names) == 1:
         theirs = replace(theirs, names=ours.names)
     elif set(ours.names) == set(theirs.names):
@@ -276,6 +303,10 @@ def _conformed(db: sqlite3.Connection, events: Interactions) -> Interactions:
             f"the store holds {ours} data, and these events are {events.schema}; read them with "
             "the same --kind, --value and --better, or give them a node of their own"
         )
+    weights, timeout = ours.weights | theirs.weights, theirs.timeout or ours.timeout
+    if (weights, timeout) != (ours.weights, ours.timeout):
+        ours = replace(ours, weights=weights, timeout=timeout, reading=theirs.reading)
+        _keep(db, "schema", ours)
     return replace(events, schema=ours)
 
 
@@ -324,15 +355,43 @@ def _erased_until(db: sqlite3.Connection, users: Ids) -> Floats:
 def _erased(db: sqlite3.Connection, events: Interactions, margin: float = 0.0) -> Mask:
     """The events that may date from before their user's erasure."""
     until = _erased_until(db, events.users)[events.user]
-    return np.isfinite(until) & ~(events.times > until + margin)
+    barred: Mask = np.isfinite(until) & ~(events.times > until + margin)
+    if len(later := np.flatnonzero(np.isfinite(until) & ~barred)):
+        misdated = set(db.execute("SELECT * FROM misdated"))
+        barred[later] = [mark in misdated for mark in _marks(db, events.take(later))]
+    return barred
+
+
+def _marks(db: sqlite3.Connection, events: Interactions) -> list[tuple[int, float]]:
+    """Each event's user, as a keyed hash, and its time."""
+    events = events.trimmed()
+    keys = np.array(_keyed(db, events.users), dtype=np.int64)
+    return list(zip(keys[events.user].tolist(), events.times.tolist(), strict=True))
+
+
+def _bar_misdated(db: sqlite3.Connection, events: Interactions, now: float) -> None:
+    marks = _marks(db, events.take(events.times > now))
+    db.executemany("INSERT OR IGNORE INTO misdated VALUES (?, ?)", marks)
 
 
 def _insert(db: sqlite3.Connection, source: str, events: Interactions, arrived: float) -> None:
-    times = events.times
     db.execute(
         "INSERT INTO batches (source, arrived, earliest, latest, events) VALUES (?, ?, ?, ?, ?)",
-        (source, arrived, np.fmin.reduce(times), np.fmax.reduce(times), pack(events.trimmed())),
+        (source, arrived, *_cells(events)),
     )
+
+
+def _remove(db: sqlite3.Connection, number: int, batch: Interactions, rows: Mask) -> int:
+    db.execute(
+        "UPDATE batches SET earliest = ?, latest = ?, events = ? WHERE number = ?",
+        (*_cells(batch.take(~rows)), number),
+    )
+    return int(rows.sum())
+
+
+def _cells(events: Interactions) -> tuple[float, float, bytes]:
+    earliest, latest = (end.reduce(events.times, initial=np.nan) for end in (np.fmin, np.fmax))
+    return earliest, latest, pack(events.trimmed())
 
 
 def _merge_requests(db: sqlite3.Connection) -> None:

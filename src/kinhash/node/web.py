@@ -23,9 +23,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kinhash.data.sqlite import StorageError
 from kinhash.errors import KinhashError
+from kinhash.node.http_limits import STALL_SECONDS, LimitedProtocol
 from kinhash.version import VERSION
-
-_BODY_PAUSE = 30.0  # seconds for which a body may stall
 
 
 class Problem(BaseModel):
@@ -102,7 +101,7 @@ async def read_body(request: Request, limit: int) -> bytes:
     declared = int(request.headers.get("content-length", 0))
     try:
         while max(declared, size) <= limit:
-            async with asyncio.timeout(_BODY_PAUSE):
+            async with asyncio.timeout(STALL_SECONDS):
                 message = await request.receive()
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
@@ -138,6 +137,7 @@ def run(
         log_level="error",
         proxy_headers=False,
         server_header=False,
+        http=LimitedProtocol,
         ws="none",
         timeout_graceful_shutdown=5,
     )

@@ -21,15 +21,15 @@ from pydantic_core import to_json
 from kinhash.data.ids import Id, Ids
 from kinhash.errors import KinhashError
 from kinhash.node import web
-from kinhash.node.addresses import is_loopback
 from kinhash.node.origin import Origin
 from kinhash.serving import bodies
+from kinhash.serving.access import Access, kept_token
 from kinhash.serving.gate import Gate
 from kinhash.serving.live import LiveModel, Serving
 
 # A small query takes less time than handing it to a thread. Others would hold up every request.
 _SMALL_BODY, _FEW_ITEMS, _FEW_EVENTS = 2048, 20_000, 5_000_000
-_REFUSALS = web.problems(401, 403, 408, 413, 422, 503, 507)
+_REFUSALS = web.problems(401, 408, 413, 422, 503, 507)
 
 
 def serve(
@@ -39,15 +39,16 @@ def serve(
     token: str | None,
     certificate: Path | None = None,
     key: Path | None = None,
+    open_reads: bool = False,
 ) -> None:
     """Answer requests for a model file or a node's folder, until a signal comes."""
-    if not token and not is_loopback(host):
-        raise KinhashError(
-            f"on {host} other machines could read your users' recommendations; "
-            "set KINHASH_TOKEN to a long secret, or leave --host out"
-        )
     with web.bind(host, port) as listener:
-        web.run(Api(_origin(source)).gated(token, is_loopback(host)), listener, certificate, key)
+        api = Api(_origin(source))
+        if not token:
+            path = source / "serve.token" if source.is_dir() else Path(f"{source}.token")
+            token = kept_token(path)
+            web.log("token", file=str(path))
+        web.run(api.gated(Access(token, open_reads)), listener, certificate, key)
 
 
 def _origin(source: Path) -> Origin:
@@ -88,17 +89,17 @@ class Api:
                 f"/v1/{route.__name__}",
                 response_model=answer,
                 responses=_REFUSALS,
-                openapi_extra=bodies.documented(body) | {"security": [{"token": []}, {}]},
+                openapi_extra=bodies.documented(body) | {"security": [{"token": []}]},
             )(route)
         self.app.get("/healthz", responses=web.problems(503))(self.health)
-        self.app.get("/metrics", response_class=Response)(self.metrics)
+        self.app.get("/metrics", response_class=Response, responses=web.problems(401))(self.metrics)
         web.document_bearer(self.app)
 
-    def gated(self, token: str | None, loopback: bool) -> Gate:
+    def gated(self, access: Access) -> Gate:
         """The application behind its token rules."""
         routes = {getattr(route, "path", "") for route in self.app.routes}
         app = web.with_shortcut(self.app, "/v1/recommend", self.recommend)
-        return Gate(app, token, loopback, routes, self._registry)
+        return Gate(app, access, routes, self._registry)
 
     @asynccontextmanager
     async def _following(self, app: FastAPI) -> AsyncIterator[None]:
@@ -136,7 +137,7 @@ class Api:
         return _json(to_json(await _computed(_predict, serving, query, len(body))))
 
     async def events(self, request: Request) -> bodies.Stored:
-        """Store events, all or none. They shape their users' next answers. Needs the token."""
+        """Store events, all or none. They shape their users' next answers."""
         given = bodies.parse(bodies.Events, await web.read_body(request, bodies.BODY_BYTES))
         if not len(data := (await self._serving([])).model.data):
             raise KinhashError("this model refers to partitions; add events to those, and refit")
@@ -145,7 +146,7 @@ class Api:
         return bodies.Stored(stored=counts.added, erased=counts.erased)
 
     async def forget(self, request: Request) -> bodies.Forgotten:
-        """Erase users from the disk and from the model. Needs the token."""
+        """Erase users from the disk and from the model."""
         users = bodies.parse(bodies.Forget, await web.read_body(request, bodies.BODY_BYTES)).users
         return bodies.Forgotten(events=await self._live.forget(Ids.of(_listed(users))))
 
