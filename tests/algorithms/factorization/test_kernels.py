@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from kinhash.algorithms.factorization import kernels
-from kinhash.algorithms.factorization.layout import free_places
 from kinhash.algorithms.factorization.matrix import Matrix
+from kinhash.algorithms.factorization.priors import free_columns
 from kinhash.kernels.arrays import WIDTH, as_rows, new_rows
 from kinhash.kernels.sparse import Pairs
 
@@ -31,40 +31,40 @@ def case():
     return matrix, values, weights, side(USERS), side(ITEMS)
 
 
-def plain_weights(values, weights, users, items, tails):
+def plain_weights(values, weights, users, items, inverse_dof):
     (u, su, tu), (v, sv, tv) = users, items
     errors = values - u @ v.T
-    misses = errors**2 + (u**2 + su) @ sv.T + su @ (v**2).T
-    trust = np.outer(tu, tv)
-    return errors, weights * trust * (1 + tails) / (1 + tails * trust * misses), misses
+    row_squares = errors**2 + (u**2 + su) @ sv.T + su @ (v**2).T
+    precision = np.outer(tu, tv)
+    return (
+        errors,
+        weights * precision * (1 + inverse_dof) / (1 + inverse_dof * precision * row_squares),
+        row_squares,
+    )
 
 
-@pytest.mark.parametrize("tails", [0, 0.25])
-def test_item_gradients_and_curvatures(case, tails):
+@pytest.mark.parametrize("inverse_dof", [0, 0.25])
+def test_item_gradients_and_curvatures(case, inverse_dof):
     matrix, values, weights, users, items = case
-    lines, (pulls, curvatures, blurs) = matrix.by_item, (new_rows(ITEMS) for _ in range(3))
-    misses, bends = np.empty((2, ITEMS), dtype=np.float32)
+    lines, (gradients, curvatures, ridges) = matrix.by_item, (new_rows(ITEMS) for _ in range(3))
+    row_squares, along = np.empty((2, ITEMS), dtype=np.float32)
     lines.run(
         kernels.gradients,
-        lines.entries,
         items,
         users,
-        np.float32(tails),
-        pulls,
-        curvatures,
-        blurs,
-        misses,
+        np.float32(inverse_dof),
+        (gradients, curvatures, ridges, row_squares),
     )
     directions = as_rows(np.random.default_rng(1).normal(size=(ITEMS, WIDTH)))
-    lines.run(kernels.bends, lines.entries, users[0], blurs, directions, bends)
+    lines.run(kernels.curvatures_along, users[0], ridges, directions, along)
 
-    errors, w, squares = plain_weights(values, weights, users, items, tails)
+    errors, w, squares = plain_weights(values, weights, users, items, inverse_dof)
     u, su = users[:2]
-    np.testing.assert_allclose(pulls, (w * errors).T @ u - w.T @ su * items[0], atol=1e-4)
+    np.testing.assert_allclose(gradients, (w * errors).T @ u - w.T @ su * items[0], atol=1e-4)
     np.testing.assert_allclose(curvatures, w.T @ (u**2 + su), atol=1e-4)
-    np.testing.assert_allclose(misses, (w * squares).sum(axis=0) / items[2], rtol=1e-4)
+    np.testing.assert_allclose(row_squares, (w * squares).sum(axis=0) / items[2], rtol=1e-4)
     expected = (w * ((u @ directions.T) ** 2 + su @ (directions**2).T)).sum(axis=0)
-    np.testing.assert_allclose(bends, expected, rtol=1e-4)
+    np.testing.assert_allclose(along, expected, rtol=1e-4)
 
 
 def test_solve_reaches_the_ridge_solution(case):
@@ -72,8 +72,8 @@ def test_solve_reaches_the_ridge_solution(case):
     w = plain_weights(values, weights, users, items, 0)[1]
     expected, precision = as_rows(users[0] * 0.5), np.full((1, WIDTH), 4, dtype=np.float32)
     fixed, lines = users[0][:, 0].copy(), matrix.by_user
-    task = expected, precision, free_places(0), 40, np.empty(USERS, dtype=np.float32)
-    lines.run(kernels.solve, lines.entries, users, items, np.float32(0), *task)
+    task = expected, precision, free_columns(0), 40, np.empty(USERS, dtype=np.float32)
+    lines.run(kernels.solve, users, items, np.float32(0), task)
 
     v, sv = items[0][:, 1:], items[1][:, 1:]
     for user in range(USERS):
@@ -89,10 +89,10 @@ def test_sums_errors_and_masses(case):
     np.testing.assert_allclose(matrix.by_item.sums(users[0]), (weights > 0).T @ users[0], atol=1e-5)
     valued = matrix.by_item.sums(users[0], valued=True)
     np.testing.assert_allclose(valued, (values * weights).T @ users[0], atol=1e-4)
-    np.testing.assert_allclose(matrix.item_mass, weights.sum(axis=0), rtol=1e-5)
-    np.testing.assert_allclose(matrix.user_mass, weights.sum(axis=1), rtol=1e-5)
+    np.testing.assert_allclose(matrix.by_item.mass, weights.sum(axis=0), rtol=1e-5)
+    np.testing.assert_allclose(matrix.by_user.mass, weights.sum(axis=1), rtol=1e-5)
     lines = matrix.by_user
-    lines.run(kernels.errors, lines.entries, users[0], items[0])
+    lines.run(kernels.errors, users[0], items[0])
     np.testing.assert_allclose(
         lines.scratch, (values - users[0] @ items[0].T)[weights > 0], atol=1e-5
     )

@@ -8,10 +8,9 @@ import numpy as np
 
 from kinhash.algorithms.factorization.contribute.pooled import PooledFit, read_pooled
 from kinhash.algorithms.factorization.contribute.releases import read_syncs, scale_of
-from kinhash.algorithms.factorization.factors import Choices, Factors, Side
-from kinhash.algorithms.factorization.layout import ITEM_BIAS, TASTES
-from kinhash.algorithms.factorization.learning import Anchor
-from kinhash.algorithms.factorization.regression import first_precision
+from kinhash.algorithms.factorization.inference import ItemLikelihood
+from kinhash.algorithms.factorization.posterior import Factorization, ImplicitFeedback, Posterior
+from kinhash.algorithms.factorization.priors import FACTORS, ITEM_BIAS, first_precision
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import WIDTH, Floats, as_rows
 from kinhash.rounds.context import Embedding
@@ -21,41 +20,41 @@ _MOST_SHARED = 12  # directions of the embedding
 
 
 def start(
-    prior: Prior, items: Ids, alone: Factors, embedding: Embedding | None
-) -> tuple[Factors, Anchor, bool] | None:
-    """Where a fit with the prior starts, its anchor, and whether those factors are settled."""
-    if pooled := read_pooled(prior, alone.target.column, items):
+    prior: Prior, items: Ids, alone: Factorization, embedding: Embedding | None
+) -> tuple[Factorization, ItemLikelihood, bool] | None:
+    """Where a fit with the prior starts, the others' likelihood, and whether it has converged."""
+    if pooled := read_pooled(prior, alone.transform.column, items):
         return pooled[0], pooled[1], True
     if not (sketched := _sketched(prior, items, alone)):
         return None
-    anchor, rows = sketched
-    mean = as_rows(np.where(anchor.curvature.any(axis=0), rows, alone.items.mean))
-    side = Side(mean, alone.items.variance, alone.items.trust)
+    remote, rows = sketched
+    mean = as_rows(np.where(remote.precision.any(axis=0), rows, alone.items.mean))
+    posterior = Posterior(mean, alone.items.variance, alone.items.noise_precision)
     return (
-        replace(alone, items=side, choices=_with_shared(alone.choices, embedding)),
-        anchor,
+        replace(alone, items=posterior, feedback=_with_shared(alone.feedback, embedding)),
+        remote,
         False,
     )
 
 
-def anchor(prior: Prior, items: Ids, factors: Factors) -> Anchor | None:
-    """`start`'s anchor again, for an update."""
-    if pooled := read_pooled(prior, factors.target.column, items):
+def item_likelihood(prior: Prior, items: Ids, model: Factorization) -> ItemLikelihood | None:
+    """`start`'s likelihood again, for an update."""
+    if pooled := read_pooled(prior, model.transform.column, items):
         return pooled[1]
-    sketched = _sketched(prior, items, factors)
+    sketched = _sketched(prior, items, model)
     return sketched and sketched[0]
 
 
-def _with_shared(choices: Choices, embedding: Embedding | None) -> Choices:
+def _with_shared(feedback: ImplicitFeedback, embedding: Embedding | None) -> ImplicitFeedback:
     """With the embedding's weakest directions replaced by those of the other members' choices."""
-    theirs = embedding(float(np.expm1(choices.usual_length))) if embedding else None
+    theirs = embedding(float(np.expm1(feedback.usual_length))) if embedding else None
     if theirs is None:
-        return choices
+        return feedback
     theirs = theirs[:, :_MOST_SHARED]
-    ours = choices.embedding[:, : WIDTH - theirs.shape[1]]
-    own_size, their_size = (choices.popularity @ (side**2).sum(axis=1) for side in (ours, theirs))
+    ours = feedback.embedding[:, : WIDTH - theirs.shape[1]]
+    own_size, their_size = (feedback.popularity @ (side**2).sum(axis=1) for side in (ours, theirs))
     theirs *= 0.7 * np.sqrt((own_size + 1) / (their_size + 1e-12)) if their_size else 1
-    return replace(choices, embedding=np.hstack([theirs, ours], dtype=np.float32))
+    return replace(feedback, embedding=np.hstack([theirs, ours], dtype=np.float32))
 
 
 def tells_of_failures(prior: Prior | None, column: int) -> bool:
@@ -67,27 +66,29 @@ def tells_of_failures(prior: Prior | None, column: int) -> bool:
     return bool(prior.of(PooledFit, column=column))
 
 
-def _sketched(prior: Prior, items: Ids, factors: Factors) -> tuple[Anchor, Floats] | None:
+def _sketched(
+    prior: Prior, items: Ids, model: Factorization
+) -> tuple[ItemLikelihood, Floats] | None:
     """Noisy estimates and their posterior means, moved from the public scale to the local one."""
-    target = factors.target
-    if not (estimate := read_syncs(prior, target.column, items)):
+    transform = model.transform
+    if not (estimate := read_syncs(prior, transform.column, items)):
         return None
-    scale, sizes, shrunk = scale_of(prior, target.column), estimate.sizes, estimate.shrunk()
+    scale, sizes, shrunk = scale_of(prior, transform.column), estimate.sizes, estimate.shrunk()
 
     def local(bias: Floats) -> Floats:
-        return target.standard(scale.from_unit((sizes.mean + bias).clip(-1, 1)))
+        return transform.standard(scale.from_unit((sizes.mean + bias).clip(-1, 1)))
 
-    # The two scales bend QoS values differently, so each item takes the slope near its own level.
+    # The two scales map QoS values differently, so each item takes the slope near its own level.
     level, nudge = (sizes.mean + shrunk[:, :1]).clip(-0.98, 0.98) - sizes.mean, 0.01
     slope = (local(level + nudge) - local(level - nudge)) / (2 * nudge)
-    # Tastes are stretched so that a user's are as wide as the local prior expects.
-    stretch = slope * np.append(1, np.sqrt(first_precision()[0, TASTES][: estimate.rank]))
+    # Factors are stretched so that a user's are as wide as the local prior expects.
+    stretch = slope * np.append(1, np.sqrt(first_precision()[0, FACTORS][: estimate.rank]))
     offset = np.zeros_like(stretch)
     offset[:, :1] = local(level) - slope * level - local(np.zeros(1))
 
-    places = [ITEM_BIAS, *range(WIDTH)[TASTES][: estimate.rank]]
-    lean, curvature, rows = np.zeros((3, len(items), WIDTH), dtype=np.float32)
-    curvature[:, places] = (estimate.precision / stretch**2).clip(max=1e6)
-    lean[:, places] = curvature[:, places] * (estimate.rows * stretch + offset)
-    rows[:, places] = shrunk * stretch + offset
-    return Anchor(lean, curvature, np.zeros((len(items), 2), dtype=np.float32)), rows
+    columns = [ITEM_BIAS, *range(WIDTH)[FACTORS][: estimate.rank]]
+    natural, precision, rows = np.zeros((3, len(items), WIDTH), dtype=np.float32)
+    precision[:, columns] = (estimate.precision / stretch**2).clip(max=1e6)
+    natural[:, columns] = precision[:, columns] * (estimate.rows * stretch + offset)
+    rows[:, columns] = shrunk * stretch + offset
+    return ItemLikelihood(natural, precision, np.zeros((len(items), 2), dtype=np.float32)), rows

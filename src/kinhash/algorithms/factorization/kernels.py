@@ -1,8 +1,8 @@
 """The loops over entries. Each works on rows `first` to `last` of one side.
 
-`entries` is (starts, other, value, weight, scratch): a CSR matrix of that side, each entry's own
-weight, and room for its weight in this pass. `own` and `others` are the two sides' (mean, variance,
-trust). An entry's noise has precision weight x trust x trust, and Student's tails.
+`entries` is `WeightedRows.entries`. `own` and `others` are the two sides' posteriors, each as
+(mean, variance, noise precision). An entry's noise has the precision weight x own x other, and
+Student's tails, which enter as the expected scale of a Gaussian scale mixture.
 """
 
 from typing import Any
@@ -23,110 +23,92 @@ def _ahead(other: Ints, entry: int) -> int:
 
 
 @kernel
-def _gather(row: int, entries: Any, own: Any, others: Any, tails: Any) -> Any:
-    """One row's likelihood: its gradient, its curvature by place, and its squared error."""
+def _gather(row: int, entries: Any, own: Any, others: Any, inverse_dof: Any) -> Any:
+    """Of one row's expected log-likelihood: the gradient, the diagonal of the curvature, the part
+    of that which the other side's variance adds as a ridge, and the weighted squared error."""
     starts, other, value, weight, scratch = entries
-    means, variances, trusts = others
-    x, doubt, trust = load(own[0], row), load(own[1], row), own[2][row]
-    pull = curvature = blur = fill(0)
-    square, misses = x * x + doubt, np.float32(0)
+    means, variances, precisions = others
+    x, x_variance, precision = load(own[0], row), load(own[1], row), own[2][row]
+    gradient = curvature = ridge = fill(0)
+    moment, squares, one = x * x + x_variance, np.float32(0), np.float32(1)
     for entry in range(starts[row], starts[row + 1]):
         j, later = other[entry], _ahead(other, entry)
         prefetch(means, later)
         prefetch(variances, later)
         v, variance = load(means, j), load(variances, j)
         error = value[entry] - total(x * v)
-        miss = (error * error + total(square * variance + doubt * v * v)) * trusts[j]
-        share = weight[entry] * (np.float32(1) + tails) / (np.float32(1) + tails * trust * miss)
-        misses += share * miss
-        scratch[entry] = w = share * trust * trusts[j]
-        pull = pull + fill(w * error) * v
+        square = (error * error + total(moment * variance + x_variance * v * v)) * precisions[j]
+        robust = weight[entry] * (one + inverse_dof) / (one + inverse_dof * precision * square)
+        squares += robust * square
+        scratch[entry] = w = robust * precision * precisions[j]
+        gradient = gradient + fill(w * error) * v
         curvature = curvature + fill(w) * v * v
-        blur = blur + fill(w) * variance
-    return pull - blur * x, curvature + blur, blur, misses
+        ridge = ridge + fill(w) * variance
+    return gradient - ridge * x, curvature + ridge, ridge, squares
 
 
 @kernel
-def _bend(row: int, entries: Any, means: Floats, direction: Any) -> Any:
-    """The means' part of the Hessian of the last `_gather`, times a direction."""
+def _hessian_times(row: int, entries: Any, means: Floats, direction: Any) -> Any:
+    """The Hessian of the last `_gather`, without its ridge, times a direction."""
     starts, other, _, _, scratch = entries
-    bent = fill(0)
+    product = fill(0)
     for entry in range(starts[row], starts[row + 1]):
         prefetch(means, _ahead(other, entry))
         v = load(means, other[entry])
-        bent = bent + fill(scratch[entry] * total(direction * v)) * v
-    return bent
+        product = product + fill(scratch[entry] * total(direction * v)) * v
+    return product
 
 
 @kernel
 def solve(
-    first: int,
-    last: int,
-    entries: Any,
-    own: Any,
-    others: Any,
-    tails: Any,
-    expected: Floats,
-    precision: Floats,
-    free: Floats,
-    steps: int,
-    misses: Floats,
+    first: int, last: int, entries: Any, own: Any, others: Any, inverse_dof: Any, task: Any
 ) -> None:
-    """Move each row toward its posterior by steps of preconditioned conjugate gradients."""
-    strength, mask = load(precision, 0), load(free, 0)
+    """Move each row toward its posterior by preconditioned conjugate gradients.
+
+    `task` is the prior's means and precision, the mask of free columns, the number of steps, and
+    room for each row's squared error.
+    """
+    expected, precision, free, steps, squares = task
+    prior, mask = load(precision, 0), load(free, 0)
     for row in range(first, last):
-        pull, curvature, blur, misses[row] = _gather(row, entries, own, others, tails)
-        x, doubt = load(own[0], row), mask / (curvature + strength)
-        rest = pull - strength * (x - load(expected, row))
-        direction = doubt * rest
+        gradient, curvature, ridge, squares[row] = _gather(row, entries, own, others, inverse_dof)
+        x, variance = load(own[0], row), mask / (curvature + prior)
+        rest = gradient - prior * (x - load(expected, row))
+        direction = variance * rest
         size = total(direction * rest)
         for _ in range(steps):
             if size < 1e-9:
                 break
-            bent = _bend(row, entries, others[0], direction) + (blur + strength) * direction
-            length = fill(size / (total(direction * bent) + _TINY))
-            x, rest, before = x + length * direction, rest - length * bent, size
-            size = total(doubt * rest * rest)
-            direction = doubt * rest + fill(size / before) * direction
+            product = _hessian_times(row, entries, others[0], direction)
+            product = product + (ridge + prior) * direction
+            length = fill(size / (total(direction * product) + _TINY))
+            x, rest, before = x + length * direction, rest - length * product, size
+            size = total(variance * rest * rest)
+            direction = variance * rest + fill(size / before) * direction
         store(own[0], row, x)
-        store(own[1], row, doubt)
+        store(own[1], row, variance)
 
 
 @kernel
 def gradients(
-    first: int,
-    last: int,
-    entries: Any,
-    own: Any,
-    others: Any,
-    tails: Any,
-    pulls: Floats,
-    curvatures: Floats,
-    blurs: Floats,
-    misses: Floats,
+    first: int, last: int, entries: Any, own: Any, others: Any, inverse_dof: Any, out: Any
 ) -> None:
-    """`_gather` for each row."""
+    """`_gather` for each row, into the four arrays of `out`."""
     for row in range(first, last):
-        pull, curvature, blur, misses[row] = _gather(row, entries, own, others, tails)
-        store(pulls, row, pull)
-        store(curvatures, row, curvature)
-        store(blurs, row, blur)
+        gradient, curvature, ridge, out[3][row] = _gather(row, entries, own, others, inverse_dof)
+        store(out[0], row, gradient)
+        store(out[1], row, curvature)
+        store(out[2], row, ridge)
 
 
 @kernel
-def bends(
-    first: int,
-    last: int,
-    entries: Any,
-    means: Floats,
-    blurs: Floats,
-    directions: Floats,
-    out: Floats,
+def curvatures_along(
+    first: int, last: int, entries: Any, means: Floats, ridges: Floats, moves: Floats, out: Floats
 ) -> None:
-    """Each row's curvature along its direction, under the weights of the last `gradients`."""
+    """Each row's curvature along its move, under the weights of the last `gradients`."""
     for row in range(first, last):
-        d = load(directions, row)
-        out[row] = total(d * (_bend(row, entries, means, d) + load(blurs, row) * d))
+        d = load(moves, row)
+        out[row] = total(d * (_hessian_times(row, entries, means, d) + load(ridges, row) * d))
 
 
 @kernel

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from kinhash.algorithms.factorization import kernels
-from kinhash.algorithms.factorization.factors import Choices, Factors, Side
 from kinhash.algorithms.factorization.matrix import Matrix
-from kinhash.algorithms.factorization.regression import Evidence, Features
-from kinhash.algorithms.factorization.targets import Target, freshness, pair_weights
+from kinhash.algorithms.factorization.posterior import Factorization, ImplicitFeedback, Posterior
+from kinhash.algorithms.factorization.priors import Features, PriorStatistics
+from kinhash.algorithms.factorization.transform import Transform, freshness, pair_weights
 from kinhash.data.ids import Ids, mix
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Floats, Ints, as_rows, new_rows
@@ -33,16 +33,16 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Crowd:
+class Population:
     """What is known of the users of one run of sweeps. A part keeps their rows between sweeps."""
 
     source: Source
     ids: Ids | None = field(default=None, compare=False)  # whom the next two describe
     attributes: tuple[Any, ...] = field(default=(), compare=False)
-    start: Side | None = field(default=None, compare=False)
+    start: Posterior | None = field(default=None, compare=False)
     token: str = field(default_factory=_token)
 
-    def anew(self) -> Crowd:
+    def anew(self) -> Population:
         """The same users, for another run."""
         return replace(self, token=_token())
 
@@ -51,15 +51,15 @@ class Crowd:
 class Sweep:
     """One sweep's orders."""
 
-    crowd: Crowd
-    factors: Factors
-    hidden: float  # the share of pairs held out
+    population: Population
+    model: Factorization
+    held_out: float  # the share of pairs held out
     number: int
-    plain: bool  # all pairs count alike
+    gaussian: bool  # all pairs count alike, whatever the likelihood
 
     @property
-    def tails(self) -> np.float32:
-        return np.float32(0 if self.plain else self.factors.style.tails)
+    def inverse_dof(self) -> np.float32:
+        return np.float32(0 if self.gaussian else self.model.likelihood.inverse_dof)
 
 
 def logs(part: Interactions, column: int) -> tuple[Floats]:
@@ -69,37 +69,37 @@ def logs(part: Interactions, column: int) -> tuple[Floats]:
     return (np.array([[len(values), np.log(values).sum()]]),)
 
 
-def moments(part: Interactions, source: Source, target: Target) -> tuple[Floats]:
+def moments(part: Interactions, source: Source, transform: Transform) -> tuple[Floats]:
     """The number of pairs with a value, and the values' sum and sum of squares."""
-    values, weights = part.kept(_values, source, Target(target.column, target.shift))
-    values = (values[weights > 0] - target.centre) / target.spread
+    values, weights = part.kept(_values, source, transform.unscaled)
+    values = (values[weights > 0] - transform.centre) / transform.spread
     return (np.array([[len(values), values.sum(), values @ values]]),)
 
 
-def _values(part: Interactions, source: Source, target: Target) -> tuple[Floats, Floats]:
-    return target.of_pairs(part, source.fading and source.fading(part))
+def _values(part: Interactions, source: Source, transform: Transform) -> tuple[Floats, Floats]:
+    return transform.of_pairs(part, source.fading and source.fading(part))
 
 
 class _Values:
-    """A part's matrix of one target."""
+    """A part's matrix of one column."""
 
-    def __init__(self, part: Interactions, source: Source, target: Target) -> None:
-        values, measurements = part.kept(_values, source, Target(target.column, target.shift))
-        standard = (values - target.centre) / target.spread * (measurements > 0)
+    def __init__(self, part: Interactions, source: Source, transform: Transform) -> None:
+        values, measurements = part.kept(_values, source, transform.unscaled)
+        standard = (values - transform.centre) / transform.spread * (measurements > 0)
         self.matrix = Matrix(part.pairs, standard)
         self._for_users = self._for_items = pair_weights(measurements.astype(np.float32))
         if source.fading:
             fresh = freshness(part, source.fading(part))
             self._for_users = pair_weights((measurements / fresh).astype(np.float32))
         self._users = mix(part.users.hashes + np.uint64(source.seed % 2**64))
-        self._items, self._hidden = part.items.hashes, -1.0
+        self._items, self._held_out = part.items.hashes, -1.0
         self.held: Ints = np.arange(0)
 
-    def hide(self, share: float) -> Matrix:
+    def hold_out(self, share: float) -> Matrix:
         """The matrix with a share of its pairs, chosen by their ids, held out."""
-        if share != self._hidden:
+        if share != self._held_out:
             pairs, shown = self.matrix.pairs, np.ones(len(self._for_users), dtype=bool)
-            self._hidden, self.held = share, np.arange(0)
+            self._held_out, self.held = share, np.arange(0)
             if share:
                 lots = np.repeat(self._users, pairs.lengths)
                 lots *= (self._items | np.uint64(1))[pairs.item]
@@ -111,22 +111,27 @@ class _Values:
         return self.matrix
 
 
-def census(part: Interactions, source: Source, target: Target) -> tuple[Floats, Floats]:
+def census(part: Interactions, source: Source, transform: Transform) -> tuple[Floats, Floats]:
     """Each item's popularity; the number of users, and the sum of log(1 + their length)."""
-    matrix = part.kept(_Values, source, target).matrix
+    matrix = part.kept(_Values, source, transform).matrix
     lengths = matrix.pairs.lengths
     totals = [np.count_nonzero(lengths), np.log1p(lengths).sum()]
     return matrix.popularity[:, None].astype(np.float64), np.array([totals])
 
 
 def walk(
-    part: Interactions, source: Source, target: Target, hidden: float, chosen: Floats, rated: Floats
+    part: Interactions,
+    source: Source,
+    transform: Transform,
+    held_out: float,
+    chosen: Floats,
+    rated: Floats,
 ) -> tuple[Floats, Floats]:
     """For each item, the sum over its users of the mean of their items' vectors.
 
     For the vectors `rated`, both steps are weighed by the pairs' values.
     """
-    matrix = part.kept(_Values, source, target).hide(hidden)
+    matrix = part.kept(_Values, source, transform).hold_out(held_out)
     lengths = matrix.pairs.lengths.clip(1).astype(np.float32)[:, None]
 
     def walked(vectors: Floats, valued: bool) -> Floats:
@@ -138,100 +143,90 @@ def walk(
 class _Users:
     """A part's users during a run. A worker that lacks them solves for them afresh."""
 
-    def __init__(self, part: Interactions, crowd: Crowd) -> None:
-        self._crowd, self._ids = crowd, part.users
-        self.rows: Side | None = None
+    def __init__(self, part: Interactions, population: Population) -> None:
+        self._population, self._ids = population, part.users
+        self.rows: Posterior | None = None
         self.swept = -1
 
-    def begin(self, matrix: Matrix, choices: Choices, sweep: Sweep) -> Side:
-        crowd, prior = self._crowd, sweep.factors.user_prior
-        at = np.arange(0) if crowd.ids is None else crowd.ids.positions(self._ids)
-        groups = choices.of_users(matrix.pairs.lengths, matrix.by_user.sums(choices.embedding))
-        self.features = Features([*groups, *(group[at] for group in crowd.attributes)])
-        self.rows = Side.unseen(prior, prior.expected(self.features))
-        if crowd.start is not None:
-            self.rows.put(np.arange(len(at)), crowd.start.take(at))
-        self.blurs = new_rows(len(matrix.by_item))
+    def begin(self, matrix: Matrix, feedback: ImplicitFeedback, sweep: Sweep) -> Posterior:
+        population, prior = self._population, sweep.model.user_prior
+        at = np.arange(0) if population.ids is None else population.ids.positions(self._ids)
+        groups = feedback.of_users(matrix.pairs.lengths, matrix.by_user.sums(feedback.embedding))
+        self.features = Features([*groups, *(group[at] for group in population.attributes)])
+        self.rows = Posterior.unseen(prior, prior.expected(self.features))
+        if population.start is not None:
+            self.rows.put(np.arange(len(at)), population.start.take(at))
+        self.ridges = new_rows(len(matrix.by_item))
         return self.rows
 
 
-def _solved(part: Interactions, sweep: Sweep) -> tuple[Matrix, _Users, Side, Floats]:
+def _solved(part: Interactions, sweep: Sweep) -> tuple[Matrix, _Users, Posterior, Floats]:
     """The part with its users moved to fit the sweep's items, and the users' prior means."""
-    factors, prior = sweep.factors, sweep.factors.user_prior
-    matrix = part.kept(_Values, sweep.crowd.source, factors.target).hide(sweep.hidden)
-    users, lines = part.kept(_Users, sweep.crowd), matrix.by_user
+    model, prior = sweep.model, sweep.model.user_prior
+    matrix = part.kept(_Values, sweep.population.source, model.transform).hold_out(sweep.held_out)
+    users, lines = part.kept(_Users, sweep.population), matrix.by_user
     solves = 1
     if users.rows is None and sweep.number > 0:  # They have missed sweeps, and must catch up.
-        solves = 6 if sweep.crowd.start is None else 2
-    rows = users.rows or users.begin(matrix, factors.choices, sweep)
-    expected, misses = prior.expected(users.features), np.empty(len(lines), dtype=np.float32)
-    own, doubt = _kernel_side(rows), factors.style.user_doubt
+        solves = 6 if sweep.population.start is None else 2
+    rows = users.rows or users.begin(matrix, model.feedback, sweep)
+    expected, squares = prior.expected(users.features), np.empty(len(lines), dtype=np.float32)
+    own, pseudo_pairs = rows.arrays, model.likelihood.user_noise_prior
     for _ in range(solves):
-        task = expected, prior.precision, prior.free, 2, misses
-        lines.run(kernels.solve, lines.entries, own, factors.against(), sweep.tails, *task)
-        if not sweep.plain:
-            rows.trust[:] = (doubt + matrix.user_mass) / (doubt + misses)
+        task = expected, prior.precision, prior.free, 2, squares
+        lines.run(kernels.solve, own, model.item_arrays(), sweep.inverse_dof, task)
+        if not sweep.gaussian:
+            rows.noise_precision[:] = (pseudo_pairs + lines.mass) / (pseudo_pairs + squares)
     return matrix, users, rows, expected
 
 
-def _kernel_side(side: Side) -> tuple[Floats, Floats, Floats]:
-    return side.mean, side.variance, side.trust
-
-
 def gradients(part: Interactions, sweep: Sweep) -> tuple[Floats, ...]:
-    """Solve for the users. Then give the items' likelihood, and the users' prior's evidence."""
+    """Solve for the users. Then give the items' likelihood, and the users' prior's statistics."""
     matrix, users, rows, expected = _solved(part, sweep)
-    factors, lines = sweep.factors, matrix.by_item
-    pulls, curvatures = new_rows(len(lines)), new_rows(len(lines))
-    misses = np.empty(len(lines), dtype=np.float32)
-    sides = factors.against(), _kernel_side(rows)
-    lines.run(
-        kernels.gradients,
-        lines.entries,
-        *sides,
-        sweep.tails,
-        pulls,
-        curvatures,
-        users.blurs,
-        misses,
-    )
+    model, lines = sweep.model, matrix.by_item
+    slopes, curvatures = new_rows(len(lines)), new_rows(len(lines))
+    squares = np.empty(len(lines), dtype=np.float32)
+    sides = model.item_arrays(), rows.arrays
+    out = slopes, curvatures, users.ridges, squares
+    lines.run(kernels.gradients, *sides, sweep.inverse_dof, out)
     users.swept = sweep.number
-    found = Evidence.of(
-        users.features, rows.mean - expected, factors.user_prior.shares(rows.variance)
+    found = PriorStatistics.of(
+        users.features, rows.mean - expected, model.user_prior.shares(rows.variance)
     )
-    errors = np.stack([misses, matrix.item_mass], axis=1)
-    return pulls, curvatures, errors, found.gaps, found.shares, found.squares
+    errors = np.stack([squares, lines.mass], axis=1)
+    return slopes, curvatures, errors, found.gaps, found.shares, found.squares
 
 
-def likelihood(part: Interactions, sweep: Sweep) -> tuple[Floats]:
+def item_likelihood(part: Interactions, sweep: Sweep) -> tuple[Floats]:
     """What these users say of the items, in a form that can be added to what others say."""
-    pulls, curvatures, errors, *_ = gradients(part, sweep)
-    return (np.hstack([pulls + curvatures * sweep.factors.items.mean, curvatures, errors]),)
+    slopes, curvatures, errors, *_ = gradients(part, sweep)
+    return (np.hstack([slopes + curvatures * sweep.model.items.mean, curvatures, errors]),)
 
 
-def bends(part: Interactions, sweep: Sweep, moves: Floats, step: Floats) -> tuple[Floats, Floats]:
+def curvatures(
+    part: Interactions, sweep: Sweep, moves: Floats, step: Floats
+) -> tuple[Floats, Floats]:
     """The curvature along each item's move, and along a step of the users' prior."""
-    users = part.kept(_Users, sweep.crowd)
+    users = part.kept(_Users, sweep.population)
     if users.swept != sweep.number:
         gradients(part, sweep)
     assert users.rows is not None
-    matrix = part.kept(_Values, sweep.crowd.source, sweep.factors.target).matrix
+    matrix = part.kept(_Values, sweep.population.source, sweep.model.transform).matrix
     lines, found = matrix.by_item, np.empty(len(moves), dtype=np.float32)
-    lines.run(kernels.bends, lines.entries, users.rows.mean, users.blurs, as_rows(moves), found)
+    lines.run(kernels.curvatures_along, users.rows.mean, users.ridges, as_rows(moves), found)
     shifts = users.features.times(step)
-    return found[:, None], (matrix.user_mass[None] > 0).astype(np.float32) @ (shifts * shifts)
+    return found[:, None], (matrix.by_user.mass[None] > 0).astype(np.float32) @ (shifts * shifts)
 
 
-def held_out(part: Interactions, sweep: Sweep) -> Floats:
+def validate(part: Interactions, sweep: Sweep) -> Floats:
     """Three rows: the held-out pairs' values, their predictions, and their errors' scales."""
     matrix, _, rows, _ = _solved(part, sweep)
-    held = part.kept(_Values, sweep.crowd.source, sweep.factors.target).held
+    held = part.kept(_Values, sweep.population.source, sweep.model.transform).held
     user = np.searchsorted(matrix.pairs.starts, held, side="right") - 1
-    users, items = rows.take(user), sweep.factors.items.take(matrix.pairs.item[held])
+    users, items = rows.take(user), sweep.model.items.take(matrix.pairs.item[held])
     predicted = np.einsum("ij,ij->i", users.mean, items.mean)
-    return np.stack([matrix.by_user.value[held], predicted, sweep.factors.spread(users, items)])
+    return np.stack([matrix.by_user.value[held], predicted, sweep.model.scale(users, items)])
 
 
-def user_rows(part: Interactions, sweep: Sweep) -> tuple[Ids, Side]:
+def user_rows(part: Interactions, sweep: Sweep) -> tuple[Ids, Posterior]:
     """The users' rows for the sweep's items."""
     return part.users, _solved(part, sweep)[2]

@@ -9,8 +9,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from kinhash.algorithms.factorization.factors import Factors, Side
-from kinhash.algorithms.factorization.targets import freshness, pair_weights
+from kinhash.algorithms.factorization.posterior import Factorization, Posterior
+from kinhash.algorithms.factorization.transform import freshness, pair_weights
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.threads import in_blocks
@@ -21,61 +21,63 @@ LEVELS = (np.arange(400) + 0.5) / 400
 _BLOCK = 2048  # pairs whose rows stay in the processor's cache
 
 
-@stored("factors", "users", "leans", "errors", "limits", "shared", "swept")
+@stored("model", "users", "offsets", "errors", "limits", "shared", "swept")
 @dataclass(frozen=True, eq=False)
-class Valuer:
-    """A fitted value. All that it gives is standard; `factors.target` turns it back."""
+class Predictor:
+    """A fitted value. All that it gives is standard; `model.transform` turns it back."""
 
-    factors: Factors
-    users: Side
-    leans: Floats | None  # (users, WIDTH): what attributes add to a user's prior mean
+    model: Factorization
+    users: Posterior
+    offsets: Floats | None  # (users, WIDTH): what attributes add to a user's prior mean
     errors: Floats  # the quantiles at `LEVELS` of held-out error / its expected scale
     limits: tuple[float, float]  # of any answer, in the value's own unit
     shared: bool  # whether the prior passed the check on held-out pairs
     swept: int  # how many events the items have taken in
 
     @cached_property
-    def stranger(self) -> Side:
+    def unknown_user(self) -> Posterior:
         """The row of a user of whom nothing is known."""
-        return self.factors.fold_in(np.arange(0), np.zeros(0), np.zeros(0))[0]
+        return self.model.fold_in(np.arange(0), np.zeros(0), np.zeros(0))[0]
 
     @cached_property
-    def _new_item(self) -> Side:
-        return self.factors.of_items(np.array([-1])).items
+    def _new_item(self) -> Posterior:
+        return self.model.of_items(np.array([-1])).items
 
-    def visitor(self, at: int, events: Interactions, fading: Floats | None) -> tuple[Side, Floats]:
-        """`Factors.fold_in` for one user's events. `at` is their position, or -1."""
-        values, measurements = self.factors.target.of_pairs(events, fading)
-        lean = self.leans[at] if self.leans is not None and at >= 0 else 0
+    def visitor(
+        self, at: int, events: Interactions, fading: Floats | None
+    ) -> tuple[Posterior, Floats]:
+        """`Factorization.fold_in` for one user's events. `at` is their position, or -1."""
+        values, measurements = self.model.transform.of_pairs(events, fading)
+        offset = self.offsets[at] if self.offsets is not None and at >= 0 else 0
         weights = pair_weights(measurements / freshness(events, fading))
-        return self.factors.fold_in(events.pairs.item, values, weights, lean)
+        return self.model.fold_in(events.pairs.item, values, weights, offset)
 
     def of_all(self, users: Floats) -> Floats:
         """Users x items predictions from the users' means."""
-        return users @ self.factors.items.mean.T
+        return users @ self.model.items.mean.T
 
     def of_pairs(self, user: Ints, item: Ints) -> Floats:
         """Predictions for single pairs, where -1 stands for an unknown user or item."""
 
         def predicted(user: Ints, item: Ints) -> Floats:
-            users, items = self.users.mean.take(user, 0), self.factors.items.mean.take(item, 0)
+            users, items = self.users.mean.take(user, 0), self.model.items.mean.take(item, 0)
             if min(user.min(), item.min()) < 0:
-                users[user < 0], items[item < 0] = self.stranger.mean, self._new_item.mean
+                users[user < 0], items[item < 0] = self.unknown_user.mean, self._new_item.mean
             return np.einsum("ij,ij->i", users, items)
 
         return _in_blocks(predicted, user, item)
 
-    def spread_of_pairs(self, user: Ints, item: Ints) -> Floats:
+    def scale_of_pairs(self, user: Ints, item: Ints) -> Floats:
         """The scale of the error of each of `of_pairs`."""
 
-        def spread(user: Ints, item: Ints) -> Floats:
-            users, items = self.users.take(user), self.factors.items.take(item)
+        def scale(user: Ints, item: Ints) -> Floats:
+            users, items = self.users.take(user), self.model.items.take(item)
             if min(user.min(), item.min()) < 0:
-                users.put(np.flatnonzero(user < 0), self.stranger)
+                users.put(np.flatnonzero(user < 0), self.unknown_user)
                 items.put(np.flatnonzero(item < 0), self._new_item)
-            return self.factors.spread(users, items)
+            return self.model.scale(users, items)
 
-        return _in_blocks(spread, user, item)
+        return _in_blocks(scale, user, item)
 
 
 def _in_blocks(work: Callable[[Ints, Ints], Floats], user: Ints, item: Ints) -> Floats:
@@ -88,7 +90,7 @@ def _in_blocks(work: Callable[[Ints, Ints], Floats], user: Ints, item: Ints) -> 
     return found
 
 
-def likeness(rows: Floats, others: Floats) -> Floats:
+def similarity_vectors(rows: Floats, others: Floats) -> Floats:
     """One side's rows, stretched so that their dot products are those of their predictions."""
     values, vectors = np.linalg.eigh(others.T.astype(np.float64) @ others / len(others))
     return ((rows - rows.mean(axis=0)) @ (vectors * np.sqrt(values.clip(0)))).astype(np.float32)

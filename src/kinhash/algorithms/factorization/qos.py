@@ -3,28 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kinhash.algorithms.factorization.predict import LEVELS, Valuer, quantiles
+from kinhash.algorithms.factorization import settings
+from kinhash.algorithms.factorization.predict import LEVELS, Predictor, quantiles
+from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.schema import stored
 
-if TYPE_CHECKING:
-    from kinhash.algorithms.factorization.targets import Target
-
-# Against the user's own measurements of a pair, the model counts as this many.
-_MODEL_CALLS = 0.1
-# Against a pair's own jitter, its item's jitter counts as this many calls.
-_USUAL_CALLS = 3
 _MOST_SAMPLED = 50_000
-MOST_STRENGTH = 20.0
 
 
 @dataclass(frozen=True, eq=False)
-class Own:
+class OwnCalls:
     """Users' own measurements of some pairs, as standard values."""
 
     mean: Floats
@@ -32,20 +25,20 @@ class Own:
     squares: Floats  # about the mean
 
     @staticmethod
-    def of(target: Target, events: Interactions, fading: Floats | None) -> Own:
+    def of(transform: Transform, events: Interactions, fading: Floats | None) -> OwnCalls:
         """For each of the events' pairs, and then for one that was not measured."""
-        mean, calls = target.of_pairs(events, fading)
+        mean, calls = transform.of_pairs(events, fading)
         squares = np.zeros(len(mean))
         if len(mean) < len(events.ordered):
-            gaps = np.nan_to_num(target.of_events(events) - events.by_event(mean))
+            gaps = np.nan_to_num(transform.of_events(events) - events.by_event(mean))
             squares = np.add.reduceat(
                 gaps**2 * (1 if fading is None else fading), events.pair_starts
             )
-        return Own(*(np.append(array, 0) for array in (mean, calls, squares)))
+        return OwnCalls(*(np.append(array, 0) for array in (mean, calls, squares)))
 
-    def at(self, pair: Floats) -> Own:
+    def at(self, pair: Floats) -> OwnCalls:
         """For these pairs, where -1 is one that was not measured."""
-        return Own(self.mean[pair], self.calls[pair], self.squares[pair])
+        return OwnCalls(self.mean[pair], self.calls[pair], self.squares[pair])
 
 
 @stored("variances", "averaged", "shape")
@@ -58,11 +51,11 @@ class Jitter:
     shape: Floats  # the quantiles at `LEVELS` of a call's gap / its pair's deviation
 
     @staticmethod
-    def of(data: Shards, valuer: Valuer) -> Jitter:
-        parts = list(data.map(_repeats, valuer.factors.target))
+    def of(data: Shards, predictor: Predictor) -> Jitter:
+        parts = list(data.map(_repeats, predictor.model.transform))
         squares, freedom, inverses, pairs = np.sum([sums for sums, _ in parts], axis=0)
         # Without any repeat, a quarter of the model's noise is taken to be the call's own.
-        usual = (squares.sum() + 0.25 / valuer.factors.precision) / (freedom.sum() + 1)
+        usual = (squares.sum() + 0.25 / predictor.model.precision) / (freedom.sum() + 1)
         variances = np.append((squares + usual) / (freedom + 1), usual)
         gaps, own, calls, item = np.hstack([sample for _, sample in parts])
         # Each gap is judged by the pair's other calls, as the next call will be.
@@ -72,14 +65,14 @@ class Jitter:
         return Jitter(variances, float(1 - inverses.sum() / max(pairs.sum(), 1)), shape)
 
 
-def _repeats(part: Interactions, target: Target) -> tuple[Floats, Floats]:
+def _repeats(part: Interactions, transform: Transform) -> tuple[Floats, Floats]:
     """Sums by item over its pairs, and a sample of the calls of repeated pairs."""
-    own = Own.of(target, part, None).at(np.arange(len(part.pairs)))
+    own = OwnCalls.of(transform, part, None).at(np.arange(len(part.pairs)))
     measured, counts = own.calls > 0, own.calls.clip(1)
     terms = own.squares, counts - 1, measured / counts, measured
     sums = np.stack([np.bincount(part.pairs.item, term, len(part.items)) for term in terms])
     mean, calls, squares = map(part.by_event, (own.mean, own.calls, own.squares))
-    gaps = (target.of_events(part) - mean) * calls / (calls - 1).clip(1)
+    gaps = (transform.of_events(part) - mean) * calls / (calls - 1).clip(1)
     # Sorted before they are thinned, so that the order of the rows does not matter.
     chosen = np.flatnonzero((calls > 1) & ~np.isnan(gaps))
     chosen = chosen[np.argsort(gaps[chosen], kind="stable")][:: 1 + len(chosen) // _MOST_SAMPLED]
@@ -87,12 +80,14 @@ def _repeats(part: Interactions, target: Target) -> tuple[Floats, Floats]:
 
 
 def _deviation(usual: Floats, squares: Floats, calls: Floats) -> Floats:
-    return np.sqrt((squares + _USUAL_CALLS * usual) / ((calls - 1).clip(0) + _USUAL_CALLS))
+    return np.sqrt(
+        (squares + settings.JITTER_CALLS * usual) / ((calls - 1).clip(0) + settings.JITTER_CALLS)
+    )
 
 
 @dataclass(frozen=True, eq=False)
-class Outlook:
-    """The distribution of some pairs' next value, in standard units."""
+class Predictive:
+    """The predictive distribution of some pairs' next value, in standard units."""
 
     centre: Floats
     errors: Floats  # the shape of the model's error, and its scale for each pair
@@ -101,20 +96,27 @@ class Outlook:
     jitter_scale: Floats
 
     @staticmethod
-    def of_rating(valuer: Valuer, predicted: Floats, scale: Floats) -> Outlook:
-        return Outlook(predicted, valuer.errors, scale, valuer.errors, scale * 0)
+    def of_rating(predictor: Predictor, predicted: Floats, scale: Floats) -> Predictive:
+        return Predictive(predicted, predictor.errors, scale, predictor.errors, scale * 0)
 
     @staticmethod
     def of_call(
-        valuer: Valuer, jitter: Jitter, predicted: Floats, scale: Floats, item: Ints, own: Own
-    ) -> Outlook:
+        predictor: Predictor,
+        jitter: Jitter,
+        predicted: Floats,
+        scale: Floats,
+        item: Ints,
+        own: OwnCalls,
+    ) -> Predictive:
         # Errors are skewed, and the median is the best guess under absolute error.
-        median, share = np.median(valuer.errors), own_share(own)
+        median, share = np.median(predictor.errors), own_share(own)
         centre = share * own.mean + (1 - share) * (predicted + median * scale)
         # A model's error was measured on pairs' means, which hold part of the jitter already.
         spread = share**2 * (1 + 1 / own.calls.clip(1)) + (1 - share**2) * jitter.averaged
         deviation = _deviation(jitter.variances[item], own.squares, own.calls) * np.sqrt(spread)
-        return Outlook(centre, valuer.errors - median, (1 - share) * scale, jitter.shape, deviation)
+        return Predictive(
+            centre, predictor.errors - median, (1 - share) * scale, jitter.shape, deviation
+        )
 
     def quantile(self, level: Floats | float) -> Floats:
         """The two sources' quantiles add as deviations do, which is exact for normal ones."""
@@ -131,13 +133,13 @@ class Outlook:
         return level
 
 
-def own_share(own: Own) -> Floats:
+def own_share(own: OwnCalls) -> Floats:
     """How much of an answer comes from the user's own measurements."""
-    return own.calls / (own.calls + _MODEL_CALLS)
+    return own.calls / (own.calls + settings.MODEL_CALLS)
 
 
-def success_strength(valuer: Valuer, jitter: Jitter) -> float:
+def success_strength(predictor: Predictor, jitter: Jitter) -> float:
     """How many of a pair's own calls the model's success rate is worth: few, if pairs differ."""
     within = jitter.variances[-1]
-    between = 1 / valuer.factors.precision - within * (1 - jitter.averaged)
-    return float(np.clip(within / max(between, 1e-9), 1, MOST_STRENGTH))
+    between = 1 / predictor.model.precision - within * (1 - jitter.averaged)
+    return float(np.clip(within / max(between, 1e-9), 1, settings.SUCCESS_CALLS))

@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kinhash.algorithms.factorization.forecast import Asked, Bound, Forecast, ask_pairs, ask_rows
-from kinhash.algorithms.factorization.predict import Valuer, likeness
+from kinhash.algorithms.factorization.forecast import Bound, Cells, Forecast, ask_pairs, ask_rows
+from kinhash.algorithms.factorization.predict import Predictor, similarity_vectors
 from kinhash.algorithms.factorization.qos import Jitter
 from kinhash.data.averages import Averages
 from kinhash.data.interactions import Interactions
@@ -22,14 +22,18 @@ from kinhash.rounds.context import Context, Fading
 from kinhash.schema import stored
 
 
-@stored("valuers", "jitters", "recency")
+@stored("predictors", "jitters", "recency")
 @dataclass(frozen=True, eq=False)
 class ValueFit:
     """What the default model has learned of the values."""
 
-    valuers: tuple[Valuer, ...]  # the last is `success` if any call failed
+    predictors: tuple[Predictor, ...]  # the last is `success` if any call failed
     jitters: tuple[Jitter, ...]  # for QoS
     recency: Recency | None
+
+    @property
+    def valuers(self) -> tuple[Predictor, ...]:
+        return self.predictors
 
     @property
     def fading(self) -> Fading:
@@ -39,7 +43,7 @@ class ValueFit:
 ValueState: TypeAlias = State[ValueFit]
 
 # Raise this when `ValueFit` changes, and older files are refitted from their events.
-FIT_VERSION = 1
+FIT_VERSION = 2
 
 
 def fit(
@@ -55,18 +59,20 @@ def fit(
 
     if context.prior:
         context = replace(context, embedding=partial(embedding, context.prior, data.items))
-    valuers = []
+    predictors = []
     for column in range(train.column_count(data, context.prior)):
         if isinstance(data, Interactions):
             data.release()  # What the fit before this one kept is of no use to it.
-        if old and column < len(old.learned.valuers):
+        if old and column < len(old.learned.predictors):
             assert isinstance(data, Interactions)
-            before = old.learned.valuers[column], old.data
-            valuers.append(train.update(*before, data, changed, context, averages))
+            before = old.learned.predictors[column], old.data
+            predictors.append(train.update(*before, data, changed, context, averages))
         else:
-            valuers.append(train.fit(data, column, context, averages))
-    jitters = tuple(Jitter.of(data, valuer) for valuer in valuers if data.schema.kind == "qos")
-    return ValueFit(tuple(valuers), jitters, context.recency)
+            predictors.append(train.fit(data, column, context, averages))
+    jitters = tuple(
+        Jitter.of(data, predictor) for predictor in predictors if data.schema.kind == "qos"
+    )
+    return ValueFit(tuple(predictors), jitters, context.recency)
 
 
 def follow(state: ValueState, events: Interactions) -> ValueFit:
@@ -74,9 +80,9 @@ def follow(state: ValueState, events: Interactions) -> ValueFit:
     return state.learned
 
 
-def _forecast(state: ValueState, asked: Asked) -> Forecast:
+def _forecast(state: ValueState, cells: Cells) -> Forecast:
     learned = state.learned
-    return Forecast(state.data.schema, state.averages, learned.valuers, learned.jitters, asked)
+    return Forecast(state.data.schema, state.averages, learned.predictors, learned.jitters, cells)
 
 
 def of_pairs(state: ValueState, user: Ints, item: Ints) -> Forecast:
@@ -112,22 +118,26 @@ def rank_unknown(state: ValueState, weights: Weights) -> Floats:
 
 def user_vectors(fit: ValueFit) -> Floats:
     """The vectors by which users are alike."""
-    return np.hstack([likeness(v.users.mean, v.factors.items.mean) for v in fit.valuers])
+    return np.hstack([similarity_vectors(v.users.mean, v.model.items.mean) for v in fit.predictors])
 
 
 def item_vectors(fit: ValueFit) -> Floats:
     """The vectors by which items are alike."""
-    return np.hstack([likeness(v.factors.items.mean, v.users.mean) for v in fit.valuers])
+    return np.hstack([similarity_vectors(v.model.items.mean, v.users.mean) for v in fit.predictors])
 
 
 def effects(state: ValueState, query: Query, item: int) -> Floats:
     """How far each of one user's pairs moves the prediction for an item, in the value's unit."""
-    valuer, fading, events = state.learned.valuers[0], state.learned.fading, state.events(query)
-    row, moves = valuer.visitor(int(query.users[0]), events, fading and fading(events))
-    towards, target = valuer.factors.items.mean[item], valuer.factors.target
+    predictor, fading, events = (
+        state.learned.predictors[0],
+        state.learned.fading,
+        state.events(query),
+    )
+    row, moves = predictor.visitor(int(query.users[0]), events, fading and fading(events))
+    towards, transform = predictor.model.items.mean[item], predictor.model.transform
     modelled = row.mean @ towards
-    moved = target.natural(modelled) - target.natural(modelled - moves @ towards)
+    moved = transform.natural(modelled) - transform.natural(modelled - moves @ towards)
     if events.schema.kind == "qos":  # Own measurements also enter the answer directly.
         answer = of_rows(state, query).value(0).ravel()[item]
-        moved[events.pairs.item == item] += answer - target.natural(modelled)
+        moved[events.pairs.item == item] += answer - transform.natural(modelled)
     return moved

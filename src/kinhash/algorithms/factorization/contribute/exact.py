@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from kinhash.algorithms.factorization import learning
+from kinhash.algorithms.factorization import inference, settings
 from kinhash.algorithms.factorization.contribute.pooled import PooledFit, read_pooled
-from kinhash.algorithms.factorization.learning import Learner, Request, Steps
-from kinhash.algorithms.factorization.passes import Crowd, Source
-from kinhash.algorithms.factorization.regression import Features
-from kinhash.algorithms.factorization.targets import Target
+from kinhash.algorithms.factorization.inference import Inference, Steps, SumRequest
+from kinhash.algorithms.factorization.passes import Population, Source
+from kinhash.algorithms.factorization.priors import Features
+from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.hashing.hyperplanes import hyperplanes
@@ -21,7 +21,6 @@ from kinhash.kernels.arrays import WIDTH, Array, Floats, Ints, scattered
 from kinhash.rounds.census import Census
 from kinhash.rounds.parts import Part, Requests, Task
 
-_MOST_SWEEPS = 20  # of two rounds each
 _LATER_SWEEPS = 5
 
 
@@ -42,7 +41,7 @@ def sum_values(census: Census, schema: Schema, column: int, seed: int) -> Task:
     # The fit leaves out the rest of the catalogue, but for the items that earlier syncs reached.
     catalogue = census.earlier.items
     earlier = read_pooled(census.earlier, column, catalogue)
-    reached = np.flatnonzero(earlier[0].choices.popularity if earlier else [])
+    reached = np.flatnonzero(earlier[0].feedback.popularity if earlier else [])
     known = catalogue.take(np.union1d(items, reached))
     scope = _Scope(catalogue.take(items), known, known.positions(catalogue.take(items)))
     steps = _fit(census, schema, column, seed, known)
@@ -51,43 +50,45 @@ def sum_values(census: Census, schema: Schema, column: int, seed: int) -> Task:
         while True:
             request = steps.send((yield from _ask(request, scope)))
     except StopIteration as stop:
-        learner: Learner | None = stop.value
-    if learner is not None:
-        request = learning.likelihood(learner)
-        release = partial(PooledFit, column=column, known=known, factors=learner.factors)
+        run: Inference | None = stop.value
+    if run is not None:
+        request = run.item_likelihood()
+        release = partial(PooledFit, column=column, known=known, model=run.model)
         part = Part("item factors", items, request.item_widths[0], None, release=release, kept=True)
         yield [replace(part, summed=partial(_summed, request, scope))], 0.01
 
 
 def _fit(
     census: Census, schema: Schema, column: int, seed: int, items: Ids
-) -> Steps[Learner | None]:
+) -> Steps[Inference | None]:
     scales, source = census.earlier.scales, Source(seed)
-    crowd, earlier = Crowd(source), read_pooled(census.earlier, column, items)
+    population, earlier = Population(source), read_pooled(census.earlier, column, items)
     if earlier is not None:
-        factors, anchor, users = earlier
-        features = Features(factors.choices.of_items())
-        learner = Learner(factors, crowd, features, anchor, settled=census.users < users)
-        yield from learner.sweeps(_LATER_SWEEPS if learner.settled else factors.style.sweeps // 2)
-        return learner
-    rough = Target(column)
+        model, remote, users = earlier
+        features = Features(model.feedback.of_items())
+        run = Inference(model, population, features, remote, converged=census.users < users)
+        yield from run.sweeps(_LATER_SWEEPS if run.converged else model.likelihood.sweeps // 2)
+        return run
+    rough = Transform(column)
     if schema.kind == "ratings":
-        rough = Target(column, None, scales[column].low, scales[column].high - scales[column].low)
-    target, _ = yield from learning.measure(source, schema, rough)
-    if schema.kind == "qos" and target.shift is None and target.centre == 1:
+        rough = Transform(
+            column, None, scales[column].low, scales[column].high - scales[column].low
+        )
+    transform, _ = yield from inference.measure(source, schema, rough)
+    if schema.kind == "qos" and transform.shift is None and transform.centre == 1:
         return None  # No call failed.
     random = hyperplanes(items, WIDTH, seed)
-    surveyed = yield from learning.survey(source, target, random)
-    features = Features(surveyed[0].of_items())
-    style = learning.style_of(schema, target)
-    style = replace(style, sweeps=min(style.sweeps + 2, _MOST_SWEEPS))
-    first = learning.start(style, target, surveyed, random, crowd, features)
-    learner = Learner(first, crowd, features)
-    yield from learner.sweeps(style.sweeps)
-    return learner
+    embedded = yield from inference.embed(source, transform, random)
+    features = Features(embedded[0].of_items())
+    likelihood = inference.likelihood_of(schema, transform)
+    likelihood = replace(likelihood, sweeps=min(likelihood.sweeps + 2, settings.EXACT_SWEEPS))
+    first = inference.start(likelihood, transform, embedded, random, population, features)
+    run = Inference(first, population, features)
+    yield from run.sweeps(likelihood.sweeps)
+    return run
 
 
-def _ask(request: Request, scope: _Scope) -> Requests[Sequence[Floats]]:
+def _ask(request: SumRequest, scope: _Scope) -> Requests[Sequence[Floats]]:
     """Send a request's arrays as one flat part, with rows for the allowed items only."""
     shapes = [(len(scope.rows), width) for width in request.item_widths] + list(
         request.other_shapes
@@ -103,7 +104,7 @@ def _ask(request: Request, scope: _Scope) -> Requests[Sequence[Floats]]:
     ]
 
 
-def _summed(request: Request, scope: _Scope, events: Interactions) -> Array:
+def _summed(request: SumRequest, scope: _Scope, events: Interactions) -> Array:
     arrays = request.work(events.kept(_within, scope), *request.arguments)
     split = len(request.item_widths)
     sent = [*(array[scope.rows] for array in arrays[:split]), *arrays[split:]]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.algorithms.factorization.factors import Factors
-from kinhash.algorithms.factorization.learning import Anchor
+from kinhash.algorithms.factorization.inference import ItemLikelihood
+from kinhash.algorithms.factorization.posterior import Factorization
 from kinhash.data.ids import Ids
 from kinhash.data.packing import from_tensors, to_tensors
 from kinhash.kernels.arrays import Array
@@ -22,23 +22,25 @@ class PooledFit(Release):
     stored_as = "factors/{column}"
 
     column: int
-    known: Ids  # the items of `factors`
-    factors: Factors
+    known: Ids  # the items of `model`
+    model: Factorization
 
     def _to_arrays(self) -> dict[str, Array]:
-        return to_tensors((self.known, self.factors))
+        return to_tensors((self.known, self.model))
 
     @classmethod
     def _from_arrays(cls, arrays: dict[str, Array]) -> dict[str, Any]:
-        known, factors = from_tensors(tuple[Ids, Factors], arrays)
-        return {"known": known, "factors": factors}
+        known, model = from_tensors(tuple[Ids, Factorization], arrays)
+        return {"known": known, "model": model}
 
 
-def read_pooled(prior: Prior, column: int, items: Ids) -> tuple[Factors, Anchor, float] | None:
+def read_pooled(
+    prior: Prior, column: int, items: Ids
+) -> tuple[Factorization, ItemLikelihood, float] | None:
     """The latest factors, what all syncs' users say of the items, and how many those are."""
     if not (releases := prior.of(PooledFit, column=column)):
         return None
-    known, factors = releases[-1].known, releases[-1].factors
-    anchor = Anchor.of(np.sum([release.by(items) for release in releases], axis=0))
+    known, model = releases[-1].known, releases[-1].model
+    remote = ItemLikelihood.of(np.sum([release.by(items) for release in releases], axis=0))
     users = sum(release.users for release in releases)
-    return factors.of_items(known.positions(items)), anchor, users
+    return model.of_items(known.positions(items)), remote, users

@@ -21,7 +21,7 @@ from kinhash.rounds.releases import Prior, Release, Scale
 LOG_RANGE = 1.5
 _CLEAR = 8  # deviations of the noise, above which a count is taken as it is
 # How much of an item's own variance the rounds leave unexplained, even without noise.
-_BIAS_SLACK, _TASTE_SLACK = 0.01, 0.02
+_BIAS_SLACK, _FACTOR_SLACK = 0.01, 0.02
 
 
 def scale_of(prior: Prior, column: int) -> Scale:
@@ -106,7 +106,7 @@ class Sizes:
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """Items' rows, the bias first and then the tastes, as the releases give them."""
+    """Items' rows, the bias first and then the factors, as the releases give them."""
 
     sizes: Sizes
     rows: Floats  # (items, 1 + rank), unbiased
@@ -116,31 +116,31 @@ class Estimate:
     def rank(self) -> int:
         return int(self.rows.shape[1]) - 1
 
-    def widths(self) -> Floats:
-        """The variance of each place's true values, with the noise's taken off."""
+    def variances(self) -> Floats:
+        """The variance of each column's true values, with the noise's taken off."""
         noise = 1 / self.precision.clip(1e-12)
-        widths = np.full(self.rank + 1, 0.1 * self.sizes.residual**2)
+        variances = np.full(self.rank + 1, 0.1 * self.sizes.residual**2)
         for _ in range(5):
-            weights = (noise + widths) ** -2.0
+            weights = (noise + variances) ** -2.0
             found = (weights * (self.rows**2 - noise)).sum(axis=0) / weights.sum(axis=0)
-            widths = found.clip(1e-4 * self.sizes.residual**2, 1)
-        return widths
+            variances = found.clip(1e-4 * self.sizes.residual**2, 1)
+        return variances
 
     def shrunk(self, least: float = 0) -> Floats:
         """The posterior mean of the rows."""
         return (
             self.rows
             * self.precision
-            / (self.precision + 1 / self.widths().clip(least * self.sizes.residual**2))
+            / (self.precision + 1 / self.variances().clip(least * self.sizes.residual**2))
         )
 
-    def joined(self, later: Estimate, tastes: bool = True) -> Estimate:
-        """With an independent estimate. Without `tastes`, only this one's biases carry over."""
-        width = min(self.rank, later.rank) + 1 if tastes else 1
-        precision, lean = later.precision.copy(), later.rows * later.precision
+    def joined(self, later: Estimate, factors: bool = True) -> Estimate:
+        """With an independent estimate. Without `factors`, only this one's biases carry over."""
+        width = min(self.rank, later.rank) + 1 if factors else 1
+        precision, natural = later.precision.copy(), later.rows * later.precision
         precision[:, :width] += self.precision[:, :width]
-        lean[:, :width] += (self.rows * self.precision)[:, :width]
-        return Estimate(later.sizes, lean / precision.clip(1e-300), precision)
+        natural[:, :width] += (self.rows * self.precision)[:, :width]
+        return Estimate(later.sizes, natural / precision.clip(1e-300), precision)
 
 
 def denoised(counts: Counts) -> Counts:
@@ -163,27 +163,30 @@ def denoised(counts: Counts) -> Counts:
 
 def read_round(step: Step, counts: Counts, items: Ids) -> Estimate:
     """One round's estimate from `denoised` counts, with the variance of its privacy noise."""
-    biases, sizes, tastes, _ = step
+    biases, sizes, factors, _ = step
     found, count = Sizes.read(sizes), counts.by(biases.items).clip(1e-6)
     weights = found.gain * count * biases.weights[:, None]
-    planes = biases.rows
+    start = biases.rows
     steps, noise = biases.total / weights, np.array([biases.variance])
-    if tastes:
+    if factors:
         # Every item's curvature is taken to be the users' average, times its count. A user's own
-        # value pulls on their key, which would pass for signal if their doubt were not taken off.
-        moments, doubts = taste_moments(step)
-        reach = tastes.reach
+        # value moves their factors, which would pass for signal if its variance stayed in.
+        moments, posterior_variances = factor_moments(step)
+        reach = factors.reach
         steps = np.hstack(
-            [steps, (tastes.total * reach / weights - planes[:, 1:] * doubts) / moments]
+            [
+                steps,
+                (factors.total * reach / weights - start[:, 1:] * posterior_variances) / moments,
+            ]
         )
-        noise = np.append(noise, tastes.variance * (reach / moments) ** 2)
+        noise = np.append(noise, factors.variance * (reach / moments) ** 2)
     noise = noise / weights**2
-    rows = planes + steps
+    rows = start + steps
     return Estimate(found, biases.by(items, rows), biases.by(items, 1 / noise.clip(1e-12)))
 
 
-def taste_moments(step: Step) -> Floats:
-    """Two rows of means over users: each taste's square, and its posterior variance."""
+def factor_moments(step: Step) -> Floats:
+    """Two rows of means over users: each factor's square, and its posterior variance."""
     sizes, keys = step.sizes, step.moments
     assert keys is not None
     unit = np.sqrt(keys.total.size) / max(2 * sizes.total[0, 0], 1e-9)
@@ -205,9 +208,9 @@ def read_syncs(prior: Prior, column: int, items: Ids) -> Estimate | None:
         for other in later:
             estimate = estimate.joined(other)
         estimate = _with_sampling(estimate, counts, items)
-        # Tastes add up only where a sync went on from the hyperplanes of the one before.
+        # Factors add up only where a sync went on from the rows of the one before.
         before, basis = basis, rounds[0].biases.since
-        found = estimate if found is None else found.joined(estimate, tastes=basis == before)
+        found = estimate if found is None else found.joined(estimate, factors=basis == before)
     return found
 
 
@@ -217,6 +220,6 @@ def _with_sampling(estimate: Estimate, counts: Counts, items: Ids) -> Estimate:
     raters = (counts.by(items) * root_length).clip(1)
     sizes, rank = estimate.sizes, estimate.rank
     leverage = np.append(1.0, np.full(rank, 0.6))
-    slack = np.append(_BIAS_SLACK, np.full(rank, _TASTE_SLACK)) * estimate.widths()
+    slack = np.append(_BIAS_SLACK, np.full(rank, _FACTOR_SLACK)) * estimate.variances()
     shared = 1.5 * sizes.residual**2 / (raters * leverage) + slack
     return Estimate(sizes, estimate.rows, estimate.precision / (1 + estimate.precision * shared))

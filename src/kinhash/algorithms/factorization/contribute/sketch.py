@@ -1,8 +1,8 @@
-"""Private item biases and tastes for one value column, refined over a few rounds.
+"""Item biases and factors for one value column under "dp", by noisy gradient steps.
 
-The items' present rows are the hyperplanes. A user's key is the direction of their own row against
-them, and their row holds what that leaves unexplained, so the total is a gradient step for every
-item. `releases` reads it. With few users only the biases are sent.
+Each user is regressed on the items' present public rows. They add their residuals times their own
+factors, so the total is a gradient for every item, much as in private alternating least squares
+(Chien et al. 2021). `releases` reads it. With few users only the biases are sent.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 
+from kinhash.algorithms.factorization import settings
 from kinhash.algorithms.factorization.contribute.releases import (
     LOG_RANGE,
     BiasGradient,
@@ -22,28 +23,23 @@ from kinhash.algorithms.factorization.contribute.releases import (
     Sizes,
     Step,
     denoised,
+    factor_moments,
     read_round,
     read_syncs,
     scale_of,
-    taste_moments,
 )
-from kinhash.algorithms.factorization.factors import principal_axes
-from kinhash.algorithms.factorization.layout import ITEM_BIAS, TASTES, USER_BIAS, free_places
-from kinhash.algorithms.factorization.targets import Target
+from kinhash.algorithms.factorization.posterior import principal_axes
+from kinhash.algorithms.factorization.priors import FACTORS, ITEM_BIAS, USER_BIAS, free_columns
+from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.interactions import Interactions
 from kinhash.hashing.hyperplanes import hyperplanes
 from kinhash.kernels.arrays import Floats, Ints, as_rows, new_rows
+from kinhash.kernels.sparse import Pairs
 from kinhash.rounds.census import Census
 from kinhash.rounds.parts import Part, Task
 from kinhash.rounds.releases import Scale
 
 _MOST_CELLS = 4_000_000  # of one round's sketch
-_MOST_RANK = 20
-# With tastes, the first rounds only look for good hyperplanes. Models use the later ones.
-_SEARCH_SHARES, _KEPT_SHARES = (0.03, 0.03, 0.04, 0.05, 0.06, 0.07), (0.18,) * 4
-_BIAS_WEIGHT = 1.5  # in a round's budget, against 1 for each taste
-# No taste is shrunk below this share of the noise's variance, or noise would end it for good.
-_LEAST_WIDTH = 0.016
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +50,7 @@ class _Point:
     scale: Scale
     sizes: Sizes
     weights: Floats  # (catalogue,), 0 for an item that is not sketched
-    rows: Floats  # (catalogue, 1 + rank): the bias, then the tastes
+    rows: Floats  # (catalogue, 1 + rank): the bias, then the factors
     root_length: float  # the mean over users of the root of their number of items
 
 
@@ -65,8 +61,7 @@ def sketch_values(census: Census, column: int, seed: int, claim: float) -> Task:
     chosen = count > 0.5 * np.sqrt(counts.variance)
     if not chosen.any():
         return
-    # Popular items are weighted down, since their totals stand far above the noise anyway.
-    weights = chosen * (count / np.median(count[chosen])).clip(1) ** -0.3
+    weights = chosen * (count / np.median(count[chosen])).clip(1) ** settings.POPULARITY_EXPONENT
     root_length = max(count.sum() / max(census.users, 1), 1)
     items, rank = np.flatnonzero(chosen), _rank(count[chosen], census.noise / claim, root_length**2)
     if column == len(census.earlier.scales):
@@ -75,13 +70,13 @@ def sketch_values(census: Census, column: int, seed: int, claim: float) -> Task:
     known = read_syncs(census.earlier, column, catalogue)
     since, sizes, rows = counts.sync, Sizes(0.0, 0.4, 3.0), np.zeros((len(catalogue), 1))
     if known is not None:
-        sizes, rows = known.sizes, known.shrunk(_LEAST_WIDTH)
+        sizes, rows = known.sizes, known.shrunk(settings.LEAST_VARIANCE)
         if rank <= 2 * known.rank:
             since, rank = census.earlier.of(BiasGradient, column=column)[-1].since, known.rank
-        else:  # So many more users deserve new hyperplanes.
+        else:  # So many more users deserve new factors.
             known, rows = None, rows[:, :1]
-    searching = len(_SEARCH_SHARES) if rank and known is None else 0
-    shares = _SEARCH_SHARES + _KEPT_SHARES if searching else (0.5, 0.5)
+    searching = len(settings.SEARCH_SHARES) if rank and known is None else 0
+    shares = settings.SEARCH_SHARES + settings.KEPT_SHARES if searching else (0.5, 0.5)
 
     scale, likely_counts = scale_of(census.earlier, column), denoised(counts)
     for step, share in enumerate(shares):
@@ -90,33 +85,33 @@ def sketch_values(census: Census, column: int, seed: int, claim: float) -> Task:
         found = read_round(released, likely_counts, catalogue)
         known, sizes = found if known is None else known.joined(found), found.sizes
         if 0 < step < searching:
-            known = _whitened(known, taste_moments(released), count * chosen)
-        rows = known.shrunk(_LEAST_WIDTH)
+            known = _whitened(known, factor_moments(released), count * chosen)
+        rows = known.shrunk(settings.LEAST_VARIANCE)
         if step == 0 and searching:
             random = hyperplanes(catalogue, rank, seed + column) * chosen[:, None]
             rows = np.hstack([rows, 0.2 * sizes.residual * random])
-        if step < searching:  # While the hyperplanes move, what was found goes out of date.
+        if step < searching:  # While the factors turn, what was found goes out of date.
             known = replace(known, precision=known.precision / 2)
 
 
 def _rank(counts: Floats, noise: float, length: float) -> int:
-    """How many tastes to sketch, by how far a typical value's item stands above the noise, and by
-    how well a history of the typical length shows a user's tastes."""
-    clarity = np.exp(np.average(np.log(counts), weights=counts)) / np.sqrt(noise)
-    clarity *= length / (length + 40)
+    """How many factors to sketch, by how far a typical value's item stands above the noise, and by
+    how well a history of the typical length shows a user's factors."""
+    snr = np.exp(np.average(np.log(counts), weights=counts)) / np.sqrt(noise)
+    snr *= length / (length + 40)
     rank = int(
-        min(1.35 * clarity**0.5 - 3.4, _MOST_RANK, len(counts) / 8, _MOST_CELLS / len(counts))
+        min(1.35 * snr**0.5 - 3.4, settings.MOST_RANK, len(counts) / 8, _MOST_CELLS / len(counts))
     )
-    return rank if rank > 1 else 0  # One taste does not repay the rounds that find it.
+    return rank if rank > 1 else 0  # One factor does not repay the rounds that find it.
 
 
 def _whitened(estimate: Estimate, moments: Floats, count: Floats) -> Estimate:
-    """With tastes stretched so that a user's have variance 1, and turned so that the items' are
+    """With factors stretched so that a user's have variance 1, and turned so that the items' are
     uncorrelated, the strongest first."""
-    # Against hyperplanes that are still random, the doubt says nothing of the tastes' true width.
-    widths = np.sqrt(moments[0] + np.minimum(moments[1], 4 * moments[0]))
-    tastes = estimate.shrunk(_LEAST_WIDTH)[:, 1:] * widths
-    turn = widths[:, None] * principal_axes((tastes.T * count.clip(0)) @ tastes)[1]
+    # Against rows that are still random, the posterior variance overstates the true one.
+    deviations = np.sqrt(moments[0] + np.minimum(moments[1], 4 * moments[0]))
+    factors = estimate.shrunk(settings.LEAST_VARIANCE)[:, 1:] * deviations
+    turn = deviations[:, None] * principal_axes((factors.T * count.clip(0)) @ factors)[1]
     noise = (1 / estimate.precision[:, 1:].clip(1e-12)) @ turn**2
     rows = np.hstack([estimate.rows[:, :1], estimate.rows[:, 1:] @ turn])
     return Estimate(estimate.sizes, rows, np.hstack([estimate.precision[:, :1], 1 / noise]))
@@ -132,23 +127,23 @@ def _parts(point: _Point, step: int, items: Ints, since: int, kept: bool) -> lis
         return Part(name, over, width, partial(_make, point, name), weight, release, kept)
 
     start = {"rows": point.rows[items], "weights": point.weights[items], "since": since}
-    whole, guess = _BIAS_WEIGHT + rank, point.sizes.as_array()
+    whole, guess = settings.BIAS_WEIGHT + rank, point.sizes.as_array()
     parts = [
-        part("biases", items, 1, _BIAS_WEIGHT, BiasGradient, **start),
+        part("biases", items, 1, settings.BIAS_WEIGHT, BiasGradient, **start),
         part("sizes", None, 4, 0.05 * whole / (1 + rank), SizeChanges, guess=guess),
     ]
     if rank:
-        parts.append(part("tastes", items, rank, rank, FactorGradient, reach=_reach(rank)))
-        parts.append(part("keys", None, 2 * rank, 0.02 * whole, FactorMoments))
+        parts.append(part("factors", items, rank, rank, FactorGradient, reach=_reach(rank)))
+        parts.append(part("moments", None, 2 * rank, 0.02 * whole, FactorMoments))
     return parts
 
 
 def _reach(rank: int) -> float:
-    """The length of a user's tastes at which their key is full.
+    """The length of a user's factors at which their key is full.
 
     Cutting keys short spares noise but biases the step, so the clearest sketches cut the least.
     """
-    return float(np.sqrt(rank * np.interp(rank, [14, _MOST_RANK], [0.18, 0.36])))
+    return float(np.sqrt(rank * np.interp(rank, [14, settings.MOST_RANK], [0.18, 0.36])))
 
 
 def _latest(events: Interactions, column: int) -> dict[_Point, tuple[Floats, ...]]:
@@ -160,30 +155,30 @@ def _make(point: _Point, part: str, events: Interactions) -> tuple[Floats | None
     if point not in latest:
         latest.clear()
         latest[point] = _contributions(events, point)
-    row, tastes, doubts, sizes = latest[point]
+    row, factors, variances, sizes = latest[point]
     if part == "sizes":
         return None, sizes / 2
     if part == "biases":
-        return row, np.ones(len(tastes))
-    keys = tastes / _reach(tastes.shape[1])
+        return row, np.ones(len(factors))
+    keys = factors / _reach(factors.shape[1])
     cut = 1 / np.sqrt(np.einsum("ij,ij->i", keys, keys)).clip(1)[:, None]
-    if part == "tastes":
+    if part == "factors":
         return row, keys * cut
-    moments = np.hstack([tastes**2, doubts])
+    moments = np.hstack([factors**2, variances])
     return None, moments * sizes[:, :1] * cut / np.sqrt(moments.shape[1])
 
 
 def _contributions(events: Interactions, point: _Point) -> tuple[Floats, Floats, Floats, Floats]:
-    """Each user's row of norm 1, their tastes' means and variances, and their part in `Sizes`."""
+    """Each user's row of norm 1, their factors' means and variances, and their part in `Sizes`."""
     pairs, sizes = events.pairs, point.sizes
     if point.column < len(events.schema.names):
         values = pairs.values[:, point.column]
     else:
-        shares, calls = Target(point.column).of_pairs(events)
+        shares, calls = Transform(point.column).of_pairs(events)
         values = np.where(calls > 0, shares, np.nan)
     weights = point.weights[pairs.item] * ~np.isnan(values)
     values = np.where(weights > 0, point.scale.to_unit(values) - sizes.mean, 0)
-    tastes, doubts, errors = _fit_users(point, pairs.starts, pairs.item, values, weights > 0)
+    factors, variances, errors = _fit_users(point, pairs, values, weights > 0)
 
     def sums(entries: Floats) -> Floats:
         return np.bincount(pairs.user, entries, pairs.user_count)
@@ -191,34 +186,34 @@ def _contributions(events: Interactions, point: _Point) -> tuple[Floats, Floats,
     row, measured = weights * errors, sums(weights > 0)
     # The small extra keeps a user whose few values are all explained from sending pure rounding.
     norm = np.sqrt(sums(row**2) + (0.25 * sizes.residual) ** 2)
-    freedom = (measured - (1 - doubts).sum(axis=1) - 0.5).clip(0.5)
+    freedom = (measured - (1 - variances).sum(axis=1) - 0.5).clip(0.5)
     found = np.stack([np.sqrt(sums(errors**2) / freedom), np.sqrt(pairs.lengths) / norm], axis=1)
     logs = np.log(found.clip(1e-9) / [sizes.residual, sizes.gain]) / LOG_RANGE
     changes = np.column_stack([sums(values) / measured.clip(1), logs]).clip(-1, 1)
     # Users count as they do in the items' totals, by the root of their length, up to a cap.
     mass = np.minimum(1, np.sqrt(measured) / (2.5 * point.root_length))[:, None]
-    return row / norm[pairs.user], tastes, doubts, mass * np.insert(changes, 0, 1, axis=1)
+    return row / norm[pairs.user], factors, variances, mass * np.insert(changes, 0, 1, axis=1)
 
 
 def _fit_users(
-    point: _Point, starts: Ints, item: Ints, values: Floats, measured: Floats
+    point: _Point, pairs: Pairs, values: Floats, measured: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Regress users on the hyperplanes: their tastes' means and variances, and the errors."""
+    """Regress users on the public rows: their factors' means and variances, and the errors."""
     from kinhash.algorithms.factorization import kernels
-    from kinhash.algorithms.factorization.matrix import Lines
+    from kinhash.algorithms.factorization.matrix import WeightedRows
 
-    rank, users = point.rows.shape[1] - 1, len(starts) - 1
-    planes = new_rows(len(point.rows))
-    planes[:, ITEM_BIAS], planes[:, USER_BIAS] = point.rows[:, 0], 1
-    planes[:, TASTES][:, :rank] = point.rows[:, 1:]
-    noise = np.full(len(planes), point.sizes.residual**-2, dtype=np.float32)
-    expected, precision = new_rows(users), free_places(ITEM_BIAS)
+    rank, users = point.rows.shape[1] - 1, pairs.user_count
+    items = new_rows(len(point.rows))
+    items[:, ITEM_BIAS], items[:, USER_BIAS] = point.rows[:, 0], 1
+    items[:, FACTORS][:, :rank] = point.rows[:, 1:]
+    noise = np.full(len(items), point.sizes.residual**-2, dtype=np.float32)
+    expected, precision = new_rows(users), free_columns(ITEM_BIAS)
     expected[:, ITEM_BIAS], precision[0, ITEM_BIAS], precision[0, USER_BIAS] = 1, 1, 2 * noise[0]
     own = as_rows(expected), new_rows(users), np.ones(users, dtype=np.float32)
-    lines = Lines.of(starts, item, values.astype(np.float32), measured.astype(np.float32))
-    others, misses = (planes, new_rows(len(planes)), noise), np.empty(users, dtype=np.float32)
-    task = expected, precision, free_places(ITEM_BIAS), 6, misses
-    lines.run(kernels.solve, lines.entries, own, others, np.float32(0), *task)
-    lines.run(kernels.errors, lines.entries, own[0], planes)
-    tastes, doubts = (side[:, TASTES][:, :rank].astype(np.float64) for side in own[:2])
-    return tastes, doubts, lines.scratch * measured
+    lines = WeightedRows(pairs, values, measured)
+    others, squares = (items, new_rows(len(items)), noise), np.empty(users, dtype=np.float32)
+    task = expected, precision, free_columns(ITEM_BIAS), 6, squares
+    lines.run(kernels.solve, own, others, np.float32(0), task)
+    lines.run(kernels.errors, own[0], items)
+    factors, variances = (side[:, FACTORS][:, :rank].astype(np.float64) for side in own[:2])
+    return factors, variances, lines.scratch * measured

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,11 +14,11 @@ from kinhash.schema import stored
 
 @stored("column", "shift", "centre", "spread")
 @dataclass(frozen=True)
-class Target:
-    """A column, and the map `(bend(value) - centre) / spread`.
+class Transform:
+    """A column, and the map `(link(value) - centre) / spread`.
 
-    QoS values bend as `log(value + shift)`. The column after the last one is QoS's `success`: 1 for
-    a call that was answered and 0 for one that failed.
+    For QoS the link is `log(value + shift)`. The column after the last one is QoS's `success`: 1
+    for a call that was answered and 0 for one that failed.
     """
 
     column: int
@@ -26,14 +26,19 @@ class Target:
     centre: float = 0.0
     spread: float = 1.0
 
+    @property
+    def unscaled(self) -> Transform:
+        """The link alone."""
+        return replace(self, centre=0.0, spread=1.0)
+
     def standard(self, values: Floats) -> Floats:
-        bent = values if self.shift is None else np.log(values + self.shift)
-        return (bent - self.centre) / self.spread
+        product = values if self.shift is None else np.log(values + self.shift)
+        return (product - self.centre) / self.spread
 
     def natural(self, standard: Floats) -> Floats:
         """The inverse of `standard`."""
-        bent = standard.astype(np.float64) * self.spread + self.centre
-        return bent if self.shift is None else np.exp(bent.clip(max=700)) - self.shift
+        product = standard.astype(np.float64) * self.spread + self.centre
+        return product if self.shift is None else np.exp(product.clip(max=700)) - self.shift
 
     def of_events(self, events: Interactions) -> Floats:
         """Each ordered QoS event's standard value, NaN where it has none."""

@@ -1,7 +1,7 @@
 """The learned prior of one side's rows: `row ~ N(features @ weights, 1 / precision)`.
 
 Features come in groups, such as one attribute's labels. Each group's ridge is learned by MacKay's
-evidence rule, so a group that says nothing, or only noise, shrinks away by itself.
+evidence rule (1992), so a group that says nothing, or only noise, shrinks away by itself.
 """
 
 from __future__ import annotations
@@ -13,14 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.algorithms.factorization.layout import TASTES, free_places
+from kinhash.algorithms.factorization import settings
 from kinhash.kernels.arrays import WIDTH, Floats, Ints, as_rows
 from kinhash.schema import stored
 
-_RIDGE = 100.0
-# Each step of the precision keeps this many parts of the old value to one of the new. Tastes keep
-# more, or they would be pruned before they had formed.
-_BIAS_INERTIA, _TASTE_INERTIA = 1, 3
+# The columns of a row. Users hold 1 where items hold their bias, and the reverse.
+ITEM_BIAS, USER_BIAS, FACTORS = 0, 1, slice(2, None)
+
+
+def free_columns(fixed: int) -> Floats:
+    """A (1, WIDTH) mask of the columns that one side learns."""
+    return (np.arange(WIDTH) != fixed).astype(np.float32)[None]
 
 
 class Features:
@@ -54,45 +57,45 @@ class Features:
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class PriorStatistics:
     """Sums over rows. A row's `gap` is its distance from the prior's mean, and its `share` is how
-    much of it the data decides."""
+    much of it the data decides: 1 - posterior variance / prior variance (MacKay's gamma)."""
 
     gaps: Floats  # (features, WIDTH)
     shares: Floats  # (features, WIDTH); the first feature is constant, so row 0 is the plain sum
     squares: Floats  # (1, WIDTH), of the gaps
 
     @staticmethod
-    def of(features: Features, gaps: Floats, shares: Floats) -> Evidence:
-        return Evidence(*features.sums(gaps, shares), column_sums(gaps * gaps))
+    def of(features: Features, gaps: Floats, shares: Floats) -> PriorStatistics:
+        return PriorStatistics(*features.sums(gaps, shares), column_sums(gaps * gaps))
 
 
 @stored("fixed", "group", "weights", "ridge", "precision")
 @dataclass(frozen=True, eq=False)
-class Regression:
+class RegressionPrior:
     """One side's prior."""
 
-    fixed: int  # the place at which this side holds 1
+    fixed: int  # the column at which this side holds 1
     group: Ints  # (features,)
     weights: Floats  # (features, WIDTH)
     ridge: Floats  # (features, WIDTH), equal within a group
     precision: Floats  # (1, WIDTH)
 
     @staticmethod
-    def start(fixed: int, group: Ints) -> Regression:
+    def start(fixed: int, group: Ints) -> RegressionPrior:
         empty = np.zeros((0, WIDTH), dtype=np.float32)
-        return Regression(fixed, group[:0], empty, empty, first_precision()).widened(group)
+        return RegressionPrior(fixed, group[:0], empty, empty, first_precision()).widened(group)
 
-    def widened(self, group: Ints) -> Regression:
+    def widened(self, group: Ints) -> RegressionPrior:
         """With further features after the present ones."""
         extra = np.ones((len(group) - len(self.group), WIDTH), dtype=np.float32)
-        ridge = np.vstack([self.ridge, extra * _RIDGE])
+        ridge = np.vstack([self.ridge, extra * settings.RIDGE])
         ridge[0] = 1
         return replace(self, group=group, weights=np.vstack([self.weights, extra * 0]), ridge=ridge)
 
     @property
     def free(self) -> Floats:
-        return free_places(self.fixed)
+        return free_columns(self.fixed)
 
     def expected(self, features: Features) -> Floats:
         """Each row's prior mean. Features that are left off the end count as 0."""
@@ -101,31 +104,38 @@ class Regression:
         return rows
 
     def shares(self, variance: Floats) -> Floats:
-        """How much of each place the data decides, from the rows' posterior variance."""
+        """How much of each column the data decides, from the rows' posterior variance."""
         return self.free - variance * self.precision
 
-    def direction(self, evidence: Evidence) -> tuple[Floats, Floats]:
-        """The evidence's gradient in the weights, and a direction in which to climb it."""
-        gradient = evidence.gaps * self.precision - self.ridge * self.weights
-        return gradient, gradient / (evidence.shares * self.precision + self.ridge)
+    def _gradient(self, statistics: PriorStatistics) -> Floats:
+        return statistics.gaps * self.precision - self.ridge * self.weights
 
-    def moved(self, step: Floats) -> Regression:
+    def direction(self, statistics: PriorStatistics) -> Floats:
+        """A diagonal Newton step for the weights."""
+        return self._gradient(statistics) / (statistics.shares * self.precision + self.ridge)
+
+    def best_length(self, statistics: PriorStatistics, step: Floats, squares: Floats) -> Floats:
+        """For each column, the best multiple of a step that shifts the rows by these `squares`."""
+        curvature = squares * self.precision + (self.ridge * step * step).sum(axis=0)
+        return (self._gradient(statistics) * step).sum(axis=0) / (curvature + np.float32(1e-20))
+
+    def moved(self, step: Floats) -> RegressionPrior:
         return replace(self, weights=(self.weights + step).astype(np.float32))
 
-    def tuned(self, evidence: Evidence) -> Regression:
+    def tuned(self, statistics: PriorStatistics) -> RegressionPrior:
         """With the ridges and the precision moved toward the evidence's maximum."""
-        reach = evidence.shares * self.precision
+        reach = statistics.shares * self.precision
         spent = reach / (reach + self.ridge)  # degrees of freedom, by weight
         firsts = np.flatnonzero(np.diff(self.group, prepend=-1))
-        sizes = np.add.reduceat(self.weights**2, firsts) + 1 / _RIDGE
+        sizes = np.add.reduceat(self.weights**2, firsts) + 1 / settings.RIDGE
         ridge = ((np.add.reduceat(spent, firsts) + 1) / sizes)[self.group]
         ridge[0] = 1
-        decided = evidence.shares[0].clip(0)
+        decided = statistics.shares[0].clip(0)
         left = np.maximum(decided - spent.sum(axis=0), 0.1 * decided)
         # One imagined row at the first precision keeps tiny data from reaching 0 or infinity.
-        old = decided * np.where(np.arange(WIDTH) < TASTES.start, _BIAS_INERTIA, _TASTE_INERTIA)
+        old = decided * np.where(np.arange(WIDTH) < FACTORS.start, 1, settings.FACTOR_INERTIA)
         count = left + 1 + old
-        squares = evidence.squares + 1 / first_precision() + old / self.precision
+        squares = statistics.squares + 1 / first_precision() + old / self.precision
         precision = (count / squares).astype(np.float32)
         return replace(self, ridge=ridge.astype(np.float32), precision=precision)
 
@@ -136,7 +146,7 @@ def column_sums(rows: Floats) -> Floats:
 
 
 def first_precision() -> Floats:
-    """Where a side's precision starts. Later tastes start narrower, as most data's do."""
+    """Where a side's precision starts. Later factors start narrower, as most data's do."""
     precision = np.full((1, WIDTH), 6, dtype=np.float32)
-    precision[0, TASTES] = np.geomspace(5, 18, WIDTH - 2)
+    precision[0, FACTORS] = np.geomspace(5, 18, WIDTH - 2)
     return precision
