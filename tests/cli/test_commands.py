@@ -155,7 +155,6 @@ def test_all_lists_predictions_and_reasons(run):
         ("fit ratings.csv -o m --refine", "no setting refine"),
         ("fit ratings.csv -o m --method lsh --set tables=many", "integer"),
         ("recommend ratings.csv u1", "not a kinhash model"),
-        ("recommend ratings.kinhash", "give a USER"),
         ("recommend ratings.kinhash u1 --history i1=good", "NAME=NUMBER"),
         ("recommend calls.kinhash 1 --require rt", "rt<=0.2"),
         ("recommend ratings.kinhash --all -o lists.xlsx", ".csv or .parquet"),

@@ -5,7 +5,9 @@ import pickle
 import stat
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -214,11 +216,66 @@ def test_a_saved_model_answers_alike_and_is_private(model, tmp_path):
     assert loaded.recommend("late").ids
 
 
-def test_eight_threads_get_the_serial_answers(model):
+def test_eight_threads_get_the_serial_answers_from_a_cold_model(model, tmp_path):
     users = model.data.users.values[:40].tolist()
+    model.save(tmp_path / "model")
+    cold, together = kh.load(tmp_path / "model"), threading.Barrier(8)
+
+    def ask(share):
+        together.wait()
+        return [list(cold.recommend(user)) for user in users[share::8]]
+
     with ThreadPoolExecutor(8) as pool:
-        answers = list(pool.map(lambda user: model.recommend(user).ids, users))
-    assert answers == [model.recommend(user).ids for user in users]
+        answers = list(pool.map(ask, range(8)))
+    assert answers == [[list(model.recommend(user)) for user in users[at::8]] for at in range(8)]
+
+
+def test_the_questions_of_a_shop(model, kind, user):
+    own, items = seen(model.data, user), model.data.items.values.tolist()
+    popular = model.recommend()
+    assert (popular.ids, popular.fallback) == (model.recommend("nobody").ids, True)
+    again = model.recommend(user, 1000, only_seen=True)
+    assert again.ids
+    assert set(again.ids) <= own
+    frame = model.recommend_all(1000, users=[user, items[0] + 10**6, user + 1], only_seen=True)
+    assert set(frame.filter(pl.col("user") == user)["item"]) == set(again.ids)
+    for who in (None, user):
+        top = model.recommend(who, 1000, basket=[*items[:3], "nothing"], include_seen=True)
+        assert top.ids
+        assert top.unknown == ["nothing"]
+        assert not set(items[:3]) & set(top.ids)
+
+
+def test_a_new_user_among_known_ones_gets_the_marked_fallback(model, user):
+    frame = model.recommend_all(3, users=[user, "newcomer"])
+    rows = frame.filter(pl.col("user") == "newcomer")
+    assert rows["item"].to_list() == model.recommend("newcomer", 3).ids
+    assert rows["fallback"].all()
+    assert (
+        frame.filter(pl.col("user") == str(user))["item"].to_list() == model.recommend(user, 3).ids
+    )
+
+
+def test_unwanted_items_and_guests_stay_out(variant):
+    data = events("implicit").to_frame().select(pl.col("user").cast(pl.String), "item")
+    user, item = data.row(0)
+    rows = [(*row, "buy", None) for row in data.iter_rows()]
+    rows += [
+        (user, item, "dislike", None),
+        (None, item, "buy", "x1"),
+        (None, item + 1, "buy", "x1"),
+    ]
+    frame = pl.DataFrame(
+        rows, ["user", "item", "type", "order"], orient="row", infer_schema_length=None
+    )
+    weights = {"buy": 1, "dislike": -1}
+    model = new(variant).fit(kh.read(frame, event="type", events=weights, order="order"))
+    for seen_items in ({"include_seen": True}, {"only_seen": True}):
+        assert item not in model.recommend(user, 1000, **seen_items).ids
+        lists = model.recommend_all(70, **seen_items)
+        assert set(lists["user"]) == set(data["user"])
+        assert lists.filter(user=user, item=item).is_empty()
+    assert set(model.similar_users(user, 1000).ids) <= set(data["user"])
 
 
 def test_unavailable_items_stay_out_of_every_list(variant):
@@ -257,6 +314,36 @@ def test_a_model_of_one_s_own_is_told_of_a_wrong_shape():
     model = Flat().fit(events("ratings"))
     with pytest.raises(kh.KinhashError, match="users x items"):
         model.recommend(int(model.data.users.values[0]))
+
+
+@dataclass(frozen=True)
+class Means:
+    items: np.ndarray
+
+
+@dataclass(kw_only=True, eq=False)
+class Shifted(kh.Model):
+    name = "shifted"
+    Learned = Means
+
+    shift: float = 0.0
+
+    def _learn(self, inputs: kh.Inputs, averages: kh.Averages):
+        return Means(averages.item_means + self.shift)
+
+    def _score(self, state: kh.State, query: kh.Query, column: int):
+        return np.tile(state.learned.items[:, column], (len(query.users), 1))
+
+
+def test_a_model_of_one_s_own_is_loaded_by_its_class(tmp_path):
+    model, path = Shifted(shift=2).fit(events("ratings")), tmp_path / "model"
+    model.save(path)
+    for loaded in (kh.load(path), Shifted.load(path)):
+        assert (type(loaded), loaded.shift) == (Shifted, 2)
+        assert_same(model, loaded)
+    script = f"import kinhash; kinhash.load({str(path)!r})"
+    elsewhere = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "import its class" in elsewhere.stderr
 
 
 def test_bad_model_files_are_refused_with_the_reason(tmp_path):

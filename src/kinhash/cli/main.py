@@ -18,6 +18,8 @@ COMMANDS = {
     "inspect": "Show how a data file is understood.",
     "fit": "Fit a model and save it.",
     "recommend": "List the best items for a user, a visitor or everyone.",
+    "similar": "List the items most like one.",
+    "probes": "List the services that a site should measure next.",
     "predict": "Predict a value for each pair of user and item.",
     "explain": "Show why an item gets its score.",
     "evaluate": "Compare models on held-out data.",

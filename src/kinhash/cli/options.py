@@ -25,7 +25,9 @@ HalfLife = Annotated[
 SplitBy = Annotated[
     str, Option(metavar="random|time", help="Hold out random pairs, or the latest events.")
 ]
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `kinhash fit` wrote.")]
+ModelFile = Annotated[
+    Path, Argument(metavar="MODEL", help="A file that `kinhash fit` wrote, or a node's folder.")
+]
 Output = Annotated[
     Path | None, Option("--output", "-o", help="Write the rows to a .csv or .parquet file.")
 ]
@@ -42,14 +44,19 @@ Settings = Annotated[
 ]
 
 
-def assignments(flag: str, given: Iterable[str] | None) -> dict[str, str]:
+def assignments(
+    flag: str, given: Iterable[str] | None, read: Callable[[str], Any] = str
+) -> dict[str, Any]:
     """The values of a repeated `--flag NAME=VALUE`, by name."""
     found = {}
     for text in given or ():
         name, equals, value = text.rpartition("=")
         if not equals or not name:
             raise KinhashError(f'{flag} takes NAME=VALUE, not "{text}"')
-        found[name.strip()] = value.strip()
+        try:
+            found[name.strip()] = read(value.strip())
+        except ValueError:
+            raise KinhashError(f'{flag} takes NAME=NUMBER, not "{text}"') from None
     return found
 
 
@@ -57,15 +64,7 @@ def by_value(flag: str, given: list[str] | None, read: Callable[[str], Any] = st
     """A flag's one setting for all values, or a dict of its NAME=SETTING for each, or None."""
     if given and len(given) == 1 and "=" not in given[0]:
         return read(given[0])
-    return {name: read(text) for name, text in assignments(flag, given).items()} or None
-
-
-def numbers(flag: str, given: Iterable[str] | None) -> dict[str, float]:
-    """The same for values that are numbers."""
-    try:
-        return {name: float(value) for name, value in assignments(flag, given).items()}
-    except ValueError as error:
-        raise KinhashError(f"{flag} takes NAME=NUMBER: {error}") from error
+    return assignments(flag, given, read) or None
 
 
 def build_model(

@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from kinhash.cli.lists import open_model
 from kinhash.cli.options import Encoding, Json, ModelFile, Output
 from kinhash.cli.output import note, progress, show_frame
 from kinhash.data.files import check_output
-from kinhash.models.registry import load
 
 app = typer.Typer()
 
@@ -35,7 +35,7 @@ def predict(
     from kinhash.data.readers.side_tables import read_pairs
 
     check_output(output, model, pairs)
-    fitted = load(model)
+    fitted = open_model(model)
     with progress("Predicting"):
         users, items = read_pairs(pairs, user=user, item=item, encoding=encoding)
         values, fallback = fitted.estimate(users, items, value=value, quantile=quantile)

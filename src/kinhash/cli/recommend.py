@@ -1,51 +1,45 @@
 """`kinhash recommend`."""
 
-import re
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from kinhash.cli import lists
 from kinhash.cli.cluster import Scheduler, cluster
-from kinhash.cli.options import Encoding, Json, ModelFile, Output, numbers
-from kinhash.cli.output import note, progress, show_frame, show_json, show_table
+from kinhash.cli.options import Encoding, Json, ModelFile, Output, assignments
+from kinhash.cli.output import note, progress, show_frame
 from kinhash.data.files import check_output
 from kinhash.data.ids import Ids
 from kinhash.errors import KinhashError
-from kinhash.models.registry import load
 
 app = typer.Typer()
-
-
-def _repeated(flag: str, metavar: str, help: str) -> Any:
-    return Option(flag, metavar=metavar, help=f"{help} Repeat it for several.")
 
 
 @app.command()
 def recommend(
     model: ModelFile,
     user: Annotated[str | None, Argument(metavar="USER", help="Leave out for a visitor.")] = None,
-    n: Annotated[int, Option("-n", min=0, help="The most items to list.")] = 10,
+    n: lists.Length = 10,
     everyone: Annotated[bool, Option("--all", help="List for every user.")] = False,
-    history: Annotated[
-        list[str] | None,
-        _repeated("--history", "ITEM[=VALUE]", "An event that the model has not stored."),
-    ] = None,
-    candidate: Annotated[
-        list[str] | None, _repeated("--candidate", "ITEM", "Choose among these only.")
-    ] = None,
-    candidates: Annotated[Path | None, Option(help="The same, from a list of ids.")] = None,
-    exclude: Annotated[list[str] | None, _repeated("--exclude", "ITEM", "Leave it out.")] = None,
+    history: lists.History = None,
+    basket: lists.Basket = None,
+    candidate: lists.Candidate = None,
+    candidates: lists.Candidates = None,
+    exclude: lists.Exclude = None,
+    where: lists.Where = None,
+    max_per: lists.MaxPer = None,
     include_seen: Annotated[
         bool | None,
         Option("--include-seen/--hide-seen", help="The user's own items. Default: for QoS only."),
     ] = None,
+    only_seen: Annotated[bool, Option("--only-seen", help="What the user will buy again.")] = False,
     weight: Annotated[
-        list[str] | None, _repeated("--weight", "NAME=SHARE", "How much a value counts.")
+        list[str] | None, lists.repeated("--weight", "NAME=SHARE", "How much a value counts.")
     ] = None,
     require: Annotated[
-        list[str] | None, _repeated("--require", "BOUND", "Such as 'rt<=0.2' or 'success>=0.99'.")
+        list[str] | None,
+        lists.repeated("--require", "BOUND", "Such as 'rt<=0.2' or 'success>=0.99'."),
     ] = None,
     confidence: Annotated[float, Option(help="With which an item must meet the bounds.")] = 0.5,
     scheduler: Scheduler = None,
@@ -53,64 +47,38 @@ def recommend(
     output: Output = None,
     as_json: Json = False,
 ) -> None:
-    """List the best items for a user, for a visitor's history, or for everyone."""
-    if everyone and (user or history):
-        raise KinhashError("--all takes no user or history")
+    """List the best items for a user, a history, a cart or everyone, or else what is popular."""
+    if everyone and (user or history or basket):
+        raise KinhashError("--all takes no user, history or basket")
     if not everyone and (output or scheduler):
         raise KinhashError("--output and --scheduler go with --all; for one list, redirect --json")
-    if not everyone and user is None and not history:
-        raise KinhashError("give a USER, a --history or --all")
     check_output(output, model, candidates)
-    chosen: list[Any] | None = candidate or None
-    if candidates is not None:
-        from kinhash.data.readers.side_tables import read_ids
-
-        chosen = [*read_ids(candidates, encoding=encoding), *(candidate or ())]
-    wishes: dict[str, Any] = {
-        "candidates": chosen,
-        "exclude": exclude or None,
+    options: dict[str, Any] = lists.filters(candidate, candidates, exclude, where, encoding) | {
+        "max_per": lists.caps(max_per),
         "include_seen": include_seen,
-        "weights": numbers("--weight", weight) or None,
+        "only_seen": only_seen,
+        "weights": assignments("--weight", weight, float) or None,
         "require": _bounds(require or []),
         "confidence": confidence,
     }
-    fitted = load(model)
-    if everyone:
-        with cluster(scheduler) as executor, progress("Ranking"):
-            lists = fitted.recommend_all(n, executor=executor, **wishes)
-        for unserved in fitted.data.users.without(Ids.of(lists["user"])) if require else ():
-            if (miss := fitted.recommend(unserved, n, **wishes)).nearest_miss is not None:
-                note(f"{unserved}: {miss.note}")
-        show_frame(lists, as_json, output)
+    fitted = lists.open_model(model)
+    if not everyone:
+        events = lists.read_history(history, fitted)
+        top = fitted.recommend(user, n, history=events, basket=basket or None, **options)
+        lists.show_list(top, as_json)
         return
-    events = _history(history, fitted.data.items) if history else None
-    top = fitted.recommend(user, n, history=events, **wishes)
-    if top.note:
-        note(top.note)
-    if as_json:
-        show_json(top.as_dict())
-    else:
-        ranked = enumerate(top, start=1)
-        show_table({"rank": at, "item": item, "score": score} for at, (item, score) in ranked)
-
-
-def _history(entries: list[str], items: Any) -> dict[str, Any]:
-    """An item without a value maps to no values. An id may itself hold "="."""
-    history: dict[str, Any] = {}
-    for entry in entries:
-        if "=" not in entry or entry in items:
-            history[entry] = {}
-        else:
-            history |= numbers("--history", [entry])
-    return history
+    with cluster(scheduler) as executor, progress("Ranking"):
+        frame = fitted.recommend_all(n, executor=executor, **options)
+    for unserved in fitted.data.users.without(Ids.of(frame["user"])) if require else ():
+        if (miss := fitted.recommend(unserved, n, **options)).nearest_miss is not None:
+            note(f"{unserved}: {miss.note}")
+    show_frame(frame, as_json, output)
 
 
 def _bounds(entries: list[str]) -> dict[str, str]:
-    bounds = {}
-    for entry in entries:
-        if not (found := re.fullmatch(r"(.+?)\s*=?([<>].*)", entry)):
-            raise KinhashError(f"--require takes a bound such as 'rt<=0.2', not \"{entry}\"")
-        if found[1] in bounds:
-            raise KinhashError(f"--require names {found[1]} twice; give each value one bound")
-        bounds[found[1]] = found[2]
+    bounds: dict[str, str] = {}
+    for name, bound in lists.conditions("--require", entries):
+        if name in bounds:
+            raise KinhashError(f"--require names {name} twice; give each value one bound")
+        bounds[name] = bound
     return bounds

@@ -75,6 +75,8 @@ def _sums(part: Interactions) -> list[tuple[Floats, ...]]:
             squares = values.var() * len(values) if len(values) else 0.0
             ends = values.min(initial=np.inf), values.max(initial=-np.inf)
             columns.append((counts, np.bincount(at, values, size), squares, *ends))
+        if part.schema.kind == "implicit":  # An item that a user does not want is no choice.
+            popularity = np.bincount(item[pairs.values[start:stop, 0] > 0], minlength=size)
         return popularity, *(np.stack(field, axis=-1) for field in zip(*columns, strict=True))
 
     return in_blocks(of_block, max(len(pairs), 1), max(_BLOCK, 8 * pairs.item_count))

@@ -54,29 +54,29 @@ class Directions:
             index.add(codes[members])
         return Directions(vectors, planes, tuple(tiers))
 
-    def nearest(self, own: int, n: int, barred: Mask | None = None) -> tuple[Ints, Floats]:
-        """The positions of the `n` most alike, other than `own` and the barred, and how alike."""
+    def nearest(self, own: int, n: int, excluded: Mask | None = None) -> tuple[Ints, Floats]:
+        """The positions of the `n` most alike, other than `own` and the excluded, and how alike."""
         wanted = _SHORTLIST + _SHORTLIST_A_RESULT * n
-        if barred is not None:
-            wanted = wanted * len(barred) // max(len(barred) - int(barred.sum()), 1)
+        if excluded is not None:
+            wanted = wanted * len(excluded) // max(len(excluded) - int(excluded.sum()), 1)
         if self.planes is None or wanted > len(self.vectors) // 64:
-            return self.scan(own, n, barred)
+            return self.scan(own, n, excluded)
         code = _codes(self.vectors[own : own + 1], self.planes)
         found = [members[index.search(code, wanted)[1][0]] for members, index in self.tiers]
-        return self._best_of(np.sort(np.concatenate(found)), own, n, barred)
+        return self._best_of(np.sort(np.concatenate(found)), own, n, excluded)
 
-    def scan(self, own: int, n: int, barred: Mask | None = None) -> tuple[Ints, Floats]:
+    def scan(self, own: int, n: int, excluded: Mask | None = None) -> tuple[Ints, Floats]:
         """`nearest`, exactly."""
         rough = self.vectors @ self.vectors[own]
         rough[own] = np.nan
-        if barred is not None:
-            rough[barred] = np.nan
+        if excluded is not None:
+            rough[excluded] = np.nan
         # BLAS rounds by position and by thread, so near ties are settled by a second look.
         floor = rough[best(rough, n)].min(initial=np.inf) - 1e-5
-        return self._best_of(np.flatnonzero(rough >= max(floor, 1e-9)), own, n, barred)
+        return self._best_of(np.flatnonzero(rough >= max(floor, 1e-9)), own, n, excluded)
 
-    def _best_of(self, at: Ints, own: int, n: int, barred: Mask | None) -> tuple[Ints, Floats]:
-        at = at[at != own] if barred is None else at[(at != own) & ~barred[at]]
+    def _best_of(self, at: Ints, own: int, n: int, excluded: Mask | None) -> tuple[Ints, Floats]:
+        at = at[at != own] if excluded is None else at[(at != own) & ~excluded[at]]
         scores = np.einsum("ij,j->i", self.vectors[at], self.vectors[own])
         top = best(np.where(scores > 0, scores, np.nan), n)
         return at[top], scores[top]

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from kinhash.algorithms.factorization.forecast import Bound
 from kinhash.data.averages import Averages
-from kinhash.data.ids import Ids
-from kinhash.data.interactions import Schema
+from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.partitions import Partitions
 from kinhash.errors import KinhashError
-from kinhash.kernels.arrays import Floats, Ints, grouped
+from kinhash.kernels.arrays import Array, Floats, Ints, Mask, grouped
 from kinhash.kernels.threads import in_blocks
 from kinhash.kernels.top_k import best
 from kinhash.models import similarity
@@ -29,6 +28,10 @@ _CELLS = 1 << 19
 
 class Algorithm(ABC, Generic[L]):
     """The hooks of a `Model`. All but `_learn` and `_score` have defaults."""
+
+    # Whether the model answers from a user's history as well as from its fit. If so, `update`
+    # keeps new events in an overlay and calls `_follow`; if not, it calls `_relearn` each time.
+    _scores_histories: ClassVar[bool] = False
 
     @abstractmethod
     def _learn(self, inputs: Inputs, averages: Averages) -> L:
@@ -46,8 +49,15 @@ class Algorithm(ABC, Generic[L]):
         )
 
     def _relearn(self, old: State[L], inputs: Inputs, averages: Averages, changed: Ints) -> L:
-        """Take in the new events of the `changed` users. New ids have shifted the positions."""
+        """Take in the new events of the `changed` users. New ids have shifted the positions.
+
+        With no user changed, only items have joined.
+        """
         return self._learn(inputs, averages)
+
+    def _follow(self, state: State[L], events: Interactions) -> L:
+        """What a few new events change for other users, at a cost that depends on them alone."""
+        return state.learned
 
     def _predict(self, state: State[L], user: Ints, item: Ints, column: int) -> Floats:
         """`_score` for single pairs of known users and items."""
@@ -85,8 +95,8 @@ class Algorithm(ABC, Generic[L]):
         """The best of `_rank`, as `lists.choose` gives them. A model may know a shorter way."""
         return choose(state, query, request, self._rank(state, query, request.weights))
 
-    def _remark(self, state: State[L], request: Request) -> str | None:
-        """What a caller should know of such lists."""
+    def _remark(self, state: State[L], query: Query, request: Request, top: Ints) -> str | None:
+        """What a caller should know of a list."""
         return None
 
     def _block(self, state: State[L], request: Request | None = None) -> int:
@@ -103,6 +113,18 @@ class Algorithm(ABC, Generic[L]):
         """The value that a pair stays under with this probability. Unknown ids are -1."""
         raise KinhashError(f"{type(self).__name__} has no quantiles; use Recommender")
 
+    def _quantiles(self, state: State[L], query: Query, column: int, at: float) -> Floats:
+        """`_quantile` of every item, from one user's history."""
+        raise KinhashError(f"{type(self).__name__} has no quantiles; use Recommender")
+
+    def _evidence(self, state: State[L], query: Query, items: Ints) -> dict[str, Array]:
+        """What stands behind one user's answers for these items, as columns by name."""
+        return {}
+
+    def _probes(self, state: State[L], query: Query, excluded: Mask | None) -> Floats:
+        """For one user, how much measuring each item would improve their choice."""
+        raise KinhashError("only Recommender suggests probes, and only for QoS data")
+
     def _chance(self, state: State[L], query: Query, bounds: list[Bound]) -> Floats:
         """For one user, each item's probability of meeting all of the bounds."""
         raise KinhashError(f"{type(self).__name__} cannot judge require=; use Recommender")
@@ -112,21 +134,26 @@ class Algorithm(ABC, Generic[L]):
         return schema.names
 
     def _similar_users(self, state: State[L], user: int, n: int) -> Ranking:
-        return nearest(state.data.users, similarity.like_user(state.data, user), user, n)
+        users = state.data.users
+        top, scores = _nearest(similarity.like_user(state.data, user), user, n, users.guests)
+        return Ranking(users.values[top].tolist(), scores.astype(np.float64))
 
-    def _similar_items(self, state: State[L], item: int, n: int) -> Ranking:
-        scores = similarity.like_item(state.data, item)
-        if state.unavailable is not None:
-            scores[state.unavailable] = np.nan
-        return nearest(state.data.items, scores, item, n)
+    def _similar_items(
+        self, state: State[L], item: int, n: int, excluded: Mask | None
+    ) -> tuple[Ints, Floats]:
+        return _nearest(similarity.like_item(state.data, item), item, n, excluded)
 
-    def _explain(self, state: State[L], user: int, item: int) -> tuple[str, list[dict[str, Any]]]:
+    def _explain(
+        self, state: State[L], query: Query, item: int
+    ) -> tuple[str, list[dict[str, Any]]]:
         """A sentence, and rows of plain values with the user's own ids. `item` may be -1."""
         return (type(self).__doc__ or "").partition("\n")[0], []
 
 
-def nearest(ids: Ids, scores: Floats, own: int, n: int) -> Ranking:
-    """The ids with the highest likeness, other than the one asked about."""
+def _nearest(scores: Floats, own: int, n: int, excluded: Mask | None) -> tuple[Ints, Floats]:
+    """The positions with the highest similarity, other than the one asked about."""
     scores[own] = np.nan
+    if excluded is not None:
+        scores[excluded] = np.nan
     top = best(scores, n)
-    return Ranking(ids.values[top].tolist(), scores[top].astype(np.float64))
+    return top, scores[top]

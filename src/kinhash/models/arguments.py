@@ -8,9 +8,10 @@ import numpy as np
 from kinhash.data.attributes import Attributes
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.errors import KinhashError
-from kinhash.kernels.arrays import Mask
-from kinhash.models.history import columns_of, joined, read_history
-from kinhash.models.state import Query, State
+from kinhash.kernels.arrays import Ints, Mask
+from kinhash.models.catalogue import Catalogue
+from kinhash.models.history import columns_of
+from kinhash.models.lists import Seen
 
 
 def as_events(data: Any, like: Schema | None = None) -> Interactions:
@@ -50,28 +51,29 @@ def as_many(ids: Any) -> Any:
     return [ids[()] if isinstance(ids, np.ndarray) else ids] if is_single(ids) else ids
 
 
-def as_query(state: State[Any], user: Any, history: Any) -> tuple[Query, list[Any]]:
-    """Whom to answer, and the ids in the history that the model does not know."""
-    if user is None and history is None:
-        raise KinhashError("give a user, a history=, or both")
-    users = np.array([-1 if user is None else state.data.users.position(user)], dtype=np.int32)
-    if history is None and users[0] >= 0:
-        return Query(users), []
-    given = () if history is None else history
-    events, unknown = read_history(given, state.data.items, state.data.schema)
-    if users[0] >= 0:
-        events = joined(state.of_users(users), events)
-    return Query(users, events), unknown
+def as_seen(schema: Schema, include_seen: bool | None, only_seen: bool) -> Seen:
+    """What a list does with the user's own items."""
+    if only_seen and include_seen is False:
+        raise KinhashError("only_seen=True and include_seen=False leave nothing; give one of them")
+    allowed = schema.kind == "qos" if include_seen is None else include_seen
+    return "only" if only_seen else "allow" if allowed else "hide"
 
 
-def as_excluded(state: State[Any], candidates: Any, exclude: Any) -> Mask | None:
+def as_excluded(
+    catalogue: Catalogue, candidates: Any, exclude: Any, where: Any, basket: Ints | None = None
+) -> Mask | None:
     """The items that no list may hold. The mask may be shared, so it must not be changed."""
-    if candidates is None and exclude is None:
-        return state.unavailable
-    items = state.data.items
-    excluded = np.full(len(items) + 1, candidates is not None)  # The last place takes unknown ids.
+    if candidates is None and exclude is None and not where and basket is None:
+        return catalogue.unavailable
+    items = catalogue.items
+    padded = np.full(len(items) + 1, candidates is not None)  # The last place takes unknown ids.
     if candidates is not None:
-        excluded[items.positions(as_many(candidates))] = False
+        padded[items.positions(as_many(candidates))] = False
     if exclude is not None:
-        excluded[items.positions(as_many(exclude))] = True
-    return excluded[:-1] if state.unavailable is None else excluded[:-1] | state.unavailable
+        padded[items.positions(as_many(exclude))] = True
+    if basket is not None:
+        padded[basket] = True
+    excluded = padded[:-1]
+    if where:
+        excluded |= catalogue.failing(where)
+    return excluded if catalogue.unavailable is None else excluded | catalogue.unavailable

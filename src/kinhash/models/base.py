@@ -1,37 +1,27 @@
-"""The contract of every model. It owns ids, exclusion, fallback and top-k."""
+"""The questions that every model answers. It owns ids, filters and fallback."""
 
 from __future__ import annotations
 
-import os
-import threading
-import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import chain
-from types import GenericAlias
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from kinhash.algorithms.neighbours.received import Neighbours
-from kinhash.data.averages import Averages
 from kinhash.data.ids import Ids, as_id
-from kinhash.data.interactions import Interactions
 from kinhash.data.limits import whole
-from kinhash.data.partitions import Partitions, read_partitions
-from kinhash.data.workers import worker_count
-from kinhash.errors import KinhashError, RefitWarning
-from kinhash.kernels.arrays import Floats, Mask
-from kinhash.kernels.threads import each, serial_blas
-from kinhash.models import criteria, file, listing
-from kinhash.models.algorithm import Algorithm
-from kinhash.models.arguments import as_events, as_excluded, as_many, as_query, as_table, is_single
+from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Floats, Ints, Mask, grouped
+from kinhash.kernels.top_k import best
+from kinhash.models import criteria, listing
+from kinhash.models.arguments import as_excluded, as_many, as_seen, is_single
+from kinhash.models.lifecycle import Lifecycle
 from kinhash.models.lists import Request
 from kinhash.models.results import Explanation, Ranking
-from kinhash.models.state import Inputs, State
-from kinhash.rounds.releases import Prior
+from kinhash.models.snapshot import Snapshot
+from kinhash.models.state import Query, State
 
 if TYPE_CHECKING:
     import polars as pl
@@ -40,131 +30,12 @@ L = TypeVar("L")
 
 
 @dataclass(kw_only=True, eq=False)
-class Model(Algorithm[L]):
+class Model(Lifecycle[L]):
     """A recommender. Any number of threads may query one, also while it is updated.
 
     A new model is a dataclass of settings with a `name`, a frozen dataclass `Learned` of arrays,
     and the methods `_learn` and `_score`. `Algorithm` has the other hooks.
     """
-
-    name: ClassVar[str]
-    Learned: ClassVar[Any]
-    # Change this with the layout of `Learned`, and older files are refitted from their events.
-    fit_version: ClassVar[str] = "1"
-
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        self.seed = whole("seed", self.seed)
-        self._fitted: State[L] | None = None
-        self._changing = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A lock cannot be copied, so a copy or an executor's worker gets a new one.
-        return partial(type(self), **self._settings()), (), {"_fitted": self._fitted}
-
-    def _settings(self) -> dict[str, Any]:
-        """By their keywords, which are public and so also serve as their stored names."""
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.init}
-
-    @property
-    def _state(self) -> State[L]:
-        if self._fitted is None:
-            raise KinhashError("this model is not fitted yet; call fit(data) first")
-        return self._fitted
-
-    @property
-    def data(self) -> Interactions:
-        """The events that the model holds, with every user and item that it knows.
-
-        A model that refers to partitions holds the ids alone.
-        """
-        return self._state.data
-
-    def fit(
-        self,
-        data: Any,
-        *,
-        users: Any = None,
-        items: Any = None,
-        prior: Prior | None = None,
-        neighbours: Neighbours | None = None,
-        executor: Executor | None = None,
-    ) -> Self:
-        """Learn from data, in place of anything learned before.
-
-        Args:
-            data: What `read` returns, or anything that it takes; or what `read_partitions` returns.
-            users: A table of users' attributes, id column first.
-            items: The same for items. An `available` column keeps items out of every list.
-            prior: Totals that a federation released. `simulate` and nodes pass it.
-            neighbours: Other platforms' users, from the papers' protocols.
-            executor: Where `data` is the path of Parquet files partitioned by user, this
-                executor's workers read them, and the model refers to the files. Events that are
-                in memory already are fitted here.
-        """
-        if executor is not None and isinstance(data, str | os.PathLike):
-            data = read_partitions(data, executor)
-        apart = isinstance(data, Partitions)
-        events = data.outline if apart else as_events(data)
-        inputs = Inputs(events, as_table(users), as_table(items), prior, neighbours)
-        with self._changing:
-            if apart:
-                self._fit_apart(replace(inputs, files=data.files), executor or data.executor)
-            else:
-                self._refit(inputs)
-        return self
-
-    def _fit_apart(self, inputs: Inputs, executor: Executor | None) -> None:
-        inputs = inputs.aligned()
-        assert inputs.files is not None
-        partitions = Partitions(inputs.files, inputs.data, executor)
-        try:
-            averages = Averages.of(partitions)
-            with serial_blas():
-                learned = self._learn_apart(inputs, partitions, averages)
-        finally:
-            partitions.release()
-        self._fitted = State(inputs, averages, learned)
-
-    def _refit(self, inputs: Inputs) -> None:
-        if not len(inputs.data):
-            raise KinhashError("no events would be left to learn from; a model needs at least one")
-        inputs = inputs.aligned()
-        averages = Averages.of(inputs.data)
-        with serial_blas():
-            self._fitted = State(inputs, averages, self._learn(inputs, averages))
-        inputs.data.release()
-
-    def update(self, rows: Any) -> Self:
-        """Add events, which may bring new users and items. Queries go on meanwhile."""
-        with self._changing:
-            old = self._state
-            old.inputs.check_held("update")
-            rows = as_events(rows, old.data.schema).trimmed()
-            data = old.data.extended(rows).ordered if len(rows) else old.data
-            if len(data) > len(old.data):  # A timed event that is there already changes nothing.
-                inputs, averages = replace(old.inputs, data=data), Averages.of(data)
-                with serial_blas():
-                    learned = self._relearn(old, inputs, averages, data.users.positions(rows.users))
-                data.release()
-                self._fitted = State(inputs, averages, learned)
-        return self
-
-    def forget(self, users: Any) -> Self:
-        """Become the model that would have been fitted without one user, or several.
-
-        Totals that a federation has released stay. An unknown id is an error, and changes nothing.
-        """
-        with self._changing:
-            state, gone = self._state, Ids.of(as_many(users))
-            state.inputs.check_held("forget users of")
-            unknown = list(gone.without(state.data.users))
-            if unknown:
-                raise KinhashError(f"cannot forget {unknown[0]!r}: the model has no such user")
-            if len(gone):
-                self._refit(state.inputs.without(gone))
-        return self
 
     def predict(
         self, users: Any, items: Any, *, value: str | None = None, quantile: float | None = None
@@ -184,25 +55,53 @@ class Model(Algorithm[L]):
         self, users: Any, items: Any, *, value: str | None = None, quantile: float | None = None
     ) -> tuple[Floats, Mask]:
         """`predict`'s array, and a mask of the answers that are fallbacks."""
-        state = self._state
+        now, one_side = self._now, is_single(users) or is_single(items)
+        state, users, items = now.state, as_many(users), as_many(items)
         column = criteria.column_of(self._value_names(state.data.schema), value)
-        user = state.data.users.positions(as_many(users))
-        item = state.data.items.positions(as_many(items))
-        if len(user) != len(item) and not (is_single(users) or is_single(items)):
+        share = None if quantile is None else criteria.check_share("quantile", quantile)
+        if now.overlay:
+            users, named = Ids.encode(users)
+        user, item = state.data.users.positions(users), state.data.items.positions(items)
+        if now.overlay:
+            user = user[named]
+        if len(user) != len(item) and not one_side:
             raise KinhashError(
                 f"got {len(user)} users and {len(item)} items; give one of each a pair"
             )
         user, item = (np.array(side) for side in np.broadcast_arrays(user, item))
+        values, fallback = self._estimate(state, user, item, column, share)
+        if now.overlay:
+            distinct, order, starts = grouped(np.broadcast_to(named, len(item)))
+            for at, one in enumerate(users.take(distinct)):
+                if (query := now.query(one)[0]).history is not None and len(query.history):
+                    pairs = order[starts[at] : starts[at + 1]]
+                    pairs = pairs[item[pairs] >= 0]
+                    found = self._estimate_row(state, query, column, share)[item[pairs]]
+                    pairs, found = pairs[~np.isnan(found)], found[~np.isnan(found)]
+                    values[pairs], fallback[pairs] = found, False
+        return values, fallback
+
+    def _estimate(
+        self, state: State[L], user: Ints, item: Ints, column: int, share: float | None
+    ) -> tuple[Floats, Mask]:
+        """From the fit alone. An unknown user or item is -1."""
         values = np.full(len(user), np.nan)
         if (known := (user >= 0) & (item >= 0)).any():
             at = slice(None) if known.all() else known
             values[at] = self._predict(state, user[at], item[at], column)
         if (fallback := np.isnan(values)).any():
             values[fallback] = self._guess(state, user[fallback], item[fallback], column)
-        if quantile is not None:
-            share = criteria.check_share("quantile", quantile)
+        if share is not None:
             values = self._quantile(state, user, item, column, share)
         return values, fallback
+
+    def _estimate_row(
+        self, state: State[L], query: Query, column: int, share: float | None = None
+    ) -> Floats:
+        """For every item, from one user's history."""
+        if share is None:
+            return self._scores(state, query, column)[0]
+        return self._quantiles(state, query, column, share)
 
     def recommend(
         self,
@@ -210,54 +109,71 @@ class Model(Algorithm[L]):
         n: int = 10,
         *,
         history: Any = None,
+        basket: Any = None,
         candidates: Iterable[Any] | None = None,
         exclude: Iterable[Any] | None = None,
+        where: Mapping[str, Any] | None = None,
+        max_per: Mapping[str, int] | None = None,
         include_seen: bool | None = None,
+        only_seen: bool = False,
         weights: Mapping[str, float] | None = None,
         require: Mapping[str, str] | None = None,
         confidence: float = 0.5,
     ) -> Ranking:
-        """The best items for a user, a visitor's history, or both.
+        """The best items for a user, a history or a cart. With none, what is popular now.
 
         Args:
             user: An id. An unknown one gets a fallback that says so.
             n: The most items to give.
-            history: Items, or items with their values, that the model has not stored. It stays
-                unchanged.
+            history: Items, the latest last, or items with their values. They follow the user's
+                own events, and the model does not store them.
+            basket: The items of a cart, which the list goes with and leaves out.
             candidates: Choose among these items only.
             exclude: Leave these items out.
+            where: Conditions on the items' attributes, such as `{"shelf": ["a", "b"], "price":
+                "<=5"}`. A list means any of its values, and `">2 <=5"` is a range.
+            max_per: The most items under one value of an attribute, such as `{"brand": 2}`.
             include_seen: Allow the user's own items. By default true for QoS data only.
+            only_seen: Choose among the user's own items: what they will buy again.
             weights: How much each value counts, by name.
             require: Bounds such as `{"rt": "<=0.2", "success": ">=0.99"}`.
             confidence: The probability with which an item must meet all of the bounds.
         """
-        state = self._state
-        excluded = as_excluded(state, candidates, exclude)
-        request = self._request(state, n, excluded, include_seen, weights, require, confidence)
-        query, unknown = as_query(state, user, history)
-        notes = [f"{len(unknown)} of the history's items are unknown."] if unknown else []
-        if candidates is not None and excluded is not None and excluded.all():
-            notes.append("None of the candidates is a known item that may be recommended.")
-        return listing.for_one(self, state, query, request, notes, unknown)
+        now = self._now
+        query, unknown = now.query(user, history, basket)
+        excluded = as_excluded(now.catalogue, candidates, exclude, where, query.basket)
+        seen = include_seen, only_seen
+        request = self._request(now, n, excluded, max_per, seen, weights, require, confidence)
+        given = (
+            "history" if basket is None else "basket" if history is None else "history and basket"
+        )
+        notes = [f"{len(unknown)} of the items in the {given} are unknown."] if unknown else []
+        if excluded is not None and (candidates is not None or where) and excluded.all():
+            among = "the candidates" if candidates is not None else "the items that meet where="
+            notes.append(f"None of {among} is a known item that may be recommended.")
+        named = any(one is not None for one in (user, history, basket))
+        return listing.for_one(self, now, query, request, notes, unknown, named)
 
     def _request(
         self,
-        state: State[L],
+        now: Snapshot[L],
         n: int,
         excluded: Mask | None,
-        include_seen: bool | None,
+        max_per: Any,
+        seen: tuple[bool | None, bool],
         weights: Any,
         require: Any,
         confidence: float,
     ) -> Request:
-        schema = state.data.schema
+        schema = now.state.data.schema
         return Request(
-            min(whole("n", n), len(state.data.items)),
-            schema.kind != "qos" if include_seen is None else not include_seen,
+            min(whole("n", n), len(now.catalogue.items)),
+            as_seen(schema, *seen),
             None if weights is None else criteria.read_weights(self._value_names(schema), weights),
             excluded,
             criteria.read_bounds(self._value_names(schema), require) if require else (),
             criteria.check_share("confidence", confidence),
+            now.catalogue.caps(max_per) if max_per else (),
         )
 
     def recommend_all(
@@ -267,115 +183,106 @@ class Model(Algorithm[L]):
         users: Iterable[Any] | None = None,
         candidates: Iterable[Any] | None = None,
         exclude: Iterable[Any] | None = None,
+        where: Mapping[str, Any] | None = None,
+        max_per: Mapping[str, int] | None = None,
         include_seen: bool | None = None,
+        only_seen: bool = False,
         weights: Mapping[str, float] | None = None,
         require: Mapping[str, str] | None = None,
         confidence: float = 0.5,
         executor: Executor | None = None,
     ) -> pl.DataFrame:
-        """Every user's list, or those of some known `users`. The options are `recommend`'s.
+        """The lists of all users but guests, or of some `users`. The options are `recommend`'s.
 
         With an `executor`, its workers make the lists, each from the partitions that it reads.
 
         Returns:
             A Polars frame of `user`, `item`, `score`, `rank` (from 1) and `fallback`.
         """
-        import polars as pl
-
-        state = self._state
-        excluded = as_excluded(state, candidates, exclude)
-        request = self._request(state, n, excluded, include_seen, weights, require, confidence)
-        chosen = np.arange(len(state.data.users), dtype=np.int32)
-        if users is not None:
-            chosen = state.data.users.positions(Ids.of(as_many(users)))
-            if (chosen < 0).any():
-                raise KinhashError(
-                    f"{(chosen < 0).sum()} of these users are unknown; use recommend"
-                )
-        if state.inputs.files:
-            found = state.by_part(partial(listing.for_many, self, request, chosen), executor)
-        else:
-            # The model travels with each task, so each worker gets one.
-            shares = np.array_split(chosen, worker_count(executor) if executor else 1)
-            found = each(partial(listing.for_many, self, request, None, state), shares, executor)
-        columns = map(np.concatenate, zip(*chain(*found), strict=True))
-        user, item, score, rank, fallback = columns
-        user_ids, item_ids = state.data.users.column(user), state.data.items.column(item)
-        lists = pl.DataFrame(
-            {"user": user_ids, "item": item_ids, "score": score, "rank": rank, "fallback": fallback}
-        )
-        return lists[np.argsort(user, kind="stable")] if state.inputs.files else lists
+        now, seen = self._now, (include_seen, only_seen)
+        excluded = as_excluded(now.catalogue, candidates, exclude, where)
+        request = self._request(now, n, excluded, max_per, seen, weights, require, confidence)
+        wanted = None if users is None else Ids.of(as_many(users))
+        return listing.for_all(self, now, request, wanted, executor)
 
     def similar_users(self, user: Any, n: int = 10) -> Ranking:
         """The users most like this one. An unknown user gets an empty fallback."""
-        state = self._state
+        now = self._now
         whole("n", n)
+        state = (now if now.overlay.history(user) is None else self._folded(now)).state
         at = state.data.users.position(user)
         return self._similar_users(state, at, n) if at >= 0 else _unknown("user")
 
-    def similar_items(self, item: Any, n: int = 10) -> Ranking:
-        """The items most like this one. An unknown item gets an empty fallback."""
-        state = self._state
-        whole("n", n)
-        at = state.data.items.position(item)
-        return self._similar_items(state, at, n) if at >= 0 else _unknown("item")
+    def similar_items(
+        self,
+        item: Any,
+        n: int = 10,
+        *,
+        candidates: Iterable[Any] | None = None,
+        exclude: Iterable[Any] | None = None,
+        where: Mapping[str, Any] | None = None,
+        max_per: Mapping[str, int] | None = None,
+    ) -> Ranking:
+        """The items most like this one, with `recommend`'s filters. An unknown one gets none."""
+        now, n = self._now, whole("n", n)
+        excluded = as_excluded(now.catalogue, candidates, exclude, where)
+        caps = now.catalogue.caps(max_per) if max_per else ()
+        if (at := now.catalogue.items.position(item)) < 0:
+            return _unknown("item")
+        select = partial(self._similar_items, now.state, at)
+        return Ranking.of(now.catalogue, *listing.capped(select, n, excluded, caps))
 
-    def explain(self, user: Any, item: Any = None) -> Explanation:
-        """Why an item gets its score, or without `item`, why the first recommendation does."""
-        state = self._state
+    def suggest_probes(
+        self,
+        user: Any,
+        n: int = 5,
+        *,
+        candidates: Iterable[Any] | None = None,
+        exclude: Iterable[Any] | None = None,
+        where: Mapping[str, Any] | None = None,
+    ) -> Ranking:
+        """The services whose measurement would most improve a site's choice, the best first.
+
+        The filters are `recommend`'s, and name the services among which the site chooses.
+        """
+        now = self._now
+        query = now.query(user)[0]
+        excluded = as_excluded(now.catalogue, candidates, exclude, where)
+        gains = self._probes(now.state, query, excluded)
+        top = best(gains if excluded is None else np.where(excluded, np.nan, gains), whole("n", n))
+        evidence = partial(self._evidence, now.state, query)
+        note = "Not personal: the user is unknown." * query.is_stranger
+        return Ranking.of(
+            now.catalogue, top, gains[top], query.is_stranger, note, evidence=evidence
+        )
+
+    def explain(
+        self, user: Any = None, item: Any = None, *, history: Any = None, basket: Any = None
+    ) -> Explanation:
+        """Why an item gets its score, or without `item`, why the first recommendation does.
+
+        `history` and `basket` are `recommend`'s.
+        """
+        now = self._now
         if item is None:
-            if not (top := self.recommend(user, 1).ids):
+            if not (top := self.recommend(user, 1, history=history, basket=basket).ids):
                 raise KinhashError(f"nothing is left to recommend to {user!r}; name an item")
             item = top[0]
-        at = state.data.users.position(user), state.data.items.position(item)
-        values, fallback = self.estimate([user], [item])
-        summary, reasons = self._explain(state, *at) if at[0] >= 0 else ("", [])
+        state, query = now.state, now.query(user, history, basket)[0]
+        at = state.data.items.position(item)
+        values, fallback = self._estimate(state, query.users, np.array([at]), 0, None)
+        if query.history is not None and len(query.history) and at >= 0:
+            found = self._estimate_row(state, query, 0)[at]
+            values[0], fallback[0] = (values[0], True) if np.isnan(found) else (found, False)
+        summary, reasons = ("", []) if query.is_stranger else self._explain(state, query, at)
         if fallback[0]:
-            unknown = "user" if at[0] < 0 else "item" if at[1] < 0 else ""
+            unknown = "user" if query.is_stranger else "item" if at < 0 else ""
             why = f"the {unknown} is unknown" if unknown else "nothing links the user to the item"
             summary = f"Not personal: {why}, so this is an average."
+        asked = None if user is None else as_id(user)
         return Explanation(
-            as_id(user), as_id(item), float(values[0]), bool(fallback[0]), summary, reasons
+            asked, as_id(item), float(values[0]), bool(fallback[0]), summary, reasons
         )
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a file. It holds the data, so only its owner can read it."""
-        state = self._state
-        contents = self._settings(), state.inputs, state.averages, state.learned
-        file.write(path, self.name, self.fit_version, contents)
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Open a file that holds this kind of model. `kinhash.load` opens any kind.
-
-        A model that an earlier release fitted in another way is refitted from the file's events
-        and totals, with a warning. The file stays as it is until `save`.
-        """
-        return cls._from_file(file.read(path))
-
-    @classmethod
-    def _from_file(cls, stored: file.ModelFile) -> Self:
-        if stored.model != cls.name:
-            raise KinhashError(f'{stored.path} holds a "{stored.model}" model, not "{cls.name}"')
-        current = stored.fit_version == cls.fit_version
-        fitted = (Averages, cls.Learned) if current else (None, None)
-        shape = GenericAlias(tuple, (get_type_hints(cls), Inputs, *fitted))
-        settings, inputs, averages, learned = stored.contents(shape)
-        model = cls(**settings)
-        if current:
-            model._fitted = State(inputs, averages, learned)
-            return model
-        if inputs.files:
-            model._fit_apart(inputs, None)
-        else:
-            model._refit(inputs)
-        warnings.warn(
-            f"{stored.path} was fitted by an earlier kinhash, and has been refitted from its "
-            "events; save it again to spare that work",
-            RefitWarning,
-            stacklevel=3,
-        )
-        return model
 
 
 def _unknown(what: str) -> Ranking:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
@@ -12,7 +12,7 @@ import numpy as np
 
 from kinhash.data import limits
 from kinhash.data.ids import Id, Ids, as_id
-from kinhash.data.interactions import Interactions, Schema
+from kinhash.data.interactions import Interactions, Schema, latest_time
 from kinhash.errors import KinhashError
 from kinhash.models.criteria import column_of
 
@@ -22,11 +22,13 @@ if TYPE_CHECKING:
 _VISITOR = Ids(np.zeros(1, dtype=np.int64))
 
 
-def read_history(history: Any, items: Ids, schema: Schema) -> tuple[Interactions, list[Id]]:
+def read_history(
+    history: Any, items: Ids, schema: Schema, in_order: bool
+) -> tuple[Interactions, list[Id]]:
     """One user's events, and the ids in the history that are not among `items`.
 
     A history lists items, alone or each with its value, or maps them to values. A value may be a
-    mapping of values by name.
+    mapping of values by name. Unless they are `in_order`, the events are one basket.
     """
     named, given = _entries(history)
     values = np.full((len(named), len(schema.names)), 1.0 if schema.kind == "implicit" else np.nan)
@@ -39,7 +41,10 @@ def read_history(history: Any, items: Ids, schema: Schema) -> tuple[Interactions
     known = np.flatnonzero(at >= 0)
     known = known[np.argsort(at[known], kind="stable")]
     user = np.zeros(len(known), dtype=np.int32)
-    events = Interactions(_VISITOR, items, user, at[known], values[known], schema)
+    sequence = known if in_order and not isinstance(history, Set) else np.zeros_like(known)
+    events = Interactions(
+        _VISITOR, items, user, at[known], values[known], schema, sequence=sequence
+    )
     return events.ordered, [as_id(named[row]) for row in np.flatnonzero(at < 0)]
 
 
@@ -77,6 +82,14 @@ def columns_of(frame: Any) -> list[pl.Series]:
     return from_memory(frame, row_labels=False).columns
 
 
-def joined(stored: Interactions, history: Interactions) -> Interactions:
-    """A known user's stored events, followed by their history."""
+def joined(stored: Interactions | None, history: Interactions, now: float) -> Interactions:
+    """A user's events so far, followed by a history. `now` is the latest time of the fit.
+
+    Among dated choices, a history's steps happen now, a second apart. A measurement stays undated.
+    """
+    now = max(now, -np.inf if stored is None else latest_time(stored))
+    if now > -np.inf and history.schema.kind != "qos" and history.sequence is not None:
+        history = replace(history, time=now + 1 + history.sequence)
+    if stored is None:
+        return history.ordered
     return stored.extended(replace(history, users=stored.users)).ordered

@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Executor
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from kinhash.data.ids import Id
+from kinhash.data.ids import Id, Ids
+from kinhash.data.workers import worker_count
 from kinhash.kernels.arrays import Floats, Ints, Mask
 from kinhash.kernels.threads import each, serial_blas
 from kinhash.models.algorithm import Algorithm
-from kinhash.models.lists import Request, choose
+from kinhash.models.lists import Caps, Request, choose, hide_seen
 from kinhash.models.results import Ranking
+from kinhash.models.snapshot import Snapshot
 from kinhash.models.state import Query, State
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_Top: TypeAlias = Callable[[State[Any], Query, Request], tuple[Ints, Floats]]
 
 
 class Lists(NamedTuple):
@@ -28,14 +39,15 @@ class Lists(NamedTuple):
 
 def for_one(
     model: Algorithm[Any],
-    state: State[Any],
+    now: Snapshot[Any],
     query: Query,
     request: Request,
     notes: list[str],
     unknown: list[Id],
+    named: bool,
 ) -> Ranking:
-    """One user's list. Its note follows the `notes` so far."""
-    miss = None
+    """One list. Its note follows the `notes` so far, and `named` says whether it is for anyone."""
+    state, miss = now.state, None
     if request.bounds:
         request, closest, chance = _bounded(model, state, query, request)
         if closest >= 0:
@@ -44,40 +56,123 @@ def for_one(
                 f"Nothing meets the bounds with confidence {request.confidence:g}. "
                 f"The nearest miss is {miss}, at {chance:.2g}."
             )
-    fallback = bool(query.history is not None and query.users[0] < 0 and not len(query.history))
-    top, scores = (partial(_general, model) if fallback else model._top)(state, query, request)
-    if not fallback and top.size and top[0, 0] < 0:
-        top, scores = _general(model, state, query, request)
-        fallback = bool(top[0, 0] >= 0)
+    top, scores, fallback = _one(model, state, query, request)
     if fallback:
-        why = "is unknown" if query.users[0] < 0 else "has too little in common with others"
-        notes.append(f"Not personal: the user {why}.")
-    elif remark := model._remark(state, request):
+        why = "is unknown" if query.is_stranger else "has too little in common with others"
+        notes.append(
+            f"Not personal: the user {why}." if named else "Not personal: no user is named."
+        )
+    if remark := model._remark(state, query, request, top):
         notes.append(remark)
-    top, scores = top[0], scores[0]
-    if len(top) and top[-1] < 0:
-        top, scores = top[top >= 0], scores[top >= 0]
-    ids = state.data.items.values.take(top).tolist()
-    return Ranking(ids, scores, fallback, " ".join(notes), unknown, miss)
+    evidence = partial(model._evidence, state, query)
+    return Ranking.of(
+        now.catalogue, top, scores, fallback, " ".join(notes), unknown, miss, evidence
+    )
 
 
-def for_many(
+def _one(
+    model: Algorithm[Any], state: State[Any], query: Query, request: Request
+) -> tuple[Ints, Floats, bool]:
+    """One user's items and scores, and whether they are a fallback."""
+
+    def listed(rank: _Top) -> tuple[Ints, Floats]:
+        def select(n: int, excluded: Mask | None) -> tuple[Ints, Floats]:
+            top, scores = rank(state, query, request._replace(n=n, excluded=excluded))
+            return top[0][top[0] >= 0], scores[0][top[0] >= 0]
+
+        return capped(select, request.n, request.excluded, request.caps)
+
+    if not query.is_stranger and (len((found := listed(model._top))[0]) or not request.n):
+        return *found, False
+    found = listed(partial(_general, model))
+    return *found, query.is_stranger or len(found[0]) > 0
+
+
+def capped(
+    select: Callable[[int, Mask | None], tuple[Ints, Floats]],
+    n: int,
+    excluded: Mask | None,
+    caps: Caps,
+) -> tuple[Ints, Floats]:
+    """The best `n` by `select(n, excluded)`, passing over each item whose label has its fill."""
+    if not caps:
+        return select(n, excluded)
+    size = caps[0][0].item_count
+    excluded = np.zeros(size, dtype=bool) if excluded is None else excluded.copy()
+    chosen: dict[int, float] = {}
+    counts = [Counter[int]() for _ in caps]
+    while len(chosen) < n and len((found := select(min(2 * n, size), excluded))[0]):
+        for item, score in zip(found[0].tolist(), found[1].tolist(), strict=True):
+            if excluded[item] or len(chosen) == n:
+                continue
+            chosen[item], excluded[item] = score, True
+            for (labels, most), count in zip(caps, counts, strict=True):
+                count.update(own := labels.of_item(item))
+                if full := [label for label in own if count[label] == most]:
+                    excluded[labels.items_with(full)] = True
+    return np.array(list(chosen), dtype=np.int32), np.array(list(chosen.values()))
+
+
+def for_all(
+    model: Algorithm[Any],
+    now: Snapshot[Any],
+    request: Request,
+    users: Ids | None,
+    executor: Executor | None,
+) -> pl.DataFrame:
+    """The lists of some users, or of all but guests, as a frame."""
+    import polars as pl
+
+    state, updated = now.state, now.histories.users if now.histories else Ids.of([])
+    everyone = state.data.users.union(updated)
+    if users is None:
+        users = everyone.take(~everyone.guests) if everyone.guests.any() else everyone
+    everyone = everyone.union(users)
+    stored = state.data.users.positions(users)
+    apart = (stored < 0) | (updated.positions(users) >= 0)
+    if state.inputs.files:
+        found = state.by_part(partial(_stored, model, request, stored[~apart]), executor)
+    else:
+        # The model travels with each task, so each worker gets one.
+        shares = np.array_split(stored[~apart], worker_count(executor) if executor else 1)
+        found = each(partial(_stored, model, request, None, state), shares, executor)
+    places = everyone.positions(state.data.users)
+    lists = [part._replace(user=places[part.user]) for part in chain(*found)]
+    for at, user in zip(everyone.positions(users.take(apart)), users.take(apart), strict=True):
+        lists.append(_single(model, state, now.query(user)[0], request, at))
+    user, item, score, rank, fallback = map(np.concatenate, zip(*lists, strict=True))
+    ids = {"user": everyone.column(user), "item": state.data.items.column(item)}
+    frame = pl.DataFrame(ids | {"score": score, "rank": rank, "fallback": fallback})
+    return frame[np.argsort(user, kind="stable")] if state.inputs.files or apart.any() else frame
+
+
+def _stored(
     model: Algorithm[Any], request: Request, chosen: Ints | None, state: State[Any], users: Ints
 ) -> list[Lists]:
     """The lists of stored users, or of those among them that are `chosen`, block by block."""
     if chosen is not None:
         users = users[np.isin(users, chosen)]
-    size = 1 if request.bounds else model._block(state, request)
+    size = 1 if request.bounds or request.caps else model._block(state, request)
     blocks = [users[at : at + size] for at in range(0, max(len(users), 1), size)]
     with serial_blas():
         return each(partial(_block, model, state, request), blocks)
 
 
+def _single(
+    model: Algorithm[Any], state: State[Any], query: Query, request: Request, user: int
+) -> Lists:
+    if request.bounds:
+        request = _bounded(model, state, query, request)[0]
+    top, scores, fallback = _one(model, state, query, request)
+    rank = np.arange(1, len(top) + 1)
+    return Lists(np.full_like(rank, user), top, scores, rank, np.full(len(top), fallback))
+
+
 def _block(model: Algorithm[Any], state: State[Any], request: Request, users: Ints) -> Lists:
+    if len(users) == 1:
+        return _single(model, state, Query(users), request, users[0])
     top, scores = np.empty((0, 0), dtype=np.int32), np.empty((0, 0))
     if len(users):
-        if request.bounds:
-            request = _bounded(model, state, Query(users), request)[0]
         top, scores = model._top(state, Query(users), request)
     fallback: Mask = np.asarray((top[:, :1] < 0).any(axis=1))
     lacking, size = np.flatnonzero(fallback), model._block(state)
@@ -90,23 +185,19 @@ def _block(model: Algorithm[Any], state: State[Any], request: Request, users: In
 def _bounded(
     model: Algorithm[Any], state: State[Any], query: Query, request: Request
 ) -> tuple[Request, int, float]:
-    """Also bar what is unlikely to meet one user's bounds.
+    """Also exclude what is unlikely to meet one user's bounds.
 
-    Where the bounds bar all that was left, also gives the nearest miss and its chance, or else -1.
+    Where that is all that was left, also gives the nearest miss and its chance, or else -1.
     """
     chance = model._chance(state, query, list(request.bounds))
-    excluded = (
-        np.zeros(len(chance), dtype=bool) if request.excluded is None else request.excluded.copy()
-    )
-    if request.hide_seen:
-        excluded[state.rows(query).item] = True
+    excluded = np.zeros(len(chance), dtype=bool)
+    if request.excluded is not None:
+        excluded |= request.excluded
+    hide_seen(state, query, request.seen, excluded[None], True)
     closest = -1 if excluded.all() else int(np.where(excluded, -1, chance).argmax())
     excluded |= chance < request.confidence
-    return (
-        request._replace(excluded=excluded),
-        closest if excluded.all() else -1,
-        float(chance[closest]),
-    )
+    miss = closest if excluded.all() else -1
+    return request._replace(excluded=excluded), miss, float(chance[closest])
 
 
 def _general(

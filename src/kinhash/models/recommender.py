@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from weakref import proxy
@@ -15,7 +15,7 @@ from kinhash.data.averages import Averages
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.partitions import Partitions
 from kinhash.data.recency import Recency, seconds
-from kinhash.kernels.arrays import Floats, Ints, distinct_numbers
+from kinhash.kernels.arrays import Floats, Ints, Mask, distinct_numbers
 from kinhash.models.base import Model
 from kinhash.models.criteria import value_names
 from kinhash.models.default import displeased, reasons, values
@@ -52,6 +52,7 @@ class Recommender(Model[Parameters]):
     name = "factors"
     Learned = Parameters
     fit_version = f"2.{values.FIT_VERSION}"
+    _scores_histories = True
 
     half_life: str | float | None = None
 
@@ -135,6 +136,17 @@ class Recommender(Model[Parameters]):
     ) -> Floats:
         return values.of_pairs(value_state(state), user, item).quantile(column, at)
 
+    def _quantiles(self, state: State[Parameters], query: Query, column: int, at: float) -> Floats:
+        return values.of_rows(value_state(state), query).quantile(column, at).ravel()
+
+    def _follow(self, state: State[Parameters], events: Interactions) -> Parameters:
+        fitted = state.learned.values and values.follow(value_state(state), events)
+        return (
+            state.learned
+            if fitted is state.learned.values
+            else replace(state.learned, values=fitted)
+        )
+
     def _chance(self, state: State[Parameters], query: Query, bounds: list[Bound]) -> Floats:
         return values.chance(value_state(state), query, bounds)
 
@@ -169,9 +181,11 @@ class Recommender(Model[Parameters]):
             top[row], scores[row] = super()._top(state, newcomer, request)
         return top, scores
 
-    def _remark(self, state: State[Parameters], request: Request) -> str | None:
+    def _remark(
+        self, state: State[Parameters], query: Query, request: Request, top: Ints
+    ) -> str | None:
         ranker = state.learned.ranker_for(request.weights)
-        if ranker and ranker.blend == ranking.POPULARITY:
+        if ranker and ranker.blend == ranking.POPULARITY and not query.is_stranger:
             return "Histories did not beat popularity on this data, so they only break its ties."
         return None
 
@@ -184,19 +198,22 @@ class Recommender(Model[Parameters]):
         return values.rank_unknown(value_state(state), weights)
 
     def _similar_users(self, state: State[Parameters], user: int, n: int) -> Ranking:
-        found, scores = state.kept(user_directions, self.seed).nearest(user, n)
+        found, scores = state.kept(user_directions, self.seed).nearest(
+            user, n, state.data.users.guests
+        )
         return Ranking(state.data.users.values[found].tolist(), scores.astype(np.float64))
 
-    def _similar_items(self, state: State[Parameters], item: int, n: int) -> Ranking:
-        found, scores = state.kept(item_directions, self.seed).nearest(item, n, state.unavailable)
-        return Ranking(state.data.items.values[found].tolist(), scores.astype(np.float64))
+    def _similar_items(
+        self, state: State[Parameters], item: int, n: int, excluded: Mask | None
+    ) -> tuple[Ints, Floats]:
+        return state.kept(item_directions, self.seed).nearest(item, n, excluded)
 
     def _explain(
-        self, state: State[Parameters], user: int, item: int
+        self, state: State[Parameters], query: Query, item: int
     ) -> tuple[str, list[dict[str, Any]]]:
         if item < 0:
             return "", []
-        learned, query = state.learned, Query(np.array([user], dtype=np.int32))
+        learned = state.learned
         events, choices, effects = state.events(query), None, None
         if learned.ranker:
             choices = ranking.drivers(learned.ranker, histories(state, query), item)
@@ -207,7 +224,11 @@ class Recommender(Model[Parameters]):
 
 def _scans(state: State[Parameters], request: Request) -> bool:
     """Whether such lists come from the ranker's scan, which holds no users x items array."""
-    return state.learned.ranker_for(request.weights) is not None and 0 < request.n <= LONGEST
+    return (
+        request.seen == "hide"
+        and state.learned.ranker_for(request.weights) is not None
+        and 0 < request.n <= LONGEST
+    )
 
 
 def _lister(state: State[Parameters]) -> Lister:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -18,7 +17,7 @@ from kinhash.data.interactions import Interactions
 from kinhash.data.keeping import Keeping
 from kinhash.data.partitions import Files, Partitions
 from kinhash.errors import KinhashError
-from kinhash.kernels.arrays import Ints, Mask
+from kinhash.kernels.arrays import Ints
 from kinhash.kernels.sparse import Pairs
 from kinhash.rounds.releases import Prior
 from kinhash.schema import stored
@@ -41,7 +40,7 @@ class Inputs:
 
     def aligned(self) -> Inputs:
         """With `data` ordered, over the ids that have events or that another input names."""
-        data = self.data if self.files else self.data.trimmed()
+        data = self.data if self.files else self.data.settled().trimmed()
         users, items = data.users, data.items
         if self.user_table:
             users = users.union(self.user_table.ids)
@@ -63,9 +62,8 @@ class Inputs:
 
     def without(self, users: Ids) -> Inputs:
         """With no trace of these users. Released totals stay."""
-        stays = users.positions(self.data.users) < 0
         table = self.user_table and self.user_table.without(users)
-        return replace(self, data=self.data.take(stays[self.data.user]), user_table=table)
+        return replace(self, data=self.data.without(users), user_table=table)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +72,17 @@ class Query:
 
     users: Ints  # ascending positions in the model's users; -1 for a visitor
     history: Interactions | None = None  # all of that one user's events, over the model's items
+    basket: Ints | None = None  # the items of a cart, which are also `history`'s last basket
+
+    @property
+    def is_stranger(self) -> bool:
+        """Whether nothing at all is known of this one user."""
+        return bool(self.history is not None and self.users[0] < 0 and not len(self.history))
 
 
 @dataclass(frozen=True, eq=False)
 class State(Keeping, Generic[L]):
-    """A fitted model. A change makes a new state, so a query in flight never sees half of one."""
+    """A fit, with what it was made from. It never changes."""
 
     inputs: Inputs
     averages: Averages
@@ -118,16 +122,6 @@ class State(Keeping, Generic[L]):
     def __getstate__(self) -> dict[str, Any]:
         # A copy, or an executor's worker, works out again what queries have kept.
         return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    @cached_property
-    def unavailable(self) -> Mask | None:
-        """The items that the item table keeps out of every list."""
-        table = self.inputs.item_table
-        if table is None or table.available is None:
-            return None
-        mask = np.zeros(len(self.data.items), dtype=bool)
-        mask[self.data.items.positions(table.ids)] = ~table.available
-        return mask
 
 
 def _on_part(part: Interactions, state: State[L], work: Callable[[State[L], Ints], R]) -> R:

@@ -21,7 +21,7 @@ from kinhash.rounds.releases import Total
 _EXACT_UNIT, _EXACT_BOUND = 2**16, 2**30
 _SUMMED_UNIT = 2**28
 
-Make: TypeAlias = Callable[[Interactions], tuple[Floats | None, Floats]]
+Make: TypeAlias = Callable[[Any], tuple[Floats | None, Floats]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,8 @@ class Part:
     weight: float = 1.0  # its claim on the round's budget, against the other parts'
     release: Callable[..., Total] = Total  # the total's type, with its own fields filled in
     kept: bool = False  # True for a `Release` that outlasts its sync
+    # Work that several parts share. It is done once, and `make` takes its result for the events.
+    prepare: Callable[[Interactions], Any] | None = None
     # The rest serve "aggregate" alone, which needs no bound on one user.
     summed: Callable[[Interactions], Floats] | None = None  # in place of `make`: the sum itself
     cells: Mask | None = None  # (items, width); nothing is sent for a cell that is False
@@ -105,18 +107,20 @@ class Round:
     def _clipped(self, events: Interactions, norm: int) -> Ints:
         if not len(events):
             return np.zeros(self.size, dtype=np.int64)
+        shared = dict.fromkeys(part.prepare for part in self.parts)
+        given = {work: work(events) if work else events for work in shared}
         if self.exact:
-            return np.concatenate([self._exact(part, events) for part in self.parts])
-        return clipped_sum([self._outer(part, events, norm) for part in self.parts])
+            return np.concatenate([self._exact(p, events, given[p.prepare]) for p in self.parts])
+        return clipped_sum([self._outer(p, events, given[p.prepare], norm) for p in self.parts])
 
-    def _exact(self, part: Part, events: Interactions) -> Ints:
+    def _exact(self, part: Part, events: Interactions, given: Any) -> Ints:
         if part.summed is None:
-            return clipped_sum([self._outer(part, events, BOUND)])
-        return np.rint(part.summed(events).ravel() * np.float64(_SUMMED_UNIT)).astype(np.int64)
+            return clipped_sum([self._outer(part, events, given, BOUND)])
+        return np.rint(part.summed(given).ravel() * np.float64(_SUMMED_UNIT)).astype(np.int64)
 
-    def _outer(self, part: Part, events: Interactions, norm: int) -> Outer:
+    def _outer(self, part: Part, events: Interactions, given: Any, norm: int) -> Outer:
         assert part.make is not None
-        users, (row, key) = len(events.users), part.make(events)
+        users, (row, key) = len(events.users), part.make(given)
         if part.items is None:
             starts, slot, row = np.arange(users + 1), np.zeros(users, np.int32), np.ones(users)
         else:

@@ -58,4 +58,4 @@ class Lister:
         else:
             rows = weighted(self.ranker, self.histories(query))
             chosen = np.arange(len(query.users), dtype=np.int32)
-        return self._shelf.top(rows, chosen, request.n, request.excluded, request.hide_seen)
+        return self._shelf.top(rows, chosen, request.n, request.excluded, True)

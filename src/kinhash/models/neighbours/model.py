@@ -253,8 +253,9 @@ class NeighbourModel(Model[Pools]):
         return reasons.ranking(state.inputs, pool, links, scores, n)
 
     def _explain(
-        self, state: State[Pools], user: int, item: int
+        self, state: State[Pools], query: Query, item: int
     ) -> tuple[str, list[dict[str, Any]]]:
+        user = int(query.users[0])
         pool, links = state.learned.pools[0], self._neighbours(state, user)[1]
         rows = reasons.rows(state.inputs, pool, links, self._likeness(links), item)
         return reasons.summary(state.data, pool, rows, user, item), rows

@@ -1,0 +1,116 @@
+"""What the commands that list items share: the model, the filters and the printed list."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from kinhash.cli.options import assignments
+from kinhash.cli.output import note, show_json, show_table
+from kinhash.errors import KinhashError
+
+if TYPE_CHECKING:
+    from kinhash.models.base import Model
+    from kinhash.models.results import Ranking
+
+
+def repeated(flag: str, metavar: str, help: str) -> Any:
+    return Option(flag, metavar=metavar, help=f"{help} Repeat it for several.")
+
+
+Length = Annotated[int, Option("-n", min=0, help="The most items to list.")]
+Candidate = Annotated[list[str] | None, repeated("--candidate", "ITEM", "Choose among these only.")]
+Candidates = Annotated[Path | None, Option("--candidates", help="The same, from a list of ids.")]
+Exclude = Annotated[list[str] | None, repeated("--exclude", "ITEM", "Leave it out.")]
+Where = Annotated[
+    list[str] | None,
+    repeated("--where", "CONDITION", "On an attribute, such as shelf=tea or 'price<=5'."),
+]
+MaxPer = Annotated[
+    list[str] | None,
+    repeated("--max-per", "ATTRIBUTE=N", "The most items under one value of an attribute."),
+]
+History = Annotated[
+    list[str] | None,
+    repeated("--history", "ITEM[=VALUE]", "An event that the model lacks, the latest last."),
+]
+Basket = Annotated[list[str] | None, repeated("--basket", "ITEM", "An item in the cart.")]
+
+
+def open_model(path: Path) -> "Model[Any]":
+    """The model in a file, or a node's."""
+    if path.is_dir():
+        from kinhash.node.folder import Node
+
+        return Node.open(path).load()[0]
+    from kinhash.models.registry import load
+
+    return load(path)
+
+
+def filters(
+    candidate: list[str] | None,
+    candidates: Path | None,
+    exclude: list[str] | None,
+    where: list[str] | None,
+    encoding: str | None,
+) -> dict[str, Any]:
+    """The library's arguments for these flags."""
+    chosen: list[Any] | None = candidate or None
+    if candidates is not None:
+        from kinhash.data.readers.side_tables import read_ids
+
+        chosen = [*read_ids(candidates, encoding=encoding), *(candidate or ())]
+    return {"candidates": chosen, "exclude": exclude or None, "where": _where(where or [])}
+
+
+def conditions(flag: str, given: list[str]) -> list[tuple[str, str]]:
+    """Each `NAME=VALUE` or `NAME<=LIMIT` as its name and its value or bound."""
+    found = [re.fullmatch(r"(.+?)\s*(?:=?(?=[<>])|=)(.*)", text, re.DOTALL) for text in given]
+    for text, match in zip(given, found, strict=True):
+        if not match:
+            raise KinhashError(
+                f"{flag} takes NAME=VALUE or a bound such as 'rt<=0.2', not \"{text}\""
+            )
+    return [(match[1], match[2]) for match in found if match]
+
+
+def _where(given: list[str]) -> dict[str, list[str]]:
+    """An attribute must have any of the values that are given for it, or meet all of the bounds."""
+    where: dict[str, list[str]] = {}
+    for name, wanted in conditions("--where", given):
+        where.setdefault(name, []).append(wanted)
+    return {
+        name: [" ".join(wanted)] if all(one.startswith(("<", ">")) for one in wanted) else wanted
+        for name, wanted in where.items()
+    }
+
+
+def caps(max_per: list[str] | None) -> dict[str, int]:
+    return assignments("--max-per", max_per, int)
+
+
+def read_history(entries: list[str] | None, model: "Model[Any]") -> list[tuple[str, Any]] | None:
+    """Items in order, each with its value or with none. An id may itself hold "="."""
+    history: list[tuple[str, Any]] = []
+    for entry in entries or ():
+        valued = "=" in entry and entry not in model.catalogue.items
+        history += assignments("--history", [entry], float).items() if valued else [(entry, {})]
+    return history or None
+
+
+def show_list(top: "Ranking", as_json: bool) -> None:
+    """Print a list with its evidence and its items' attributes."""
+    if top.note:
+        note(top.note)
+    if as_json:
+        show_json(top.as_dict() | ({"attributes": top.attributes} if top.attributes else {}))
+        return
+    columns = top.columns()
+    rows = zip(*columns.values(), strict=True)
+    show_table(dict(zip(columns, map(_cell, row), strict=True)) for row in rows)
+
+
+def _cell(value: Any) -> Any:
+    return "|".join(map(str, value)) if isinstance(value, list) else value

@@ -1,0 +1,30 @@
+"""`kinhash similar`."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument
+
+from kinhash.cli import lists
+from kinhash.cli.options import Encoding, Json, ModelFile
+
+app = typer.Typer()
+
+
+@app.command()
+def similar(
+    model: ModelFile,
+    item: Annotated[str, Argument(metavar="ITEM")],
+    n: lists.Length = 10,
+    candidate: lists.Candidate = None,
+    candidates: lists.Candidates = None,
+    exclude: lists.Exclude = None,
+    where: lists.Where = None,
+    max_per: lists.MaxPer = None,
+    encoding: Encoding = None,
+    as_json: Json = False,
+) -> None:
+    """List the items most like one."""
+    filters = lists.filters(candidate, candidates, exclude, where, encoding)
+    top = lists.open_model(model).similar_items(item, n, max_per=lists.caps(max_per), **filters)
+    lists.show_list(top, as_json)

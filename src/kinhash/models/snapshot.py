@@ -1,0 +1,65 @@
+"""A model at one moment: its fit, and what has happened since."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from kinhash.data.interactions import Interactions, latest_time
+from kinhash.models.catalogue import Catalogue
+from kinhash.models.history import joined, read_history
+from kinhash.models.overlay import Overlay, merged
+from kinhash.models.state import Inputs, Query, State
+
+L = TypeVar("L")
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot(Generic[L]):
+    """A change makes a new snapshot, so a query in flight never sees half of one."""
+
+    state: State[L]
+    catalogue: Catalogue
+    overlay: Overlay = field(default_factory=Overlay)
+
+    @staticmethod
+    def of(state: State[L]) -> Snapshot[L]:
+        return Snapshot(state, Catalogue.of(state.data.items, state.inputs.item_table))
+
+    @cached_property
+    def histories(self) -> Interactions | None:
+        """All events of the users who have had one since the fit."""
+        return self.overlay.events()
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        """What a fit would learn from now."""
+        data = merged(self.state.data, self.histories).ordered
+        return replace(self.state.inputs, data=data, item_table=self.catalogue.table)
+
+    def query(self, user: Any, history: Any = None, basket: Any = None) -> tuple[Query, list[Any]]:
+        """Whom to answer, and the ids in the history or basket that the model does not know."""
+        data = self.state.data
+        users = np.array([-1 if user is None else data.users.position(user)], dtype=np.int32)
+        events = None if user is None else self.overlay.history(user)
+        if history is None and basket is None and (users[0] >= 0 or events is not None):
+            return Query(users, events), []
+        if events is None and users[0] >= 0:
+            events = self.state.of_users(users)
+        unknown: list[Any] = []
+        cart = None
+        given = [(() if history is None else history, True)] + [(basket, False)] * (
+            basket is not None
+        )
+        for entries, in_order in given:
+            later, stray = read_history(entries, data.items, data.schema, in_order)
+            events = joined(events, later, self.state.kept(_latest))
+            unknown, cart = unknown + stray, None if in_order else np.unique(later.item)
+        return Query(users, events, cart), unknown
+
+
+def _latest(state: State[Any]) -> float:
+    return latest_time(state.data)
