@@ -72,7 +72,7 @@ def test_dates_are_numbers_and_codes_are_not():
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(ITEMS + "dune,crime,1,yes\n", 'line 5: "dune"'), (ITEMS + "x,,,maybe\n", "neither yes")],
+    [(ITEMS + "dune,crime,1,yes\n", 'line 5.*"dune"'), (ITEMS + "x,,,maybe\n", "neither yes")],
 )
 def test_doubtful_attributes_are_refused(text, message):
     with pytest.raises(kh.KinhashError, match=message):
@@ -122,7 +122,7 @@ def test_item_maps(text):
 
 
 def test_a_local_id_maps_to_one_item():
-    with pytest.raises(kh.KinhashError, match='line 2: "a" maps to both'):
+    with pytest.raises(kh.KinhashError, match='line 2.*"a" maps to two'):
         read_item_map(io.StringIO("a,x\na,y\n"))
 
 

@@ -52,6 +52,9 @@ def fit(
 
     With --scheduler, DATA is Parquet partitioned by user, and the model refers to its files.
     """
+    from kinhash.data.outliers import beyond
+    from kinhash.data.readers.summary import account
+
     model = build_model(method, settings, seed=seed, refine=refine, half_life=half_life)
     check_output(output, source.location, users, items)
     start = time.perf_counter()
@@ -61,17 +64,24 @@ def fit(
             raise KinhashError("with --node, the agreement chooses the method and its settings")
         source, fitting = _with_node(node, source, half_life)
     with cluster(scheduler) as executor:
-        data = source.read() if executor is None else source.partitions(executor)
+        reading = None
+        if executor is None:
+            reading = source.reading()
+            data: Any = reading.data
+        else:
+            data = source.partitions(executor)
         with progress("Fitting"):
             model = fitting(data, users=source.attributes(users), items=source.attributes(items))
     model.save(output)
     if repeats := len(model.data) - len(model.data.pairs):
         note(f"{repeats:,} events repeat a pair; {REPEATS[data.schema.kind]}.")
+    if outliers := beyond(model.data):
+        note(f"{outliers:,} values lie far from all others, so their influence is bounded.")
     seconds = time.perf_counter() - start
     sizes = {"events": len(data), "users": len(data.users), "items": len(data.items)}
     if as_json:
         facts = {"model": str(output), "method": model.name, "kind": data.schema.kind}
-        show_json(facts | sizes | {"seconds": seconds})
+        show_json(facts | sizes | (account(reading) if reading else {}) | {"seconds": seconds})
     else:
         counted = ", ".join(f"{count:,} {name}" for name, count in sizes.items())
         say(f"Fitted {model.name} on {data.schema}: {counted}, in {seconds:.1f} s. Saved {output}.")

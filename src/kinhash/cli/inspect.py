@@ -6,7 +6,7 @@ import typer
 
 from kinhash.cli.options import Json
 from kinhash.cli.output import say, show_fields, show_json, show_table
-from kinhash.cli.source import Source, reads_data
+from kinhash.cli.source import Source, in_words, reads_data
 from kinhash.data.interactions import REPEATS
 
 app = typer.Typer()
@@ -37,15 +37,13 @@ def _in_words(facts: dict[str, Any]) -> dict[str, Any]:
         facts["header"] is False and "no header",
         facts["title_lines"] and f"{facts['title_lines']} lines of titles or totals passed over",
     ]
-    columns = [f"{role}: {', '.join(names)}" for role, names in facts["columns"].items() if names]
     spread = "from {min:,} to {max:,}, median {median:,}"
     return {
         "source": facts["source"],
         "layout": ", ".join(words for words in layout if words),
-        "columns": "; ".join(columns),
+        **in_words(facts),
         "kind": facts["kind"],
         "events": f"{facts['events']:,}, filling {100 * facts['density']:.3g}% of the matrix",
-        "skipped": facts["skipped"] and f"{facts['skipped']:,} rows with no value",
         "duplicates": facts["duplicates"] and f"{facts['duplicates']:,} timed events, kept once",
         "repeats": facts["repeats"] and f"{facts['repeats']:,}; {REPEATS[facts['kind']]}",
         "users": f"{facts['users']:,}, with items {spread.format(**facts['items_per_user'])}",

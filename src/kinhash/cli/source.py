@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
-from kinhash.cli.options import Encoding, by_value
+from kinhash.cli.options import Encoding, by_value, numbers
 from kinhash.cli.output import note, progress
 from kinhash.data.readers.options import ReadOptions
 from kinhash.errors import KinhashError
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
     from kinhash.data.readers.events import Reading
 
 _HELP = (
-    "A CSV-like or Parquet file, a quoted glob, a data set's name, a database address, "
-    "or env:NAME for an address kept in that variable."
+    "A CSV-like, JSON lines, Excel or Parquet file, a folder or quoted glob of them, a data set's "
+    "name, a database address, or env:NAME for an address kept in that variable."
 )
 
 
@@ -41,24 +42,32 @@ class Source:
         """The events."""
         return self.reading(like).data
 
-    def reading(self, like: "Schema | None" = None) -> "Reading":
-        """`understand`, with a note of any rows that were passed over."""
-        reading = self.understand(like=like)
-        if reading.skipped:
-            note(f"Skipped {reading.skipped:,} rows with no value.")
+    def reading(
+        self, like: "Schema | None" = None, *, keep: str | None = None, shared: bool = False
+    ) -> "Reading":
+        """`understand`, with notes of the roles taken, the columns passed over and rows dropped."""
+        from kinhash.data.readers.summary import account
+
+        reading = self.understand(like=like, keep=keep, shared=shared)
+        for name, words in in_words(account(reading)).items():
+            note(f"{name.capitalize()}: {words}.")
         return reading
 
-    def understand(self, *, like: "Schema | None" = None, keep: str | None = None) -> "Reading":
-        """The events and how they were understood, with one more column if `keep` names it."""
+    def understand(
+        self, *, like: "Schema | None" = None, keep: str | None = None, shared: bool = False
+    ) -> "Reading":
+        """The events and how they were understood. The arguments are those of the readers'."""
         from kinhash.data.readers.events import understand
 
         with progress("Reading"), warnings.catch_warnings(record=True) as doubts:
             warnings.simplefilter("always", UserWarning)
             source = self.dataset.data if self.dataset else self.location
-            reading = understand(source, self.options, like=like, keep=keep)
+            reading = understand(source, self.options, like=like, keep=keep, shared=shared)
         for doubt in doubts:
             note(doubt.message)
-        return replace(reading, name=self.location) if self.dataset else reading
+        if self.dataset:
+            return replace(reading, table=replace(reading.table, name=self.location))
+        return reading
 
     def described(self, options: ReadOptions) -> "Source":
         """With these options wherever the command line gave none."""
@@ -91,6 +100,24 @@ class Source:
         return read_attributes(path, encoding=self.options.get("encoding")) if path else None
 
 
+def in_words(account: dict[str, Any]) -> dict[str, str]:
+    """What there is to say of a reading's `account`, by subject."""
+    columns = dict(account["columns"])
+    unused = columns.pop("unused", [])
+    counts = {
+        "returns": "rows, taken off their users' earlier purchases",
+        "guests": "orders with no user",
+        "unwanted": "events with a negative weight",
+        "unrated": "events that are seen and have no rating",
+    }
+    subjects = {
+        "columns": "; ".join(f"{r}: {', '.join(names)}" for r, names in columns.items() if names),
+        "passed over": ", ".join(unused),
+        "skipped": "; ".join(f"{n:,} rows {cause}" for cause, n in account["dropped"].items()),
+    } | {name: f"{account[name]:,} {words}" for name, words in counts.items() if account[name]}
+    return {name: words for name, words in subjects.items() if words}
+
+
 def _text(flag: str, metavar: str, help: str) -> Any:
     return Option(flag, metavar=metavar, help=help)
 
@@ -102,6 +129,17 @@ def _read_options(
     no_value: Annotated[bool, Option("--no-value", help="Count each row once.")] = False,
     time: Annotated[str | None, _text("--time", "COLUMN", "The column of times.")] = None,
     no_time: Annotated[bool, Option("--no-time", help="Leave the events undated.")] = False,
+    order: Annotated[
+        str | None, _text("--order", "COLUMN", "Of orders; one with no user is a guest's.")
+    ] = None,
+    event: Annotated[str | None, _text("--event", "COLUMN", "Of types of event.")] = None,
+    no_event: Annotated[bool, Option("--no-event", help="Count all types alike.")] = False,
+    events: Annotated[
+        list[str] | None, _text("--events", "TYPE=WEIGHT", "Repeat it, or part them by commas.")
+    ] = None,
+    where: Annotated[
+        list[str] | None, _text("--where", "COLUMN=CELL", "Keep these rows. Repeat for any of.")
+    ] = None,
     kind: Annotated[str | None, _text("--kind", "KIND", "ratings, implicit or qos.")] = None,
     better: Annotated[
         list[str] | None, _text("--better", "WAY", "lower or higher; or rt=lower, for each value.")
@@ -112,8 +150,17 @@ def _read_options(
     failed: Annotated[
         list[str] | None, _text("--failed", "TEXT", "What marks a failed call, such as timeout.")
     ] = None,
+    timeout: Annotated[
+        float | None, Option("--timeout", help="The response time at which calls were cut off.")
+    ] = None,
+    unrated: Annotated[
+        list[str] | None, _text("--unrated", "TEXT", "What stands for seen but not rated.")
+    ] = None,
+    guest: Annotated[
+        list[str] | None, _text("--guest", "TEXT", "What stands for no customer, such as 0.")
+    ] = None,
     layout: Annotated[
-        str | None, _text("--layout", "LAYOUT", "wide, for a matrix of users by items.")
+        str | None, _text("--layout", "LAYOUT", "long, wide (a matrix), lists or baskets.")
     ] = None,
     user_ids: Annotated[Path | None, Option("--user-ids", help="A matrix's row ids.")] = None,
     item_ids: Annotated[Path | None, Option("--item-ids", help="A matrix's column ids.")] = None,
@@ -122,6 +169,7 @@ def _read_options(
     header: Annotated[
         bool | None, Option("--header/--no-header", help="Whether the first row names columns.")
     ] = None,
+    sheet: Annotated[str | None, _text("--sheet", "NAME", "Of a workbook.")] = None,
     decimal: Annotated[str | None, _text("--decimal", "MARK", "A point or a comma.")] = None,
     time_format: Annotated[
         str | None, _text("--time-format", "FORMAT", "Such as %d/%m/%Y.")
@@ -129,13 +177,27 @@ def _read_options(
     query: Annotated[str | None, _text("--query", "SQL", "For a database address.")] = None,
 ) -> ReadOptions:
     options = dict(locals())
-    del options["no_value"], options["no_time"]
+    del options["no_value"], options["no_time"], options["no_event"]
     options["value"] = [] if no_value else value or None
     options["time"] = False if no_time else time
     options["separator"] = separator and separator.replace("\\t", "\t")
-    options["missing"], options["failed"] = missing or None, failed or None
+    options["event"] = False if no_event else event
+    options |= {name: options[name] or None for name in ("missing", "failed", "unrated", "guest")}
+    weights = [part for text in events or () for part in re.split(r"(?<=[\d.]),", text)]
+    options["events"] = numbers("--events", weights) or None
+    options["where"] = _cells(where or []) or None
     options["better"] = by_value("--better", better)
     return cast(ReadOptions, {name: given for name, given in options.items() if given is not None})
+
+
+def _cells(conditions: list[str]) -> dict[str, list[str]]:
+    """The cells of `--where`, by column. `price<=5` is short for `price=<=5`."""
+    found: dict[str, list[str]] = {}
+    for condition in conditions:
+        if not (parts := re.fullmatch(r"(?s)(.+?)(?:=|(?=[<>]))(.*)", condition)):
+            raise KinhashError(f'--where takes COLUMN=CELL, not "{condition}"')
+        found.setdefault(parts[1], []).append(parts[2])
+    return found
 
 
 def _located(location: str) -> str:

@@ -50,7 +50,8 @@ class Copy:
 @dataclass(frozen=True)
 class _Table:
     file: str
-    columns: dict[int, str]  # the useful ones by position, with the names that they get
+    # The useful columns by position, with the names that they get; or None for all as they are.
+    columns: dict[int, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Entry:
     items: _Table | None = None
     url: str | None = None
     md5: str | None = None
+    slice_seconds: float = 1  # the unit of its times, where they count slices from the start
 
 
 def _wsdream(value: str, contents: str, better: str) -> Entry:
@@ -86,6 +88,45 @@ def _wsdream(value: str, contents: str, better: str) -> Entry:
         ),
         "https://zenodo.org/records/1133476/files/wsdream_dataset1.zip",
         "dde1f1f275d78d65b27015447f9db0e5",
+    )
+
+
+def _xmarket(market: str) -> Entry:
+    return Entry(
+        f"dated ratings from Amazon's {market} market",
+        "XMarket, by Bonab et al.",
+        "cite the authors",
+        "xmarket",
+        (Copy(Path(f"{market}.txt.gz")),),
+    )
+
+
+def _amazon(category: str) -> Entry:
+    return Entry(
+        f"users' {category} products in order, with tags",
+        "Amazon reviews, by McAuley et al., as prepared for S3-Rec by Zhou et al.",
+        "research use",
+        "amazon",
+        (Copy(Path(f"{category}.txt")),),
+        {"layout": "lists", "user": 0},
+        items=_Table(f"{category}-items.csv"),
+    )
+
+
+def _sessions(name: str, contents: str, credit: str, layout: str) -> Entry:
+    copies = (Copy(Path(f"{name}.txt.gz")),)
+    return Entry(contents, credit, "research use", "sessions", copies, {"layout": layout})
+
+
+def _slices(name: str, contents: str, credit: str, options: ReadOptions) -> Entry:
+    return Entry(
+        f"{contents} by time slice",
+        credit,
+        "MIT",
+        "qos-over-time",
+        (Copy(Path(f"{name}.parquet"), sample=True),),
+        {"kind": "qos", "better": "lower", "time": "slice", "time_format": "seconds", **options},
+        slice_seconds=15 * 60,
     )
 
 
@@ -132,6 +173,41 @@ SETS = {
         (Copy(Path("ratings.csv")),),
         {"value": ["Rating", "App", "Data", "Ease"]},
     ),
+    "online-retail": Entry(
+        "a gift shop's order lines, with guests and returns",
+        "UCI Online Retail, by Chen, Sain and Guo",
+        "CC BY 4.0",
+        "online-retail",
+        (Copy(Path("online-retail.csv.gz")),),
+        {"kind": "implicit", "order": "InvoiceNo"},
+    ),
+    "complete-journey": Entry(
+        "2,469 households' grocery receipts",
+        "The Complete Journey, by 84.51°, through the completejourney package",
+        "research and teaching",
+        "complete-journey",
+        (Copy(Path("transactions.parquet")),),
+        {"kind": "implicit", "order": "basket_id"},
+        items=_Table("products.parquet"),
+    ),
+    **{f"xmarket-{market}": _xmarket(market) for market in ("ca", "de", "in", "jp", "uk")},
+    **{f"amazon-{category}": _amazon(category) for category in ("beauty", "sports")},
+    "diginetica": _sessions(
+        "diginetica", "sessions in order", "CIKM Cup 2016, as prepared for SR-GNN", "lists"
+    ),
+    "bms-webview-2": _sessions(
+        "bms-webview-2",
+        "sessions without order",
+        "KDD Cup 2000, by Blue Martini Software",
+        "baskets",
+    ),
+    "wsdream-2": _slices(
+        "wsdream-2",
+        "web services' response times",
+        "WS-DREAM, by Zhang, Zheng and Lyu",
+        {"timeout": 20},
+    ),
+    "seattle": _slices("seattle", "a network's latencies", "NetLatency-Data, by Zhu et al.", {}),
 }
 
 
@@ -186,6 +262,8 @@ def load(name: str, path: str | os.PathLike[str] | None = None) -> Dataset:
             f"{name} is not on this machine; {fetched}put {files} in $KINHASH_DATA/{entry.folder}"
         )
     data = read(copy.path, **(entry.options | copy.options))
+    if data.time is not None:
+        data = replace(data, time=data.time * entry.slice_seconds)
     users, items = (_attributes(copy.path.parent, table) for table in (entry.users, entry.items))
     return Dataset(name, data, users, items, copy.sample, entry.credit)
 
@@ -196,6 +274,8 @@ def _attributes(folder: Path, table: _Table | None) -> Attributes | None:
     if table is None or not (folder / table.file).is_file():
         return None
     whole = read_attributes(folder / table.file, encoding="latin-1")
+    if table.columns is None:
+        return whole
     columns = [
         replace(column, name=table.columns[at])
         for at, column in enumerate(whole.columns, start=1)

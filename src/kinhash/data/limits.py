@@ -16,6 +16,8 @@ LINE_BYTES = 1 << 22
 ID_BYTES = 4096
 VALUE = 1e18  # Squares stay finite in single precision.
 GZIP_RATIO = 200  # Tables shrink 3 to 20 times.
+WORKBOOK_BYTES = 1 << 29  # unpacked; a full sheet of ten columns takes about 400 MB
+WORKBOOK_CELLS = 20_000_000
 
 _BYTES_A_CELL = 16  # The least that reading takes at its peak.
 

@@ -58,6 +58,7 @@ class Files:
         wanted, pieces = outline.users.take(users), []
         for partition in np.unique(self.home[users]):
             for file in self.partitions[partition]:
+                _check_unchanged(file)  # The cache would hide a change.
                 found = _read_for_queries(file, self.options, outline.schema)
                 at = found.users.positions(wanted)
                 pieces.append(found.of_users(at[at >= 0]).over(wanted, outline.items))
@@ -217,15 +218,21 @@ def _survey(options: str, path: str) -> tuple[File, Interactions] | None:
         events = read(path, **json.loads(options))
     except NoRowsError:
         return None
-    return File(path, stamp, len(events.ordered)), replace(events.take(np.arange(0)), time=None)
+    log = events.log()  # Its ids include those of returned purchases.
+    outline = replace(Interactions.empty(events.schema), users=log.users, items=log.items)
+    return File(path, stamp, len(events.ordered)), outline
 
 
 def _read(file: File, options: str, schema: Schema) -> Interactions:
     from kinhash.data.readers.events import read_like
 
+    _check_unchanged(file)
+    return read_like(file.path, schema, **json.loads(options)).log()
+
+
+def _check_unchanged(file: File) -> None:
     if _stamp(file.path) != file.stamp:
         raise KinhashError(f"the partition {file.path} has changed since the fit; fit again")
-    return read_like(file.path, schema, **json.loads(options))
 
 
 @lru_cache(maxsize=2)

@@ -70,7 +70,7 @@ def log_of(
     orders, types = orders or [None] * len(items), types or [None] * len(items)
     for at, row in enumerate(zip(users, items, orders, types, strict=True)):
         try:
-            _check_row(schema, *row)
+            check_row(schema, *row)
         except KinhashError as error:
             raise KinhashError(f"rows.{at}: {error}") from None
     order_ids, order = _encoded(orders)
@@ -91,9 +91,10 @@ def type_key(name: object) -> str:
     return str(name).strip().lower()
 
 
-def _check_row(
+def check_row(
     schema: Schema, user: Id | None, item: Id, order: Id | None, name: str | None
 ) -> None:
+    """Refuse a row whose ids may not be stored, that is nobody's, or whose type has no weight."""
     for value in (user, item, order):
         if value is not None:
             check_id(as_id(value))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,97 +10,105 @@ import numpy as np
 import polars as pl
 
 from kinhash.data import limits
-from kinhash.data.ids import Ids, as_id, distinct_texts
+from kinhash.data.ids import GUEST, Ids, as_id, check_id, distinct_ids
 from kinhash.data.readers.table import Table, option, quoted
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints, Mask
 
-WIDE_HINT = f"if this is a matrix of users by items, pass {option('layout', 'wide')}"
-
-_WHOLE = r"^(0|[1-9][0-9]{0,17})$"
-# pandas writes 7 as 7.0 once its column had a gap, and NumPy writes it with an exponent.
-WHOLE_AS_FLOAT = r"^((0|[1-9][0-9]{0,14})\.0|[0-9]\.[0-9]{18}e\+(0[0-9]|1[0-4]))$"
-_ROUNDED = r"^[0-9]([.,][0-9]+)?E\+[0-9]{2}$"
-
-
-class MissingIdError(KinhashError):
-    """A row has no id."""
-
-
-def has_id(column: pl.Series) -> pl.Series:
-    """The cells that are not empty."""
-    text = as_text(column.fill_nan(None) if column.dtype.is_float() else column)
-    return text.fill_null("") != ""
-
-
-def first_row(mask: pl.Series) -> int | None:
-    """The first row under a mask."""
-    return int(mask.arg_true()[0]) if mask.any() else None
+YES, NO = ("1", "1.0", "true", "yes", "y", "t"), ("0", "0.0", "false", "no", "n", "f")
 
 
 def as_text(column: pl.Series) -> pl.Series:
-    """Any column as text."""
+    """Any column as text, with null for NaN."""
     if column.dtype in (pl.Object, pl.Binary, pl.Duration) or column.dtype.is_nested():
         cells = [None if cell is None or cell != cell else str(cell) for cell in column.to_list()]
         return pl.Series(cells, dtype=pl.String)
-    return column.cast(pl.String)
+    return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
+
+
+def as_words(column: pl.Series) -> pl.Series:
+    """Any column as trimmed text in lower case, with null where it is empty."""
+    return as_text(column).str.strip_chars().str.to_lowercase().replace("", None)
+
+
+def is_filled(column: pl.Series) -> pl.Series:
+    """The cells that are not empty."""
+    if column.dtype.is_numeric():
+        return (column.fill_nan(None) if column.dtype.is_float() else column).is_not_null()
+    return as_text(column).fill_null("") != ""
+
+
+def is_number(column: pl.Series) -> pl.Series:
+    """The cells that are written as numbers, or null where they are empty."""
+    return as_text(column).str.contains(r"^\s*[-+\u2212]?[0-9.,]*[0-9]([eE][-+]?[0-9]+)?\s*$")
+
+
+def marks(given: Any) -> tuple[str, ...]:
+    """One cell that a caller names, or several, as text."""
+    single = isinstance(given, str) or not isinstance(given, Iterable)
+    return tuple(str(mark).strip() for mark in ([given] if single else given) if mark is not None)
+
+
+def is_marked(column: pl.Series, named: tuple[str, ...]) -> pl.Series:
+    """The cells that hold one of these marks, in any case or as the same number. "" is empty."""
+    numbers = pl.Series(named, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
+    if column.dtype.is_numeric():
+        return column.cast(pl.Float64).is_in(numbers.implode()).fill_null(False) | (
+            ~is_filled(column) & ("" in named)
+        )
+    text = as_text(column).fill_null("")
+    cells = text.unique()
+    words = as_words(cells).fill_null("")
+    fits = words.is_in([mark.lower() for mark in named])
+    fits |= words.cast(pl.Float64, strict=False).is_in(numbers.implode()).fill_null(False)
+    return text.is_in(cells.filter(fits).implode())
 
 
 def ids_of(table: Table, at: int) -> tuple[Ids, Ints]:
-    """A column's distinct ids, and each row's position among them.
+    """A column's distinct ids, and each row's position among them. No cell changes another's id.
 
     A text file cannot say whether 7 is a number, so a column of plain numbers is read as numbers.
     """
     column = table.columns[at]
-    if column.dtype.is_float():
-        column = column.fill_nan(None)
-    if column.has_nulls():
-        row = column.is_null().arg_true()[0]
-        raise MissingIdError(table.fault(row, at, "the id is missing; fill it in"))
+    table.refuse(~is_filled(column), at, "the id is missing; fill it in")
     if column.dtype.is_float():
         exact = 2 ** (24 if column.dtype == pl.Float32 else 53)
-        if (row := first_row((column != column.floor()) | (column.abs() >= exact))) is not None:
-            problem = f"{column[row]} is not an id, which is text or a whole number"
-            raise table.fault(row, at, f"{problem}; {WIDE_HINT}")
+        odd = (column != column.floor()) | (column.abs() >= exact)
+        table.refuse(odd, at, "is not an id, which is text or a whole number")
         column = column.cast(pl.Int64)
-    elif column.dtype.is_decimal() or isinstance(column.dtype, pl.Categorical | pl.Enum):
-        column = column.cast(pl.String)
-    if column.dtype == pl.String:
-        return _text_ids(table, at, column)
     if column.dtype.is_integer() and column.dtype not in (pl.Int128, pl.UInt128):
         return Ids.encode(column)
+    if column.dtype in (pl.String, pl.Decimal, pl.Categorical, pl.Enum):
+        return _text_ids(table, at, *distinct_ids(as_text(column)))
     cells = column.to_list()
-    for row, cell in enumerate(cells):
-        try:
-            cells[row] = as_id(cell)
-        except KinhashError as error:
-            raise table.fault(row, at, str(error)) from error
-    return Ids.encode(cells)
+    return Ids.encode([_checked(table, row, at, cell) for row, cell in enumerate(cells)])
 
 
-def _text_ids(table: Table, at: int, column: pl.Series) -> tuple[Ids, Ints]:
-    texts, positions = distinct_texts(column)
-    problems = {
-        "is empty; fill it in or remove the row": texts == "",
-        f"is longer than the limit of {limits.ID_BYTES:,} bytes": (
-            texts.str.len_bytes() > limits.ID_BYTES
-        ),
-    }
-    if table.separator is not None:
-        if texts.head(1).str.contains("^[0-9]").all():
-            if texts.str.contains(_WHOLE).all():
-                return Ids(texts.cast(pl.Int64).to_numpy(writable=True)), positions
-            if texts.str.contains(WHOLE_AS_FLOAT).all():
-                numbers = texts.cast(pl.Float64).to_numpy()
-                if (numbers % 1 == 0).all() and len(np.unique(numbers)) == len(numbers):
-                    ids, moved = Ids.encode(numbers.astype(np.int64))
-                    return ids, moved[positions]
-        rounded = "was rounded by a spreadsheet; format the column as text and export it again"
-        problems[rounded] = texts.str.contains(_ROUNDED)
-    for problem, mask in problems.items():
-        if (row := first_row(mask.gather(positions) if mask.any() else mask)) is not None:
-            raise table.fault(row, at, f"the id {quoted(column[row])} {problem}")
-    return Ids(texts.to_numpy()), positions
+def _checked(table: Table, row: int, at: int, cell: object) -> int | str:
+    try:
+        return check_id(as_id(cell))
+    except KinhashError as error:
+        raise table.fault(row, at, str(error)) from None
+
+
+def _text_ids(table: Table, at: int, texts: pl.Series, positions: Ints) -> tuple[Ids, Ints]:
+    untyped = table.separator is not None or table.columns[at].dtype == pl.Decimal
+    if untyped and texts.str.contains("^(0|[1-9][0-9]{0,17})$").all():
+        ids = Ids(texts.cast(pl.Int64).to_numpy(writable=True))
+    else:
+        ids = Ids(texts.to_numpy())
+    for odd in (
+        (texts.str.len_bytes() > limits.ID_BYTES) | texts.str.starts_with(GUEST)
+    ).arg_true():
+        _checked(table, int(np.argmax(positions == odd)), at, texts[odd])
+    rounded = texts.str.contains(r"^[0-9]([.,][0-9]+)?[eE]\+[0-9]{2}$")
+    if table.separator == "":  # A workbook gives a long number as the digits of a float.
+        long = texts.str.contains("^[1-9][0-9]{16,99}$")
+        rounded = long & all(float(text) == int(text) for text in texts.filter(long))
+    if rounded.any():
+        advice = "was rounded by a spreadsheet; format the column as text and export it again"
+        table.refuse(rounded.gather(positions), at, advice)
+    return ids, positions
 
 
 @dataclass(frozen=True)
@@ -111,70 +118,38 @@ class Notation:
     decimal: str | None = None
     missing: tuple[str, ...] = ()
     failed: tuple[str, ...] = ()  # the marks of a failed call
+    unrated: tuple[str, ...] = ()  # those of an item that was seen and not rated
 
     @staticmethod
-    def of(decimal: str | None, missing: Any, failed: Any = None) -> Notation:
-        if decimal not in (None, ".", ","):
+    def of(options: Mapping[str, Any]) -> Notation:
+        if (decimal := options.get("decimal")) not in (None, ".", ","):
             raise KinhashError(f'{option("decimal")} is "." or ",", not {quoted(decimal)}')
-        failed = _marks(failed)
-        return Notation(decimal, (*_marks(missing), *filter(None, failed)), failed)
+        return Notation(decimal, *(marks(options.get(n)) for n in ("missing", "failed", "unrated")))
 
-    def blanked(self, text: pl.Series) -> pl.Series:
-        """Trimmed text, with null for each cell that is empty or stands for no value."""
-        text = text.str.strip_chars()
-        marks = ["", *(mark.lower() for mark in self.missing)]
-        return text.set(text.str.to_lowercase().is_in(marks).fill_null(False), None)
-
-    @property
-    def missing_numbers(self) -> list[float]:
-        numbers = []
-        for mark in self.missing:
-            with suppress(ValueError):
-                numbers.append(float(mark))
-        return numbers
-
-    def failures(self, column: pl.Series, numbers: Floats) -> Mask:
-        """The cells that mark a failed call, given the numbers that they were read as."""
-        found = np.isin(numbers, Notation(missing=self.failed).missing_numbers)
-        if column.dtype.is_numeric() or column.dtype == pl.Duration:
-            return found | (np.isnan(numbers) & ("" in self.failed))
-        text = as_text(column).fill_null("").str.strip_chars().str.to_lowercase()
-        return found | text.is_in([mark.lower() for mark in self.failed]).to_numpy()
+    def blanked(self, column: pl.Series) -> pl.Series:
+        """The column with null for each cell that holds a mark."""
+        named = tuple(filter(None, self.missing + self.failed + self.unrated))
+        column = column if column.dtype.is_numeric() else as_text(column)
+        return column.set(is_marked(column, named), None) if named else column
 
 
-def _marks(given: Any) -> tuple[str, ...]:
-    single = isinstance(given, str) or not isinstance(given, Iterable)
-    marks = [] if given is None else [given] if single else given
-    return tuple(str(mark).strip() for mark in marks)
-
-
-def numbers_of(table: Table, at: int, notation: Notation) -> Floats:
+def numbers_of(table: Table, at: int, notation: Notation, limit: float = limits.VALUE) -> Floats:
     """A column as float64, with NaN where there is no value and -1 for a failed call."""
     column = table.columns[at]
     if column.dtype == pl.Duration:
         column = column.dt.total_nanoseconds() / 1e9
-    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
-        parsed = column.cast(pl.Float64)
-    else:
-        parsed = _parsed(table, at, as_text(column), notation)
+    cells = notation.blanked(column)
+    parsed = (
+        cells.cast(pl.Float64) if cells.dtype.is_numeric() else _parsed(table, at, cells, notation)
+    )
     # A read-only array, as Polars would lend, makes Numba compile each kernel again.
-    numbers = np.concatenate([chunk.to_numpy() for chunk in parsed.get_chunks()] or [np.empty(0)])
-    failed = notation.failures(column, numbers) if notation.failed else None
-    if notation.missing_numbers:
-        numbers = np.where(np.isin(numbers, notation.missing_numbers), np.nan, numbers)
-    if failed is not None:
-        numbers[failed] = -1
-    if (
-        np.fmax.reduce(numbers, initial=0) > limits.VALUE
-        or np.fmin.reduce(numbers, initial=0) < -limits.VALUE
-    ):
-        row = int(np.argmax(np.abs(numbers) > limits.VALUE))
-        raise table.fault(
-            row,
-            at,
-            f"{numbers[row]:g} is past the limit of {limits.VALUE:g}; "
-            f"pass {option('missing', str(numbers[row]))} to skip such rows",
-        )
+    numbers: Floats = parsed.to_numpy(writable=True)
+    if notation.failed:
+        numbers[is_marked(column, notation.failed).to_numpy()] = -1
+    if max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0)) > limit:
+        huge: Mask = np.abs(numbers) > limit
+        advice = f"pass {option('missing', str(numbers[huge][0]))} to skip such rows"
+        table.refuse(pl.Series(huge), at, f"is past the limit of {limit:g}; {advice}")
     return numbers
 
 
@@ -184,26 +159,23 @@ def _parsed(table: Table, at: int, text: pl.Series, notation: Notation) -> pl.Se
         numbers = text.cast(pl.Float64, strict=False)
         if numbers.null_count() == text.null_count() and numbers.is_finite().all():
             return numbers
-    written = notation.blanked(text)
-    text = written.str.replace("\N{MINUS SIGN}", "-", literal=True)
-    text = text.str.to_lowercase().replace({"true": "1", "false": "0"})
-    mark = notation.decimal or _decimal_mark(table, at, text)
-    grouped = text.str.contains(_grouped(mark))
-    bare = text.str.replace_all(rf"[^-+0-9{mark}]", "").zip_with(grouped.fill_null(False), text)
+    words = as_words(text).str.replace("\N{MINUS SIGN}", "-", literal=True)
+    words = words.replace(dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0"))
+    mark = notation.decimal or _decimal_mark(table, at, words)
+    grouped = words.str.contains(_grouped(mark)).fill_null(False)
+    bare = words.str.replace_all(rf"[^-+0-9{mark}]", "").zip_with(grouped, words)
     numbers = bare.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)
-    wrong = text.is_not_null() & ~numbers.is_finite().fill_null(False)
-    if mark == ",":
-        wrong |= bare.str.contains(".", literal=True)
-    if (row := first_row(wrong)) is not None:
-        cell = written[row]
-        if set(cell) <= set("0123456789.,-") and set(cell) & set(".,"):
-            problem = f'is not a number with "{mark}" as its decimal mark, as others here are'
-            raise table.fault(row, at, f"{quoted(cell)} {problem}; write them all one way")
+    wrong = words.is_not_null() & ~numbers.is_finite().fill_null(False)
+    wrong |= bare.str.contains(".", literal=True) & (mark == ",")
+    if wrong.any():
+        cell = text.filter(wrong)[0][:60]
         advice = (
-            f"pass {option('missing', cell[:60])} to skip such rows, "
-            f"or for failed calls in QoS data {option('failed', cell[:60])}"
+            f"is not a number; pass {option('missing', cell)} to skip such rows, "
+            f"or for failed calls in QoS data {option('failed', cell)}"
         )
-        raise table.fault(row, at, f"{quoted(cell)} is not a number; {advice}")
+        if is_number(pl.Series([cell]))[0] and set(cell) & set(".,"):
+            advice = f'is not a number with "{mark}" as its decimal mark; write them all one way'
+        table.refuse(wrong, at, advice)
     return numbers
 
 
@@ -216,36 +188,19 @@ def _grouped(mark: str) -> str:
 def _decimal_mark(table: Table, at: int, text: pl.Series) -> str:
     """The mark that the column shows beyond doubt. 1,234 alone could be either."""
     doubtful = text.str.contains(r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$")
-    sure = text.filter(~doubtful)
-    votes = {
-        mark: (
-            sure.str.contains(rf"^[-+]?[0-9]*[{mark}][0-9]+([eE][-+]?[0-9]+)?$")
-            | (sure.str.contains(_grouped(mark)) & sure.str.contains("[.,]"))
-        ).sum()
+    evidence = {
+        mark: text.str.contains(rf"^[-+]?[0-9]*[{mark}][0-9]+(e[-+]?[0-9]+)?$|{_grouped(mark)}")
+        & text.str.contains("[.,]")
+        & ~doubtful
         for mark in ".,"
     }
-    mark = max(votes, key=lambda mark: votes[mark])
-    if table.separator == ";":
-        doubtful &= not votes[mark]
-    elif mark == "." and votes[mark]:
-        return mark
-    else:
-        # Here 1.234 has decimals by default, so one cell with a comma must not make it 1234.
-        doubtful &= text.str.contains("." if votes[mark] else ",", literal=True)
-    if (row := first_row(doubtful)) is not None:
-        raise table.fault(
-            row,
-            at,
-            f"{quoted(text[row])} could have decimals or thousands; "
-            f'name the decimal mark with {option("decimal", ",")} or "."',
-        )
+    mark = max(evidence, key=lambda mark: evidence[mark].sum())
+    # Without semicolons 1.234 has decimals by default, so no cell with a comma may make it 1234.
+    pointed = text.str.contains(".", literal=True) & (table.separator != ";")
+    if table.settles(evidence[mark]):
+        doubtful &= pointed & (mark == ",")
+    elif mark == ".":
+        doubtful &= ~pointed
+    advice = f'name the decimal mark with {option("decimal", ",")} or "."'
+    table.refuse(doubtful, at, f"could have decimals or thousands; {advice}")
     return mark
-
-
-def is_numeric(column: pl.Series) -> bool:
-    """Whether a column's first distinct cells are mostly numbers, or true and false."""
-    if column.dtype.is_numeric():
-        return True
-    cells = as_text(column.head(1000)).drop_nulls().unique()
-    numeric = cells.str.contains(r"(?i)^\s*([-+]?[0-9.,]*[0-9](e[-+]?[0-9]+)?|true|false)\s*$")
-    return not column.dtype.is_temporal() and 2 * numeric.sum() >= max(len(cells), 1)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import ipaddress
 import re
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import polars as pl
 
@@ -25,6 +26,27 @@ def public_name(address: str) -> str:
     return f"the {found[1]} database" if found else "the database"
 
 
+def with_tls(address: str) -> str:
+    """A PostgreSQL address that needs TLS, unless it is on this machine or has its own `sslmode`.
+
+    Without `sslmode`, ConnectorX would not even try TLS.
+    """
+    parts = urlsplit(address)
+    given = parse_qs(parts.query)
+    hosts = [parts.hostname or "", *given.get("host", []), *given.get("hostaddr", [])]
+    postgres = parts.scheme.startswith(("postgres", "redshift"))
+    if not postgres or "sslmode" in given or all(map(_is_local, hosts)):
+        return address
+    return parts._replace(query=f"{parts.query}&sslmode=require".lstrip("&")).geturl()
+
+
+def _is_local(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host in ("", "localhost") or unquote(host).startswith("/")  # a socket's folder
+
+
 def run_query(address: object, query: str | None) -> pl.DataFrame:
     """Run a query through ConnectorX."""
     if not isinstance(address, str) or not _ADDRESS.match(address.strip()):
@@ -39,13 +61,17 @@ def run_query(address: object, query: str | None) -> pl.DataFrame:
     except ImportError as error:
         raise KinhashError('databases need an extra: pip install "kinhash[database]"') from error
     try:
-        return pl.DataFrame(connectorx.read_sql(address.strip(), query, return_type="arrow"))
+        return pl.DataFrame(
+            connectorx.read_sql(with_tls(address.strip()), query, return_type="arrow")
+        )
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # A Rust panic is not an Exception.
         reason = _without_secrets(str(error), address)
     if reason.startswith("timed out waiting for connection"):
         reason += "; check the address's host, port, user, password and database name"
+    if "TLS" in reason:
+        reason += "; to allow plain text, end the address with ?sslmode=disable"
     # Raised out here, so that the original error is not chained to it.
     raise KinhashError(f"cannot query {public_name(address)}: {reason}")
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -11,159 +12,174 @@ import polars as pl
 from kinhash.data import limits
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
-from kinhash.data.readers.cells import Notation, as_text, first_row, ids_of, numbers_of
-from kinhash.data.readers.names import is_known
-from kinhash.data.readers.sniffing import is_number
-from kinhash.data.readers.table import Column, Table, option, quoted
+from kinhash.data.readers.cells import Notation, as_text, ids_of, numbers_of
+from kinhash.data.readers.kinds import schema_for
+from kinhash.data.readers.names import USERS, is_known
+from kinhash.data.readers.side_tables import id_table
+from kinhash.data.readers.sniffing import is_data
+from kinhash.data.readers.sources import open_tables
+from kinhash.data.readers.table import Column, Format, Table, option, quoted
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints
 
-Labels = tuple[Ids, Ints]  # distinct ids, and the position of each row's or column's id
-
-_UNKNOWN = Schema("ratings")
+Labels: TypeAlias = tuple[Ids, Ints] | None  # distinct ids, and the position of each row's id
 
 
-def labels_of(table: Table, at: int = 0) -> Labels:
+def from_matrices(
+    source: Any, options: Mapping[str, Any], given: Format, like: Schema | None
+) -> tuple[Interactions, Table]:
+    """One matrix, or several files of them, which are time slices in the order of their names."""
+    notation, sparse = Notation.of(options), hasattr(source, "tocoo")
+    users, items = (
+        _labels(*id_table(options[name], given.encoding)) if name in options else None
+        for name in ("user_ids", "item_ids")
+    )
+    if sparse:
+        tables = [Table("the matrix", [], None, str)]
+        parts = [_from_sparse(source, notation, users, items)]
+    else:
+        tables = open_tables(source, given)
+        parts = [_from_wide(t, given, notation, options.get("user"), users, items) for t in tables]
+    data, name = parts[0], tables[0].name
+    if len(parts) > 1:
+        users, items = (
+            (Ids.of(np.concatenate([getattr(part, side).values for part in parts])), np.arange(0))
+            for side in ("users", "items")
+        )
+        parts = [replace(p, sequence=np.zeros(len(p), int)).over(users[0], items[0]) for p in parts]
+        data = parts[0].followed_by(parts[1:])
+    names = list(map(str, options.get("value") or ["value"]))
+    if len(names) > 1 or (like and len(like.names) > 1) or (sparse and "user" in options):
+        raise KinhashError("a matrix holds one value, and a sparse one has no column of users")
+    if "kind" not in options and np.isin(data.values, (0, 1)).all():
+        options = {**options, "kind": "implicit"}
+    data = replace(data, schema=like or schema_for(name, names, options))
+    if data.schema.kind == "implicit" and (data.values < 0).any():
+        raise KinhashError(f"{name}: a count cannot be negative; name it with {option('missing')}")
+    return data.take(data.values[:, 0] > 0) if data.schema.kind == "implicit" else data, tables[0]
+
+
+def _labels(table: Table, at: int = 0) -> Labels:
     """A column of ids, each of which may stand only once."""
     ids, positions = ids_of(table, at)
-    if (row := first_row(~pl.Series(positions).is_first_distinct())) is not None:
-        twice = quoted(ids.values[positions[row]])
-        raise KinhashError(f"{table.place(row)}: the id {twice} stands twice; keep one")
+    table.refuse(~pl.Series(positions).is_first_distinct(), at, "stands twice as an id; keep one")
     return ids, positions
 
 
-def from_sparse(
-    matrix: Any, notation: Notation, users: Labels | None, items: Labels | None
-) -> Interactions:
-    """The stored entries of a SciPy matrix."""
+def _from_sparse(matrix: Any, notation: Notation, users: Labels, items: Labels) -> Interactions:
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise KinhashError("a sparse matrix has users as rows, items as columns and real numbers")
     limits.check_rows("the matrix", matrix.nnz)
-    entries = matrix.tocoo()
-
-    def place(at: int) -> str:
-        return f"the matrix at ({entries.row[at]}, {entries.col[at]})"
-
-    cells = Table("the matrix", [pl.Series(entries.data.astype(np.float64))], ("value",), place)
+    row, column, values = (entries := matrix.tocoo()).row, entries.col, entries.data.astype(float)
+    cells = Table(
+        "", [pl.Series(values)], ("value",), lambda at: f"entry ({row[at]}, {column[at]})"
+    )
     values = numbers_of(cells, 0, notation)
-    return _events("the matrix", matrix.shape, entries.row, entries.col, values, users, items)
+    return _events("the matrix", matrix.shape, row, column, values, users, items)
 
 
-def from_wide(
+def _from_wide(
     table: Table,
-    header: bool | None,
+    given: Format,
     notation: Notation,
-    id_column: Column | None,
-    users: Labels | None,
-    items: Labels | None,
+    user: Column | None,
+    users: Labels,
+    items: Labels,
 ) -> Interactions:
     """A table with a row for each user and a column for each item, with or without their ids."""
-    if table.separator is not None and (_has_header(table, notation) if header is None else header):
+    if not len(table):
+        raise KinhashError(f"{table.name} has no rows")
+    if table.separator is not None and (
+        _has_header(table, notation) if given.header is None else given.header
+    ):
         top = tuple(column[0] or "" for column in table.columns)
-        table = replace(table, header=top).where(pl.int_range(len(table), eager=True) > 0)
-    first = 0
-    if id_column is not None:
-        table = table.with_first(table.find(id_column))
-    if id_column is not None or _has_id_column(table, notation, users is not None):
-        first, users = 1, users or labels_of(table)
+        table = replace(table, header=top).below_first()
+    ids_at = _id_column(table, notation, users is not None) if user is None else table.find(user)
+    if ids_at is not None:
+        users = users or _labels(table, ids_at)
+        # A first column without a name is a frame's index, which the ids make needless.
+        index = bool(table.header and not table.header[0])
+        table = table.select(at for at in range(index, len(table.columns)) if at != ids_at)
     if table.header is not None and items is None:
-        names = pl.Series([name or None for name in table.header[first:]], dtype=pl.String)
-        top_row = Table(table.name, [names], None, lambda _: f"{table.name}, header", ",")
-        items = labels_of(top_row)
-    shape = len(table), len(table.columns) - first
-    if not shape[0] or not shape[1]:
+        names = pl.Series(table.header, dtype=pl.String)
+        items = _labels(Table(table.name, [names], None, lambda _: f"{table.name}, header", ","))
+    shape = len(table), len(table.columns)
+    if not all(shape):
         raise KinhashError(f"{table.name} has no values")
-    values = _stacked_numbers(table, first, notation).reshape(shape[::-1]).T
-    row, column = np.nonzero(~np.isnan(values))
-    return _events(table.name, shape, row, column, values[row, column], users, items)
+    row, column = np.indices(shape, dtype=np.int32).reshape(2, -1)
+    values = _stacked_numbers(table, notation).reshape(shape[::-1]).T.ravel()
+    return _events(table.name, shape, row, column, values, users, items)
 
 
-def _stacked_numbers(table: Table, first: int, notation: Notation) -> Floats:
+def _stacked_numbers(table: Table, notation: Notation) -> Floats:
     """All values as one column, so that they settle the decimal mark together."""
-    columns = table.columns[first:]
-    if not all(column.dtype.is_numeric() for column in columns):
-        columns = [as_text(column) for column in columns]
-    elif len({column.dtype for column in columns}) > 1:
-        columns = [column.cast(pl.Float64) for column in columns]
+    numeric = all(column.dtype.is_numeric() for column in table.columns)
+    cells = pl.concat([c.cast(pl.Float64) if numeric else as_text(c) for c in table.columns])
 
     class Stacked(Table):
         def fault(self, row: int, column: int, problem: str) -> KinhashError:
-            return table.fault(row % len(table), first + row // len(table), problem)
+            return table.fault(row % len(table), row // len(table), problem)
 
-    whole = Stacked(table.name, [pl.concat(columns, rechunk=True)], None, str, table.separator)
-    return numbers_of(whole, 0, notation)
+    return numbers_of(
+        Stacked(table.name, [cells.rechunk()], None, str, table.separator), 0, notation
+    )
 
 
-def _is_word(cell: str | None, notation: Notation) -> bool:
-    return cell is not None and not is_number(cell) and cell not in notation.missing
+def _are_words(cells: list[str | None], notation: Notation) -> bool:
+    marks = (*notation.missing, *notation.failed, "true", "false")
+    words = sum(not is_data(cell) and cell.lower() not in marks for cell in cells if cell)
+    return bool(cells) and all(cells) and 2 * words >= len(cells)
 
 
 def _could_be_ids(cells: list[str | None]) -> bool:
-    return len(set(cells)) == len(cells) and all(
-        cell and cell.isdecimal() and len(cell) < 40 for cell in cells
-    )
+    return len(set(cells)) == len(cells) and all(cell and cell.isdecimal() for cell in cells)
 
 
 def _has_header(table: Table, notation: Notation) -> bool:
     corner, *top = (column[0] for column in table.columns)
     side = table.columns[0][1:].to_list()
-    if top and all(top) and 2 * sum(_is_word(cell, notation) for cell in top) >= len(top):
-        return True
-    if not _could_be_ids(top):
-        return False
-    named_rows = any(_is_word(cell, notation) for cell in side)
+    if _are_words(top, notation) or not _could_be_ids(top):
+        return _are_words(top, notation)
     if corner is None:
-        return named_rows or _could_be_ids(side)
-    if not _is_word(corner, notation):
-        return False
-    if is_known(corner) or not named_rows:
-        return True
+        return _are_words(side, notation) or _could_be_ids(side)
+    if not _are_words([corner], notation) or is_known(corner) or not _are_words(side, notation):
+        return _are_words([corner], notation)
     raise KinhashError(
         f"{table.place(0)} could hold item ids or the values of {quoted(corner)}; "
         "say which with header=True or False (--header or --no-header)"
     )
 
 
-def _has_id_column(table: Table, notation: Notation, listed: bool) -> bool:
-    if table.header and (not table.header[0] or is_known(table.header[0])):
-        return True
-    cells = as_text(table.columns[0]).to_list()
-    if 2 * sum(_is_word(cell, notation) for cell in cells) >= len(cells) and all(cells):
-        return True
-    if listed or not table.header or not _could_be_ids(cells):
-        return False
-    if all(map(is_number, table.header[1:])):
-        return not is_number(table.header[0])
-    numbers = [int(cell) for cell in cells]
-    if len(cells) < 2 or (len(cells) < 10 and numbers != sorted(numbers)):  # They differ by chance.
-        return False
+def _id_column(table: Table, notation: Notation, listed: bool) -> int | None:
+    header, cells = table.header, as_text(table.columns[0]).to_list()
+    if header and not header[0] and 1 in table.named(USERS):
+        return 1
+    if (header and (not header[0] or is_known(header[0]))) or _are_words(cells, notation):
+        return 0
+    if listed or not header or not _could_be_ids(cells):
+        return None
+    if all(map(is_data, header[1:])):
+        return None if is_data(header[0]) else 0
+    if len(cells) < 2 or (len(cells) < 10 and cells != sorted(cells, key=float)):
+        return None  # So few numbers differ by chance.
     raise KinhashError(
-        f"{table.name}: column {quoted(table.header[0])} could hold users' ids or values; "
-        f"pass {option('user', table.header[0])} if ids, or else {option('user_ids')}"
+        f"{table.name}: column {quoted(header[0])} could hold users' ids or values; "
+        f"pass {option('user', header[0])} if ids, or else {option('user_ids')}"
     )
 
 
 def _events(
-    name: str,
-    shape: tuple[int, int],
-    row: Ints,
-    column: Ints,
-    values: Floats,
-    users: Labels | None,
-    items: Labels | None,
+    name: str, shape: Any, row: Ints, column: Ints, values: Floats, users: Labels, items: Labels
 ) -> Interactions:
-    listed = tuple(
-        size if side is None else len(side[1])
-        for size, side in zip(shape, (users, items), strict=True)
-    )
-    if listed != tuple(shape):
+    listed = len(users[1]) if users else shape[0], len(items[1]) if items else shape[1]
+    if listed != shape:
         advice = f"check {option('user_ids')} and {option('item_ids')}"
-        if listed == shape[::-1]:
-            advice = "transpose it, so that users are rows"
+        advice = "transpose it, so that users are rows" if listed == shape[::-1] else advice
         raise KinhashError(
             f"{name} is {shape[0]} x {shape[1]}, and the ids make {listed[0]} users x "
             f"{listed[1]} items; {advice}"
         )
-    user_ids, user = Ids.encode(row) if users is None else (users[0], users[1][row])
-    item_ids, item = Ids.encode(column) if items is None else (items[0], items[1][column])
-    return Interactions(user_ids, item_ids, user, item, values[:, None], _UNKNOWN)
+    row, column, values = (array[~np.isnan(values)] for array in (row, column, values))
+    user_ids, user = (users[0], users[1][row]) if users else Ids.encode(row)
+    item_ids, item = (items[0], items[1][column]) if items else Ids.encode(column)
+    return Interactions(user_ids, item_ids, user, item, values[:, None], Schema("ratings"))

@@ -1,53 +1,63 @@
 """The column names that people use, and what each stands for."""
 
 import re
-from typing import Literal, TypeAlias
-
-Role: TypeAlias = Literal["user", "item", "value", "time"]
-
-_USERS = """user customer client member visitor shopper buyer reviewer rater reader viewer listener
-    player student person account subscriber consumer caller probe usr cust u"""
-_ITEMS = """item product movie film book song track artist album article video game news business
-    restaurant hotel recipe course anime joke beer content service mirror endpoint server ws sku
-    asin parentasin isbn ean upc gtin stock prod i"""
-# These name a user or an item only where no column above does.
-_LOOSE_USERS = "site session source src profile author"
-_LOOSE_ITEMS = "title target host url page app provider destination dst"
-_RATINGS = "rating ratings value score stars star overall grade vote bookrating userrating r"
-_COUNTS = "count counts plays playcount clicks views purchases quantity qty weight"
-_DELAYS = "rt rtt latency responsetime delay ping"
-_RATES = "tp throughput bandwidth"
-_TIMES = """time timestamp ts date datetime at when createdat ratedat eventtime eventdate unixtime
-    unixreviewtime reviewdate orderdate invoicedate purchasedate"""
-_LOOSE_TIMES = "day created updated t"
-# Names that mark a header in lists, item maps and attribute tables.
-_KEYS = "id key code local catalogue catalog shared from to ours theirs name available"
-
-_ID_ENDINGS = ("", "id", "ids", "s", "no", "number", "code", "key", "name", "idx", "uuid")
-_UNITS = ("", "ms", "s", "sec", "seconds", "kbps", "mbps", "utc")
 
 
-def _spellings(words: str, endings: tuple[str, ...] = ("",)) -> frozenset[str]:
+def _spellings(words: str, endings: str = "", beginnings: str = "") -> frozenset[str]:
+    """Each word, also with one of the beginnings and endings. A letter takes only "id"."""
     return frozenset(
-        word + ending
+        beginning + word + ending
         for word in words.split()
-        for ending in endings
-        if len(word) > 1 or ending in ("", "id")
+        for beginning in ["", *beginnings.split()]
+        for ending in ["", *endings.split()]
+        if len(word) > 1 or (not beginning and ending in ("", "id"))
     )
 
 
-COUNTS = _spellings(_COUNTS)
-DELAYS = _spellings(_DELAYS, _UNITS)
-_VALUES = _spellings(_RATINGS) | DELAYS | _spellings(_RATES, _UNITS)
-# For each role, the sure names and then the loose ones.
-NAMES: dict[Role, tuple[frozenset[str], frozenset[str]]] = {
-    "user": (_spellings(_USERS, _ID_ENDINGS), _spellings(_LOOSE_USERS, _ID_ENDINGS)),
-    "item": (_spellings(_ITEMS, _ID_ENDINGS), _spellings(_LOOSE_ITEMS, _ID_ENDINGS)),
-    "value": (_VALUES, COUNTS),
-    "time": (_spellings(_TIMES, _UNITS), _spellings(_LOOSE_TIMES)),
+_ID = "id ids s no number code key name idx uuid"
+_UNIT = "ms s sec seconds kbps mbps utc gmt"
+_DEED = "event transaction order invoice purchase sale review rating interaction action unix"
+
+USERS = _spellings(
+    """user customer client member visitor shopper buyer household reviewer rater reader viewer
+    listener player student person account subscriber consumer caller probe usr cust u
+    customeruser userpseudo""",
+    _ID,
+)
+EMAILS = _spellings("email", "address", "customer user buyer billing")
+ITEMS = _spellings(
+    """item product movie film book song track artist album article video game news business
+    restaurant hotel recipe course anime joke beer content service mirror endpoint server ws sku
+    asin parentasin isbn ean upc gtin stock prod i lineitem lineitemsku productsku itemsku""",
+    _ID,
+)
+ORDERS = _spellings("order invoice basket receipt transaction", _ID)
+RATINGS = _spellings("rating ratings rate score stars star overall grade vote r", "", "book user")
+COUNTS = _spellings("count counts plays playcount clicks views purchases weight")
+QUANTITIES = _spellings("quantity qty", "ordered purchased", "lineitem product item order")
+YES_OR_NO = _spellings("click clicked bought purchased liked viewed watched converted", "", "is")
+MEASURES = _spellings("rt rtt latency responsetime delay ping tp throughput bandwidth", _UNIT)
+TIMES = _spellings("time timestamp ts date datetime", _UNIT, _DEED) | _spellings(
+    "at when createdat ratedat orderedat datecreated unixreviewtime", _UNIT
+)
+EVENTS = _spellings("event action behavior behaviour interaction", "type name")
+
+# For each role, the names that mean it, the surest first.
+NAMES = {
+    "user": (USERS, EMAILS, _spellings("site session", _ID)),
+    "item": (ITEMS,),
+    "value": (RATINGS, MEASURES | COUNTS | QUANTITIES | YES_OR_NO | {"value"}),
+    "time": (TIMES, _spellings("day created updated t")),
 }
-_KNOWN = _spellings(_KEYS, ("", "id", "item", "itemid", "sku")).union(
-    *(names for tiers in NAMES.values() for names in tiers)
+# These mean a user or an item only where every other column has a role.
+ENDS = {
+    "user": _spellings("source src profile author", _ID),
+    "item": _spellings("title target host url page app provider destination dst", _ID),
+}
+# Names that mark a header in lists, item maps and attribute tables.
+_KEYS = "id key code local catalogue catalog shared from to ours theirs name available"
+_KNOWN = _spellings(_KEYS, "id item itemid sku").union(
+    ORDERS, EVENTS, *ENDS.values(), *(names for tiers in NAMES.values() for names in tiers)
 )
 
 
@@ -63,6 +73,9 @@ def is_known(name: str) -> bool:
 
 
 def is_label(name: str) -> bool:
-    """Whether a column's numbers label or group rows, as in `order_id`, `sessionId` or `bucket`."""
-    words = "id|no|index|unnamed|bucket|part|partition|shard|fold|split|platform|year|month|week"
-    return bool(re.search(rf"(^|[\W_])(?i:{words})($|[\W_])|[a-z]I[dD]$", name))
+    """Whether a column's numbers label or group rows, as in `storeid`, `order_no` or `bucket`."""
+    words = "no|index|unnamed|bucket|part|partition|shard|fold|split|platform|year|month|week"
+    ends_in_id = re.search(r"(?<!pa)(?<!val)(?<!\bb)id$", plain(name))
+    return bool(
+        ends_in_id or plain(name) in ORDERS or re.search(rf"(?i)(\b|_)({words})(\b|_)", name)
+    )

@@ -11,14 +11,22 @@ class ReadOptions(TypedDict, total=False):
     item: str | int | None
     value: str | int | Sequence[str | int] | None
     time: str | int | Literal[False] | None
+    order: str | int | None
+    event: str | int | Literal[False] | None
+    events: Mapping[Any, float] | None
+    where: Mapping[Any, Any] | None
     kind: str | None
     better: str | Mapping[str, str] | None
+    timeout: float | None
     layout: str | None
     missing: Any
     failed: Any
+    unrated: Any
+    guest: Any
     encoding: str | None
     separator: str | None
     header: bool | None
+    sheet: str | None
     decimal: str | None
     time_format: str | None
     user_ids: Any

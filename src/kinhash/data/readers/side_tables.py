@@ -13,21 +13,28 @@ import polars as pl
 
 from kinhash.data.attributes import Attribute, Attributes
 from kinhash.data.ids import Id, Ids
-from kinhash.data.readers.cells import Notation, as_text, first_row, ids_of, is_numeric, numbers_of
-from kinhash.data.readers.names import NAMES, plain
-from kinhash.data.readers.roles import Wanted, assign
-from kinhash.data.readers.sniffing import Expected
+from kinhash.data.readers.cells import (
+    NO,
+    YES,
+    Notation,
+    as_text,
+    as_words,
+    ids_of,
+    is_number,
+    numbers_of,
+)
+from kinhash.data.readers.names import ITEMS, USERS, plain
+from kinhash.data.readers.roles import assign
 from kinhash.data.readers.sources import open_table
 from kinhash.data.readers.table import Column, Format, Table, quoted
-from kinhash.data.readers.times import looks_like_times, times_of
+from kinhash.data.readers.times import looks_like_time, times_of
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints, Mask
 
 # In an attribute, unlike in a value or an id, these say "unknown". "NA" is also Namibia.
 _UNKNOWN = Notation(missing=("null", "n/a", "nan", "#n/a", "\\n"))
 _UNKNOWN_NUMBER = Notation(missing=(*_UNKNOWN.missing, "na", "none", "-", "?"))
-_YES, _NO = ("1", "1.0", "true", "yes", "y", "t"), ("0", "0.0", "false", "no", "n", "f")
-_ID_NAMES = NAMES["user"][0] | NAMES["item"][0] | {"id"}
+_ID_NAMES = USERS | ITEMS | {"id"}
 _LOCAL_NAMES, _SHARED_NAMES = ("local", "our", "from"), ("catalog", "shared", "their", "to")
 
 
@@ -51,11 +58,14 @@ def read_attributes(
     """
     if isinstance(source, Attributes):
         return source
-    given = Format(encoding or "utf-8", separator, header)
-    table = _filled(open_table(source, given, Expected(one_column=True, headed=True)))
+    table = _filled(source, Format(encoding, separator, header, layout="attributes"))
     key = _id_column(table)
     ids, row = ids_of(table, key)
-    _check_repeats(table, ids, row)
+    if len(ids) < len(row):
+        cells = pl.DataFrame({str(at): as_text(column) for at, column in enumerate(table.columns)})
+        other = cells.to_struct().is_first_distinct() & ~pl.Series(row).is_first_distinct()
+        advice = "give each id one row, with several tags in a cell as a|b"
+        table.refuse(other, key, f"already has other attributes; {advice}")
     columns, available = [], None
     for at in range(len(table.columns)):
         if plain(table.label(at)) == "available":
@@ -73,20 +83,16 @@ def read_pairs(
     encoding: str | None = None,
 ) -> tuple[pl.Series, pl.Series]:
     """The user and the item of each row, in order. Other columns are passed over."""
-    wanted = Wanted(user, item, values=[], time=False)
-    table = open_table(source, Format(encoding or "utf-8"), Expected(wanted.names))
-    table = _filled(table)
-    roles = assign(table, wanted, "implicit")
-    (users, user_at), (items, item_at) = ids_of(table, roles.user), ids_of(table, roles.item)
+    named = {role: name for role, name in (("user", user), ("item", item)) if name is not None}
+    table = _filled(source, Format(encoding, names=tuple(map(str, named.values()))))
+    roles = assign(table, named | {"value": [], "time": False, "event": False}).of
+    (users, user_at), (items, item_at) = ids_of(table, roles["user"]), ids_of(table, roles["item"])
     return users.column(user_at), items.column(item_at)
 
 
 def read_ids(source: Any, *, encoding: str | None = None) -> Ids:
     """The distinct ids of a list, such as a catalogue: one a line, or a table's id column."""
-    if isinstance(source, Ids):
-        return source
-    table, at = id_table(source, encoding)
-    return ids_of(table, at)[0]
+    return source if isinstance(source, Ids) else ids_of(*id_table(source, encoding))[0]
 
 
 def read_id_lines(path: Path, *, encoding: str | None = None) -> Ids:
@@ -94,9 +100,9 @@ def read_id_lines(path: Path, *, encoding: str | None = None) -> Ids:
 
     Only a header of several columns that names the ids, or a format with columns, makes it a table.
     """
-    table = open_table(path, Format(encoding or "utf-8"), Expected(one_column=True))
+    table = open_table(path, Format(encoding, layout="ids"))
     named = len(table.columns) > 1 and plain(table.label(_id_column(table))) in _ID_NAMES
-    if len(table) and (table.separator is None or named):
+    if len(table) and (not table.separator or named):
         return ids_of(table, _id_column(table))[0]
     try:
         lines = path.read_text(encoding or "utf-8").removeprefix("\ufeff").split("\n")
@@ -112,9 +118,9 @@ def _unquoted(line: str) -> str:
 
 def read_item_map(source: Any, *, encoding: str | None = None) -> dict[Id, Id]:
     """For each local id, in order, its id in the catalogue. A row without one is passed over."""
-    if isinstance(source, Mapping):
-        source = list(source.items())
-    table = _filled(open_table(source, Format(encoding or "utf-8"), Expected()))
+    table = _filled(
+        list(source.items()) if isinstance(source, Mapping) else source, Format(encoding)
+    )
     names = [plain(name) for name in table.header or ()]
     local = [at for at, name in enumerate(names) if name.startswith(_LOCAL_NAMES)]
     shared = [at for at, name in enumerate(names) if name.startswith(_SHARED_NAMES)]
@@ -127,20 +133,16 @@ def read_item_map(source: Any, *, encoding: str | None = None) -> dict[Id, Id]:
         )
     table = table.where(table.columns[shared[0]].is_not_null())
     (ours, our_at), (theirs, their_at) = ids_of(table, local[0]), ids_of(table, shared[0])
-    pairs = zip(ours.values[our_at].tolist(), theirs.values[their_at].tolist(), strict=True)
-    found: dict[Id, Id] = {}
-    for row, (own, target) in enumerate(pairs):
-        if found.setdefault(own, target) != target:
-            raise KinhashError(
-                f"{table.place(row)}: {quoted(own)} maps to both "
-                f"{quoted(found[own])} and {quoted(target)}; keep one"
-            )
-    return found
+    new = pl.Series(our_at.astype(np.int64) * len(theirs) + their_at).is_first_distinct()
+    table.refuse(
+        new & ~pl.Series(our_at).is_first_distinct(), local[0], "maps to two ids; keep one"
+    )
+    return dict(zip(ours.values[our_at].tolist(), theirs.values[their_at].tolist(), strict=True))
 
 
 def id_table(source: Any, encoding: str | None) -> tuple[Table, int]:
     """A list of ids as a table, and the position of its id column."""
-    table = open_table(source, Format(encoding or "utf-8"), Expected(one_column=True))
+    table = open_table(source, Format(encoding, layout="ids"))
     if not table.columns:
         table = replace(table, columns=[pl.Series([], dtype=pl.Int64)])
     if table.separator and not table.header and len(table) == 1 and len(table.columns) > 1:
@@ -154,12 +156,13 @@ def id_table(source: Any, encoding: str | None) -> tuple[Table, int]:
     return table, _id_column(table)
 
 
-def _filled(table: Table) -> Table:
+def _filled(source: Any, given: Format) -> Table:
     """Without the rule of "=" or "-" that some files draw under their header."""
+    table = open_table(source, given)
     if len(table) and table.separator is not None:
         top = "".join(column[0] or "" for column in table.columns)
         if len(top) > 3 and set(top) <= set("=-+:"):
-            table = table.where(pl.int_range(len(table), eager=True) > 0)
+            table = table.below_first()
     if not len(table):
         raise KinhashError(f"{table.name} has no rows")
     return table
@@ -178,22 +181,10 @@ def _id_column(table: Table) -> int:
     return plainly[0] if len(plainly) == 1 and not names[0].endswith("id") else 0
 
 
-def _check_repeats(table: Table, ids: Ids, row: Ints) -> None:
-    if len(ids) < len(row):
-        frame = pl.DataFrame({str(at): as_text(column) for at, column in enumerate(table.columns)})
-        new = frame.select(pl.struct(pl.all()).is_first_distinct()).to_series()
-        if (at := first_row(new & ~pl.Series(row).is_first_distinct())) is not None:
-            raise KinhashError(
-                f"{table.place(at)}: {quoted(ids.values[row[at]])} already has other attributes; "
-                "give each id one row, with several tags in a cell as a|b"
-            )
-
-
 def _available(table: Table, at: int) -> Mask:
-    words = _UNKNOWN.blanked(as_text(table.columns[at])).str.to_lowercase()
-    if (row := first_row(~words.is_in([*_YES, *_NO]))) is not None:
-        raise table.fault(row, at, f"{quoted(words[row])} is neither yes nor no; write one of them")
-    return ~words.is_in(_NO).fill_null(False).to_numpy()
+    words = as_words(_UNKNOWN.blanked(table.columns[at]))
+    table.refuse(~words.is_in([*YES, *NO]), at, "is neither yes nor no; write one of them")
+    return ~words.is_in(NO).fill_null(False).to_numpy()
 
 
 def _attribute(table: Table, at: int, row: Ints) -> Attribute:
@@ -206,7 +197,9 @@ def _attribute(table: Table, at: int, row: Ints) -> Attribute:
     entries = pl.DataFrame({"row": row, "label": cells})
     if cells.dtype == pl.List:
         entries = entries.explode("label")
-    entries = entries.with_columns(_UNKNOWN.blanked(entries["label"]))
+    entries = entries.with_columns(
+        _UNKNOWN.blanked(entries["label"].str.strip_chars().replace("", None))
+    )
     entries = entries.drop_nulls().unique().sort("row", "label")
     labels = entries["label"].unique().sort()
     label = entries["label"].cast(pl.Enum(labels)).to_physical().cast(pl.Int32)
@@ -221,13 +214,13 @@ def _attribute(table: Table, at: int, row: Ints) -> Attribute:
 
 def _numbers(table: Table, at: int) -> Floats | None:
     """The column as numbers, if it is all numbers or all dates. A code such as 007 is neither."""
-    column = table.columns[at]
-    text = _UNKNOWN_NUMBER.blanked(as_text(column)).str.strip_chars("$€£¥% \xa0")
+    text = _UNKNOWN_NUMBER.blanked(as_text(table.columns[at]).str.strip_chars("$€£¥% \xa0"))
+    cells, text = replace(table, columns=[text.replace("", None)]), text.filter(text != "")
     with suppress(KinhashError):
-        if not text.str.contains(r"^\d+$").all() and looks_like_times(text):
-            return times_of(replace(table, columns=[text]), 0, _UNKNOWN_NUMBER, None)
-        if is_numeric(text.drop_nulls()) and not text.str.contains(r"^0\d").any():
-            return numbers_of(replace(table, columns=[text]), 0, _UNKNOWN_NUMBER)
+        if not text.str.contains(r"^\d+$").all() and looks_like_time(text).all():
+            return times_of(cells, 0, Notation(), None)
+        if is_number(text).any() and not text.str.contains(r"^0\d").any():
+            return numbers_of(cells, 0, Notation())
     return None
 
 

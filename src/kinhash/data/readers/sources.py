@@ -5,8 +5,8 @@ from __future__ import annotations
 import glob
 import gzip
 import io
-import mmap
 import os
+import re
 import zlib
 from bisect import bisect_right
 from dataclasses import replace
@@ -19,18 +19,16 @@ import polars as pl
 
 from kinhash.data import limits
 from kinhash.data.readers import database
-from kinhash.data.readers.delimited import POLARS_ERRORS, read_delimited
-from kinhash.data.readers.frames import from_memory, from_polars
+from kinhash.data.readers.cells import as_text
+from kinhash.data.readers.delimited import as_utf8, read_delimited
+from kinhash.data.readers.frames import as_table, from_memory
 from kinhash.data.readers.names import NAMES, plain
-from kinhash.data.readers.shortcuts import Raw
-from kinhash.data.readers.sniffing import Expected
-from kinhash.data.readers.table import Format, Table, option
+from kinhash.data.readers.table import POLARS_ERRORS, Format, Table, option
 from kinhash.errors import KinhashError
 
-_PARQUET, _GZIP = b"PAR1", b"\x1f\x8b"
+# A folder is read as its files of the first of these kinds that it has.
+_PARTS = (r"\.parquet$", r"\.(csv|tsv|jsonl|ndjson|xlsx)(\.gz)?$", r"\.(txt|dat|json)(\.gz)?$")
 _UNREAD = {
-    b"PK\x03\x04": "a workbook or a zip archive; save it as CSV, or unpack it",
-    b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
     b"SQLite format 3": f"a database; give it as sqlite://PATH with {option('query')}",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
     b"BZh91AY&SY": "compressed with bzip2; unpack it first",
@@ -39,73 +37,93 @@ _UNREAD = {
 _CHUNK = 1 << 24
 
 
-def open_table(source: Any, given: Format, expected: Expected) -> Table:
+def open_table(source: Any, given: Format) -> Table:
     """A file, a folder or glob of files, an open file, a query, a frame or rows."""
+    tables = open_tables(source, given)
+    filled = [table for table in tables if len(table)] or tables[:1]
+    return filled[0] if len(filled) == 1 else _stacked(str(source), filled)
+
+
+def open_tables(source: Any, given: Format) -> list[Table]:
+    """`open_table`, with each file apart."""
     if given.separator is not None and (not given.separator or set(given.separator) & set('"\r\n')):
         raise KinhashError(f'{option("separator")} is the text between cells, such as ";"')
     if given.query is not None or database.is_address(source):
         frame = database.run_query(source, given.query)
-        return from_polars(database.public_name(source), frame)
+        return [as_table(database.public_name(source), frame.columns, frame)]
     if isinstance(source, str | os.PathLike):
-        tables = [_from_file(path, given, expected) for path in files_of(source)]
-        return _stacked(str(source), tables)
+        return [_from_file(path, given) for path in files_of(source)]
     if isinstance(source, io.IOBase):
-        contents = source.read()
-        if isinstance(contents, str):
-            contents, given = contents.encode(), replace(given, encoding="utf-8")
-        return _from_bytes(str(getattr(source, "name", "the file")), contents, given, expected)
-    return from_memory(source, row_labels=expected.matrix)
+        if isinstance(contents := source.read(), str):
+            contents, given = contents.encode(), replace(given, encoding=None)
+        return [_from_bytes(str(getattr(source, "name", "the file")), contents, given)]
+    if (
+        given.layout == "lists"
+        and isinstance(source, list)
+        and not any(isinstance(r, dict) for r in source)
+    ):
+        return [as_table("the list", [], [pl.Series(source, dtype=pl.Object)])]
+    return [from_memory(source, row_labels=given.layout == "wide")]
 
 
 def files_of(source: str | os.PathLike[str]) -> list[Path]:
-    """The file, the Parquet files under the folder, or what the pattern matches, in order."""
+    """The file, the parts under the folder, or what the pattern matches, in natural order."""
     path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib raises on an unknown user)
     if os.path.isdir(path):  # noqa: PTH112 (pathlib raises on a name that is too long)
-        found = [
-            file
-            for file in sorted(path.rglob("*.parquet"))
-            # Writers keep their unfinished files under such names.
-            if file.is_file() and not any(part[0] in "._" for part in file.relative_to(path).parts)
+        # Writers keep their unfinished files under such names.
+        files = [
+            f for f in path.rglob("*") if not any(p[0] in "._~" for p in f.relative_to(path).parts)
         ]
-        if not found:
-            raise KinhashError(f"{path} is a folder with no Parquet files; name a file in it")
-        return found
-    if os.path.exists(path) or not glob.has_magic(str(path)):  # noqa: PTH110
+        kinds = ([f for f in files if re.search(kind, f.name.lower())] for kind in _PARTS)
+        found = next(filter(None, kinds), [])
+    elif os.path.exists(path) or not glob.has_magic(str(path)):  # noqa: PTH110
         return [path]
-    found = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    else:
+        found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     if not (found := [match for match in found if match.is_file()]):
-        raise KinhashError(f"no file matches {path}")
-    return found
+        raise KinhashError(f"no file matches {path}; name a table, or a folder of its parts")
+    return sorted(found, key=lambda f: (re.sub(r"\d+", lambda n: n[0].zfill(20), str(f)), f))
 
 
-def _from_file(path: Path, given: Format, expected: Expected) -> Table:
+def _from_file(path: Path, given: Format) -> Table:
     try:
-        with path.open("rb") as file:
-            if file.peek(4).startswith(_PARQUET) and file.seekable():
-                return _with_folder_columns(_from_parquet(str(path), path), path, expected)
-            size = os.fstat(file.fileno()).st_size
-            limits.check_memory(str(path), 2 * size)
-            raw = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else file.read()
+        limits.check_memory(str(path), 2 * path.stat().st_size)
+        raw = path.read_bytes()
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise KinhashError(f"cannot read {path}: {reason}") from error
-    return _from_bytes(str(path), raw, given, expected)
+    table = _from_bytes(str(path), raw, given)
+    # A partitioned data set keeps some columns in its folders' names, as in `country=DE/`.
+    lacking = [tiers[0] for tiers in NAMES.values() if not any(map(table.named, tiers))]
+    useful = set(map(plain, given.names)).union(*lacking) - set(map(plain, table.header or ()))
+    for name, equals, cell in (map(unquote, folder.partition("=")) for folder in path.parent.parts):
+        if equals and table.header and plain(name) in useful:
+            column = pl.repeat(cell, len(table), eager=True)
+            table = replace(table, columns=[*table.columns, column], header=(*table.header, name))
+    return table
 
 
-def _from_bytes(name: str, raw: Raw, given: Format, expected: Expected) -> Table:
-    if raw[:2] == _GZIP:
+def _from_bytes(name: str, raw: bytes, given: Format) -> Table:
+    if raw.startswith(b"\x1f\x8b"):
         raw = _unzipped(name, raw)
-    if raw[:4] == _PARQUET:
-        return _from_parquet(name, raw[:])
     for start, what in _UNREAD.items():
-        if raw[: len(start)] == start:
+        if raw.startswith(start):
             raise KinhashError(f"{name} is {what}")
-    if raw[:64].lstrip(b"[ \r\n").startswith(b'{"'):
-        raise KinhashError(f"{name} is JSON; read it into a frame first, or save it as CSV")
-    return read_delimited(name, raw, given, expected)
+    if raw.startswith(b"PAR1"):
+        return _collected(name, "Parquet file", pl.scan_parquet(raw))
+    if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        from kinhash.data.readers.workbooks import read_workbook
+
+        return read_workbook(name, raw, given)
+    raw = as_utf8(name, raw, given.encoding)
+    if re.match(rb'\s*\[\s*\{\s*"', raw):
+        raise KinhashError(f"{name} is one JSON list; write it as JSON lines, with one row a line")
+    if re.match(rb'\s*\{\s*"', raw):
+        return _collected(name, "file of JSON lines", pl.scan_ndjson(raw, infer_schema_length=None))
+    return read_delimited(name, raw, given)
 
 
-def _unzipped(name: str, raw: Raw) -> bytes:
+def _unzipped(name: str, raw: bytes) -> bytes:
     packed, whole = io.BytesIO(raw), io.BytesIO()
     try:
         with gzip.GzipFile(fileobj=packed) as file:
@@ -115,61 +133,41 @@ def _unzipped(name: str, raw: Raw) -> bytes:
                         f"{name} unpacks to over {limits.GZIP_RATIO} times its size, which is "
                         "the limit; if it is a real table, unpack it first"
                     )
-                limits.check_memory(name, 2 * whole.tell())
+                limits.check_memory(name, 4 * whole.tell())
     except (OSError, EOFError, zlib.error) as error:
         raise KinhashError(f"{name} is a damaged gzip file ({error}); copy it again") from error
     return whole.getvalue()
 
 
-def _from_parquet(name: str, source: Path | bytes) -> Table:
+def _collected(name: str, container: str, scan: pl.LazyFrame) -> Table:
     try:
-        scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
         limits.check_rows(name, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
-        return from_polars(name, scan.collect())
+        frame = scan.collect()
     except (*POLARS_ERRORS, OSError) as error:
-        reason = str(error).partition("\n")[0]
-        raise KinhashError(f"{name} is a damaged Parquet file ({reason}); copy it again") from error
-
-
-def _with_folder_columns(table: Table, path: Path, expected: Expected) -> Table:
-    """A partitioned data set keeps some columns in its folders' names, as in `country=DE/`."""
-    present = set(map(plain, table.header or ()))
-    lacking = [sure for sure, loose in NAMES.values() if not present & (sure | loose)]
-    useful = set(map(plain, expected.names)).union(*lacking) - present
-    for folder in path.parent.parts:
-        name, equals, cell = map(unquote, folder.partition("="))
-        if equals and table.header and plain(name) in useful:
-            column = pl.repeat(cell, len(table), eager=True)
-            table = replace(table, columns=[*table.columns, column], header=(*table.header, name))
-    return table
+        reason = str(error).partition("\n")[0][:200]
+        raise KinhashError(f"{name} is a damaged {container} ({reason}); write it again") from error
+    return as_table(name, frame.columns, frame)
 
 
 def _stacked(name: str, tables: list[Table]) -> Table:
     """Several files as one table, with their columns matched by name."""
-    tables = [table for table in tables if len(table)] or tables[:1]
     first = tables[0]
-    if len(tables) == 1:
-        return first
-    frames = []
-    for table in tables:
-        same_names = set(table.header or ()) == set(first.header or ())
-        if len(table.columns) != len(first.columns) or not same_names:
+    for at, table in enumerate(tables):
+        if len(table.columns) != len(first.columns) or {*(table.header or ())} != {
+            *(first.header or ())
+        }:
             raise KinhashError(
                 f"{table.name} has the columns {table.listed()}, and {first.name} has "
                 f"{first.listed()}; read them apart"
             )
-        order: Any = range(len(first.columns))
         if table.header != first.header:
-            order = map(table.find, first.header or ())
-        frames.append(pl.DataFrame({str(to): table.columns[at] for to, at in enumerate(order)}))
-    try:
-        columns = pl.concat(frames, how="vertical_relaxed").get_columns()
-    except pl.exceptions.PolarsError as error:
-        raise KinhashError(
-            f"the files of {name} differ in their columns' types: {error}"
-        ) from error
-    starts = [0, *accumulate(map(len, tables))]
-    places = [table.place for table in tables]
+            tables[at] = table.select(map(table.find, first.header or ()))
+    # Text holds any cell as it is, where a common type could round an id or move a time.
+    columns = [
+        pl.concat(parts if len({part.dtype for part in parts}) == 1 else map(as_text, parts))
+        for parts in zip(*(table.columns for table in tables), strict=True)
+    ]
+    starts, places = [0, *accumulate(map(len, tables))], [table.place for table in tables]
 
     def place(row: int) -> str:
         file = bisect_right(starts, row) - 1

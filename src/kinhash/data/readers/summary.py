@@ -10,24 +10,38 @@ from kinhash.data.readers.events import Reading
 from kinhash.kernels.arrays import Floats, Ints
 
 
+def account(reading: Reading) -> dict[str, Any]:
+    """The roles that were taken, and what became of the rows that are no plain events."""
+    data, record = reading.data, reading.data.returns
+    returns = record.is_return if record and record.is_return is not None else np.empty(0)
+    unwanted = (data.values < 0) & (data.schema.kind == "implicit")
+    return {
+        "columns": reading.columns,
+        "dropped": reading.dropped,
+        "returns": int(returns.sum()),
+        "guests": int(data.users.guests.sum()),
+        "unwanted": int(unwanted.sum()),
+        "unrated": int(np.isnan(data.values).all(axis=1).sum()),
+    }
+
+
 def summarise(reading: Reading) -> dict[str, Any]:
     """How a source was understood and what it holds, as plain values."""
-    data = reading.data
+    data, table = reading.data, reading.table
     pairs, distinct = data.pairs, len(data.ordered)
-    return {
-        "source": reading.name,
-        "separator": reading.separator,
-        "header": reading.header,
-        "title_lines": reading.titles,
-        "columns": reading.columns,
+    return account(reading) | {
+        "source": table.name,
+        "separator": table.separator or None,
+        "header": table.header is not None if reading.columns else None,
+        "title_lines": table.titles,
         "kind": data.schema.kind,
         "events": len(data),
-        "skipped": reading.skipped,
+        "skipped": sum(reading.dropped.values()),
         "duplicates": len(data) - distinct,
         "repeats": distinct - len(pairs),
         "users": len(data.users),
         "items": len(data.items),
-        "density": len(pairs) / (len(data.users) * len(data.items)),
+        "density": len(pairs) / max(len(data.users) * len(data.items), 1),
         "items_per_user": _range(pairs.lengths),
         "users_per_item": _range(np.bincount(pairs.item, minlength=len(data.items))),
         "values": [_values(data, column) for column in range(len(data.schema.names))],
@@ -37,6 +51,7 @@ def summarise(reading: Reading) -> dict[str, Any]:
 
 
 def _range(counts: Ints) -> dict[str, int]:
+    counts = counts if len(counts) else np.zeros(1)
     return {"min": int(counts.min()), "median": int(np.median(counts)), "max": int(counts.max())}
 
 
@@ -44,16 +59,13 @@ def _values(data: Interactions, column: int) -> dict[str, Any]:
     values = data.values[:, column]
     failed = (values < 0) & (data.schema.kind == "qos")
     usable = values[~np.isnan(values) & ~failed]
-    statistics: dict[str, Any] = {
-        "min": np.min,
-        "median": np.median,
-        "mean": np.mean,
-        "max": np.max,
-    }
     return {
         "name": data.schema.names[column],
         "better": data.schema.better[column],
-        **{name: float(of(usable)) if len(usable) else None for name, of in statistics.items()},
+        **{
+            name: float(getattr(np, name)(usable)) if len(usable) else None
+            for name in ("min", "median", "mean", "max")
+        },
         "empty": int(np.isnan(values).sum()),
         "failed": int(failed.sum()),
     }

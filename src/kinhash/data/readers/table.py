@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -14,15 +15,22 @@ from kinhash.errors import KinhashError
 
 Column: TypeAlias = str | int
 
+POLARS_ERRORS = pl.exceptions.PolarsError, pl.exceptions.PanicException
+
 
 @dataclass(frozen=True)
 class Format:
-    """What the caller says of a source. None leaves a thing to be seen from the file."""
+    """What is known of a source before it is opened. None leaves a thing to be seen from it."""
 
-    encoding: str = "utf-8"
+    encoding: str | None = None
     separator: str | None = None
     header: bool | None = None
+    sheet: str | None = None
     query: str | None = field(default=None, repr=False)
+    names: tuple[str, ...] = ()  # that the caller gave for columns
+    missing: tuple[str, ...] = ()  # cells that stand for no value
+    # "long", "wide" or "lists" for events; else "ids", which need no separator, or "attributes"
+    layout: str = "long"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +41,10 @@ class Table:
     columns: list[pl.Series]
     header: tuple[str, ...] | None
     place: Callable[[int], str]  # a row's number -> "ratings.csv, line 3"
-    separator: str | None = None  # of a text file
+    separator: str | None = None  # where every cell came as text; "" for a workbook
     titles: int = 0  # lines of titles and totals that were passed over
+    ragged: bool = False  # whether its first lines differ in their numbers of cells
+    owners: pl.Series | None = None  # each row's user, where none may decide for the others
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -45,22 +55,23 @@ class Table:
 
     def listed(self, columns: list[int] | None = None) -> str:
         """Some columns, or all, for a message."""
-        chosen = range(len(self.columns)) if columns is None else columns
-        labels = ", ".join(quoted(self.label(at)) for at in chosen[:12])
-        return f"{labels}, ..." if len(chosen) > 12 else labels
+        return listed(map(self.label, range(len(self.columns)) if columns is None else columns))
+
+    def named(self, names: frozenset[str]) -> list[int]:
+        """The columns whose plain names are among these."""
+        return [at for at, name in enumerate(self.header or ()) if plain(name) in names]
 
     def look_up(self, wanted: Column) -> int | None:
         """The column with this name, in any case and spacing, or else at this position."""
-        if isinstance(wanted, str):
-            for fold in (str, plain):
-                found = [at for at, n in enumerate(self.header or ()) if fold(n) == fold(wanted)]
-                if len(found) > 1:
-                    raise KinhashError(
-                        f"{self.name} has {len(found)} columns named {quoted(wanted)}; "
-                        f"pick one by its position: {', '.join(map(str, found))}"
-                    )
-                if found:
-                    return found[0]
+        for fold in (str, plain) if isinstance(wanted, str) else ():
+            found = [at for at, n in enumerate(self.header or ()) if fold(n) == fold(str(wanted))]
+            if len(found) > 1:
+                raise KinhashError(
+                    f"{self.name} has {len(found)} columns named {quoted(wanted)}; "
+                    f"pick one by its position: {', '.join(map(str, found))}"
+                )
+            if found:
+                return found[0]
         return next((at for at in range(len(self.columns)) if str(at) == str(wanted)), None)
 
     def find(self, wanted: Column) -> int:
@@ -75,11 +86,25 @@ class Table:
         """An error that names the file, the line and the column."""
         return KinhashError(f"{self.place(row)}, column {quoted(self.label(column))}: {problem}")
 
-    def with_first(self, column: int) -> Table:
-        """The table with one column moved to the front."""
-        order = sorted(range(len(self.columns)), key=lambda at: at != column)
-        header = self.header and tuple(self.header[at] for at in order)
-        return replace(self, columns=[self.columns[at] for at in order], header=header)
+    def refuse(self, rows: pl.Series, column: int, problem: str) -> None:
+        """Raise a fault at the first cell under a mask, if there is one. It quotes what is there."""
+        if rows.any():
+            row = rows.arg_true()[0]
+            cell = self.columns[column][row]
+            empty = cell is None or cell != cell or cell == ""
+            raise self.fault(row, column, problem if empty else f"{quoted(cell)} {problem}")
+
+    def settles(self, evidence: pl.Series) -> bool:
+        """Whether these rows may decide how the rest of a column is read."""
+        return evidence.any() and (
+            self.owners is None or self.owners.filter(evidence).n_unique() > 1
+        )
+
+    def select(self, columns: Iterable[int]) -> Table:
+        """These columns, in this order."""
+        chosen = list(columns)
+        header = self.header and tuple(self.header[at] for at in chosen)
+        return replace(self, columns=[self.columns[at] for at in chosen], header=header)
 
     def where(self, keep: pl.Series) -> Table:
         """The rows under a mask, which still know their places."""
@@ -89,10 +114,9 @@ class Table:
         columns = [column.filter(keep) for column in self.columns]
         return replace(self, columns=columns, place=lambda row: place(rows[row]))
 
-
-def numbered(name: str) -> Callable[[int], str]:
-    """Places for a source that has no lines."""
-    return lambda row: f"{name}, row {row + 1}"
+    def below_first(self) -> Table:
+        """Without the first row."""
+        return self.where(pl.int_range(len(self), eager=True) > 0)
 
 
 def quoted(text: object) -> str:
@@ -101,10 +125,22 @@ def quoted(text: object) -> str:
     return json.dumps(text if len(text) <= 60 else text[:57] + "...", ensure_ascii=False)
 
 
-def option(name: str, value: str | None = None) -> str:
+def listed(texts: Iterable[object]) -> str:
+    """The first few, for a message."""
+    shown = list(map(quoted, texts))
+    return ", ".join(shown[:12] + ["..."] * (len(shown) > 12))
+
+
+def option(name: str, value: object = None) -> str:
     """An option as both the library and the command line spell it."""
     flag = "--" + name.replace("_", "-")
     if value is None:
         return f"{name}= ({flag})"
-    word = value if value.replace("/", "").replace("-", "").isalnum() else quoted(value)
-    return f"{name}={quoted(value)} ({flag} {word})"
+    if value is False or value == []:
+        return f"{name}={value} (--no-{name})"
+    words = [value]
+    if isinstance(value, dict):
+        several = {key: v if isinstance(v, list) else [v] for key, v in value.items()}
+        words = [f"{key}={each}" for key, cells in several.items() for each in cells]
+    flags = " ".join(f"{flag} {shlex.quote(str(word))}" for word in words)
+    return f"{name}={json.dumps(value, ensure_ascii=False)} ({flags})"
