@@ -122,7 +122,7 @@ def test_item_maps(text):
 
 
 def test_a_local_id_maps_to_one_item():
-    with pytest.raises(kh.KinhashError, match='line 2.*"a" maps to two'):
+    with pytest.raises(kh.KinhashError, match=r'line 2.*"a" maps to two'):
         read_item_map(io.StringIO("a,x\na,y\n"))
 
 

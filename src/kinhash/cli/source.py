@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
-from kinhash.cli.options import Encoding, by_value, numbers
+from kinhash.cli.options import Encoding, assignments, by_value
 from kinhash.cli.output import note, progress
 from kinhash.data.readers.options import ReadOptions
 from kinhash.errors import KinhashError
@@ -184,7 +184,7 @@ def _read_options(
     options["event"] = False if no_event else event
     options |= {name: options[name] or None for name in ("missing", "failed", "unrated", "guest")}
     weights = [part for text in events or () for part in re.split(r"(?<=[\d.]),", text)]
-    options["events"] = numbers("--events", weights) or None
+    options["events"] = assignments("--events", weights, float) or None
     options["where"] = _cells(where or []) or None
     options["better"] = by_value("--better", better)
     return cast(ReadOptions, {name: given for name, given in options.items() if given is not None})

@@ -87,7 +87,7 @@ class Table:
         return KinhashError(f"{self.place(row)}, column {quoted(self.label(column))}: {problem}")
 
     def refuse(self, rows: pl.Series, column: int, problem: str) -> None:
-        """Raise a fault at the first cell under a mask, if there is one. It quotes what is there."""
+        """Raise a fault that quotes the first cell under a mask, if there is one."""
         if rows.any():
             row = rows.arg_true()[0]
             cell = self.columns[column][row]
