@@ -5,18 +5,18 @@ import protocols
 
 import kinhash as kh
 from kinhash.evaluation.attacks.on_index import IndexAttack
-from kinhash.evaluation.attacks.scene import Scene
+from kinhash.evaluation.attacks.setup import AttackSetup
 
 MODES = [("factors", "dp"), ("factors", "aggregate"), ("simhash", "paper"), ("lsh", "paper")]
 BANDS = [(1, 20), (21, 30), (31, 40)]
 
 
 def exact_recovery(run):
-    attack = IndexAttack(Scene(run, next(iter(run.data)), np.random.default_rng(0)))
+    attack = IndexAttack(AttackSetup(run, next(iter(run.data)), np.random.default_rng(0)))
     for least, most in BANDS:
-        short = attack.scene.sample(attack.indexed, 1000, most)
-        people = [person for person in short if len(person.items) >= least]
-        found = attack.recovers(people[:: len(people) // 25][:25])
+        short = attack.setup.sample(attack.indexed, 1000, most)
+        targets = [target for target in short if len(target.items) >= least]
+        found = attack.recovers(targets[:: len(targets) // 25][:25])
         print(f"Every rating recovered, of users with {least} to {most}: {sum(found)} of 25")
 
 

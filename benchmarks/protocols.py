@@ -169,6 +169,7 @@ def amazon(name):
 def diginetica(seed=0):
     """The last item of 15% of the sessions that have two."""
     data = _in_order(_lists("sessions/diginetica.txt.gz"))
+    data = replace(data, time=None, sequence=data.time.astype(np.int64))
     return Task(*_last_of_some(data, seed, 0), split=_last_of_some)
 
 
@@ -240,11 +241,7 @@ def _shop(data, test, **fields):
 
 
 def _last_of_some(data, seed, offset=1000):
-    """Each session's training events end on the same day, whether or not it lost its last."""
-    train, test = splits.by_last(data, 0.15, seed + offset)
-    shortened = np.isin(train.user, test.user)
-    test = replace(test, time=test.time + _DAY)
-    return replace(train, time=train.time + _DAY * shortened), test
+    return splits.by_last(data, 0.15, seed + offset)
 
 
 def _one_of_some(data, seed, offset=1000):

@@ -5,7 +5,7 @@ Each has `fit(train)`, and `lists(users, include_seen)`, which gives users x 10 
 
 import numpy as np
 from implicit.als import AlternatingLeastSquares
-from implicit.nearest_neighbours import BM25Recommender, CosineRecommender
+from implicit.nearest_neighbours import BM25Recommender, CosineRecommender, ItemItemRecommender
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
@@ -31,7 +31,7 @@ class Implicit:
 
     def fit(self, train):
         self.user_items = user_items(train, self.counts)
-        if not isinstance(self.model, type(als().model)):
+        if isinstance(self.model, ItemItemRecommender):
             self.user_items = self.user_items.astype(np.float64)
         with threadpool_limits(1, "blas"):  # as implicit advises
             self.model.fit(self.user_items, show_progress=False)

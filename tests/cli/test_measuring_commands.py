@@ -70,6 +70,19 @@ def test_simulate_divides_users_by_an_attribute(run):
     assert sizes == {"c0": 15, "c1": 14, "(not stated)": 1}
 
 
+def test_simulate_takes_one_file_a_platform_and_splits_by_time(run):
+    for seed, name in enumerate(["north.csv", "south.2025.csv", "west.csv"]):
+        rows = synthetic.implicit(30 + seed, 30, seed=seed, times=True).to_frame()
+        rows.rename({"user": "customer_id"} if seed else {}).write_csv(name)
+    found = run("simulate north.csv south.2025.csv west.csv --json")
+    sizes = {platform["name"]: platform["users"] for platform in found["platforms"]}
+    assert sizes == {"north": 30, "south": 31, "west": 32}  # The same ids are other people.
+    assert found["split"] == "time"
+    rules, gain = found["rules"]["ndcg"], found["overall"]["gains"]["ndcg"]
+    assert set(rules) == {"best-sellers", "most-bought", "item-knn"}
+    assert gain["rule"] == max(rules.values())
+
+
 def test_a_report_for_two_platforms_says_why_it_has_no_exact_totals(run):
     run("simulate clicks.csv --platforms 2 -o report.html")
     assert "Needs at least three platforms" in Path("report.html").read_text(encoding="utf-8")
@@ -116,6 +129,10 @@ def test_reproduce_says_when_its_data_is_a_sample(run):
         ("evaluate ratings.csv --method own.py", "own.py:MyModel"),
         ("evaluate ratings.csv -o ratings.csv", "also an input"),
         ("simulate ratings.csv --platforms 3 --platform-by time", "not both"),
+        ("simulate ratings.csv clicks.csv --platforms 3", "each file is one platform"),
+        ("simulate ratings.csv ./ratings.csv", "named twice"),
+        ("simulate ratings.csv clicks.csv", "clicks.csv"),
+        ("evaluate ratings.csv --test nothing.csv", "nothing.csv"),
         ("simulate ratings.csv --platforms 61", "60 users"),
         ("simulate ratings.csv --platform-by country", "country"),
         ("simulate ratings.csv --privacy paper", "use method lsh or simhash"),

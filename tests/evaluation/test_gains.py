@@ -12,6 +12,7 @@ from kinhash.evaluation.gains import Gain, Platform, Scenario, Study
 from kinhash.evaluation.platforms import by_attribute, by_column
 from kinhash.evaluation.verdict import verdict_of
 from kinhash.models import held_out
+from kinhash.models.baselines.simple import Popularity
 from kinhash.scoring import splits
 from kinhash.scoring.intervals import Estimate
 
@@ -28,14 +29,17 @@ def test_a_platforms_figures_are_its_own_users_under_each_of_the_three_models():
     assert (gain.alone, gain.together, gain.pooled) == pytest.approx((alone, together, pooled))
     assert gain.change.value == pytest.approx(1 - together / alone)
     assert gain.change.low < gain.change.value < gain.change.high
+    assert gain.rule == pytest.approx(held_out.errors(Popularity().fit(train), test).rmse.value)
     lists = study.overall.gains["ndcg"]
     assert lists.change.value == pytest.approx(lists.together / lists.alone - 1)
     assert sum(map(len, study.run.data.values())) == len(split.train)
 
 
-def platform_with(*changes):
-    gains = [Gain(1, 1, 1, Estimate(v, v - margin, v + margin), 0.1) for v, margin in changes]
-    return Platform("p", 10, dict(zip(["rmse", "ndcg"], gains, strict=True)), 0)
+def platform_with(*changes, name="p", over_rule=0.1):
+    spans = [Estimate(v, v - margin, v + margin) for v, margin in changes]
+    rule = Estimate(over_rule, over_rule - 0.01, over_rule + 0.01)
+    gains = [Gain(1, 1, 1, 1, {}, span, 0.1, True, rule) for span in spans]
+    return Platform(name, 10, dict(zip(["rmse", "ndcg"], gains, strict=True)), 0)
 
 
 NOTHING, CLEAR, LOSS = (0, 0.01), (0.05, 0.01), (-0.05, 0.01)
@@ -56,11 +60,17 @@ NOTHING, CLEAR, LOSS = (0, 0.01), (0.05, 0.01), (-0.05, 0.01)
 )
 def test_the_verdict_follows_the_numbers(overall, first, privacy, headline):
     run = SimpleNamespace(terms=SimpleNamespace(privacy=privacy))
-    platforms = [platform_with(*first), *[platform_with(NOTHING, NOTHING)] * 9]
-    study = Study(run, ("rmse", "ndcg"), platforms, platform_with(*overall), {})
+    platforms = [
+        platform_with(*first),
+        *(platform_with(NOTHING, NOTHING, name=n) for n in range(9)),
+    ]
+    rules = {"rmse": {"item-mean": 1}, "ndcg": {"popularity": 1}}
+    study = Study(run, list(rules), platforms, platform_with(*overall), rules, {}, {})
     assert verdict_of(study).headline.startswith(headline)
     outdone = replace(study, against_default={"rmse": Estimate(-0.1, -0.2, 0)})
     assert verdict_of(outdone).headline == "Not worth it with this method."
+    beaten = replace(study, overall=platform_with(*overall, over_rule=-0.1))
+    assert verdict_of(beaten).headline == "Not worth it: a simple rule does better."
 
 
 def test_users_without_the_attribute_share_a_platform():

@@ -7,6 +7,7 @@ import kinhash as kh
 from kinhash import KinhashError
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
+from kinhash.data.rows import log_of
 from kinhash.scoring import splits
 
 
@@ -78,3 +79,29 @@ def test_the_last_basket_is_held_out_whole_and_only_after_an_earlier_one():
     rows = [("a", "x", 1), ("a", "y", 2), ("a", "z", 2), ("b", "x", 5), ("b", "y", 5)]
     test = splits.by_last(kh.read(rows, user=0, item=1, value=[], time=2)).test.to_frame()
     assert test.select("user", "item").rows() == [("a", "y"), ("a", "z")]
+
+
+def order_lines(*lines):
+    """From rows of user, item, quantity, time and order."""
+    user, item, quantity, time, order = zip(*lines, strict=True)
+    values, time = np.array(quantity, float)[:, None], np.array(time, float)
+    return log_of(Schema("implicit"), list(user), list(item), values, time, list(order)).ordered
+
+
+def test_a_cut_keeps_orders_whole_later_returns_out_of_training_and_guests_out_of_the_test():
+    data = order_lines(
+        *[("a", "mug", 1, 1, "A"), (None, "mug", 1, 2, "B"), ("b", "cup", 1, 3, "C")],
+        *[("a", "jar", 1, 9, "D"), ("a", "pot", 1, 11, "D"), ("b", "cup", -1, 15, "E")],
+        (None, "pot", 1, 20, "F"),
+    )
+    train, test = (part.to_frame().select("user", "item") for part in splits.by_time(data, "10s"))
+    assert set(train.rows()) == {("a", "mug"), (None, "mug"), ("b", "cup")}
+    assert test.rows() == splits.by_last(data).test.to_frame()[:, :2].rows()
+    assert test.rows() == [("a", "jar"), ("a", "pot")]
+    assert not splits.by_pair(data, 0.7, seed=1).test.to_frame()["user"].has_nulls()
+
+
+def test_lists_without_dates_are_split_by_their_last_item(data):
+    lists = replace(data, time=None, sequence=data.time.astype(int))
+    assert splits.usual(lists) == "last"
+    assert pairs(splits.by_last(lists).test) == pairs(splits.by_last(data).test)

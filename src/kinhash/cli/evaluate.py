@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 from kinhash.cli.cluster import Scheduler, cluster
-from kinhash.cli.options import ItemTable, Json, Output, Seed, SplitBy, UserTable, build_model
+from kinhash.cli.options import ItemTable, Json, Output, Seed, UserTable, build_model
 from kinhash.cli.output import note, progress, say, show_frame, show_json, show_table
 from kinhash.cli.source import Source, reads_data
 from kinhash.data.files import check_output
@@ -18,17 +18,29 @@ from kinhash.errors import KinhashError
 from kinhash.models.registry import MODELS
 
 if TYPE_CHECKING:
+    from kinhash.data.interactions import Interactions
     from kinhash.evaluation.comparison import Comparison
     from kinhash.models.base import Model
     from kinhash.scoring.intervals import Estimate
 
 app = typer.Typer()
 
-_USUAL = {
-    "ratings": ["factors", "item-mean", "popularity"],
-    "implicit": ["factors", "popularity"],
-    "qos": ["factors", "item-mean", "wsrec"],
-}
+SplitBy = Annotated[
+    str | None,
+    Option(
+        metavar="time|last|random",
+        help="Hold out the latest events, each user's last item or basket, or random pairs. "
+        "By default the first of these that the data allows.",
+    ),
+]
+Test = Annotated[
+    str | None,
+    Option(
+        metavar="SHARE|TIME|FILE",
+        help="The share to hold out (0.2), a last stretch of time such as 30d, or test events.",
+    ),
+]
+
 _METHOD = (
     f"Repeat it for several: {', '.join(MODELS)}, or all. Add settings as in "
     "lsh:refine=true,tables=4. FILE.py:CLASS runs that file for a model of your own."
@@ -40,14 +52,16 @@ _METHOD = (
 def evaluate(
     source: Source,
     methods: Annotated[list[str] | None, Option("--method", metavar="NAME", help=_METHOD)] = None,
-    split: SplitBy = "random",
-    test: Annotated[float, Option(help="The share to hold out.")] = 0.2,
+    split: SplitBy = None,
+    test: Test = None,
     metrics: Annotated[
         list[str] | None,
-        Option("--metric", metavar="NAME", help="Only rmse, mae, ndcg or recall. Repeat it."),
+        Option("--metric", metavar="NAME", help="Only rmse, mae, ndcg, recall or hits. Repeat it."),
     ] = None,
     n: Annotated[int, Option("-n", min=1, help="The length of the lists.")] = 10,
-    repeats: Annotated[int, Option(min=1, help="How often to split and fit.")] = 3,
+    repeats: Annotated[
+        int | None, Option(min=1, help="How often to split and fit. By default 3 at random, or 1.")
+    ] = None,
     users: UserTable = None,
     items: ItemTable = None,
     seed: Seed = 0,
@@ -55,21 +69,22 @@ def evaluate(
     output: Output = None,
     as_json: Json = False,
 ) -> None:
-    """Compare models on held-out data. By default, the default model against plain averages."""
+    """Compare models on held-out data. By default, the default model against simple rules."""
     from kinhash.evaluation.comparison import compare
+    from kinhash.models.held_out import RULES
 
     if output and output.suffix.lower() not in (".csv", ".parquet"):
         raise KinhashError(f"the figures are a table; end {output} with .csv or .parquet")
-    check_output(output, source.location, users, items)
+    check_output(output, source.location, users, items, test)
     named = [name for given in methods or () for name in (MODELS if given == "all" else [given])]
     models = {name: _model(name, seed) for name in named}
     data = source.read()
     with cluster(scheduler) as executor, progress("Fitting and scoring") as advance:
         found = compare(
             data,
-            models or {name: _model(name, seed) for name in _USUAL[data.schema.kind]},
+            models or {name: _model(name, seed) for name in ("factors", *RULES[data.schema.kind])},
             split=split,
-            test=test,
+            test=read_test(test, source, data),
             metrics=metrics,
             n=n,
             repeats=repeats,
@@ -87,6 +102,44 @@ def evaluate(
         show_json(found.results)
     else:
         _show(found, n)
+
+
+def read_test(test: str | None, source: Source, data: "Interactions") -> Any:
+    """`--test` as it is, or the events of the file that it names, read as DATA was."""
+    from kinhash.evaluation.splitting import share_or_duration
+
+    if test is None or share_or_duration(test) is not None:
+        return test
+    return Source(test, source.options).read(data.schema)
+
+
+def node_evaluate(
+    folder: Annotated[Path, typer.Argument(help="The node's folder.")],
+    agreement: Annotated[
+        str | None, Option(metavar="FINGERPRINT", help="Its start, if the node has several.")
+    ] = None,
+    split: SplitBy = None,
+    test: Annotated[
+        float | None, Option(help="The share to hold out of the events that no sync has used.")
+    ] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Compare the model with and without the released totals. Nothing is sent or spent."""
+    from kinhash.evaluation.splitting import HELD_OUT
+    from kinhash.node.benefit import benefit_of
+    from kinhash.node.folder import Node
+
+    node = Node.open(folder)
+    with progress("Fitting both"):
+        found = benefit_of(node, node.member().agreement(agreement), seed, split, test)
+    if as_json:
+        return show_json(found)
+    title = f"On {found.events:,} events of {found.users:,} users that no sync has used:"
+    show_table(map(vars, found.gains), title)
+    show_table(({"rule": name} | row for name, row in found.rules.items()), "\nSimple rules:")
+    say(f"\nThe test is on {HELD_OUT[found.split]}.")
+    return note("A gain above 0 means that the totals help; low and high are its 95% interval.")
 
 
 def _model(name: str, seed: int) -> "Model[Any]":
@@ -112,16 +165,24 @@ def _own_class(file: str, name: str) -> "type[Model[Any]]":
 
 
 def _show(found: "Comparison", n: int) -> None:
-    from kinhash.evaluation.exam import label
+    from kinhash.evaluation.splitting import HELD_OUT
+    from kinhash.evaluation.task import label
 
     tables = {
         "Predictions (lower is better)": ["rmse", "mae", "fallback"],
         "Lists (higher is better, but for fallbacks)": [
             "ndcg",
             "recall",
+            "hits",
             "coverage",
             "list_fallback",
         ],
+        "Lists of repeats alone; those above are of new items": [
+            "ndcg_repeats",
+            "recall_repeats",
+            "hits_repeats",
+        ],
+        "Lists of new items and repeats together": ["ndcg_all", "recall_all", "hits_all"],
         "Seconds": ["fit_seconds", "answer_seconds"],
     }
     for title, keys in tables.items():
@@ -133,6 +194,7 @@ def _show(found: "Comparison", n: int) -> None:
         if len(rows[0]) > 1:
             show_table(rows, title)
             say()
+    say(f"The models were tested on {HELD_OUT[found.split]}.")
     say("± is a 95% interval: over users, or for coverage and seconds over the repeats.")
 
 

@@ -1,12 +1,14 @@
 """`kinhash simulate`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from kinhash.cli.cluster import Scheduler, cluster
+from kinhash.cli.evaluate import SplitBy, Test, read_test
 from kinhash.cli.options import (
     Delta,
     Epsilon,
@@ -16,11 +18,10 @@ from kinhash.cli.options import (
     Privacy,
     Refine,
     Seed,
-    SplitBy,
     UserTable,
 )
 from kinhash.cli.output import note, progress, say, show_json, show_table
-from kinhash.cli.source import Source, reads_data
+from kinhash.cli.source import Source, _located, reads_data
 from kinhash.data.files import check_output, write_private
 from kinhash.errors import KinhashError
 
@@ -38,6 +39,9 @@ _USUAL_PLATFORMS = 10
 @reads_data
 def simulate(
     source: Source,
+    others: Annotated[
+        list[str] | None, Argument(metavar="[DATA]...", help="With several, each is one platform.")
+    ] = None,
     platforms: Annotated[
         int | None, Option(min=2, help="Deal the users to this many platforms. By default 10.")
     ] = None,
@@ -53,32 +57,40 @@ def simulate(
     epsilon: Epsilon = 4.0,
     delta: Delta = 1e-6,
     refine: Refine = False,
-    split: SplitBy = "random",
+    split: SplitBy = None,
+    test: Test = None,
     users: UserTable = None,
     items: ItemTable = None,
     seed: Seed = 0,
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """Measure each platform's accuracy alone, with collaboration, and as if data were pooled."""
+    """Measure each platform's accuracy by a simple rule, alone, together, and with data pooled."""
     from kinhash.evaluation.audit import audit as audit_run
     from kinhash.evaluation.gains import Scenario
-    from kinhash.evaluation.verdict import caveat, gain_tables, verdict_of
+    from kinhash.evaluation.splitting import HELD_OUT, split_as_asked
+    from kinhash.evaluation.verdict import caveat, gain_tables, rules_in_words, verdict_of
     from kinhash.protocol.agreement import Agreement
-    from kinhash.scoring.splits import hold_out
+    from kinhash.scoring.splits import Split
 
     if platforms and platform_by:
         raise KinhashError("give --platforms or --platform-by, not both")
+    if others and (platforms or platform_by):
+        raise KinhashError("each file is one platform; leave out --platforms and --platform-by")
     if output and output.suffix.lower() not in (".html", ".htm"):
         raise KinhashError(f"the report is a web page; end the name of {output} with .html")
-    check_output(output, source.location, users, items)
+    check_output(output, source.location, *(others or ()), users, items, test)
     choices: dict[str, Any] = {"method": method, "privacy": privacy}
     terms = Agreement(epsilon=epsilon, delta=delta, refine=refine, seed=seed, **choices)
     tables = source.attributes(users), source.attributes(items)
-    data, platform, names = _divided(source, platforms, platform_by, tables[0])
+    if others:
+        data, platform, names = _one_a_file(source, others)
+    else:
+        data, platform, names = _divided(source, platforms, platform_by, tables[0])
 
     with cluster(scheduler) as executor, progress("Simulating") as advance:
-        events = hold_out(data, split, seed=seed)
+        split, events = split_as_asked(data, split, read_test(test, source, data), seed)
+        events = Split(*(part.over(data.users) for part in events))  # Others have no platform.
         scenario = Scenario(events, platform, names, seed, *tables, executor)
         study = scenario.study(terms)
         exposure = audit_run(study.run, seed=seed) if audit else None
@@ -88,16 +100,34 @@ def simulate(
             write_private(output, report(scenario, study, split, advance).encode())
     run, verdict = study.run, verdict_of(study)
     if as_json:
-        gains = {"platforms": study.platforms, "overall": study.overall, "verdict": verdict}
+        gains = {
+            "platforms": study.platforms,
+            "overall": study.overall,
+            "verdict": verdict,
+            "rules": study.rules,
+            "split": split,
+        }
         show_json(gains | {"guarantee": run.guarantee, "taken": run.taken, "audit": exposure})
     else:
-        for title, rows in gain_tables(study).items():
+        for metric, (title, rows) in zip(study.metrics, gain_tables(study).items(), strict=True):
             show_table(rows, title)
-            say()
+            say(f"{rules_in_words(study, metric)}\n")
+        say(f"The test is on {HELD_OUT[split]}.\n")
         say("\n\n".join(map(str, filter(None, [verdict, run.guarantee, exposure]))))
     note(caveat(run))
     if output:
         note(f"Wrote {output}.")
+
+
+def _one_a_file(source: Source, others: list[str]) -> tuple["Interactions", "Ints", list[str]]:
+    from kinhash.evaluation.platforms import by_source, names_of
+
+    locations = [source.location, *map(_located, others)]
+    if len(set(map(os.path.realpath, locations))) < len(locations):
+        raise KinhashError("a file is named twice; give each platform's once")
+    first = source.read()
+    parts = [first, *(Source(one, source.options).read(first.schema) for one in locations[1:])]
+    return by_source(dict(zip(names_of(locations), parts, strict=True)))
 
 
 def _divided(

@@ -9,7 +9,8 @@ import numpy as np
 from kinhash.data.limits import whole
 from kinhash.errors import KinhashError
 from kinhash.evaluation.attacks import canary, on_index, on_sums
-from kinhash.evaluation.attacks.scene import Findings, Scene
+from kinhash.evaluation.attacks.on_pairs import PairAttack, PairFindings
+from kinhash.evaluation.attacks.setup import AttackSetup, Findings
 from kinhash.federation.simulation import Run
 from kinhash.kernels.threads import serial_blas
 
@@ -30,6 +31,7 @@ class Audit:
         insider: With every other user's data as well, as after subtracting two totals. Not for
             "paper", where nothing is left to subtract.
         hashes: For "paper": from the published index alone, without ids or the rows sent.
+        pairs: What the member reads of pairs of items from the totals. Not for "paper".
         histories_recovered: For the LSH paper's index: the share of short histories (up to 30
             items at the published sizes) whose every item and value follow from it.
         epsilon_lower_bound: For "dp": epsilon is at least this, with 95% confidence.
@@ -44,6 +46,7 @@ class Audit:
     member: Findings
     insider: Findings | None = None
     hashes: Findings | None = None
+    pairs: PairFindings | None = None
     histories_recovered: float | None = None
     epsilon_lower_bound: float | None = None
     epsilon: float | None = None
@@ -61,6 +64,12 @@ class Audit:
             f"Rows disclosed outright: {self.rows_disclosed:.1%}.",
             *(f"{who}: {_in_words(found)}." for who, found in attackers.items() if found),
         ]
+        if pairs := self.pairs:
+            lone = "" if np.isnan(pairs.lone_pair) else f"one user's pair {pairs.lone_pair:.0%}, "
+            lines.append(
+                f"From the totals' pairs of items, where 50% is chance: {lone}a long basket's last "
+                f"item {pairs.basket_item:.0%}, its presence {pairs.basket_presence:.0%}."
+            )
         if self.histories_recovered is not None:
             lines.append(f"Short histories recovered exactly: {self.histories_recovered:.0%}.")
         if self.epsilon is not None and self.epsilon_lower_bound is not None:
@@ -95,48 +104,49 @@ def audit(
         member = max(run.entered, key=lambda name: len(run.entered[name].users))
     if member not in run.entered:
         raise KinhashError(f'there is no platform "{member}"; there are: {", ".join(run.entered)}')
-    scene = Scene(run, member, np.random.default_rng(seed))
-    if not any(map(len, scene.outside.values())):
+    setup = AttackSetup(run, member, np.random.default_rng(seed))
+    if not any(map(len, setup.outside.values())):
         raise KinhashError(
             "no user of another platform took part in this sync; audit an earlier one"
         )
     with serial_blas():
         if run.terms.privacy == "paper":
-            return _of_index(scene, users)
-        return _of_sums(scene, users, trials)
+            return _of_index(setup, users)
+        return _of_sums(setup, users, trials)
 
 
-def _of_index(scene: Scene, users: int) -> Audit:
-    attack = on_index.IndexAttack(scene)
-    if not (people := scene.sample(attack.indexed, users)):
+def _of_index(setup: AttackSetup, users: int) -> Audit:
+    attack = on_index.IndexAttack(setup)
+    if not (targets := setup.sample(attack.indexed, users)):
         raise KinhashError("this sync published no new index entries; audit an earlier one")
-    member, hashes = attack.findings(people)
+    member, hashes = attack.findings(targets)
     recovered = attack.recovers(attack.short_histories(min(users, _RECOVERIES)))
     return Audit(
         "paper",
-        scene.member,
-        len(people),
-        on_index.rows_sent(scene.run) / _rows(scene.run),
-        scene.public_guess(people),
+        setup.member,
+        len(targets),
+        on_index.rows_sent(setup.run) / _rows(setup.run),
+        setup.public_guess(targets),
         member,
         hashes=hashes,
         histories_recovered=float(np.mean(recovered)) if recovered else None,
     )
 
 
-def _of_sums(scene: Scene, users: int, trials: int) -> Audit:
-    run = scene.run
-    people = scene.sample(scene.outside, on_sums.affordable(run, users))
-    findings, bound = on_sums.attack(scene, people), None
+def _of_sums(setup: AttackSetup, users: int, trials: int) -> Audit:
+    run = setup.run
+    targets = setup.sample(setup.outside, on_sums.affordable(run, users))
+    findings, bound = on_sums.attack(setup, targets), None
     if run.terms.privacy == "dp":
-        bound = canary.epsilon_lower_bound(run, trials, scene.random)
+        bound = canary.epsilon_lower_bound(run, trials, setup.random)
     return Audit(
         run.terms.privacy,
-        scene.member,
-        len(people),
+        setup.member,
+        len(targets),
         on_sums.lone_rows(run) / _rows(run),
-        scene.public_guess(people),
+        setup.public_guess(targets),
         *findings,
+        pairs=PairAttack(setup).findings(on_sums.affordable(run, users)),
         epsilon_lower_bound=bound,
         epsilon=run.guarantee.epsilon,
     )

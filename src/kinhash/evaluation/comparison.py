@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import copy
-import operator
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from kinhash.data.interactions import Interactions
 from kinhash.data.limits import whole
 from kinhash.data.readers.events import read
 from kinhash.errors import KinhashError
-from kinhash.evaluation.exam import Exam, Marks, metrics_for
 from kinhash.evaluation.grid import Advance, run_grid, silent
+from kinhash.evaluation.splitting import split_as_asked
+from kinhash.evaluation.task import Scores, Task, metrics_for, total
+from kinhash.models import held_out
 from kinhash.models.base import Model
 from kinhash.models.registry import model_class
 from kinhash.scoring import splits
-from kinhash.scoring.intervals import Estimate, Score
+from kinhash.scoring.intervals import Estimate
 
 _WARM_UP = 2000  # events
 
@@ -36,12 +36,16 @@ class Comparison:
     Attributes:
         results: For each model by name, each figure with its 95% interval. Besides the metrics
             there are `fallback` and `list_fallback` (the shares of predictions and of lists that
-            were not personal), `coverage`, `fit_seconds` and `answer_seconds`.
+            were not personal), `coverage`, `fit_seconds` and `answer_seconds`. "ndcg", "recall" and
+            "hits" are over items that are new to the user. Where users take items again,
+            "ndcg_repeats" is over those, "ndcg_all" over both, and likewise for the others.
         scores: The metrics user by user, for `difference`.
+        split: "time", "last" or "random"; or "given", for a table of test events.
     """
 
     results: dict[str, dict[str, Estimate]]
-    scores: dict[str, dict[str, Score]]
+    scores: dict[str, Scores]
+    split: str
 
     def __str__(self) -> str:
         with pl.Config(tbl_rows=-1, tbl_cols=-1, float_precision=3, tbl_hide_dataframe_shape=True):
@@ -69,11 +73,12 @@ def compare(
     data: Any,
     models: Mapping[str, Model[Any] | str] | Iterable[Model[Any] | str],
     *,
-    split: str = "random",
-    test: float = 0.2,
+    split: str | None = None,
+    test: Any = None,
+    baselines: bool = True,
     metrics: Sequence[str] | None = None,
     n: int = 10,
-    repeats: int = 3,
+    repeats: int | None = None,
     seed: int = 0,
     users: Any = None,
     items: Any = None,
@@ -86,11 +91,15 @@ def compare(
         data: What `read` returns, or anything that it takes.
         models: Models, which may be of your own `Model` subclass, or the names of built-in ones.
             A mapping gives them other names.
-        split: "random" holds out pairs, and "time" the latest events.
-        test: The share to hold out.
-        metrics: Any of "rmse", "mae", "ndcg" and "recall". By default all that suit the data.
+        split: "time" holds out the latest events, "last" each user's last item or basket, and
+            "random" pairs. By default the first of these that the data allows.
+        test: The share to hold out: 0.2 of the events, or for "last" all of the users. Or a last
+            stretch of time, such as "30d". Or the test events, as anything that `read` takes.
+        baselines: On implicit data, add best sellers, the user's most-bought and item kNN.
+        metrics: Any of "rmse", "mae", "ndcg", "recall" and "hits". By default all that suit the
+            data.
         n: The length of the lists.
-        repeats: How often to split and fit.
+        repeats: How often to split and fit. By default 3 for random splits, and otherwise 1.
         seed: Of the random splits.
         users: A table of users' attributes.
         items: The same for items.
@@ -99,51 +108,46 @@ def compare(
     """
     named = _named(models)
     whole("n", n, least=1)
-    whole("repeats", repeats, least=1)
     events = read(data).ordered
-    metrics = metrics_for(events.schema.kind, metrics)
-    trial = _Trial(events, split, test, metrics, min(n, len(events.items)), users, items)
-    cells = [(model, seed + repeat) for model in named.values() for repeat in range(repeats)]
-    outcomes = run_grid(partial(_run, trial), cells, executor, advance)
+    kind = events.schema.kind
+    if baselines and kind == "implicit":
+        named |= {name: model_class(name)() for name in held_out.RULES[kind] if name not in named}
+    how, first = split_as_asked(events, split, test, seed)
+    repeats = whole(
+        "repeats", (3 if how == "random" else 1) if repeats is None else repeats, least=1
+    )
+    others = (split_as_asked(events, split, test, seed + at)[1] for at in range(1, repeats))
+    folds = [first, *others]
+    metrics = metrics_for(kind, metrics, held_out.has_repeats(*first))
+    cells = [(model, fold) for model in named.values() for fold in folds]
+    work = partial(_run, metrics, min(n, len(first.test.items)), {"users": users, "items": items})
+    outcomes = run_grid(work, cells, executor, advance)
 
     results, scores = {}, {}
     for at, name in enumerate(named):
-        marks, fitting, answering = zip(*outcomes[at * repeats : (at + 1) * repeats], strict=True)
-        scores[name] = {
-            metric: reduce(operator.add, (one.scores[metric] for one in marks))
-            for metric in marks[0].scores
-        }
+        scored, figures = zip(*outcomes[at * repeats : (at + 1) * repeats], strict=True)
+        scores[name] = total(scored)
         results[name] = {metric: score.estimate() for metric, score in scores[name].items()}
-        repeated = {"fit_seconds": fitting, "answer_seconds": answering}
-        if "list_fallback" in scores[name]:
-            repeated = {"coverage": tuple(one.coverage for one in marks)} | repeated
-        results[name] |= {key: Estimate.of_repeats(values) for key, values in repeated.items()}
-    return Comparison(results, scores)
+        results[name] |= {key: Estimate.of_repeats(f[key] for f in figures) for key in figures[0]}
+    return Comparison(results, scores, how)
 
 
-@dataclass(frozen=True, eq=False)
-class _Trial:
-    data: Interactions
-    split: str
-    test: float
-    metrics: list[str]
-    n: int
-    users: Any
-    items: Any
-
-
-def _run(trial: _Trial, cell: tuple[Model[Any], int]) -> tuple[Marks, float, float]:
-    model, seed = copy.copy(cell[0]), cell[1]
-    train, test = splits.hold_out(trial.data, trial.split, trial.test, seed)
+def _run(
+    metrics: list[str], n: int, tables: dict[str, Any], cell: tuple[Model[Any], splits.Split]
+) -> tuple[Scores, dict[str, float]]:
+    """One model's scores on one split, and the figures that have no users behind them."""
+    model, (train, test) = copy.copy(cell[0]), cell[1]
     # A first small fit keeps compilation out of the times. It may have too little data.
     with suppress(KinhashError):
         few = splits.by_pair(train.take(np.arange(min(len(train), _WARM_UP))).trimmed())
-        Exam(few.test, trial.metrics, trial.n).mark(copy.copy(model).fit(few.train))
+        Task(few.test, metrics, n).score(copy.copy(model).fit(few.train))
     start = time.perf_counter()
-    model.fit(train, users=trial.users, items=trial.items)
+    model.fit(train, **tables)
     fitted = time.perf_counter()
-    marks = Exam(test, trial.metrics, trial.n).mark(model)
-    return marks, fitted - start, time.perf_counter() - fitted
+    scores, coverage = Task(test, metrics, n).score(model)
+    figures = {"coverage": coverage} if "list_fallback" in scores else {}
+    times = {"fit_seconds": fitted - start, "answer_seconds": time.perf_counter() - fitted}
+    return scores, figures | times
 
 
 def _named(models: Any) -> dict[str, Model[Any]]:

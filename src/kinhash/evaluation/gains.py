@@ -5,38 +5,42 @@ from __future__ import annotations
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
-from typing import Any, TypeAlias
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from kinhash.data.attributes import Attributes
 from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
-from kinhash.evaluation.exam import ERRORS, Exam
+from kinhash.evaluation.task import ERRORS, Scores, Task, total
 from kinhash.federation.home import unfitted
 from kinhash.federation.simulation import Run, simulate
 from kinhash.kernels.arrays import Ints
 from kinhash.kernels.threads import each
+from kinhash.models import held_out
 from kinhash.models.base import Model
+from kinhash.models.registry import model_class
 from kinhash.protocol.agreement import Agreement
 from kinhash.scoring import splits
 from kinhash.scoring.intervals import Estimate, Score
 
-Scores: TypeAlias = dict[str, Score]
-
-_METRICS = {"ratings": ("rmse", "ndcg"), "implicit": ("ndcg",), "qos": ("mae",)}
+_METRICS = {"ratings": ["rmse", "ndcg"], "implicit": ["ndcg"], "qos": ["mae"]}
 
 
 @dataclass(frozen=True)
 class Gain:
-    """One metric three ways. Changes are shares of `alone`, and positive where they are better."""
+    """One metric four ways. Changes are shares of `alone`, and positive where they are better."""
 
+    rule: float  # under the best simple rule, with nothing shared
     alone: float
     together: float
     pooled: float
+    margins: dict[str, float]  # half the width of each of those figures' 95% intervals
     change: Estimate
     pooled_change: float
+    pooling_helps: bool  # clearly
+    over_rule: Estimate  # of `together`, as a share of `rule`
 
 
 @dataclass(frozen=True)
@@ -54,11 +58,13 @@ class Study:
     """One simulated run, judged on held-out events."""
 
     run: Run
-    metrics: tuple[str, ...]
+    metrics: list[str]
     platforms: list[Platform]
     overall: Platform
-    # For a paper's method: its change against the default model fitted alone, by metric.
-    against_default: dict[str, Estimate]
+    # The rest are by metric, over all platforms.
+    rules: dict[str, dict[str, float]]  # each simple rule's figure, the best first
+    hit_rates: dict[str, Gain]  # the share of users whose list holds an item that they then took
+    against_default: dict[str, Estimate]  # a paper's method, against the default model alone
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +105,23 @@ class Scenario:
         return parts
 
     @cached_property
-    def _exam(self) -> Exam:
-        return Exam(self.split.test, _METRICS[self.split.test.schema.kind])
+    def _metrics(self) -> list[str]:
+        repeats = ["ndcg_repeats"] if held_out.has_repeats(*self.split) else []
+        return _METRICS[self.split.test.schema.kind] + repeats
+
+    @cached_property
+    def _hits(self) -> dict[str, str]:
+        """The hit rate that goes with each metric of lists."""
+        return {m: m.replace("ndcg", "hits") for m in self._metrics if m not in ERRORS}
+
+    @cached_property
+    def _task(self) -> Task:
+        return Task(self.split.test, [*self._metrics, *self._hits.values()])
+
+    @cached_property
+    def _rules(self) -> dict[str, Scores]:
+        rules = held_out.RULES[self.split.test.schema.kind]
+        return {rule: self._alone(model_class(rule)()) for rule in rules}
 
     @cached_property
     def _unshared(self) -> dict[tuple[str, bool], Scores]:
@@ -109,45 +130,52 @@ class Scenario:
 
     def study(self, terms: Agreement) -> Study:
         """Simulate a sync under these terms, and compare its models with those fitted without."""
-        run = simulate(
-            self.training,
-            terms,
-            self.seed,
-            users=self.users,
-            items=self.items,
-            executor=self.executor,
-        )
-        together = self._scores(run.models)
+        tables: dict[str, Any] = {"users": self.users, "items": self.items}
+        run = simulate(self.training, terms, self.seed, executor=self.executor, **tables)
+        together, metrics, sent = self._scores(run.models), self._metrics, run.bytes_sent
         alone, pooled = (self._without_sharing(terms, pool) for pool in (False, True))
-        metrics, sent = tuple(self._exam.metrics), run.bytes_sent
+        rules = {metric: self._best_first(metric) for metric in metrics}
+        everyone = np.arange(len(self.platform))
+
+        def gain(metric: str, users: Ints, ranked_by: str) -> Gain:
+            ways = self._rules[next(iter(rules[ranked_by]))], alone, together, pooled
+            return _gain(metric, *(scores[metric].among(users) for scores in ways))
 
         def judged(name: str, users: Ints, size: int) -> Platform:
-            three = {m: [s[m].among(users) for s in (alone, together, pooled)] for m in metrics}
-            return Platform(name, len(users), {m: _gain(m, *three[m]) for m in metrics}, size)
+            customers = np.count_nonzero(~self.split.train.users.guests[users])
+            return Platform(name, int(customers), {m: gain(m, users, m) for m in metrics}, size)
 
         platforms = [
             judged(name, np.flatnonzero(self.platform == at), sent[name])
             for at, name in enumerate(self.names)
             if name in self.training
         ]
-        overall = judged("all", np.arange(len(self.platform)), sum(sent.values()))
+        overall = judged("all", everyone, sum(sent.values()))
+        hit_rates = {metric: gain(hits, everyone, metric) for metric, hits in self._hits.items()}
         against_default = {}
         if terms.method != "factors":
             default = self._without_sharing(Agreement(seed=terms.seed), False)
             against_default = {m: _change(m, default[m], together[m]) for m in metrics}
-        return Study(run, metrics, platforms, overall, against_default)
+        return Study(run, metrics, platforms, overall, rules, hit_rates, against_default)
+
+    def _best_first(self, metric: str) -> dict[str, float]:
+        figures = [(rule, scores[metric].value) for rule, scores in self._rules.items()]
+        return dict(sorted(figures, key=lambda pair: pair[1], reverse=metric not in ERRORS))
 
     def _without_sharing(self, terms: Agreement, pool: bool) -> Scores:
-        key = repr(unfitted(terms)), pool
-        if key not in self._unshared:
-            fit = partial(_fit, replace(terms, items=None), self.items)
+        model = unfitted(terms)
+        if (key := (repr(model), pool)) not in self._unshared:
             if pool:
-                models = dict.fromkeys(self.training, fit((self.split.train, self.users)))
+                model.fit(self.split.train, users=self.users, items=self.items)
+                self._unshared[key] = self._scores(dict.fromkeys(self._tests, model))
             else:
-                own = [(self.training[name], self._own_users(name)) for name in self.training]
-                models = dict(zip(self.training, each(fit, own, self.executor), strict=True))
-            self._unshared[key] = self._scores(models)
+                self._unshared[key] = self._alone(model)
         return self._unshared[key]
+
+    def _alone(self, model: Model[Any]) -> Scores:
+        own = [(self.training[name], self._own_users(name)) for name in self._tests]
+        models = each(partial(_fit, model, self.items), own, self.executor)
+        return self._scores(dict(zip(self._tests, models, strict=True)))
 
     def _own_users(self, name: str) -> Attributes | None:
         if self.users is None:
@@ -157,19 +185,26 @@ class Scenario:
 
     def _scores(self, models: Mapping[str, Model[Any]]) -> Scores:
         """Each platform's model answers for that platform's users."""
-        marks = (self._exam.mark(models[name], test).scores for name, test in self._tests.items())
-        return reduce(lambda a, b: {key: a[key] + b[key] for key in a}, marks)
+        return total([self._task.score(models[n], test)[0] for n, test in self._tests.items()])
 
 
 def _fit(
-    terms: Agreement, items: Attributes | None, own: tuple[Interactions, Attributes | None]
+    model: Model[Any], items: Attributes | None, own: tuple[Interactions, Attributes | None]
 ) -> Model[Any]:
-    return unfitted(terms).fit(own[0], users=own[1], items=items)
+    return replace(model).fit(own[0], users=own[1], items=items)
 
 
-def _gain(metric: str, alone: Score, together: Score, pooled: Score) -> Gain:
-    change, best = (_change(metric, alone, other) for other in (together, pooled))
-    return Gain(alone.value, together.value, pooled.value, change, best.value)
+def _gain(metric: str, rule: Score, alone: Score, together: Score, pooled: Score) -> Gain:
+    ways = {"rule": rule, "alone": alone, "together": together, "pooled": pooled}
+    pooling = _change(metric, alone, pooled)
+    return Gain(
+        **{way: score.value for way, score in ways.items()},
+        margins={way: score.estimate().high - score.value for way, score in ways.items()},
+        change=_change(metric, alone, together),
+        pooled_change=pooling.value,
+        pooling_helps=pooling.low > 0,
+        over_rule=_change(metric, rule, together),
+    )
 
 
 def _change(metric: str, before: Score, after: Score) -> Estimate:

@@ -1,6 +1,9 @@
-"""Giving users their platforms by an attribute, such as their country."""
+"""Giving users their platforms: by an attribute such as their country, or by their file."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from pathlib import PurePath
 
 import numpy as np
 import polars as pl
@@ -10,6 +13,7 @@ from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Ints, distinct_numbers
+from kinhash.scoring.splits import numbered
 
 _UNSTATED = "(not stated)"
 
@@ -53,3 +57,24 @@ def by_column(data: Interactions, cells: pl.Series) -> tuple[Interactions, Ints,
     platform = np.empty(len(users), dtype=np.int64)
     platform[place] = home
     return replace(data, users=users, user=place[user]), platform, names.texts
+
+
+def by_source(parts: dict[str, Interactions]) -> tuple[Interactions, Ints, list[str]]:
+    """`by_column` for platforms that each have their own events, of one schema."""
+    logs = [part.log() for part in parts.values()]
+    users = reduce(Ids.union, (log.users for log in logs))
+    items = reduce(Ids.union, (log.items for log in logs))
+    first, *rest = (log.over(users, items) for log in logs)
+    source = pl.Series(list(parts)).gather(np.repeat(np.arange(len(logs)), list(map(len, logs))))
+    rows, platform, names = by_column(first.followed_by(rest), source)
+    return rows.ordered, platform, names
+
+
+def names_of(paths: Sequence[str]) -> list[str]:
+    """A platform's name for each file: its name without endings, its folder's, or its number."""
+    files = [PurePath("" if "://" in path else path) for path in paths]  # Addresses are secret.
+    stems = [file.name.partition(".")[0].strip("* ") for file in files]
+    for names in (stems, [file.parent.name for file in files]):
+        if all(names) and len(set(names)) == len(names):
+            return names
+    return numbered(len(paths))

@@ -5,16 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.ticker import MaxNLocator
 
 from kinhash.evaluation.audit import Audit, audit
-from kinhash.evaluation.exam import ERRORS, label
 from kinhash.evaluation.gains import Gain, Platform, Scenario, Study
 from kinhash.evaluation.grid import Advance, silent
-from kinhash.evaluation.verdict import SUBJECTS, WORTHWHILE, caveat, percent, verdict_of
+from kinhash.evaluation.splitting import HELD_OUT
+from kinhash.evaluation.task import ERRORS, label
+from kinhash.evaluation.verdict import (
+    SUBJECTS,
+    WORTHWHILE,
+    caveat,
+    outcomes,
+    percent,
+    rules_in_words,
+    verdict_of,
+)
 from kinhash.protocol.agreement import Agreement
 from kinhash.rounds.census import LEAST_MEMBERS
 from kinhash.version import VERSION
@@ -91,9 +101,11 @@ def report(scenario: Scenario, study: Study, split: str, advance: Advance = sile
         terms=terms,
         verdict=verdict_of(study),
         caveat=caveat(study.run),
+        outcomes=outcomes(study),
+        rules_in_words=partial(rules_in_words, study),
         curve=curve,
         modes=modes,
-        split=split,
+        split=HELD_OUT[split],
         events=len(scenario.split.train) + len(scenario.split.test),
         held_out=len(scenario.split.test),
         axis=lambda rows, metric: _Axis.over(row.gains[metric] for row in rows),
@@ -114,7 +126,7 @@ def _tick(change: float) -> str:
     return f"{100 * change:+.3g}%" if abs(change) > 1e-9 else "0"
 
 
-def _number(figure: float) -> str:
+def _number(figure: float, digits: int = 3) -> str:
     if math.isnan(figure):
         return "unknown"
-    return f"{figure:,.0f}" if abs(figure) >= 1000 else f"{figure:#.3g}".rstrip(".")
+    return f"{figure:,.0f}" if abs(figure) >= 10**digits else f"{figure:#.{digits}g}".rstrip(".")

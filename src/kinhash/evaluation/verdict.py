@@ -8,14 +8,21 @@ from typing import Any
 
 from scipy.special import stdtrit
 
-from kinhash.evaluation.exam import ERRORS, label
 from kinhash.evaluation.gains import Platform, Study
+from kinhash.evaluation.task import ERRORS, label
 from kinhash.federation.simulation import Run
+from kinhash.scoring.intervals import Estimate
 
 # A smaller gain may be real, but will hardly repay running a federation.
 WORTHWHILE = 0.01
 
-SUBJECTS = {"rmse": "predictions", "mae": "predictions", "ndcg": "top-10 lists"}
+SUBJECTS = {
+    "rmse": "predictions",
+    "mae": "predictions",
+    "ndcg": "lists of new items",
+    "ndcg_repeats": "lists of items to take again",
+}
+_TERMS = {"items": "catalogue", "value_range": "range of values", "ordered": "order"}
 
 
 @dataclass(frozen=True)
@@ -33,13 +40,14 @@ class Verdict:
 def verdict_of(study: Study) -> Verdict:
     """Worth it where some metric clearly gains 1% or more, and none clearly loses as much."""
     reasons = [_sentence(study, metric) for metric in study.metrics]
-    tests = len(study.platforms) * len(study.metrics)
-    signs = [_sign(platform, tests) for platform in study.platforms]
+    signs = list(outcomes(study).values())
     reasons.append(
         f"A clear gain of {WORTHWHILE:.0%} or more shows on {signs.count(1) or 'none'} of the "
         f"{len(signs)} platforms, and such a loss on {signs.count(-1) or 'none'}, "
         "allowing for how many were tested."
     )
+    if all(gain.over_rule.high < 0 for gain in study.overall.gains.values()):
+        return Verdict(False, "Not worth it: a simple rule does better.", reasons)
     rival = study.against_default.values()
     if rival and not any(change.low > 0 for change in rival):
         reasons.append("The default model, with nothing shared, does as well or better.")
@@ -50,6 +58,12 @@ def verdict_of(study: Study) -> Verdict:
     whom = "" if overall > 0 and -1 not in signs else " for some platforms"
     condition = "" if study.run.terms.privacy == "dp" else ", if users need no privacy guarantee"
     return Verdict(True, f"Worth it{whom}{condition}.", reasons)
+
+
+def outcomes(study: Study) -> dict[str, int]:
+    """For each platform by name, 1 for a clear gain, -1 for a clear loss, and otherwise 0."""
+    tests = len(study.platforms) * len(study.metrics)
+    return {platform.name: _sign(platform, tests) for platform in study.platforms}
 
 
 def _sign(platform: Platform, tests: int) -> int:
@@ -72,6 +86,7 @@ def gain_tables(study: Study) -> dict[str, list[dict[str, Any]]]:
         return {
             "platform": platform.name,
             "users": platform.users,
+            "simple rule": gain.rule,
             "alone": gain.alone,
             "together": gain.together,
             "pooled": gain.pooled,
@@ -80,11 +95,15 @@ def gain_tables(study: Study) -> dict[str, list[dict[str, Any]]]:
         }
 
     return {
-        f"{label(metric)} ({'lower' if metric in ERRORS else 'higher'} is better)": [
-            row(platform, metric) for platform in [*study.platforms, study.overall]
-        ]
+        _title(metric): [row(platform, metric) for platform in [*study.platforms, study.overall]]
         for metric in study.metrics
     }
+
+
+def _title(metric: str) -> str:
+    if metric in ERRORS:
+        return f"{label(metric)} (lower is better)"
+    return f"{label(metric)} of {SUBJECTS[metric]} (higher is better)"
 
 
 def caveat(run: Run) -> str:
@@ -92,8 +111,7 @@ def caveat(run: Run) -> str:
     words = (
         "A simulation protects nothing and charges no real ledger; it shows what a run would give."
     )
-    names = {"items": "catalogue", "value_range": "range of values"}
-    if taken := " and the ".join(names[term] for term in run.taken):
+    if taken := " and the ".join(_TERMS.get(term, term) for term in run.taken):
         words += f" It took the {taken} from the data, which real members must agree beforehand."
     return words
 
@@ -103,13 +121,28 @@ def _sentence(study: Study, metric: str) -> str:
     value, low, high = gain.change
     if math.isnan(low):
         return f"{subject} could not be compared on so little data."
-    found = "show no clear change"
-    if low > 0 or high < 0:
-        found = f"get {abs(value):.1%} {'better' if value > 0 else 'worse'}"
+    found = f"get {size}" if (size := _clear(gain.change)) else "show no clear change"
+    against = f"are {size} than" if (size := _clear(gain.over_rule)) else "are on a par with"
+    pooling = f"pooling all data would give {percent(gain.pooled_change)}"
+    if gain.pooling_helps and low > 0 and value < gain.pooled_change:
+        pooling = f"that is {value / gain.pooled_change:.0%} of what pooling all data would gain"
     return (
-        f"{subject} {found} overall ({percent(low)} to {percent(high)}); "
-        f"pooling all data would give {percent(gain.pooled_change)}."
+        f"{subject} {found} overall ({percent(low)} to {percent(high)}); {pooling}. "
+        f"They {against} the best simple rule, {next(iter(study.rules[metric]))}."
     )
+
+
+def _clear(change: Estimate) -> str:
+    """A change in words, or nothing if it may be chance."""
+    if not (change.low > 0 or change.high < 0):
+        return ""
+    return f"{abs(change.value):.1%} {'better' if change.value > 0 else 'worse'}"
+
+
+def rules_in_words(study: Study, metric: str) -> str:
+    """The simple rules' figures over all platforms."""
+    figures = ", ".join(f"{rule} {figure:#.3g}" for rule, figure in study.rules[metric].items())
+    return f"The simple rule is the best of these over all platforms: {figures}."
 
 
 def percent(share: float) -> str:

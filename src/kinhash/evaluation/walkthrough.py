@@ -12,6 +12,7 @@ from kinhash.data import synthetic
 from kinhash.data.ids import Id, Ids
 from kinhash.data.interactions import Interactions
 from kinhash.evaluation.gains import Scenario
+from kinhash.evaluation.splitting import HELD_OUT, split_as_asked
 from kinhash.evaluation.verdict import caveat, gain_tables, verdict_of
 from kinhash.federation.simulation import Run
 from kinhash.kernels.arrays import Floats, Mask
@@ -49,7 +50,9 @@ def walk(terms: Agreement, data: Interactions | None) -> list[Step]:
     else:
         platform = splits.in_turn(data, len(_NAMES))
         origin = "The users of your data are dealt in turn to three platforms"
-    scenario = Scenario(splits.by_pair(data, seed=terms.seed), platform, _NAMES, terms.seed)
+    how, events = split_as_asked(data, None, None, terms.seed)
+    events = splits.Split(*(part.over(data.users) for part in events))
+    scenario = Scenario(events, platform, _NAMES, terms.seed)
     study = scenario.study(terms)
     run = study.run
     held = [
@@ -59,7 +62,7 @@ def walk(terms: Agreement, data: Interactions | None) -> list[Step]:
     home = list(run.models)[-1]
     model, user = run.models[home], _typical_user(run.data[home])
     return [
-        Step("The data", f"{origin}. A fifth of it is held out for testing.", {"": held}),
+        Step("The data", f"{origin}. The test is on {HELD_OUT[how]}.", {"": held}),
         *(_published(run, home) if terms.privacy == "paper" else _summed(run)),
         Step("What it gained", str(verdict_of(study)), gain_tables(study)),
         *_served(model, home, user),

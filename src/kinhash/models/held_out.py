@@ -10,12 +10,19 @@ import numpy as np
 from kinhash.data.interactions import Interactions, Kind
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Ints, Mask
-from kinhash.kernels.sparse import Pairs
+from kinhash.kernels.sparse import Pairs, find
 from kinhash.scoring import metrics
 from kinhash.scoring.intervals import Score
 
 if TYPE_CHECKING:
     from kinhash.models.base import Model
+
+# The simple rules that a model has to beat, by the kind of data.
+RULES = {
+    "implicit": ("best-sellers", "most-bought", "item-knn"),
+    "ratings": ("item-mean", "popularity"),
+    "qos": ("item-mean", "wsrec"),
+}
 
 # The items that are new to a user, those that they had before, or both.
 Among: TypeAlias = Literal["new", "repeats", "all"]
@@ -25,6 +32,8 @@ _OPTIONS: dict[Among, dict[str, Any]] = {
     "repeats": {"only_seen": True},
     "all": {"include_seen": True},
 }
+# Up to this share of the test pairs, repeats are strays, such as a second review of one product.
+_STRAY_REPEATS = 0.01
 # Of a user's held-out services, this share counts as good choices.
 _GOOD_SERVICES = 0.2
 
@@ -45,6 +54,7 @@ class Lists:
 
     ndcg: Score
     recall: Score
+    hits: Score  # the share of lists that hold any of them
     fallback: Score  # the share of lists that were not personal
     coverage: float
 
@@ -63,7 +73,7 @@ def errors(model: Model[Any], test: Interactions, column: int = 0) -> Errors:
     check_values(test.schema.kind)
     pairs, users = test.pairs.measured(column), len(test.users)
     asked = test.users.column(pairs.user), test.items.column(pairs.item)
-    predicted, fallback = model.estimate(*asked, value=model.data.schema.names[column])
+    predicted, fallback = model.estimate(*asked, value=model.schema.names[column])
     error = predicted - pairs.values[:, 0]
     return Errors(
         metrics.mae(error, pairs.user, users),
@@ -82,23 +92,22 @@ def lists(
 ) -> Lists:
     """Score the top `n` of every user who has a relevant held-out item.
 
-    Every implicit event is relevant, and so is a rating of `liked` or better, by default the mean
-    of the held-out ratings. Both the list and the relevant items are drawn from `among`. For QoS
-    data a list is chosen from the user's held-out services, of which the best fifth are relevant.
+    An implicit event of positive weight is relevant, and so is a rating of `liked` or better, by
+    default the mean of the held-out ratings. Both the list and the relevant items are drawn from
+    `among`. For QoS data a list is chosen from the user's held-out services, of which the best
+    fifth are relevant.
     """
     if test.schema.kind == "qos":
         relevant = _best_services(test)
         top, fallback = _choices(model, test, np.flatnonzero(relevant.lengths), n)
     else:
-        relevant = _liked(test, liked)
-        if among != "all":
-            repeated = is_repeat(relevant, model.data.over(test.users, test.items))
-            relevant = relevant.where(repeated if among == "repeats" else ~repeated)
+        relevant = relevant_items(model.data, test, among, liked)
         top, fallback = _top_lists(model, test, np.flatnonzero(relevant.lengths), n, among)
     hit, scored = metrics.hits(top, relevant), np.sign(relevant.lengths)
     return Lists(
         metrics.ndcg(hit, relevant.lengths),
         metrics.recall(hit, relevant.lengths),
+        Score(np.sign(hit.sum(axis=1)), scored),
         Score(fallback * scored, scored),
         metrics.coverage(top, len(test.items)),
     )
@@ -110,19 +119,29 @@ def mean_value(test: Interactions) -> float:
     return float(values.mean().clip(values.min(), values.max())) if len(values) else np.nan
 
 
-def _liked(test: Interactions, liked: float | None) -> Pairs:
+def has_repeats(train: Interactions, test: Interactions) -> bool:
+    """Whether users take items again often enough for that to be scored."""
+    if test.schema.kind != "implicit":
+        return False
+    return len(relevant_items(train, test, "repeats")) > _STRAY_REPEATS * len(test.pairs)
+
+
+def relevant_items(
+    train: Interactions, test: Interactions, among: Among, liked: float | None = None
+) -> Pairs:
+    """The held-out pairs that a list should find, in ratings or implicit data."""
     pairs = test.pairs.measured()
-    if test.schema.kind == "implicit" or not len(pairs):
-        return pairs
     values = pairs.values[:, 0]
-    liked = mean_value(test) if liked is None else liked
-    return pairs.where(values <= liked if test.schema.better[0] == "lower" else values >= liked)
-
-
-def is_repeat(pairs: Pairs, earlier: Interactions) -> Mask:
-    """Which of the pairs are among the earlier events, which have the same ids."""
-    keys = pairs.user.astype(np.int64) * pairs.item_count + pairs.item
-    return np.isin(keys, earlier.user.astype(np.int64) * pairs.item_count + earlier.item)
+    if test.schema.kind == "implicit":
+        relevant = values > 0
+    else:
+        liked = mean_value(test) if liked is None else liked
+        relevant = values <= liked if test.schema.better[0] == "lower" else values >= liked
+    if among != "all":
+        seen = train.over(test.users, test.items).pairs
+        is_repeat = find(seen.starts, seen.item, pairs.user, pairs.item) >= 0
+        relevant &= is_repeat == (among == "repeats")
+    return pairs.where(relevant)
 
 
 def _best_services(test: Interactions) -> Pairs:
@@ -148,12 +167,8 @@ def _top_lists(
     model: Model[Any], test: Interactions, users: Ints, n: int, among: Among
 ) -> tuple[Ints, Mask]:
     top, fallback = np.full((len(test.users), n), -1), np.ones(len(test.users), dtype=bool)
-    known = model.data.users.positions(test.users)[users] >= 0
-    if not known.all():
-        general = model.recommend(history=[], n=n).ids
-        top[users[~known], : len(general)] = test.items.positions(general)
-    if known.any():
-        frame = model.recommend_all(n, users=test.users.take(users[known]), **_OPTIONS[among])
+    if len(users):
+        frame = model.recommend_all(n, users=test.users.take(users), **_OPTIONS[among])
         user = test.users.positions(frame["user"])
         top[user, frame["rank"].to_numpy() - 1] = test.items.positions(frame["item"])
         fallback[user] = frame["fallback"].to_numpy()

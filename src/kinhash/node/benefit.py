@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +13,11 @@ from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Mask
 from kinhash.models import held_out
 from kinhash.models.base import Model
+from kinhash.models.registry import model_class
 from kinhash.node.folder import Node
 from kinhash.protocol.agreement import Agreement
+from kinhash.scoring import splits
 from kinhash.scoring.intervals import Score
-from kinhash.scoring.splits import Split
 
 _LEAST_USERS = 20
 
@@ -40,35 +42,70 @@ class Benefit:
     events: int
     users: int
     gains: list[Gain]
+    split: str
+    rules: dict[str, dict[str, float]]  # the same metrics, for each simple rule
 
 
-def benefit_of(node: Node, terms: Agreement, seed: int) -> Benefit:
-    """Fit without and with the totals, and score both on events that no sync has used."""
+def benefit_of(
+    node: Node, terms: Agreement, seed: int, split: str | None = None, share: float | None = None
+) -> Benefit:
+    """Fit without and with the totals, and score both on events that no sync has used.
+
+    The split is by default the first that leaves enough users to test on.
+    """
     held, member = node.holdings(terms), node.member()
     if held.events is None or not member.syncs(terms):
         raise KinhashError("there is nothing to compare yet; import events and sync first")
-    train, test = _hold_out(held.events, member.unused(held.events, held.stored.arrived()), seed)
+    unused = member.unused(held.events, held.stored.arrived())
+    split, (train, test) = hold_out_unused(held.events, unused, split, share, seed)
+    repeats = held_out.has_repeats(train, test)
     alone, shared = (
-        _scores(node.fit(terms, held, train, totals), test) for totals in (False, True)
+        _scores(node.fit(terms, held, train, totals), test, repeats) for totals in (False, True)
     )
     gains = [
         _gain(metric, sign, alone[metric][1], score) for metric, (sign, score) in shared.items()
     ]
-    return Benefit(len(test), len(np.unique(test.user)), gains)
+    rules = {}
+    for name in held_out.RULES[test.schema.kind]:
+        scores = _scores(model_class(name)().fit(train, items=held.items), test, repeats)
+        rules[name] = {metric: score.value for metric, (_, score) in scores.items()}
+    return Benefit(len(test), len(np.unique(test.user)), gains, split, rules)
 
 
-def _hold_out(events: Interactions, unused: Mask, seed: int) -> Split:
-    """Test on half of the pairs that no sync has used, so that new users keep some history."""
-    keys = events.user * np.int64(len(events.items)) + events.item
-    pair = np.unique(keys, return_inverse=True)[1]
-    fresh = np.bincount(pair, weights=~unused) == 0
-    test = (fresh & (np.random.default_rng(seed).random(len(fresh)) < 0.5))[pair]
-    if len(np.unique(events.user[test])) < _LEAST_USERS:
-        raise KinhashError(
-            f"only {unused.sum():,} events, of {len(np.unique(events.user[unused])):,} users, are "
-            "ones that no sync has used; import newer events, then evaluate before the next sync"
-        )
-    return Split(events.take(~test), events.take(test).ordered)
+def hold_out_unused(
+    events: Interactions, unused: Mask, split: str | None, share: float | None, seed: int
+) -> tuple[str, splits.Split]:
+    """Test on some `unused` events: by default half, so that new users keep some history."""
+    splits.check(split or "time", share)
+    for how in [split] if split else splits.NAMES:
+        with suppress(KinhashError):  # too few events, or none with a time
+            train, test = _divide(events, unused, how, share, seed)
+            if len(np.unique(test.user)) >= _LEAST_USERS:
+                return how, splits.Split(train, test)
+    raise KinhashError(
+        f"only {unused.sum():,} events, of {len(np.unique(events.user[unused])):,} users, are "
+        f"ones that no sync has used, which leaves under {_LEAST_USERS} users to test on; "
+        + ("try another split, or " if split else "")
+        + "import newer events, then evaluate before the next sync"
+    )
+
+
+def _divide(
+    events: Interactions, unused: Mask, how: str, share: float | None, seed: int
+) -> splits.Split:
+    if how == "random":  # A pair stays on one side.
+        keys = events.user * np.int64(len(events.items)) + events.item
+        unused = ~np.isin(keys, keys[~unused])
+    else:  # The totals must not know of anything later than a test event.
+        unused = unused & ~(events.times <= np.fmax.reduce(events.times[~unused], initial=-np.inf))
+    fresh = events.take(unused)
+    if how == "last":
+        train, test = splits.by_last(fresh, share or 1, seed)
+    elif how == "time":
+        train, test = splits.by_time(fresh, share or 0.5)
+    else:
+        train, test = splits.by_pair(fresh, share or 0.5, seed)
+    return splits.returning(splits.Split(events.take(~unused).followed_by([train]), test))
 
 
 def _gain(metric: str, sign: int, alone: Score, shared: Score) -> Gain:
@@ -77,7 +114,7 @@ def _gain(metric: str, sign: int, alone: Score, shared: Score) -> Gain:
     return Gain(metric, alone.value, shared.value, gain, low, high, verdict)
 
 
-def _scores(model: Model[Any], test: Interactions) -> dict[str, tuple[int, Score]]:
+def _scores(model: Model[Any], test: Interactions, repeats: bool) -> dict[str, tuple[int, Score]]:
     """Each metric, with -1 where lower is better."""
     scores, names = {}, test.schema.names
     for column, name in enumerate(names if test.schema.kind != "implicit" else ()):
@@ -86,4 +123,7 @@ def _scores(model: Model[Any], test: Interactions) -> dict[str, tuple[int, Score
             scores[f"MAE{suffix}"] = -1, errors.mae
         else:
             scores[f"RMSE{suffix}"] = -1, errors.rmse
-    return scores | {"nDCG@10": (1, held_out.lists(model, test).ndcg)}
+    scores["nDCG@10"] = 1, held_out.lists(model, test).ndcg
+    if repeats:
+        scores["nDCG@10 of repeats"] = 1, held_out.lists(model, test, among="repeats").ndcg
+    return scores

@@ -1,18 +1,25 @@
 """Dividing events into training and test sets, and users among platforms.
 
-Every part keeps the ids of the whole, so scores of different parts line up user by user. No
-split depends on the order of the rows.
+The parts have the same ids, so scores of different parts line up user by user. No
+split depends on the order of the rows, and none tests on guests, who never ask for a list.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from kinhash.data.interactions import Interactions
+from kinhash.data.interactions import Interactions, fingerprints
 from kinhash.data.recency import seconds
 from kinhash.errors import KinhashError
-from kinhash.kernels.arrays import Ints, Mask
+from kinhash.kernels.arrays import Floats, Ints, Mask
+
+NAMES = ("time", "last", "random")
+
+# Where users who come back have less than this share of the latest events, as in a log of
+# sessions, a split by time would test on next to nothing.
+_LEAST_RETURNING = 0.05
 
 
 class Split(NamedTuple):
@@ -26,42 +33,42 @@ def by_pair(data: Interactions, test: float = 0.2, seed: int = 0) -> Split:
     """Hold out each pair, with all of its events, with probability `test`."""
     _check_share("the test share", test)
     held_out = _generator(seed).random(len(data.pair_starts)) < test
-    return _divide(data.ordered, data.by_event(held_out))
+    return _divide(data.ordered, data.by_event(held_out & ~data.users.guests[data.pairs.user]))
 
 
 def by_time(data: Interactions, test: float | str = 0.2) -> Split:
     """Hold out about the latest `test` of the events, or the last stretch of time, as in "30d".
 
-    Undated events count as early.
+    Undated events count as early. An order stays whole, and a later return cancels no purchase
+    in the training events.
     """
-    data = data.ordered
-    times, counts = np.unique(data.times[~np.isnan(data.times)], return_counts=True)
+    rows = data.ordered.log()
+    time = rows.times
+    if rows.order is not None:
+        order = np.unique(rows.order ^ rows.users.hashes[rows.user], return_inverse=True)[1]
+        time = np.where(rows.order > 0, _greatest(order, time), time)
+    times, counts = np.unique(time[~np.isnan(time)], return_counts=True)
     if not len(times):
         raise KinhashError("the data has no times; name the time column, or split at random")
     if len(times) < 2:
         raise KinhashError("all events have the same time; split at random")
     if isinstance(test, str):
-        return _divide(data, data.times > times[-1] - seconds(test))
+        return _divide(rows, time > times[-1] - seconds(test))
     _check_share("the test share", test)
     later = counts.sum() - np.cumsum(counts[:-1])
-    return _divide(data, data.times > times[np.abs(later - test * len(data)).argmin()])
+    return _divide(rows, time > times[np.abs(later - test * len(rows)).argmin()])
 
 
 def by_last(data: Interactions, test: float = 1.0, seed: int = 0) -> Split:
     """Hold out the last item or basket of `test` of the users who have an earlier one."""
-    if test != 1:
-        _check_share("the test share", test)
+    check("last", test)
     data = data.ordered
-    last = np.full(len(data.users), -np.inf)
-    np.fmax.at(last, data.user, data.times)
-    is_last = data.times == last[data.user]
-    chosen = np.bincount(data.user[~is_last], minlength=len(last)) > 0
-    if not (is_last & chosen[data.user]).any():
+    is_last = (data.steps > 0) & (data.steps == _greatest(data.user, data.steps))
+    if not is_last.any():
         raise KinhashError(
             "no user has events in an order; name the time column, or split at random"
         )
-    chosen &= _generator(seed).random(len(last)) < test
-    return _divide(data, is_last & chosen[data.user])
+    return _divide(data, is_last & (_generator(seed).random(len(data.users)) < test)[data.user])
 
 
 def returning(split: Split) -> Split:
@@ -70,11 +77,59 @@ def returning(split: Split) -> Split:
     return Split(split.train, split.test.take(known[split.test.user]))
 
 
-def hold_out(data: Interactions, how: str, test: float = 0.2, seed: int = 0) -> Split:
-    """The split that a user names: "random" or "time"."""
-    if how not in ("random", "time"):
-        raise KinhashError(f'split is {how!r}; give "random" or "time"')
-    return by_time(data, test) if how == "time" else by_pair(data, test, seed)
+def check(how: str, test: float | str | None) -> None:
+    """Refuse a split that no data allows."""
+    if how not in NAMES:
+        raise KinhashError(f'split is {how!r}; give "time", "last" or "random"')
+    if isinstance(test, str):
+        if how != "time":
+            raise KinhashError(f'test is "{test}", which needs the split by time; give a share')
+    elif test is not None and (how, test) != ("last", 1):
+        _check_share("the test share", test)
+
+
+def hold_out(data: Interactions, how: str, test: float | str | None = None, seed: int = 0) -> Split:
+    """The split that a user names. By time, only users with earlier events are tested."""
+    check(how, test)
+    if how == "last":
+        return by_last(data, 1.0 if test is None else float(test), seed)
+    test = 0.2 if test is None else test
+    if how == "random":
+        return by_pair(data, float(test), seed)
+    if not len((split := returning(by_time(data, test))).test):
+        raise KinhashError('no user has events on both sides of the cut; use the split "last"')
+    return split
+
+
+def usual(data: Interactions, test: float | str | None = None) -> str:
+    """The default split: by time if the data allows it, or else by last items, or at random."""
+    if isinstance(test, str):
+        return "time"
+    with suppress(KinhashError):
+        split = by_time(data, test or 0.2)
+        if len(returning(split).test) >= _LEAST_RETURNING * len(split.test):
+            return "time"
+    with suppress(KinhashError):
+        by_last(data)
+        return "last"
+    return "random"
+
+
+def given(train: Interactions, test: Interactions) -> Split:
+    """A caller's own test events. Any that are among the training events too leave those."""
+    train, test = train.log(), test.without_guests().log()
+    if not len(test):
+        raise KinhashError("the test table has no events; give some, or a share to hold out")
+    ids = train.users.union(test.users), train.items.union(test.items)
+    both = train.over(*ids).followed_by([test.over(*ids)])
+    tested = np.arange(len(both)) >= len(train)
+    prints = fingerprints(both)
+    twice = np.isin(prints, prints[tested])
+    if train.schema.kind == "implicit":  # Without a time, the same pair again is a repeat.
+        twice &= ~np.isnan(both.times)
+    if (tested | twice).all():
+        raise KinhashError("all of the data is in the test table; give other events to learn from")
+    return Split(both.take(~tested & ~twice).ordered, both.take(tested).ordered)
 
 
 def by_density(
@@ -134,7 +189,18 @@ def _check_share(name: str, share: float) -> None:
         raise KinhashError(f"{name} is {share}; give a number between 0 and 1, such as 0.2")
 
 
-def _divide(data: Interactions, held_out: Mask) -> Split:
-    if held_out.all() or not held_out.any():
-        raise KinhashError(f"{len(data):,} events are too few to both train and test on")
-    return Split(data.take(~held_out), data.take(held_out))
+def _greatest(group: Ints, values: Floats) -> Floats:
+    """For each row, the greatest value in its group, or NaN if it has none."""
+    greatest = np.full(group.max(initial=0) + 1, np.nan)
+    np.fmax.at(greatest, group, values.astype(np.float64))
+    return greatest[group]
+
+
+def _divide(rows: Interactions, held_out: Mask) -> Split:
+    guests = rows.users.guests[rows.user]
+    if len(rows) and guests.all():
+        raise KinhashError("all orders are guests'; to test on them, read the orders as the users")
+    train, test = rows.take(~held_out).ordered, rows.take(held_out & ~guests).ordered
+    if not len(train) or not len(test):
+        raise KinhashError(f"{len(rows):,} events are too few to both train and test on")
+    return Split(train, test)

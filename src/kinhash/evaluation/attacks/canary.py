@@ -21,7 +21,7 @@ from kinhash.rounds.parts import Part
 _ITEMS = 4
 _OVERSIZE = 10
 _CONFIDENCE = 0.975  # for each of two rates
-_WARY = 0.9999  # keeps the choice of threshold off a tail that was merely lucky
+_THRESHOLD_CONFIDENCE = 0.9999  # keeps the choice of threshold off a tail that was merely lucky
 
 
 def epsilon_lower_bound(run: Run, trials: int, random: np.random.Generator) -> float:
@@ -35,7 +35,7 @@ def epsilon_lower_bound(run: Run, trials: int, random: np.random.Generator) -> f
         scores += seen @ (signal / max(summed.noise.safe_variance, 1))
     ordered, delta = np.sort(scores[0], axis=None), run.terms.delta
     thresholds = (ordered[1:] + ordered[:-1]) / 2
-    best = thresholds[[_bounds(scores[0], thresholds, delta, _WARY).argmax()]]
+    best = thresholds[[_bounds(scores[0], thresholds, delta, _THRESHOLD_CONFIDENCE).argmax()]]
     return max(0.0, float(_bounds(scores[1], best, delta, _CONFIDENCE)[0]))
 
 

@@ -16,7 +16,7 @@ from kinhash.algorithms.neighbours.published_messages import Answer, Entries, In
 from kinhash.algorithms.neighbours.searches import search_for, value_rows
 from kinhash.data.interactions import Interactions
 from kinhash.data.packing import unpack
-from kinhash.evaluation.attacks.scene import Findings, Person, Scene, area_under_curve
+from kinhash.evaluation.attacks.setup import AttackSetup, Findings, Target, area_under_curve
 from kinhash.evaluation.attacks.sparse_recovery import recover
 from kinhash.federation.simulation import Run
 from kinhash.hashing.hyperplanes import hyperplanes
@@ -51,128 +51,128 @@ def _opened(run: Run, member: str, step: str, shape: type[T]) -> Iterator[tuple[
 class IndexAttack:
     """What one member makes of the messages that it opened."""
 
-    scene: Scene
+    setup: AttackSetup
 
     @cached_property
     def _index(self) -> dict[str, Entries]:
-        opened = _opened(self.scene.run, self.scene.member, "index", Index)
+        opened = _opened(self.setup.run, self.setup.member, "index", Index)
         return {sender: index.changed[0] for sender, index in opened}
 
     @cached_property
     def indexed(self) -> dict[str, Interactions]:
         """The true events of the outside users whose entries this sync published."""
-        outside = self.scene.outside
+        outside = self.setup.outside
         return {name: outside[name].over(users=self._index[name].users).ordered for name in outside}
 
-    def findings(self, people: list[Person]) -> tuple[Findings, Findings]:
+    def findings(self, targets: list[Target]) -> tuple[Findings, Findings]:
         """From all that the member received, and from the hashes alone."""
-        scene, entries = self.scene, np.stack([self._entry(person) for person in people])
+        setup, entries = self.setup, np.stack([self._entry(target) for target in targets])
         likely = list(self._likely_items(entries))
-        values = [self._values(*both) for both in zip(people, entries, strict=True)]
+        values = [self._values(*both) for both in zip(targets, entries, strict=True)]
         published = Counter(e.tobytes() for part in self._index.values() for e in part.entries)
-        matches = np.array([published[self._hash(p.events.pairs)[0].tobytes()] for p in people])
-        hashes = scene.mark(people, likely, values, area_under_curve(matches, matches - 1))
+        matches = np.array([published[self._hash(p.events.pairs)[0].tobytes()] for p in targets])
+        hashes = setup.score(targets, likely, values, area_under_curve(matches, matches - 1))
 
-        answers = dict(_opened(scene.run, scene.member, "answer", Answer))
-        listed = np.zeros(len(people))
-        for at, person in enumerate(people):
-            answer, user = answers[person.platform], person.events.users.texts[0]
-            listed[at] = user in self._index[person.platform].users
+        answers = dict(_opened(setup.run, setup.member, "answer", Answer))
+        listed = np.zeros(len(targets))
+        for at, target in enumerate(targets):
+            answer, user = answers[target.platform], target.events.users.texts[0]
+            listed[at] = user in self._index[target.platform].users
             if user in answer.users:
                 row = answer.rows.of_users(answer.users.positions([user]))
-                likely[at] = np.isin(scene.watched, row.item).astype(np.float64)
-                values[at] = np.full(len(person.items), np.nan)
-                values[at][np.isin(person.items, row.item)] = row.values[:, 0]
-        return scene.mark(people, likely, values, area_under_curve(listed, listed * 0)), hashes
+                likely[at] = np.isin(setup.watched, row.item).astype(np.float64)
+                values[at] = np.full(len(target.items), np.nan)
+                values[at][np.isin(target.items, row.item)] = row.values[:, 0]
+        return setup.score(targets, likely, values, area_under_curve(listed, listed * 0)), hashes
 
-    def short_histories(self, count: int) -> list[Person]:
+    def short_histories(self, count: int) -> list[Target]:
         """Users to try `recovers` on. There are none unless the entries are linear in the rows."""
         if self._planes is None:
             return []
-        return self.scene.sample(self.indexed, count, max(1, int(_SHORT * self._planes.shape[1])))
+        return self.setup.sample(self.indexed, count, max(1, int(_SHORT * self._planes.shape[1])))
 
-    def recovers(self, people: list[Person]) -> list[bool]:
+    def recovers(self, targets: list[Target]) -> list[bool]:
         """Whether each one's every item and value follow from their index entry alone."""
-        scene, planes, watched = self.scene, self._planes, self.scene.watched
-        implicit = scene.run.terms.kind == "implicit"
+        setup, planes, watched = self.setup, self._planes, self.setup.watched
+        implicit = setup.run.terms.kind == "implicit"
         mean, spread = self._prior[0][watched], self._prior[1]
-        share = scene.popularity[watched] / scene.popularity[watched].sum()
+        share = setup.popularity[watched] / setup.popularity[watched].sum()
 
-        def recovered(person: Person) -> bool:
+        def recovered(target: Target) -> bool:
             assert planes is not None
             chance = (share * _SHORT * planes.shape[1]).clip(1e-6, 0.9)
-            found = recover(planes[watched], self._entry(person).ravel(), chance, mean, spread)
+            found = recover(planes[watched], self._entry(target).ravel(), chance, mean, spread)
             row, truth = np.zeros((2, len(planes)))
             row[watched] = np.nan if found is None else found
-            truth[person.items] = 1 if implicit else np.nan_to_num(person.values)
+            truth[target.items] = 1 if implicit else np.nan_to_num(target.values)
             return bool(np.abs(row - truth).max() < 1e-4 * spread)
 
-        return each(recovered, people)
+        return each(recovered, targets)
 
-    def _entry(self, person: Person) -> Array:
-        part = self._index[person.platform]
-        return part.entries[part.users.positions(person.events.users)[0]]
+    def _entry(self, target: Target) -> Array:
+        part = self._index[target.platform]
+        return part.entries[part.users.positions(target.events.users)[0]]
 
     def _hash(self, pairs: Pairs) -> Array:
-        terms = self.scene.run.terms
+        terms = self.setup.run.terms
         search = search_for(terms.method, terms.seed, terms.refine, terms.settings)
-        basis = self.scene.run.neighbours[self.scene.member].bases[0]
+        basis = self.setup.run.neighbours[self.setup.member].bases[0]
         return search.entries(
-            basis, terms.catalogue, value_rows(pairs, self.scene.own.schema.kind, 0)
+            basis, terms.catalogue, value_rows(pairs, self.setup.own.schema.kind, 0)
         )
 
     @cached_property
     def _planes(self) -> Floats | None:
         """Items x distances, where an entry is the product of these and the user's row."""
-        terms = self.scene.run.terms
+        terms = self.setup.run.terms
         if terms.method != "lsh" or terms.refine:
             return None
-        norms = self.scene.run.neighbours[self.scene.member].bases[0].norms
+        norms = self.setup.run.neighbours[self.setup.member].bases[0].norms
         return hyperplanes(terms.catalogue, len(norms), terms.seed) / norms
 
     @cached_property
     def _prior(self) -> tuple[Floats, float]:
         """Each item's usual value in a row, and how far values lie from it."""
-        scene = self.scene
-        if scene.run.terms.kind == "implicit":
-            return np.ones(len(scene.popularity)), 0.1
-        return scene.item_means, scene.spread or 0.1 * abs(scene.item_means[0]) or 1.0
+        setup = self.setup
+        if setup.run.terms.kind == "implicit":
+            return np.ones(len(setup.popularity)), 0.1
+        return setup.item_means, setup.spread or 0.1 * abs(setup.item_means[0]) or 1.0
 
     def _likely_items(self, entries: Array) -> Floats:
         """Scores of the watched items, learned from the member's own users."""
-        scene = self.scene
-        own = value_rows(scene.own.pairs, scene.own.schema.kind, 0)
+        setup = self.setup
+        own = value_rows(setup.own.pairs, setup.own.schema.kind, 0)
         shape = own.user_count, own.item_count
         rows = sparse.csr_array((own.values[:, 0], own.item, own.starts), shape)
         if self._planes is not None:
             return self._unprojected(rows, self._planes, entries.reshape(len(entries), -1))
         # A ridge regression from entries to items.
-        known, asked = _features(self._hash(scene.own.pairs)), _features(entries)
+        known, asked = _features(self._hash(setup.own.pairs)), _features(entries)
         centre = known.sum(axis=0) / max(len(known), 1)
         known, asked = known - centre, asked - centre
         gram = known.T @ known
         gram += np.eye(len(gram)) * (_RIDGE * gram.diagonal().mean() / max(len(known), 1) + 1e-9)
-        moments = (rows != 0)[:, scene.watched].T @ known
-        return scene.popularity[scene.watched] + asked @ np.linalg.solve(gram, moments.T)
+        moments = (rows != 0)[:, setup.watched].T @ known
+        return setup.popularity[setup.watched] + asked @ np.linalg.solve(gram, moments.T)
 
     def _unprojected(self, rows: sparse.csr_array, planes: Floats, distances: Floats) -> Floats:
         """The best linear estimate of rows, given how items go together at home and popularity."""
-        (mean, spread), watched = self._prior, self.scene.watched
+        (mean, spread), watched = self._prior, self.setup.watched
         squares, ours = mean**2 + spread**2, rows @ planes
         # Long histories are weighted down, or a few would make up the whole covariance.
         weights = 1 / np.linalg.norm(ours, axis=1, keepdims=True).clip(1e-12)
         together = rows.T @ (ours * weights) / max(weights.sum(), 1e-12)
-        covariance = together + (self.scene.popularity * squares)[:, None] * planes
+        covariance = together + (self.setup.popularity * squares)[:, None] * planes
         estimate = distances @ np.linalg.lstsq(planes.T @ covariance, covariance[watched].T)[0]
         return estimate * (mean / squares)[watched]
 
-    def _values(self, person: Person, entry: Array) -> Floats:
+    def _values(self, target: Target, entry: Array) -> Floats:
         """Told the items, the distances are linear equations in their values."""
-        usual = self.scene.usual_values(person)
+        usual = self.setup.expected_values(target)
         if self._planes is None:
             return usual
         measured = ~np.isnan(usual)
-        planes = self._planes[person.items[measured]]
+        planes = self._planes[target.items[measured]]
         # The last unknown moves all of the user's values at once.
         equations = np.vstack([planes, 0.5 * planes.sum(axis=0)]).T
         moves = np.linalg.lstsq(equations, entry.ravel() - usual[measured] @ planes)[0]

@@ -12,16 +12,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from kinhash.data.interactions import Interactions
-from kinhash.evaluation.attacks.scene import Findings, Person, Scene, area_under_curve
+from kinhash.evaluation.attacks.setup import AttackSetup, Findings, Target, area_under_curve
 from kinhash.federation.simulation import Run
-from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.arrays import Floats
 
 # Each user's contribution is made at full length, so long vectors allow fewer users.
 _ENTRIES = 200_000_000
 _FEWEST = 30
-_COLUMNS = 96
-_FEATURES = 4
+_COLUMNS = 96  # of an exact statistic, that are features of their own
+_FEATURES = 4  # that a regression may use
 
 
 def affordable(run: Run, users: int) -> int:
@@ -30,52 +29,44 @@ def affordable(run: Run, users: int) -> int:
     return min(users, max(_FEWEST, _ENTRIES // size))
 
 
-def attack(scene: Scene, people: list[Person]) -> tuple[Findings, Findings]:
+def attack(setup: AttackSetup, targets: list[Target]) -> tuple[Findings, Findings]:
     """The findings of a member, and of an insider who also knows all users but the one sought."""
-    run, known = scene.run, scene.sample({scene.member: scene.own}, len(people))
-    theirs, ours = _contributions(run, people), _contributions(run, known)
-    sent = np.concatenate([summed.total - summed.vectors[scene.member] for summed in run.rounds])
+    run, known = setup.run, setup.sample({setup.member: setup.own}, len(targets))
+    theirs, ours = _contributions(setup, targets), _contributions(setup, known)
+    sent, noise = setup.received, setup.noise_variance
     sizes = np.array([summed.round.size for summed in run.rounds])
-    noise = np.repeat([float(s.noise.variance - s.noise.own_variance) for s in run.rounds], sizes)
-    reader = _Reader(scene, _by_item(scene), known, ours)
+    shadow = _ShadowModel(setup, _by_item(setup), known, ours)
 
     # A member expects the others' users to be like its own.
-    users = sum(len(events.users) for events in scene.outside.values())
-    scale = users / max(len(scene.own.users), 1)
-    remainder = sent - scale * contribution(run, scene.own)
-    doubt = noise + users * (1 + scale) * _mean_squares(run, ours)
-    background = reader.by_item @ remainder
+    users = sum(len(events.users) for events in setup.outside.values())
+    scale = users / max(len(setup.own.users), 1)
+    remainder = sent - scale * setup.contribution(setup.own)
+    variance = noise + users * (1 + scale) * _mean_squares(run, ours)
+    background = shadow.by_item @ remainder
     # How its own users differ from all must not be mistaken for something that the sums reveal.
-    has = np.array([np.isin(scene.watched, person.items) for person in known])
+    has = np.array([np.isin(setup.watched, target.items) for target in known])
     at_home = has.sum(axis=0) / max(len(known), 1)
-    member = scene.mark(
-        people,
-        *reader.guess(people, [background] * len(people), [background] * len(known), at_home),
-        _presence(theirs, doubt, theirs @ (remainder / doubt)),
+    member = setup.score(
+        targets,
+        *shadow.guess(targets, [background] * len(targets), [background] * len(known), at_home),
+        _presence(theirs, variance, theirs @ (remainder / variance)),
     )
 
     # The insider is left with the noise and the user. It practises on noise of its own making.
-    remainder = np.zeros(len(sent))
-    if run.terms.privacy == "dp":
-        remainder = sent - sum(contribution(run, events) for events in scene.outside.values())
+    remainder = sent - sum(map(setup.contribution, setup.outside.values()))
     noise = np.repeat(np.add.reduceat(remainder**2.0, np.cumsum(sizes) - sizes) / sizes, sizes)
-    doubt, background = noise + 1, reader.by_item @ remainder
-    spread = np.sqrt(reader.by_item @ noise)
-    seen = (background + reader.by_item @ row.toarray() for row in theirs)
-    practice = (scene.random.normal(0, spread) for _ in known)
-    insider = scene.mark(
-        people,
-        *reader.guess(people, seen, practice, scene.popularity[scene.watched]),
-        _presence(theirs, doubt, theirs @ (remainder / doubt) + theirs.power(2) @ (1 / doubt)),
+    variance, background = noise + 1, shadow.by_item @ remainder
+    spread = np.sqrt(shadow.by_item @ noise)
+    seen = (background + shadow.by_item @ row.toarray() for row in theirs)
+    practice = (setup.random.normal(0, spread) for _ in known)
+    insider = setup.score(
+        targets,
+        *shadow.guess(targets, seen, practice, setup.popularity[setup.watched]),
+        _presence(
+            theirs, variance, theirs @ (remainder / variance) + theirs.power(2) @ (1 / variance)
+        ),
     )
     return member, insider
-
-
-def contribution(run: Run, events: Interactions) -> Ints:
-    """What these users add to every round, before noise."""
-    vector = np.concatenate([summed.round.contribution(events) for summed in run.rounds])
-    events.release()
-    return vector
 
 
 def lone_rows(run: Run) -> int:
@@ -92,14 +83,14 @@ def lone_rows(run: Run) -> int:
     return int(exposed.sum())
 
 
-def _contributions(run: Run, people: list[Person]) -> sparse.csr_array:
+def _contributions(setup: AttackSetup, targets: list[Target]) -> sparse.csr_array:
     starts, places, entries = [0], [np.empty(0, dtype=np.int64)], [np.empty(0)]
-    for person in people:
-        vector = contribution(run, person.events)
+    for target in targets:
+        vector = setup.contribution(target.events)
         places.append(np.flatnonzero(vector))
         entries.append(vector[places[-1]])
         starts.append(starts[-1] + len(places[-1]))
-    shape = len(people), sum(summed.round.size for summed in run.rounds)
+    shape = len(targets), len(setup.received)
     return sparse.csr_array((np.concatenate(entries), np.concatenate(places), starts), shape)
 
 
@@ -113,19 +104,19 @@ def _mean_squares(run: Run, ours: sparse.csr_array) -> Floats:
     return (squares + typical[part] + 1) / (ours.shape[0] + 1)
 
 
-def _presence(theirs: sparse.csr_array, doubt: Floats, matches: Floats) -> float:
+def _presence(theirs: sparse.csr_array, variance: Floats, matches: Floats) -> float:
     """`matches` is each contribution's weighted product with a remainder that holds it."""
-    norms = np.sqrt(theirs.power(2) @ (1 / doubt)).clip(1e-12)
+    norms = np.sqrt(theirs.power(2) @ (1 / variance)).clip(1e-12)
     present = matches / norms - norms / 2  # the log of the likelihood ratio, over its spread
     return area_under_curve(present, present - norms)
 
 
-def _by_item(scene: Scene) -> sparse.csr_array:
+def _by_item(setup: AttackSetup) -> sparse.csr_array:
     """Turns the vector into a few features of each watched item, one item after another."""
-    place = np.full(len(scene.popularity), -1)
-    place[scene.watched] = np.arange(len(scene.watched))
-    exact, items, features, count = scene.run.terms.privacy == "aggregate", [], [], 0
-    for part in (part for summed in scene.run.rounds for part in summed.round.parts):
+    place = np.full(len(setup.popularity), -1)
+    place[setup.watched] = np.arange(len(setup.watched))
+    exact, items, features, count = setup.run.terms.privacy == "aggregate", [], [], 0
+    for part in (part for summed in setup.run.rounds for part in summed.round.parts):
         # A statistic's columns are added up, unless they are exact and so each worth reading.
         columns = min(part.width, _COLUMNS) if exact and part.kept else 1
         items.append(np.repeat([-1] if part.items is None else place[part.items], part.width))
@@ -134,56 +125,56 @@ def _by_item(scene: Scene) -> sparse.csr_array:
     item, feature = np.concatenate(items), np.concatenate(features)
     used = np.flatnonzero(item >= 0)
     entries = np.ones(len(used)), (item[used] * count + feature[used], used)
-    return sparse.csr_array(entries, (len(scene.watched) * count, len(item)))
+    return sparse.csr_array(entries, (len(setup.watched) * count, len(item)))
 
 
 @dataclass(frozen=True, eq=False)
-class _Reader:
+class _ShadowModel:
     """Learns from the member's own users how an item and its value show in the sums."""
 
-    scene: Scene
+    setup: AttackSetup
     by_item: sparse.csr_array
-    known: list[Person]
+    known: list[Target]
     ours: sparse.csr_array
 
     def guess(
         self,
-        people: list[Person],
+        targets: list[Target],
         seen: Iterable[Floats],
         backgrounds: Iterable[Floats],
         usual: Floats,
     ) -> tuple[list[Floats], list[Floats]]:
-        """Each person's likely items and values.
+        """Each target's likely items and values.
 
         In practice the known users are hidden in `backgrounds`, and have items with `usual` odds.
         """
-        scene, popularity = self.scene, self.scene.popularity[self.scene.watched]
+        setup, popularity = self.setup, self.setup.popularity[self.setup.watched]
         of_items, of_values = [], []
-        for person, row, background in zip(self.known, self.ours, backgrounds, strict=True):
+        for target, row, background in zip(self.known, self.ours, backgrounds, strict=True):
             sums = background + self.by_item @ row.toarray()
             has, moved = (
-                np.isin(scene.watched, person.items),
-                person.values - scene.usual_values(person),
+                np.isin(setup.watched, target.items),
+                target.values - setup.expected_values(target),
             )
             of_items.append(_moments(self._of_items(sums), has - usual))
-            of_values.append(_moments(self._of_values(sums, person), moved))
+            of_values.append(_moments(self._of_values(sums, target), moved))
         items, values = _regression(of_items), _regression(of_values)
         likely, guessed = [], []
-        for person, sums in zip(people, seen, strict=True):
+        for target, sums in zip(targets, seen, strict=True):
             likely.append(popularity + items(self._of_items(sums)))
-            guessed.append(scene.usual_values(person) + values(self._of_values(sums, person)))
+            guessed.append(setup.expected_values(target) + values(self._of_values(sums, target)))
         return likely, guessed
 
     def _of_items(self, sums: Floats) -> Floats:
-        watched = self.scene.watched
-        return np.column_stack([sums.reshape(len(watched), -1), self.scene.popularity[watched]])
+        watched = self.setup.watched
+        return np.column_stack([sums.reshape(len(watched), -1), self.setup.popularity[watched]])
 
-    def _of_values(self, sums: Floats, person: Person) -> Floats:
-        watched = self.scene.watched
-        table = np.zeros((len(person.items), len(sums) // len(watched)))
-        _, mine, theirs = np.intersect1d(person.items, watched, return_indices=True)
+    def _of_values(self, sums: Floats, target: Target) -> Floats:
+        watched = self.setup.watched
+        table = np.zeros((len(target.items), len(sums) // len(watched)))
+        _, mine, theirs = np.intersect1d(target.items, watched, return_indices=True)
         table[mine] = sums.reshape(len(watched), -1)[theirs]
-        return np.column_stack([table, self.scene.usual_values(person), np.ones(len(table))])
+        return np.column_stack([table, self.setup.expected_values(target), np.ones(len(table))])
 
 
 def _moments(features: Floats, targets: Floats) -> tuple[Floats, Floats]:

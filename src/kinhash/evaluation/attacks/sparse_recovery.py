@@ -10,40 +10,46 @@ from scipy.special import expit
 from kinhash.kernels.arrays import Floats
 
 _STEPS, _CHECK_EVERY = 150, 5
-_PACE = 0.25
+_DAMPING = 0.25
 
 
 def recover(
-    planes: Floats, projections: Floats, chance: Floats, mean: Floats, spread: float
+    planes: Floats, projections: Floats, prior: Floats, mean: Floats, spread: float
 ) -> Floats | None:
     """The sparse row for which `row @ planes` equals `projections`, or None if none is found.
 
-    An entry is 0, or else with its `chance` lies around its `mean` with this `spread`.
+    An entry is 0, or else with its `prior` lies around its `mean` with this `spread`.
     """
-    variance, prior_odds = spread**2, np.log(chance / (1 - chance))
+    variance, log_odds = spread**2, np.log(prior / (1 - prior))
     # Each entry's prior is stood in for by a Gaussian, which the steps improve.
-    centre = chance * mean
-    width = chance * (variance + mean**2) - centre**2
+    centre = prior * mean
+    width = prior * (variance + mean**2) - centre**2
     for step in range(_STEPS):
         gram = (planes.T * width) @ planes
         solved = planes @ np.linalg.inv(gram + 1e-12 * gram.diagonal().mean() * np.eye(len(gram)))
         precision = np.einsum("ij,ij->i", solved, planes)
         # What the projections and all other entries say of each entry.
-        told = centre + solved @ (projections - centre @ planes) / precision
-        doubt = (1 / precision - width).clip(1e-9 * variance)
+        cavity_mean = centre + solved @ (projections - centre @ planes) / precision
+        cavity_variance = (1 / precision - width).clip(1e-9 * variance)
 
-        both = doubt + variance
-        evidence = told**2 / doubt - (told - mean) ** 2 / both + np.log(doubt / both)
-        odds = prior_odds + evidence / 2
+        both = cavity_variance + variance
+        evidence = (
+            cavity_mean**2 / cavity_variance
+            - (cavity_mean - mean) ** 2 / both
+            + np.log(cavity_variance / both)
+        )
+        odds = log_odds + evidence / 2
         if step % _CHECK_EVERY == 0 and (row := _exact(planes, projections, odds)) is not None:
             return row
 
-        held, value = expit(odds), (told * variance + mean * doubt) / both
+        held, value = expit(odds), (cavity_mean * variance + mean * cavity_variance) / both
         first = held * value
-        second = (held * (doubt * variance / both + value**2) - first**2).clip(1e-12 * variance)
-        new_width = 1 / (1 / second - 1 / doubt).clip(0.01 / (variance + mean**2))
-        centre += _PACE * (first + new_width * (first - told) / doubt - centre)
-        width += _PACE * (new_width - width)
+        second = (held * (cavity_variance * variance / both + value**2) - first**2).clip(
+            1e-12 * variance
+        )
+        new_width = 1 / (1 / second - 1 / cavity_variance).clip(0.01 / (variance + mean**2))
+        centre += _DAMPING * (first + new_width * (first - cavity_mean) / cavity_variance - centre)
+        width += _DAMPING * (new_width - width)
     return None
 
 

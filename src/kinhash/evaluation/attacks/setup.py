@@ -1,4 +1,4 @@
-"""Who attacks, whom, with what public knowledge, and how a guess is marked."""
+"""Who attacks, whom, with what public knowledge, and how a guess is scored."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Findings:
 
 
 @dataclass(frozen=True, eq=False)
-class Person:
+class Target:
     """One user who took part."""
 
     platform: str
@@ -53,7 +53,7 @@ class Person:
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class AttackSetup:
     """A run as one member sees it. Items' popularity and mean values count as public."""
 
     run: Run
@@ -68,6 +68,23 @@ class Scene:
     @property
     def own(self) -> Interactions:
         return self.run.entered[self.member]
+
+    @cached_property
+    def received(self) -> Ints:
+        """The other members' part of the totals, with all rounds laid end to end."""
+        return np.concatenate([s.total - s.vectors[self.member] for s in self.run.rounds])
+
+    @cached_property
+    def noise_variance(self) -> Floats:
+        """Of each entry of `received`."""
+        variances = [float(s.noise.variance - s.noise.own_variance) for s in self.run.rounds]
+        return np.repeat(variances, [summed.round.size for summed in self.run.rounds])
+
+    def contribution(self, events: Interactions) -> Ints:
+        """What these users add to every round, before noise."""
+        vector = np.concatenate([summed.round.contribution(events) for summed in self.run.rounds])
+        events.release()
+        return vector
 
     @cached_property
     def popularity(self) -> Floats:
@@ -100,42 +117,44 @@ class Scene:
         """The standard deviation of all values."""
         return self._values[3]
 
-    def usual_values(self, person: Person) -> Floats:
-        """Other users' mean for each of a person's items. Their own value would be a giveaway."""
+    def expected_values(self, target: Target) -> Floats:
+        """Other users' mean for each of a target's items. Their own value would be a giveaway."""
         sums, counts = self._values[:2]
-        return (sums[person.items] - person.values) / (counts[person.items] - 1)
+        return (sums[target.items] - target.values) / (counts[target.items] - 1)
 
-    def sample(self, platforms: dict[str, Interactions], count: int, most: int = 0) -> list[Person]:
+    def sample(self, platforms: dict[str, Interactions], count: int, most: int = 0) -> list[Target]:
         """Up to `count` users at random, or of those with at `most` so many items."""
         lengths = [events.pairs.lengths for events in platforms.values()]
         users = [np.flatnonzero((n > 0) & (n <= (most or n))) for n in lengths]
         home = np.repeat(np.arange(len(users)), [len(some) for some in users])
         user, names = np.concatenate(users), list(platforms)
         return [
-            Person(names[home[at]], platforms[names[home[at]]].of_users(user[[at]]))
+            Target(names[home[at]], platforms[names[home[at]]].of_users(user[[at]]))
             for at in np.sort(self.random.permutation(len(user))[:count])
         ]
 
-    def mark(
-        self, people: list[Person], likely: list[Floats], values: list[Floats], presence: float
+    def score(
+        self, targets: list[Target], likely: list[Floats], values: list[Floats], presence: float
     ) -> Findings:
-        """Judge, for each person, scores of the `watched` items and guesses of their values."""
+        """Judge, for each target, scores of the `watched` items and guesses of their values."""
         right, errors = [], []
-        for person, scores, guesses in zip(people, likely, values, strict=True):
-            count = min(NAMED, len(person.items))
+        for target, scores, guesses in zip(targets, likely, values, strict=True):
+            count = min(NAMED, len(target.items))
             named = self.watched[np.argsort(-scores, kind="stable")[:count]]
-            right.append(np.isin(named, person.items).mean())
-            errors.append(np.abs(guesses - person.values)[~np.isnan(person.values)])
+            right.append(np.isin(named, target.items).mean())
+            errors.append(np.abs(guesses - target.values)[~np.isnan(target.values)])
         error = np.concatenate(errors)
         has_values = len(error) and self.run.terms.kind != "implicit"
         return Findings(
             float(np.mean(right)), float(error.mean()) if has_values else np.nan, presence
         )
 
-    def public_guess(self, people: list[Person]) -> Findings:
+    def public_guess(self, targets: list[Target]) -> Findings:
         """What popularity and means alone tell. They are the same with a user as without."""
-        likely = [self.popularity[self.watched]] * len(people)
-        return self.mark(people, likely, [self.usual_values(person) for person in people], 0.5)
+        likely = [self.popularity[self.watched]] * len(targets)
+        return self.score(
+            targets, likely, [self.expected_values(target) for target in targets], 0.5
+        )
 
 
 def area_under_curve(present: Floats, absent: Floats) -> float:
