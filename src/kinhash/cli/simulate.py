@@ -144,7 +144,7 @@ def _divided(
     if users and (source.dataset or has_attribute(users, column)):
         data = source.read()
         return data, *by_attribute(data.users, users, column)
-    reading = source.understand(keep=column)
+    reading = source.reading(keep=column)
     assert reading.extra is not None
     data, platform, names = by_column(reading.data, reading.extra)
     if len(data.users) > len(reading.data.users):

@@ -56,7 +56,7 @@ def by_column(data: Interactions, cells: pl.Series) -> tuple[Interactions, Ints,
     users, place = Ids.encode(ids)
     platform = np.empty(len(users), dtype=np.int64)
     platform[place] = home
-    return replace(data, users=users, user=place[user]), platform, names.texts
+    return replace(data, users=users, user=place[user], returns=None), platform, names.texts
 
 
 def by_source(parts: dict[str, Interactions]) -> tuple[Interactions, Ints, list[str]]:
