@@ -82,7 +82,7 @@ def take_census(terms: Terms, earlier: Prior, dates: Dates) -> Rounds[Census | N
         totals = yield Round("census of values", parts, 0.0, exact)
         for column in range(len(terms.scales)):
             allowed[items, column] = enough(terms, *totals[2 * column : 2 * column + 2])[:, 0]
-    return Census(terms, dates, earlier, counted, allowed)
+    return Census(terms, dates, earlier, counted, allowed, left=1.0)
 
 
 def with_members(users: Part) -> tuple[Part, Part]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, count, islice
+from itertools import chain, count
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -14,14 +14,19 @@ import numpy as np
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats, Ints, Mask
+from kinhash.privacy.accounting import budget_for
 from kinhash.privacy.clipping import BOUND, Outer, clipped_sum
 from kinhash.rounds.releases import Total
 
 # Exact sums are fixed-point numbers under a bound that no real history reaches.
 _EXACT_UNIT, _EXACT_BOUND = 2**16, 2**30
 _SUMMED_UNIT = 2**28
+# A blurred part is clipped to this norm, under the noise that this epsilon and delta need for 1.
+BLURRED_NORM, _BLUR = 16, (4.0, 1e-6)
 
 Make: TypeAlias = Callable[[Any], tuple[Floats | None, Floats]]
+# Sparse vectors for one block of users after another: CSR starts, ascending cells, and values.
+Entries: TypeAlias = Callable[[Any], Iterator[tuple[Ints, Ints, Floats]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +48,18 @@ class Part:
     kept: bool = False  # True for a `Release` that outlasts its sync
     # Work that several parts share. It is done once, and `make` takes its result for the events.
     prepare: Callable[[Interactions], Any] | None = None
-    # The rest serve "aggregate" alone, which needs no bound on one user.
+    # In place of `make`, for one row of `width` cells. `items` may then come in any order.
+    entries: Entries | None = None
+    # The rest serve "aggregate" alone. Exact sums that are linear in the counts of item pairs can
+    # be solved for single users' pairs, so such a part must be blurred: clipped and lightly noised.
+    blurred: bool = False
     summed: Callable[[Interactions], Floats] | None = None  # in place of `make`: the sum itself
     cells: Mask | None = None  # (items, width); nothing is sent for a cell that is False
     members: bool = False  # each member sends 1 where its sum is positive, to count members
 
     @property
     def rows(self) -> int:
-        return 1 if self.items is None else len(self.items)
+        return 1 if self.items is None or self.entries else len(self.items)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +69,18 @@ class Round:
     name: str
     parts: tuple[Part, ...]
     share: float  # of the sync's budget; a sync's rounds add up to at most 1
-    exact: bool = False  # "aggregate": no noise follows, so nothing is clipped
+    exact: bool = False  # "aggregate": unless the parts are blurred, nothing is clipped or noised
+
+    @property
+    def blur(self) -> tuple[int, int] | None:
+        """For blurred parts, the norm and the cost from which their noise is sized."""
+        if not (self.exact and any(part.blurred for part in self.parts)):
+            return None
+        return BOUND // BLURRED_NORM, max(1, int(self.share * budget_for(*_BLUR)))
+
+    @property
+    def _unbounded(self) -> bool:
+        return self.exact and not self.blur
 
     @property
     def size(self) -> int:
@@ -70,14 +90,19 @@ class Round:
     @property
     def bound(self) -> int:
         """The most that one user adds to the vector's norm."""
-        return _EXACT_BOUND * len(self.parts) if self.exact else BOUND
+        return _EXACT_BOUND * len(self.parts) if self._unbounded else BOUND
 
     def unit(self, part: Part) -> int:
         """The integer that stands for 1 in a part."""
-        whole = sum(other.weight for other in self.parts)
-        if self.exact:
+        if self._unbounded:
             return _EXACT_UNIT if part.summed is None else _SUMMED_UNIT
-        return math.isqrt(int(BOUND**2 * part.weight / whole))
+        whole = math.fsum(other.weight for other in self.parts)
+        return math.isqrt(int(BOUND**2 * part.weight / whole)) // self._norm
+
+    @property
+    def _norm(self) -> int:
+        """To which a user's part is clipped."""
+        return BLURRED_NORM if self.exact else 1
 
     def facts(self) -> list[str | bytes]:
         """What members must have planned alike for their vectors to add up."""
@@ -109,9 +134,27 @@ class Round:
             return np.zeros(self.size, dtype=np.int64)
         shared = dict.fromkeys(part.prepare for part in self.parts)
         given = {work: work(events) if work else events for work in shared}
-        if self.exact:
+        if self._unbounded:
             return np.concatenate([self._exact(p, events, given[p.prepare]) for p in self.parts])
-        return clipped_sum([self._outer(p, events, given[p.prepare], norm) for p in self.parts])
+        vector = np.zeros(self.size, dtype=np.int64)
+        dense: list[tuple[Outer, Ints]] = []
+        for part, block in zip(self.parts, self.blocks(vector), strict=True):
+            if part.entries is None:
+                dense.append((self._outer(part, events, given[part.prepare], norm), block))
+                continue
+            for starts, cell, value in part.entries(given[part.prepare]):
+                key, scale = np.ones((len(starts) - 1, 1)), self._scale(part, norm)
+                block += clipped_sum([Outer(starts, cell, value, key, part.width, *scale)])
+        if dense:  # Together, so that a user who is not finite in one part adds to none.
+            total = clipped_sum([outer for outer, _ in dense])
+            for _, block in dense:
+                block[:], total = total[: block.size].reshape(block.shape), total[block.size :]
+        return vector
+
+    def _scale(self, part: Part, norm: int) -> tuple[int, int]:
+        """The integer that stands for 1, and the bound on one user's integer norm."""
+        unit = self.unit(part) * norm // BOUND
+        return unit, _EXACT_BOUND if self._unbounded else unit * self._norm
 
     def _exact(self, part: Part, events: Interactions, given: Any) -> Ints:
         if part.summed is None:
@@ -129,8 +172,7 @@ class Round:
             starts, slot = events.pairs.starts, slots[events.pairs.item]
         row = np.ascontiguousarray(row, dtype=np.float64).reshape(len(slot))
         key = np.ascontiguousarray(key, dtype=np.float64).reshape(users, part.width)
-        unit = self.unit(part) * norm // BOUND
-        return Outer(starts, slot, row, key, part.rows, unit, _EXACT_BOUND if self.exact else unit)
+        return Outer(starts, slot, row, key, part.rows, *self._scale(part, norm))
 
     def blocks(self, vector: Ints) -> list[Ints]:
         """Each part's view of a vector."""
@@ -159,19 +201,25 @@ Tasks: TypeAlias = dict[Task, float]  # each with its claim on the budget, again
 
 
 def side_by_side(tasks: Tasks, budget: float, exact: bool) -> Rounds[None]:
-    """Run tasks in shared rounds, within this share of the sync's budget."""
-    whole = sum(tasks.values())
+    """Run tasks in shared rounds, within this share of the sync's budget.
+
+    Under "aggregate" only blurred parts draw on the budget, and they travel apart from exact ones.
+    """
     answers: dict[Task, Any] = dict.fromkeys(tasks)
-    for number in count(1):
+    whole, numbers = math.fsum(tasks.values()), count(1)
+    while answers:
         asked: dict[Task, list[Part]] = {}
         for task, totals in answers.items():
             with suppress(StopIteration):
                 parts, share = task.send(totals)
-                share *= budget * tasks[task] / whole / sum(part.weight for part in parts)
+                noisy = math.fsum(part.weight for part in parts if part.blurred or not exact)
+                share *= budget * tasks[task] / whole / (noisy or 1)
                 asked[task] = [replace(part, weight=part.weight * share) for part in parts]
-        if not asked:
-            return
-        together = tuple(chain(*asked.values()))
-        share = sum(part.weight for part in together) * (1 - 1e-9)
-        found = iter((yield Round(f"sketch {number}", together, share, exact)))
-        answers = {task: list(islice(found, len(parts))) for task, parts in asked.items()}
+        found: dict[Part, Any] = {}
+        for blurred in (False, True):
+            together = tuple(p for p in chain(*asked.values()) if (exact and p.blurred) == blurred)
+            if together:
+                share = math.fsum(part.weight for part in together) * (1 - 1e-9)
+                totals = yield Round(f"sketch {next(numbers)}", together, share, exact)
+                found.update(zip(together, totals, strict=True))
+        answers = {task: [found[part] for part in parts] for task, parts in asked.items()}
