@@ -15,14 +15,14 @@ def draw(real, users, seed=0):
     from kinhash.rounds.context import Context
 
     real, rng = real.trimmed().ordered, np.random.default_rng(seed)
-    valuer = fit(real, 0, Context(), Averages.of(real))
-    people, items = valuer.users.mean, valuer.factors.items.mean
+    predictor = fit(real, 0, Context(), Averages.of(real))
+    people, items = predictor.users.mean, predictor.model.items.mean
     strength = people.var(axis=0) * items.var(axis=0)
-    places = [0, 1, *(2 + np.argsort(-strength[2:])[:RANK])]  # both biases, then the tastes
-    people, items, target = people[:, places], items[:, places], valuer.factors.target
+    places = [0, 1, *(2 + np.argsort(-strength[2:])[:RANK])]  # both biases, then the factors
+    people, items, transform = people[:, places], items[:, places], predictor.model.transform
 
     def predicted(rows, user, item):
-        return target.natural(np.einsum("ij,ij->i", rows[user], items[item]))
+        return transform.natural(np.einsum("ij,ij->i", rows[user], items[item]))
 
     noise = (real.values[:, 0] - predicted(people, real.user, real.item)).std()
     rows = rng.multivariate_normal(people.mean(axis=0), np.cov(people.T), users).astype(np.float32)

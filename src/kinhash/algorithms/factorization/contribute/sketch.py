@@ -118,13 +118,13 @@ def _whitened(estimate: Estimate, moments: Floats, count: Floats) -> Estimate:
 
 
 def _parts(point: _Point, step: int, items: Ints, since: int, kept: bool) -> list[Part]:
-    rank = point.rows.shape[1] - 1
+    rank, solve = point.rows.shape[1] - 1, partial(_contributions, point)
 
     def part(
         name: str, over: Ints | None, width: int, weight: float, kind: type, **public: object
     ) -> Part:
         release = partial(kind, column=point.column, step=step, **public)
-        return Part(name, over, width, partial(_make, point, name), weight, release, kept)
+        return Part(name, over, width, partial(_part, name), weight, release, kept, prepare=solve)
 
     start = {"rows": point.rows[items], "weights": point.weights[items], "since": since}
     whole, guess = settings.BIAS_WEIGHT + rank, point.sizes.as_array()
@@ -146,16 +146,9 @@ def _reach(rank: int) -> float:
     return float(np.sqrt(rank * np.interp(rank, [14, settings.MOST_RANK], [0.18, 0.36])))
 
 
-def _latest(events: Interactions, column: int) -> dict[_Point, tuple[Floats, ...]]:
-    return {}
-
-
-def _make(point: _Point, part: str, events: Interactions) -> tuple[Floats | None, Floats]:
-    latest = events.kept(_latest, point.column)  # A round's parts share one solve for the users.
-    if point not in latest:
-        latest.clear()
-        latest[point] = _contributions(events, point)
-    row, factors, variances, sizes = latest[point]
+def _part(part: str, found: tuple[Floats, ...]) -> tuple[Floats | None, Floats]:
+    """One part's rows and keys, from `_contributions`."""
+    row, factors, variances, sizes = found
     if part == "sizes":
         return None, sizes / 2
     if part == "biases":
@@ -168,7 +161,7 @@ def _make(point: _Point, part: str, events: Interactions) -> tuple[Floats | None
     return None, moments * sizes[:, :1] * cut / np.sqrt(moments.shape[1])
 
 
-def _contributions(events: Interactions, point: _Point) -> tuple[Floats, Floats, Floats, Floats]:
+def _contributions(point: _Point, events: Interactions) -> tuple[Floats, Floats, Floats, Floats]:
     """Each user's row of norm 1, their factors' means and variances, and their part in `Sizes`."""
     pairs, sizes = events.pairs, point.sizes
     if point.column < len(events.schema.names):
