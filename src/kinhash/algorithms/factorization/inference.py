@@ -149,14 +149,12 @@ def start(
     item_prior = RegressionPrior.start(USER_BIAS, items.group)
     rows = Posterior.unseen(item_prior, item_prior.expected(items))
     rows.variance[:] = 0
-    pairs = max(float(feedback.popularity.sum()), 1)
-    if likelihood.inverse_dof and pairs >= settings.FEW_PAIRS:
+    if likelihood.inverse_dof and feedback.popularity.sum() >= settings.FEW_PAIRS:
         spectral = spectral[:, :0]  # They would take the wide gaps between items from the biases.
     others = settings.EMBEDDING_START * unit_rows(feedback.embedding) + 0.05 * random
     rows.mean[:, FACTORS] = np.hstack([spectral, others])[:, : WIDTH - 2]
     user_prior = RegressionPrior.start(ITEM_BIAS, user_groups(feedback, population))
-    # Few pairs must first be taken as nearly exact, or one sweep would shrink all factors away.
-    precision = float(np.clip(16 * settings.FEW_PAIRS / pairs, 1.5, 12))
+    precision = settings.FIRST_PRECISION
     return Factorization(transform, likelihood, feedback, rows, item_prior, user_prior, precision)
 
 

@@ -41,6 +41,7 @@ SUBSPACE_STEPS = 3  # for the embedding; more change nothing
 SPECTRAL_FACTORS = 8  # start from the values' eigenvectors; the later ones are mostly noise
 EMBEDDING_START = 0.55  # the norm of the other factors, which start from the embedding
 FEW_PAIRS = 30_000  # below this, QoS needs the values' eigenvectors to find any factor
+FIRST_PRECISION = 12.0  # of the noise; a lower one would shrink all factors away in one sweep
 RIDGE = 100.0  # of the priors' weights, until the evidence sets it
 
 # The sweeps.

@@ -13,8 +13,7 @@ from kinhash.algorithms.factorization.inference import Inference, run_on
 from kinhash.algorithms.factorization.passes import Population, Source, Sweep
 from kinhash.algorithms.factorization.posterior import Factorization, Posterior
 from kinhash.algorithms.factorization.predict import Predictor, quantiles
-from kinhash.algorithms.factorization.priors import FACTORS, Features
-from kinhash.algorithms.factorization.settings import RATINGS, Likelihood
+from kinhash.algorithms.factorization.priors import Features
 from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.averages import Averages
 from kinhash.data.interactions import Interactions, Shards
@@ -26,7 +25,6 @@ from kinhash.rounds.releases import Prior
 
 Events = Interactions | Partitions
 
-_ENOUGH_OVERLAP = 4  # items a user, and users an item
 _FIRST_SWEEPS = 2
 _STALE = 0.002  # the share of events that the items may lag behind
 
@@ -58,12 +56,13 @@ def fit(data: Events, column: int, context: Context, averages: Averages) -> Pred
         source, data.users if context.user_features else None, tuple(context.user_features)
     )
     features = Features([*embedded[0].of_items(), *context.item_features])
-    likelihood = _sized(inference.likelihood_of(data.schema, transform), pairs)
+    likelihood = inference.likelihood_of(data.schema, transform)
+    if pairs >= settings.MANY_PAIRS:
+        likelihood = replace(likelihood, sweeps=min(likelihood.sweeps, settings.SWEEPS_OF_MANY))
     if context.fading and data.schema.kind == "ratings":  # Faint pairs teach less in each sweep.
         likelihood = replace(likelihood, sweeps=2 * likelihood.sweeps)
     first = inference.start(likelihood, transform, embedded, random, population, features)
-    wary = data.schema.kind == "ratings" and pairs < settings.FEW_PAIRS
-    runs = [Inference(_narrowed(first) if wary else first, population, features)]
+    runs = [Inference(first, population, features)]
     if context.prior and (
         shared := released.start(context.prior, data.items, first, context.embedding)
     ):
@@ -133,28 +132,6 @@ def _inference(
         user_prior=model.user_prior.widened(inference.user_groups(model.feedback, population)),
     )
     return Inference(model, population, features, remote, converged)
-
-
-def _sized(likelihood: Likelihood, pairs: int) -> Likelihood:
-    """Few ratings leave little to learn, and a great many pairs teach more in each sweep."""
-    if pairs < settings.FEW_PAIRS and likelihood == RATINGS:
-        return replace(likelihood, sweeps=8)
-    if pairs < settings.MANY_PAIRS:
-        return likelihood
-    return replace(likelihood, sweeps=min(likelihood.sweeps, settings.SWEEPS_OF_MANY))
-
-
-def _narrowed(first: Factorization) -> Factorization:
-    """With narrower factors where a few ratings hardly overlap, or they would fit the noise."""
-    popularity = first.feedback.popularity
-    overlap = min(np.expm1(first.feedback.usual_length), popularity @ popularity / popularity.sum())
-    narrowing = np.ones(WIDTH, dtype=np.float32)
-    narrowing[FACTORS] += (_ENOUGH_OVERLAP / overlap) ** 2
-    items, users = (
-        replace(prior, precision=prior.precision * narrowing)
-        for prior in (first.item_prior, first.user_prior)
-    )
-    return replace(first, item_prior=items, user_prior=users)
 
 
 def _select(
