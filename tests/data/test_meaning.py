@@ -126,8 +126,9 @@ def test_a_whole_number_is_one_id_however_it_is_spelled():
 
 
 @pytest.mark.parametrize("make", [synthetic.ratings, synthetic.qos])
-def test_only_an_absurd_value_is_clipped(make):
-    clean = make()
+@pytest.mark.parametrize("sizes", [(), (8, 20, 40)])
+def test_only_an_absurd_value_is_clipped(make, sizes):
+    clean = make(*sizes)
     values = clean.values.copy()
     values[5] = 1.7e9
     for events, expected in ((clean, 0), (replace(clean, values=values), 1)):

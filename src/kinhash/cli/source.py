@@ -200,7 +200,7 @@ def _cells(conditions: list[str]) -> dict[str, list[str]]:
     return found
 
 
-def _located(location: str) -> str:
+def located(location: str) -> str:
     """An address given as env:NAME stays out of the shell's history and the process list."""
     if not location.startswith("env:"):
         return location
@@ -232,7 +232,7 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def with_source(source: str | None, **arguments: Any) -> None:
         given = {extra.name.removeprefix("read_"): arguments.pop(extra.name) for extra in added}
-        found = None if source is None else Source(_located(source), _read_options(**given))
+        found = None if source is None else Source(located(source), _read_options(**given))
         command(source=found, **arguments)
 
     with_source.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]

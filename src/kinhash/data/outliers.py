@@ -47,6 +47,6 @@ def _bulk(part: Interactions) -> Floats:
     for values in part.values.T:
         values = values[values >= (0 if part.schema.kind == "qos" else -np.inf)]
         values.sort()
-        tail = max(len(values) // 100, len(values) >= _FEWEST)
+        tail = max(len(values) // 100, int(len(values) >= _FEWEST))
         edges.append((values[tail], values[-1 - tail]) if len(values) else (np.inf, -np.inf))
     return np.array(edges)
