@@ -209,6 +209,9 @@ def located(location: str) -> str:
     return found
 
 
+_located = located
+
+
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     """Turn a command's parameter `source` into the DATA argument and the reading options.
 
