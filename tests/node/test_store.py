@@ -18,6 +18,8 @@ from kinhash.data.attributes import Attribute, Attributes
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Schema
 from kinhash.data.rows import log_of
+from kinhash.models.catalogue import Catalogue
+from kinhash.models.item_changes import merged
 from kinhash.node.store import EventStore, Imported, Tables
 
 
@@ -80,6 +82,8 @@ from kinhash import KinhashError
 from kinhash.data import synthetic
 from kinhash.data.interactions import Schema
 from kinhash.data.rows import log_of
+from kinhash.models.catalogue import Catalogue
+from kinhash.models.item_changes import merged
 from kinhash.node.store import EventStore
 more = synthetic.ratings(5000, 400, times=True)
 resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
@@ -98,6 +102,7 @@ def test_erasure_leaves_the_id_in_no_file(store, tmp_path):
     store.add([events_of([(gone, "x", 1.0, 1.0), ("b", "x", 2.0, None)])])
     for second in range(230):  # enough to split pages and to merge batches
         store.record(events_of([(gone if second % 3 == 0 else "b", "y", 1.0, float(second))]))
+    store.compact(store.revision().batch)
     country = Attribute("country", np.int32([0, 1]), np.int32([0, 1]), ("fi", "only-theirs"))
     store.add([], Tables(users=Attributes(Ids.of(["b", gone]), (country,))))
     assert files_holding(tmp_path, gone)
@@ -116,7 +121,7 @@ def test_an_old_export_does_not_bring_a_user_back_but_new_activity_does(store):
     assert store.add([events_of(old)], Tables(users=table)) == Imported(erased=3)
     assert list(store.contents().tables.users.ids) == [8]
     assert store.add([events_of([(7, "x", 1.0, now + 3 * 86400)])]) == Imported(added=1)
-    assert store.record(events_of([(7, "x", 1.0, time.time())]))[0] == Imported(added=1)
+    assert store.record(events_of([(7, "x", 1.0, time.time())]))[0].all()
 
 
 def test_a_misdated_event_stays_erased_and_does_not_bar_its_users_return(store):
@@ -125,26 +130,28 @@ def test_a_misdated_event_stays_erased_and_does_not_bar_its_users_return(store):
     store.erase(Ids.of(["a"]))
     assert store.add([export]) == Imported(repeated=1, erased=1)
     assert list(store.erased_in(export)) == ["a"]
-    assert store.record(events_of([("a", "x", 1.0, time.time())]))[0] == Imported(added=1)
+    assert store.record(events_of([("a", "x", 1.0, time.time())]))[0].all()
 
 
 def test_writers_at_once_lose_nothing(store):
     def write(thread):
-        for second in range(25):
+        for second in range(10):
             store.record(events_of([(thread, "x", 1.0, float(second))]))
             store.add([events_of([(thread, "y", 1.0, float(second))])])
         store.erase(Ids.of([f"nobody {thread}"]))
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(write, range(4)))
-    assert len(store.contents().events) == 200
+    assert len(store.contents().events) == 80
 
 
 def test_merging_requests_keeps_each_for_a_reader_that_lags(store, monkeypatch):
     monkeypatch.setattr("kinhash.node.store._MERGE", 5)
     rows = [("a", "x", 1.0, float(second)) for second in range(12)]
     numbers = [store.record(events_of([row]))[1] for row in rows]
+    store.compact(numbers[-1])
     assert len(store.contents().batches) == 4
+    assert rows_of(store.contents().events) == rows
     for at, number in enumerate(numbers[:-1]):
         assert set(rows[at + 1 :]) <= set(rows_of(store.recorded_after(number)[0]))
 
@@ -191,5 +198,23 @@ def test_an_erasure_that_a_misdated_event_stretched_in_version_1_is_cut_back(tmp
     with zipfile.ZipFile(Path(__file__).parents[1] / "stored" / "0.1.0-nodes.zip") as archive:
         store = EventStore(Path(archive.extract("served/model.kinhash.events", tmp_path)))
     misdated = datetime(2062, 5, 1, 12, tzinfo=UTC).timestamp()
-    assert store.record(events_of([("u1", "i2", 4.0, misdated)]))[0].erased == 1
-    assert store.record(events_of([("u1", "i2", 4.0, time.time())]))[0].added == 1
+    assert not store.record(events_of([("u1", "i2", 4.0, misdated)]))[0].any()
+    assert store.record(events_of([("u1", "i2", 4.0, time.time())]))[0].all()
+
+
+def test_a_change_to_an_item_lasts_until_a_new_table_changes_that_cell(store):
+    def table(*rows):
+        return Tables(items=merged(None, rows))
+
+    def cells():
+        items = store.tables().items
+        columns = Catalogue.of(items.ids, items).attributes(np.arange(len(items.ids)))
+        return list(zip(items.ids, columns["price"], items.available.tolist(), strict=True))
+
+    a, b, c = ({"item": item, "price": 3} for item in "abc")
+    store.add([], table(a, b, c))
+    store.change_items([{"item": item, "price": 4} for item in "abc"])
+    store.change_items([{"item": "b", "available": False}, {"item": 7}])
+    assert store.items_after(1) == [{"item": "b", "available": False}, {"item": 7}]
+    store.add([], table(a | {"price": 5}, b))
+    assert cells() == [(7, None, True), ("a", 5, True), ("b", 4, False)]

@@ -14,16 +14,17 @@ import numpy as np
 import pytest
 from node_processes import TOKEN, Process, eventually
 from node_rows import events_of, files_holding
+from serving.served import WRITER, ask, connected
 
 import kinhash as kh
 from kinhash.data import synthetic
-from kinhash.node.origin import Origin
-from kinhash.serving import bodies
+from kinhash.data.sqlite import locked
+from kinhash.serving import bodies, events
 from kinhash.serving.access import Access, kept_token
 from kinhash.serving.api import Api
+from kinhash.serving.live import LiveModel
 
 ODD_IDS = ["a/b", "50% off", "x?y#z", "<script>", "007", "Zoë"]
-WRITER = {"Authorization": f"Bearer {TOKEN}"}
 
 
 @pytest.fixture(scope="module")
@@ -58,22 +59,13 @@ def client(server):
         yield client
 
 
-def connected(server):
-    return httpx.Client(base_url=server.url, trust_env=False, timeout=120, headers=WRITER)
-
-
-def ask(client, route, **body):
-    response = client.post(f"/v1/{route}", json=body, headers=WRITER)
-    assert response.status_code == 200, response.text
-    return response.json()
-
-
 @pytest.mark.parametrize(
     "query",
     [
         {"user": "u3"},
         {"user": 7, "n": 3, "include_seen": True},
         {"user": "nobody"},
+        {},
         {"history": {"i1": 5, "i2": 1, "unheard of": 3}, "exclude": ["i4"]},
         {"history": ["i1", "x?y#z"]},
         {"user": "u3", "candidates": ODD_IDS},
@@ -83,7 +75,6 @@ def ask(client, route, **body):
 def test_lists_are_the_librarys(client, model, query):
     expected = model.recommend(**query).as_dict()
     assert ask(client, "recommend", **query) == expected
-    assert ask(client, "recommend", **query) == expected  # now from the cache
 
 
 def test_predictions_are_the_librarys(client, model):
@@ -101,7 +92,13 @@ def test_predictions_are_the_librarys(client, model):
         ("recommend", b"{", "Invalid JSON"),
         ("recommend", b"[" * 100_000, "Invalid JSON"),
         ("recommend", b'{"user": "\\ud800"}', "Invalid JSON"),
-        ("recommend", b"{}", "give a user"),
+        ("recommend", b'{"where": {"colour": "red"}}', 'attribute "colour"'),
+        ("recommend", b'{"attributes": ["colour"]}', 'names "colour"'),
+        ("items", b'{"rows": [{"item": 1, "price": {}}]}', "rows.0.price"),
+        ("items", b'{"rows": [{"item": 1, "available": "soon"}]}', "true or false"),
+        ("items", b'{"rows": [{"item": "%s"}]}' % (b"x" * 4097), "limit of 4,096"),
+        ("events", b'{"rows": [{"user": "%s", "item": 1, "value": 1}]}' % (b"x" * 4097), "4,096"),
+        ("events", b'{"rows": [{"item": 1, "value": 1}]}', 'needs a "user"'),
         ("recommend", b'{"user": "u1", "top": 3}', "top: "),
         ("recommend", b'{"user": "u1", "n": 1000000}', "n: "),
         ("recommend", b'{"history": {"i1": NaN}}', "history.i1: "),
@@ -112,7 +109,7 @@ def test_predictions_are_the_librarys(client, model):
         ("events", b'{"rows": [{"user": 1, "item": 1, "value": 1, "time": "soon"}]}', "time"),
         ("forget", b'{"users": []}', "users"),
     ],
-    ids=range(13),
+    ids=range(19),
 )
 def test_a_malformed_request_is_told_its_cause(client, route, body, cause):
     response = client.post(f"/v1/{route}", content=body, headers=WRITER)
@@ -149,7 +146,7 @@ def test_every_route_that_touches_data_needs_the_token(server, headers):
 
 
 def status_in_process(path, method, route, **request):
-    transport = httpx.ASGITransport(Api(Origin(path)).gated(Access(TOKEN)))
+    transport = httpx.ASGITransport(Api(LiveModel(path), Access(TOKEN)).gated())
     client = httpx.AsyncClient(transport=transport, base_url="http://localhost")
     return asyncio.run(client.request(method, route, **request)).status_code
 
@@ -161,7 +158,7 @@ def test_a_server_makes_and_keeps_a_token_and_open_reads_open_no_writes(path):
         assert (file.parent, file.stat().st_mode & 0o777) == (path.parent, 0o600)
         token, client.headers = file.read_text().strip(), {}
         assert client.post("/v1/recommend", json={"user": 7}).status_code == 200
-        for route in ("events", "forget", "forget%0A"):
+        for route in ("events", "items", "forget", "forget%0A"):
             assert client.post(f"/v1/{route}", json={"users": 7}).status_code == 401
         client.headers = {"Authorization": f"Bearer {token}"}
         assert client.post("/v1/events", json={}).status_code == 422
@@ -206,7 +203,13 @@ def test_forgetting_reaches_the_answers_the_files_and_a_model_of_an_old_export(p
     with Process("serve", path, "--port", 0) as server, connected(server) as client:
         ask(client, "events", rows=[{"user": "a/b", "item": "i1", "value": 2}])
         assert not ask(client, "recommend", user="a/b")["fallback"]
-        assert ask(client, "forget", users=["a/b", "never seen"]) == {"events": 5}
+        with ThreadPoolExecutor(1) as pool:
+            with locked(Path(f"{path}.lock")):  # as by a long refit
+                forgetting = pool.submit(ask, client, "forget", users=["a/b", "never seen"])
+                eventually(lambda: ask(client, "recommend", user="a/b")["fallback"])
+                assert ask(client, "predict", users=["a/b", 7], items="i2")["fallback"] == [1, 0]
+                assert not forgetting.done()
+            assert forgetting.result() == {"events": 5}
         assert ask(client, "recommend", user="a/b")["fallback"]
         assert not files_holding(path.parent, '"a/b"')
 
@@ -216,6 +219,7 @@ def test_forgetting_reaches_the_answers_the_files_and_a_model_of_an_old_export(p
         eventually(lambda: server.errors.count("model swapped") == 2)
         eventually(lambda: "kinhash_model_swaps 2" in client.get("/metrics").text)
         assert ask(client, "recommend", user="a/b")["fallback"]
+        assert files_holding(path.parent, '"a/b"') == [path]
 
 
 def test_a_new_file_takes_over_without_dropping_a_request_and_a_bad_one_does_not(path, data):
@@ -274,5 +278,6 @@ def test_a_full_disk_refuses_events_and_goes_on_answering(path):
 def test_an_event_of_several_values_must_name_them():
     schema = synthetic.qos(values=["rt", "tp"]).schema
     with pytest.raises(kh.KinhashError, match="rt, tp"):
-        bodies.Row(user="a", item="b", value=0.3).values(schema)
-    np.testing.assert_equal(bodies.Row(user="a", item="b", tp=9.0).values(schema), [np.nan, 9])
+        events.checked([bodies.Row(user="a", item="b", value=0.3)], schema)
+    rows = events.checked([bodies.Row(user="a", item="b", tp=9.0)], schema)
+    np.testing.assert_equal(events.log_of_all([rows]).values, [[np.nan, 9]])

@@ -23,6 +23,9 @@ def serve(
     open_reads: Annotated[
         bool, typer.Option("--open-reads", help="Let anyone who reaches the port read any list.")
     ] = False,
+    refit_after: Annotated[
+        float, typer.Option(min=1, help="The most seconds for which an event waits for a refit.")
+    ] = 600,
 ) -> None:
     """Answer recommendations over HTTP.
 
@@ -32,4 +35,4 @@ def serve(
 
     check_pair(certificate, key)
     token = os.environ.get("KINHASH_TOKEN")
-    serving.serve(source, host, port, token, certificate, key, open_reads)
+    serving.serve(source, host, port, token, certificate, key, open_reads, refit_after)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.data.attributes import Attributes
+from kinhash.data.attributes import Attribute, Attributes
 from kinhash.data.ids import Id, Ids
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Ints
@@ -87,6 +87,14 @@ class ItemMap:
         items, moved = self._encode(events.items)
         return replace(events, items=items, item=moved[events.item])
 
+    def changes(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Changes to items under the model's ids. Of several local ids, the one in use counts."""
+        pairs = [(row, self.inward(row["item"])) for row in rows]
+        used = [
+            (row, item) for row, item in pairs if str(*self.outward([item])) == str(row["item"])
+        ]
+        return [row | {"item": item} for row, item in used]
+
     def table(self, table: Attributes | None, catalogue: Ids | None) -> Attributes | None:
         """An item table under the model's ids. Items that have no local id are unavailable."""
         nameless = [i for i in catalogue or () if self.clashes and str(i) not in self._outward]
@@ -102,5 +110,11 @@ class ItemMap:
         at = everything.positions([self.inward(item) for item in table.ids])
         available = np.zeros(len(everything), dtype=bool)
         available[at] = True if table.available is None else table.available
-        columns = tuple(replace(column, row=at[column.row]) for column in table.columns)
+        columns = tuple(_moved(column, at) for column in table.columns)
         return Attributes(everything, columns, available)
+
+
+def _moved(column: Attribute, at: Ints) -> Attribute:
+    """A column with its rows in other places, and its entries in their order."""
+    order = np.argsort(row := at[column.row], kind="stable")
+    return replace(column, row=row[order], label=column.label[order])

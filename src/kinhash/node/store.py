@@ -5,9 +5,10 @@ from __future__ import annotations
 import sqlite3
 import time
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,25 +20,28 @@ from kinhash.data.sqlite import Database, Format
 from kinhash.errors import KinhashError
 from kinhash.federation.shareable import in_agreed_order
 from kinhash.kernels.arrays import Array, Floats, Mask
+from kinhash.models.item_changes import merged
 from kinhash.node.batches import first_of_each, joined
 from kinhash.node.item_map import ItemMap
-from kinhash.privacy.keys import Identity, new_secret
+from kinhash.node.store_erasures import MISDATED, Erasures, cut_back
+from kinhash.node.store_items import CELLS, CELLS_BY_NUMBER, changed_rows, write_cells, yield_to
+from kinhash.privacy.keys import new_secret
 from kinhash.schema import stored
 
 T = TypeVar("T")
 
-_MISDATED = "CREATE TABLE misdated (user INTEGER, time REAL, PRIMARY KEY (user, time))"
+_SINCE_VERSION_2 = MISDATED, CELLS, CELLS_BY_NUMBER
 _TABLES = f"""
 CREATE TABLE batches (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
-    source TEXT,  -- 'import', 'request' (one call of /v1/events) or 'requests' (many, merged)
+    source TEXT,  -- 'import', 'request' (one commit of /v1/events) or 'requests' (many, merged)
     arrived REAL, earliest REAL, latest REAL, events BLOB);
 CREATE TABLE imports (  -- the number and the summed fingerprints of each file's events
     count INTEGER, digest INTEGER, PRIMARY KEY (count, digest));
 CREATE TABLE erased (user INTEGER PRIMARY KEY, until REAL);
-{_MISDATED};  -- the times of erased events that lay in the future
 CREATE TABLE counters (name TEXT PRIMARY KEY, count INTEGER);
-CREATE TABLE notes (name TEXT PRIMARY KEY, value BLOB)
+CREATE TABLE notes (name TEXT PRIMARY KEY, value BLOB);
+{";".join(_SINCE_VERSION_2)}
 """
 _BATCH = 1 << 21
 _MERGE = 200
@@ -46,10 +50,9 @@ _TIME_ZONES = 86400.0
 
 
 def _from_version_1(db: sqlite3.Connection) -> None:
-    """Its erasures lasted until the user's latest event, however far ahead that was dated."""
-    db.execute(_MISDATED)
-    db.execute("INSERT INTO misdated SELECT * FROM erased WHERE until > ?", (now := time.time(),))
-    db.execute("UPDATE erased SET until = min(until, ?)", (now,))
+    for statement in _SINCE_VERSION_2:
+        db.execute(statement)
+    cut_back(db)
 
 
 _FORMAT = Format(_TABLES, "restore it from a backup", (_from_version_1,), checksum_since=2)
@@ -74,14 +77,15 @@ class Imported:
     erased: int = 0
 
 
-@stored("batch", "tables", "erasures")
+@stored("batch", "tables", "erasures", "items")
 @dataclass(frozen=True)
 class Revision:
-    """Counts that rise with each change: the last batch, changes of tables, and erasures."""
+    """Counts that rise with each change: the last batch, new tables, erasures, changed items."""
 
     batch: int = 0
     tables: int = 0
     erasures: int = 0
+    items: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +106,8 @@ class EventStore:
     """Any number of processes may use one at once. The file appears with the first write."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._file, self._seen = path, Database(path, _FORMAT), False
+        self._path, self._file = path, Database(path, _FORMAT)
+        self._seen = self._logs_ahead = False
 
     @property
     def _database(self) -> Database:
@@ -130,7 +135,8 @@ class EventStore:
                 _keep(db, "replaced", time.time())
             for file in files:
                 events = _conformed(db, file.log())
-                gone = _erased(db, events, _TIME_ZONES)
+                _keep(db, "schema", _as_last_read(events.schema, file.schema))
+                gone = _erasures(db).barred(events, _TIME_ZONES)
                 new = _unseen(db, events) & ~gone
                 rows = np.flatnonzero(new)
                 for start in range(0, len(rows), _BATCH):
@@ -141,18 +147,59 @@ class EventStore:
                 _replace_tables(db, tables)
         return Imported(added, repeated, erased)
 
-    def record(self, events: Interactions) -> tuple[Imported, int]:
-        """Store a request's events, and give the last batch's number.
+    def record(self, events: Interactions) -> tuple[Mask, int]:
+        """Store a log of requests. Gives the rows that no erasure bars, and the last batch.
 
         They all have times, so one that is stored or replayed twice counts once.
         """
-        with self._database.transaction(write=True) as db:
-            events = _conformed(db, events.log())
-            gone = _erased(db, events)
-            if not gone.all():
-                _insert(db, "request", events.take(~gone), time.time())
-                _merge_requests(db)
-            return Imported(int((~gone).sum()), 0, int(gone.sum())), _revision(db).batch
+        with self._quick_transaction() as db:
+            events = _conformed(db, events)
+            if (kept := ~_erasures(db).barred(events)).any():
+                _insert(db, "request", events if kept.all() else events.take(kept), time.time())
+            return kept, _last_batch(db)
+
+    def change_items(self, rows: list[dict[str, Any]]) -> None:
+        """Store changes that fit the table of items. `tables` and `contents` merge them into it."""
+        with self._quick_transaction() as db:
+            _count(db, "items")
+            write_cells(db, rows, _revision(db).items)
+
+    def items_after(self, change: int) -> list[dict[str, Any]]:
+        """What later changes than this one have set, as a row for each item."""
+        with self._database.transaction() as db:
+            return changed_rows(db, change)
+
+    def _quick_transaction(self) -> AbstractContextManager[sqlite3.Connection]:
+        if not self._logs_ahead:
+            self._database.write_ahead()
+            self._logs_ahead = True
+        return self._database.transaction(write=True)
+
+    def checkpoint(self) -> None:
+        """Bring the file itself up to date with what `record` has logged beside it."""
+        if self._logs_ahead:
+            self._database.checkpoint(wait=False)
+
+    def compact(self, through: int) -> None:
+        """Merge the requests up to a batch, so that they load quickly. Writers hardly wait."""
+        run = (
+            "number IN (SELECT number FROM batches WHERE source = 'request' AND number <= ?"
+            " ORDER BY number LIMIT ?)"
+        )
+        query = f"SELECT count(*), max(number), min(arrived) FROM batches WHERE {run}"
+        while self._path.exists():
+            with self._database.transaction() as db:
+                count, last, arrived = seen = db.execute(query, (through, _MERGE)).fetchone()
+                before = replace(_revision(db), batch=0)
+                batches = _batches(db, run, through, _MERGE) if count == _MERGE else []
+            if not batches:
+                return
+            one = joined(batches) or batches[0]
+            with self._database.transaction(write=True) as db:
+                unchanged = replace(_revision(db), batch=0) == before  # as by an erasure
+                if unchanged and db.execute(query, (through, _MERGE)).fetchone() == seen:
+                    db.execute(f"DELETE FROM batches WHERE {run}", (through, _MERGE))
+                    _insert(db, "requests", one, arrived, last)
 
     def erase(self, users: Ids, elsewhere: Interactions | None = None) -> int:
         """Remove these users from every page of the file, and give the number of their events.
@@ -164,14 +211,14 @@ class EventStore:
         with self._database.transaction(write=True) as db:
             if _note(db, "key", bytes) is None:
                 _keep(db, "key", new_secret())
-            keys, now = _keyed(db, users), time.time()
-            db.executemany("REPLACE INTO erased VALUES (?, ?)", [(key, now) for key in keys])
+            erasures, now = _erasures(db), time.time()
+            erasures.add(users, now)
             if elsewhere is not None:
-                _bar_misdated(db, elsewhere.log().over(users), now)
+                erasures.add_misdated(elsewhere.log().over(users), now)
             for (number,) in db.execute("SELECT number FROM batches").fetchall():
                 (batch,) = _batches(db, "number = ?", number)
                 if (theirs := (users.positions(batch.users) >= 0)[batch.user]).any():
-                    _bar_misdated(db, batch.take(theirs), now)
+                    erasures.add_misdated(batch.take(theirs), now)
                     removed += _remove(db, number, batch, theirs)
             tables = _tables(db)
             _keep(db, "tables", replace(tables, users=tables.users and tables.users.without(users)))
@@ -196,19 +243,19 @@ class EventStore:
 
     def erased_in(self, events: Interactions) -> Ids:
         """The erased users of whom these events hold a trace from before the erasure."""
-        if not self._path.exists():
+        if not self.revision().erasures:
             return Ids.of([])
         events = events.log()
         with self._database.transaction() as db:
-            stale = np.isfinite(_erased_until(db, events.users))
+            stale = np.isfinite(_erasures(db).until(events.users))
             returned = np.bincount(events.user, minlength=len(events.users)) > 0
-            returned[events.user[_erased(db, events)]] = False
+            returned[events.user[_erasures(db).barred(events)]] = False
         return events.users.take(stale & ~returned)
 
     def contents(self) -> Contents:
         """Every event in the order of arrival, in local ids, with the tables."""
         with self._database.transaction() as db:
-            batches, tables, revision = _batches(db, "true"), _tables(db), _revision(db)
+            batches, tables, revision = _batches(db, "true"), _changed_tables(db), _revision(db)
             arrivals = db.execute("SELECT arrived FROM batches ORDER BY number")
             sizes = [(len(batch), when) for batch, (when,) in zip(batches, arrivals, strict=True)]
         return Contents(joined(batches), tables, revision, sizes)
@@ -217,10 +264,10 @@ class EventStore:
         """The events of later requests, and the last batch's number."""
         with self._database.transaction() as db:
             batches = _batches(db, "number > ? AND source != 'import'", batch)
-            return joined(batches), _revision(db).batch
+            return joined(batches), _last_batch(db)
 
     def revision(self) -> Revision:
-        if not self._path.exists():
+        if not (self._seen or self._path.exists()):
             return Revision()
         with self._database.transaction() as db:
             return _revision(db)
@@ -235,7 +282,7 @@ class EventStore:
 
     def tables(self) -> Tables:
         with self._database.transaction() as db:
-            return _tables(db)
+            return _changed_tables(db)
 
     def note(self, name: str, shape: type[T]) -> T | None:
         """A value that `keep` stored."""
@@ -269,21 +316,31 @@ def _count(db: sqlite3.Connection, name: str) -> None:
     )
 
 
+def _last_batch(db: sqlite3.Connection) -> int:
+    return db.execute("SELECT max(number) FROM batches").fetchone()[0] or 0
+
+
 def _revision(db: sqlite3.Connection) -> Revision:
-    last = db.execute("SELECT max(number) FROM batches").fetchone()[0]
-    return Revision(last or 0, **dict(db.execute("SELECT name, count FROM counters")))
+    return Revision(_last_batch(db), **dict(db.execute("SELECT name, count FROM counters")))
 
 
 def _tables(db: sqlite3.Connection) -> Tables:
     return _note(db, "tables", Tables) or Tables()
 
 
+def _changed_tables(db: sqlite3.Connection) -> Tables:
+    tables, rows = _tables(db), changed_rows(db)
+    return replace(tables, items=merged(tables.items, rows)) if rows else tables
+
+
 def _replace_tables(db: sqlite3.Connection, given: Tables) -> None:
     old, users = _tables(db), given.users
     if users is not None:
-        users = users.without(users.ids.take(np.isfinite(_erased_until(db, users.ids))))
+        users = users.without(users.ids.take(np.isfinite(_erasures(db).until(users.ids))))
     new = Tables(given.item_map or old.item_map, users or old.users, given.items or old.items)
     if pack(new) != pack(old):
+        if given.items is not None:
+            yield_to(db, old.items, given.items)
         _keep(db, "tables", new)
         _count(db, "tables")
 
@@ -303,11 +360,17 @@ def _conformed(db: sqlite3.Connection, events: Interactions) -> Interactions:
             f"the store holds {ours} data, and these events are {events.schema}; read them with "
             "the same --kind, --value and --better, or give them a node of their own"
         )
-    weights, timeout = ours.weights | theirs.weights, theirs.timeout or ours.timeout
-    if (weights, timeout) != (ours.weights, ours.timeout):
-        ours = replace(ours, weights=weights, timeout=timeout, reading=theirs.reading)
-        _keep(db, "schema", ours)
     return replace(events, schema=ours)
+
+
+def _as_last_read(ours: Schema, theirs: Schema) -> Schema:
+    """The store's schema with a later import's weights and options, for the rows to come."""
+    return replace(
+        ours,
+        weights=ours.weights | theirs.weights,
+        timeout=theirs.timeout or ours.timeout,
+        reading=ours.reading if theirs.reading == "{}" else theirs.reading,
+    )
 
 
 def _unseen(db: sqlite3.Connection, events: Interactions) -> Mask:
@@ -335,49 +398,19 @@ def _imported_before(db: sqlite3.Connection, prints: Array) -> int:
     return int(seen)
 
 
-def _keyed(db: sqlite3.Connection, users: Ids) -> list[int]:
-    return Identity(_note(db, "key", bytes) or b"").tags(users.texts).view(np.int64).tolist()
+def _erasures(db: sqlite3.Connection) -> Erasures:
+    return Erasures(db, _note(db, "key", bytes))
 
 
-def _erased_until(db: sqlite3.Connection, users: Ids) -> Floats:
-    """When each user was erased, or minus infinity."""
-    if db.execute("SELECT 1 FROM erased").fetchone() is None:
-        return np.full(len(users), -np.inf)
-    keys = _keyed(db, users)
-    if len(keys) <= 500:
-        marks = ", ".join("?" * len(keys))
-        until = dict(db.execute(f"SELECT user, until FROM erased WHERE user IN ({marks})", keys))
-    else:
-        until = dict(db.execute("SELECT user, until FROM erased"))
-    return np.array([until.get(key, -np.inf) for key in keys], dtype=np.float64)
-
-
-def _erased(db: sqlite3.Connection, events: Interactions, margin: float = 0.0) -> Mask:
-    """The events that may date from before their user's erasure."""
-    until = _erased_until(db, events.users)[events.user]
-    barred: Mask = np.isfinite(until) & ~(events.times > until + margin)
-    if len(later := np.flatnonzero(np.isfinite(until) & ~barred)):
-        misdated = set(db.execute("SELECT * FROM misdated"))
-        barred[later] = [mark in misdated for mark in _marks(db, events.take(later))]
-    return barred
-
-
-def _marks(db: sqlite3.Connection, events: Interactions) -> list[tuple[int, float]]:
-    """Each event's user, as a keyed hash, and its time."""
-    events = events.trimmed()
-    keys = np.array(_keyed(db, events.users), dtype=np.int64)
-    return list(zip(keys[events.user].tolist(), events.times.tolist(), strict=True))
-
-
-def _bar_misdated(db: sqlite3.Connection, events: Interactions, now: float) -> None:
-    marks = _marks(db, events.take(events.times > now))
-    db.executemany("INSERT OR IGNORE INTO misdated VALUES (?, ?)", marks)
-
-
-def _insert(db: sqlite3.Connection, source: str, events: Interactions, arrived: float) -> None:
+def _insert(
+    db: sqlite3.Connection,
+    source: str,
+    events: Interactions,
+    arrived: float,
+    number: int | None = None,
+) -> None:
     db.execute(
-        "INSERT INTO batches (source, arrived, earliest, latest, events) VALUES (?, ?, ?, ?, ?)",
-        (source, arrived, *_cells(events)),
+        "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?)", (number, source, arrived, *_cells(events))
     )
 
 
@@ -392,17 +425,6 @@ def _remove(db: sqlite3.Connection, number: int, batch: Interactions, rows: Mask
 def _cells(events: Interactions) -> tuple[float, float, bytes]:
     earliest, latest = (end.reduce(events.times, initial=np.nan) for end in (np.fmin, np.fmax))
     return earliest, latest, pack(events.trimmed())
-
-
-def _merge_requests(db: sqlite3.Connection) -> None:
-    """Turn a long run of small batches into one."""
-    before = db.execute(
-        "SELECT number FROM batches WHERE source != 'request' ORDER BY number DESC LIMIT 1"
-    ).fetchone()
-    start = before[0] if before else 0
-    if _revision(db).batch - start >= _MERGE and (run := joined(_batches(db, "number > ?", start))):
-        gone = db.execute("DELETE FROM batches WHERE number > ? RETURNING arrived", (start,))
-        _insert(db, "requests", run, min(gone.fetchall())[0])
 
 
 def _batches(db: sqlite3.Connection, where: str, *values: float) -> list[Interactions]:

@@ -9,7 +9,7 @@ import ssl
 import sys
 import time
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ from kinhash.data.sqlite import StorageError
 from kinhash.errors import KinhashError
 from kinhash.node.http_limits import STALL_SECONDS, LimitedProtocol
 from kinhash.version import VERSION
+
+Route = Callable[[Request], Awaitable[Response]]
 
 
 class Problem(BaseModel):
@@ -62,15 +64,13 @@ async def _refuse(request: Request, error: Exception) -> JSONResponse:
     return JSONResponse({"detail": "the server cannot use its disk; see its log"}, 507)
 
 
-def with_shortcut(
-    app: FastAPI, path: str, route: Callable[[Request], Awaitable[Response]]
-) -> ASGIApp:
-    """The application, with posts to one path spared its layers, which cost more than a list."""
+def with_shortcuts(app: FastAPI, routes: Mapping[str, Route]) -> ASGIApp:
+    """The application, with posts to some paths spared its layers, which cost more than a list."""
 
     async def direct(scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         try:
-            response = await route(request)
+            response = await routes[scope["path"]](request)
         except (KinhashError, HTTPException) as error:
             response = await _refuse(request, error)
         await response(scope, receive, send)
@@ -78,7 +78,7 @@ def with_shortcut(
     guarded = ServerErrorMiddleware(direct)
 
     def choose(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        short = scope.get("path") == path and scope["method"] == "POST"
+        short = scope.get("path") in routes and scope["method"] == "POST"
         return (guarded if short else app)(scope, receive, send)
 
     return choose

@@ -3,6 +3,7 @@
 import hmac
 import re
 import secrets
+import time
 from pathlib import Path
 
 from starlette.types import Scope
@@ -12,7 +13,9 @@ from kinhash.data.sqlite import locked
 from kinhash.errors import KinhashError
 
 _WITHOUT_DATA = frozenset({"/healthz", "/docs", "/openapi.json"})
-_READS = frozenset({"/v1/recommend", "/v1/predict", "/metrics"})
+_CONSOLE = frozenset({"/", "/user", "/item", "/sign-in", "/sign-out"})  # It asks for itself.
+_READS = frozenset({"/v1/recommend", "/v1/similar", "/v1/probes", "/v1/predict", "/metrics"})
+SESSION_SECONDS = 12 * 3600
 
 
 class Access:
@@ -24,17 +27,31 @@ class Access:
             raise KinhashError(
                 "the token is blank; set KINHASH_TOKEN to a long secret, or unset it"
             )
-        self._open = _WITHOUT_DATA | _READS if open_reads else _WITHOUT_DATA
+        self._open = _WITHOUT_DATA | _CONSOLE | (_READS if open_reads else frozenset())
 
     def allows(self, scope: Scope) -> bool:
         """Whether a request may go on to its route."""
-        if scope["path"] in self._open:
-            return True
+        return scope["path"] in self._open or self.has_token(scope)
+
+    def has_token(self, scope: Scope) -> bool:
         scheme, _, token = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
         return bool(scheme.lower() == b"bearer") and self.is_token(token)
 
     def is_token(self, text: bytes) -> bool:
         return hmac.compare_digest(text.strip(), self._token)
+
+    def new_session(self) -> str:
+        """A cookie's value. It opens the console alone, for a while, and is not the token."""
+        return self._session(int(time.time()) + SESSION_SECONDS)
+
+    def is_session(self, text: str) -> bool:
+        found = re.fullmatch(r"([0-9]{1,12})\.[0-9a-f]+", text)
+        if not found or int(found[1]) < time.time():
+            return False
+        return hmac.compare_digest(text, self._session(int(found[1])))
+
+    def _session(self, end: int) -> str:
+        return f"{end}.{hmac.new(self._token, b'console until %d' % end, 'sha256').hexdigest()}"
 
 
 def kept_token(path: Path) -> str:

@@ -1,17 +1,12 @@
 """The serving API's requests and answers. Fields are named as in the library."""
 
-import math
-import time
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from kinhash.data.ids import Ids
-from kinhash.data.interactions import Interactions, Schema
+from kinhash.data.limits import ID_BYTES
 from kinhash.errors import KinhashError
-from kinhash.models.criteria import column_of
 
 BODY_BYTES = 1 << 20
 MOST = 10_000  # of pairs, rows or ids in a list, and of items in an answer
@@ -20,24 +15,50 @@ Id = Annotated[int, Field(ge=-(2**63), lt=2**64)] | Annotated[str, Field(min_len
 IdList = Annotated[list[Id], Field(max_length=MOST, fail_fast=True)]
 Number = Annotated[float, Field(ge=-1e15, le=1e15)]
 Share = Annotated[float, Field(gt=0, lt=1)]
+Cell = bool | int | Number | Annotated[str, Field(max_length=ID_BYTES)]
+Cells = Annotated[list[Cell], Field(max_length=MOST, fail_fast=True)]
 
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-class Recommend(Body):
-    """The best items for a user, a visitor's history, or both."""
+class Listing(Body):
+    """What every request for a list may hold."""
 
-    user: Id | None = None
     n: Annotated[int, Field(ge=0, le=MOST)] = 10
-    history: dict[str, Number | dict[str, Number]] | IdList | None = None
     candidates: IdList | None = None
     exclude: IdList | None = None
+    where: dict[str, Cell | Cells] | None = None
+    attributes: bool | list[str] = Field(False, description="To give with the items: all, or some.")
+
+
+class Recommend(Listing):
+    """The best items for a user, a visitor's history or a cart. With none, the popular ones."""
+
+    user: Id | None = None
+    history: dict[str, Number | dict[str, Number]] | IdList | None = None
+    basket: IdList | None = None
+    max_per: dict[str, int] | None = None
     include_seen: bool | None = None
+    only_seen: bool = False
     weights: dict[str, Number] | None = None
     require: dict[str, Annotated[str, Field(max_length=100)]] | None = None
     confidence: Share = 0.5
+
+
+class Similar(Listing):
+    """The items most like one."""
+
+    item: Id
+    max_per: dict[str, int] | None = None
+
+
+class Probes(Listing):
+    """The services whose measurement would most improve a site's choice."""
+
+    user: Id
+    n: Annotated[int, Field(ge=0, le=MOST)] = 5
 
 
 class Ranking(BaseModel):
@@ -49,6 +70,8 @@ class Ranking(BaseModel):
     note: str
     unknown: list[int | str]
     nearest_miss: int | str | None
+    attributes: dict[str, list[Any]] = Field({}, description="If asked for: a cell for each item.")
+    evidence: dict[str, list[Any]] = Field({}, description="For QoS: a cell for each item.")
 
 
 class Predict(Body):
@@ -73,29 +96,12 @@ class Row(Body):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Number | None]
 
-    user: Id
+    user: Id | None = Field(None, description="A row with an order and no user is a guest's.")
     item: Id
-    value: Number | None = None
+    value: Number | None = Field(None, description="In implicit data, a count; below 0, a return.")
     time: datetime | None = Field(None, strict=False, description="By default, now.")
-
-    def seconds(self, now: float) -> float:
-        if self.time is None:
-            return now
-        return self.time.replace(tzinfo=self.time.tzinfo or UTC).timestamp()
-
-    def values(self, schema: Schema) -> list[float]:
-        """One for each of the model's values, with NaN for those left out."""
-        found = [math.nan] * len(schema.names)
-        lone = None if len(schema.names) == 1 else "value"  # Among several, no name is a guess.
-        for name, value in [(lone, self.value), *self.__pydantic_extra__.items()]:
-            if value is not None:
-                found[column_of(schema.names, name)] = value
-        if schema.kind == "implicit" and found[0] <= 0:
-            raise KinhashError("a count is above 0; leave the value out to count 1")
-        if all(map(math.isnan, found)) and schema.kind != "implicit":
-            fields = " or ".join(f'"{name}"' for name in (schema.names if lone else ["value"]))
-            raise KinhashError(f"an event of {schema} data needs a {fields}")
-        return [1.0] if schema.kind == "implicit" and math.isnan(found[0]) else found
+    order: Id | None = None
+    event: str | None = Field(None, description="A type that `events=` gave a weight.")
 
 
 class Events(Body):
@@ -103,27 +109,33 @@ class Events(Body):
 
     rows: Annotated[list[Row], Field(min_length=1, max_length=MOST, fail_fast=True)]
 
-    def read(self, schema: Schema) -> Interactions:
-        """The rows as events of this schema."""
-        values = []
-        for at, row in enumerate(self.rows):
-            try:
-                values.append(row.values(schema))
-            except KinhashError as error:
-                raise KinhashError(f"rows.{at}: {error}") from None
-        # Like events with one time count once, so undated ones are set a microsecond apart.
-        now = time.time()
-        times = np.array([row.seconds(now + at * 1e-6) for at, row in enumerate(self.rows)])
-        users, user = Ids.encode([row.user for row in self.rows])
-        items, item = Ids.encode([row.item for row in self.rows])
-        return Interactions(users, items, user, item, np.array(values), schema, times)
-
 
 class Stored(BaseModel):
     """How many events are now on disk, and how many were dropped as those of erased users."""
 
     stored: int
     erased: int
+
+
+class Change(Body):
+    """An item, with any attributes as further fields. Null clears one."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Cell | Cells | None]
+
+    item: Id
+
+
+class Items(Body):
+    """New products, stock and prices. Attributes that are left out stay."""
+
+    rows: Annotated[list[Change], Field(min_length=1, max_length=MOST, fail_fast=True)]
+
+
+class Changed(BaseModel):
+    """How many rows are now on disk and in the answers."""
+
+    stored: int
 
 
 class Forget(Body):
@@ -154,12 +166,12 @@ def parse(shape: type[B], body: bytes) -> B:
 
 
 def _is_type(step: str) -> bool:
-    return step == "str" or step.startswith(("constrained-", "list[", "dict["))
+    return step in ("str", "bool", "int") or step.startswith(("constrained-", "list[", "dict["))
 
 
 def documented(shape: type[Body]) -> dict[str, Any]:
     """The OpenAPI entry of a body that its route reads itself."""
     schema = shape.model_json_schema()
-    if rows := schema.pop("$defs", {}).get("Row"):
-        schema["properties"]["rows"]["items"] = rows
+    if rows := schema.pop("$defs", {}):
+        (schema["properties"]["rows"]["items"],) = rows.values()
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}

@@ -3,34 +3,22 @@
 import logging
 import time
 from collections.abc import Collection
-from functools import lru_cache
-from typing import Any
 
 from fastapi.responses import JSONResponse
-from prometheus_client import CollectorRegistry, Histogram
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kinhash.node.web import log
 from kinhash.serving.access import Access
-
-_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
+from kinhash.serving.metrics import Metrics
 
 
 class Gate:
     """ASGI middleware. It sees no body, and logs no path but the routes' own."""
 
     def __init__(
-        self, app: ASGIApp, access: Access, routes: Collection[str], registry: CollectorRegistry
+        self, app: ASGIApp, access: Access, routes: Collection[str], metrics: Metrics
     ) -> None:
-        self._app, self._access, self._routes = app, access, routes
-        seconds = Histogram(
-            "kinhash_request_seconds",
-            "Time to answer a request",
-            ["route", "status"],
-            buckets=_SECONDS,
-            registry=registry,
-        )
-        self._seconds: Any = lru_cache(maxsize=None)(seconds.labels)
+        self._app, self._access, self._routes, self._metrics = app, access, routes, metrics
         detail = 'send the server\'s token as "Authorization: Bearer TOKEN"; its log says where'
         self._refusal = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
 
@@ -51,5 +39,5 @@ class Gate:
             log("request failed", logging.ERROR, error=error)
         route = scope["path"] if scope["path"] in self._routes else "other"
         seconds = time.perf_counter() - start
-        self._seconds(route, status).observe(seconds)
+        self._metrics.count_request(route, status, seconds)
         return log("request", route=route, status=status, ms=round(seconds * 1e3, 2))

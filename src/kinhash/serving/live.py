@@ -4,147 +4,271 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from dataclasses import dataclass, field
-from importlib import import_module
-from typing import Any
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
 
-from kinhash.data.ids import Ids
+import numpy as np
+
+from kinhash.data.ids import Id, Ids
 from kinhash.data.interactions import Interactions
 from kinhash.data.sqlite import BusyError
 from kinhash.errors import KinhashError
-from kinhash.federation.shareable import in_agreed_order
 from kinhash.models.base import Model
-from kinhash.node.item_map import ItemMap
-from kinhash.node.origin import Origin
-from kinhash.node.store import Imported
+from kinhash.models.item_changes import merged
+from kinhash.node.origin import Fitted
+from kinhash.node.store import Imported, Revision
 from kinhash.node.web import log
+from kinhash.serving.events import Rows, log_of_all
+from kinhash.serving.grouping import Grouped
+from kinhash.serving.worker import Worker, origin_of
+
+W = TypeVar("W")
+R = TypeVar("R")
 
 POLL_SECONDS = 1.0
-_WARMING_LISTS = 50
-_CACHE_BYTES = 32 << 20
-_ENTRY_BYTES = 300  # what Python adds to each cached answer
+REFIT_AFTER = 600.0  # seconds for which a change waits for a refit
+# A refit is due sooner once the new events are this share of the fitted ones, within these bounds.
+_NEW_SHARE, _NEW_EVENTS = 0.05, (100, 10_000)
+_REST = 4  # times a refit's length before the next, so that refits take at most a fifth of the time
 
 
 @dataclass
-class Answers:
-    """Recent answers by request body, each with the user whom it concerns."""
-
-    entries: dict[bytes, tuple[list[str], bytes]] = field(default_factory=dict)
-    size: int = 0
-
-    def put(self, request: bytes, users: list[str], answer: bytes) -> None:
-        if self.size > _CACHE_BYTES:
-            self.entries, self.size = {}, 0
-        self.entries[request] = users, answer
-        self.size += len(request) + len(answer) + _ENTRY_BYTES
-
-
-@dataclass(frozen=True)
 class Serving:
-    """What a request works with from its start to its end. Each change makes a new one."""
+    """One fit, and how much of the store has been laid over it."""
 
     model: Model[Any]
-    item_map: ItemMap
+    fitted: Fitted
+    saved: float  # when, in seconds since 1970
+    data: Interactions  # the fit's events
     batch: int  # the last of the store's batches that the model holds
-    answers: Answers = field(default_factory=Answers)
+    item_changes: int  # the last of its changes to items
+    new_events: int = 0
+    erasures: int = 0  # the store's count when `erased` was found
+    erased: frozenset[str] = frozenset()  # the erased users whom the model still holds
+
+
+@dataclass
+class Refits:
+    """How the server's refits have gone."""
+
+    running: bool = False
+    outcomes: Counter[str] = field(default_factory=Counter)
+    failure: str | None = None  # of the last one
+    ended: float | None = None  # in seconds since 1970
+    seconds: float = 0.0
 
 
 class LiveModel:
-    """Changes happen one at a time on other threads. Its methods belong to the event loop."""
+    """Its methods belong to the event loop. They hand all that takes long to a thread or a process.
 
-    def __init__(self, origin: Origin) -> None:
-        self._origin = origin
-        self._changing, self._recording = asyncio.Lock(), asyncio.Lock()
-        self._unapplied: dict[str, int] = {}  # each user's last batch that the model lacks
-        self._stamp = self._current_stamp()
-        self.swaps = 0
-        self.serving: Serving | None = self._loaded(wait=True)
+    Attributes:
+        serving: None once an erasure has left no model.
+    """
 
-    def is_behind(self, users: list[str]) -> bool:
-        """Whether the model lacks an acknowledged event of one of these users."""
-        return bool(self._unapplied) and not self._unapplied.keys().isdisjoint(users)
+    def __init__(self, source: Path, refit_after: float = REFIT_AFTER) -> None:
+        self.source, self.origin, self._worker = source, origin_of(source), Worker(source)
+        self._refit_after, self._changed_at = refit_after, math.inf
+        self._changing, self._swapping = asyncio.Lock(), asyncio.Lock()
+        self._forgetting: Counter[str] = Counter()
+        self._unusable = False  # whether the newest file is damaged, or holds erased users
+        self._commits = 0  # since the last refit, which merges their batches
+        self.swaps, self.refits = 0, Refits()
+        self.record = Grouped(partial(self._commit, self._recorded)).write
+        self.change_items = Grouped(partial(self._commit, self._changed_items)).write
+        if source.is_dir():
+            self.origin.refit()  # A command that was killed may have left the model behind.
+            if not self.origin.model_path.exists():
+                raise KinhashError(
+                    f"{source} has no events yet; add some with `kinhash node import`"
+                )
+        self._stamp = self.origin.file_stamp()
+        self.serving: Serving | None = self._prepared(*self.origin.load())
 
-    async def catch_up(self, users: list[str]) -> None:
-        """Return once the model holds these users' acknowledged events."""
+    @property
+    def hides_anyone(self) -> bool:
+        return bool(self._forgetting or (self.serving and self.serving.erased))
+
+    def is_erased(self, user: Id) -> bool:
+        """Whether answers must treat a user as unknown, though the model may still hold them."""
+        text = str(user)
+        return text in self._forgetting or (
+            self.serving is not None and text in self.serving.erased
+        )
+
+    # Writes.
+
+    async def _commit(self, work: Callable[[list[W]], list[R]], requests: list[W]) -> list[R]:
         async with self._changing:
-            if self.is_behind(users):
-                await self._refresh(wait=False)
+            return await asyncio.to_thread(work, requests)
 
-    async def record(self, events: Interactions) -> Imported:
-        """Put events on disk. The model takes them in before it next answers for their users."""
-        async with self._recording:
-            counts, batch = await asyncio.to_thread(self._origin.store.record, events)
-        self._unapplied.update(dict.fromkeys(events.users.texts, batch))
-        return counts
+    def _recorded(self, requests: list[Rows]) -> list[Imported]:
+        """Put events on disk, and then into the model."""
+        events = log_of_all(requests)
+        kept, batch = self.origin.store.record(events)
+        self._commits += 1
+        if (serving := self.serving) is not None and kept.any():
+            try:
+                if batch == serving.batch + 1:
+                    self._apply(serving, events if kept.all() else events.take(kept), batch)
+                else:
+                    self._catch_up(serving)
+            except Exception as error:  # They are stored, so the caller must not send them again.
+                log("update failed", logging.ERROR, error=error)
+        shares = np.split(kept, np.cumsum([len(rows) for rows in requests[:-1]], dtype=int))
+        return [Imported(added=int(own.sum()), erased=int((~own).sum())) for own in shares]
+
+    def _changed_items(self, requests: list[list[dict[str, Any]]]) -> list[KinhashError | None]:
+        """Put the changes that fit the table on disk, and then into the model. Gives refusals."""
+        if (serving := self.serving) is None:
+            raise KinhashError("there is no model whose items could change")
+        self._catch_up(serving)
+        table = before = serving.model.catalogue.table
+        accepted, refusals = [], list[KinhashError | None]()
+        for rows in requests:
+            try:
+                table = merged(table, rows)
+            except KinhashError as error:
+                refusals.append(error)
+            else:
+                accepted += rows
+                refusals.append(None)
+        if accepted:
+            self.origin.change_items(accepted, before)
+            self._catch_up(serving)
+        return refusals
+
+    def _apply(self, serving: Serving, events: Interactions | None, batch: int) -> None:
+        if events is not None:
+            self.origin.apply(events, serving.model, serving.fitted.item_map)
+            serving.new_events += len(events)
+        serving.batch = batch
+
+    def _catch_up(self, serving: Serving) -> Revision:
+        """Take in what other processes have stored and erased."""
+        store = self.origin.store
+        revision = store.revision()
+        if revision.batch > serving.batch:
+            self._apply(serving, *store.recorded_after(serving.batch))
+        if revision.items > serving.item_changes:
+            rows, serving.item_changes = store.items_after(serving.item_changes), revision.items
+            serving.model.update(items=serving.fitted.item_map.changes(rows))
+        if revision.erasures != serving.erasures:
+            serving.erased = frozenset(store.erased_in(serving.model.data).texts)
+            serving.erasures = revision.erasures
+        return revision
 
     async def forget(self, users: Ids) -> int:
-        """Erase users from the disk and from the answers."""
-        removed = await asyncio.to_thread(self._origin.forget, users)
-        async with self._changing:
-            await self._refresh(wait=True)
+        """Erase users: from the answers at once, and from the files by the time that it returns."""
+        self._forgetting += Counter(users.texts)
+        try:
+            removed: int = await self._worker.run("forget", users.values.tolist())
+        finally:
+            await self._refresh(wait=True)  # If this fails, they stay hidden.
+            self._forgetting -= Counter(users.texts)
         return removed
 
+    # Following the files.
+
     async def follow(self) -> None:
-        """Take in what other processes and other users' requests have changed, for ever."""
-        while True:
-            await asyncio.sleep(POLL_SECONDS)
-            try:
-                async with self._changing:
+        """Take in what other processes change, and refit when it is due, for ever."""
+        refitting = None
+        try:
+            while True:
+                await asyncio.sleep(POLL_SECONDS)
+                try:
                     await self._refresh(wait=False)
-            except Exception as error:
-                log("refresh failed", logging.ERROR, error=error)
+                    await asyncio.to_thread(self.origin.store.checkpoint)
+                except Exception as error:
+                    log("refresh failed", logging.ERROR, error=error)
+                if self._is_refit_due():
+                    self.refits.running, refitting = True, asyncio.create_task(self._refit())
+        finally:
+            if refitting is not None:
+                refitting.cancel()
+            self._worker.stop()
 
     async def _refresh(self, wait: bool) -> None:
-        before = dict(self._unapplied)
-        self.serving = await asyncio.to_thread(self._refreshed, wait)
-        # An event that was recorded meanwhile may have come too late.
-        self._unapplied = {u: b for u, b in self._unapplied.items() if before.get(u) != b}
+        async with self._swapping:
+            await self._follow_store()
+            if (stamp := self.origin.file_stamp()) != self._stamp or wait:
+                await self._swap(stamp, wait)
 
-    def _current_stamp(self) -> tuple[int, ...]:
-        """Changes when the model has to be loaded anew."""
-        return self._origin.store.revision().erasures, *self._origin.file_stamp()
+    async def _follow_store(self) -> None:
+        async with self._changing:
+            if (serving := self.serving) is not None:
+                revision = await asyncio.to_thread(self._catch_up, serving)
+                fitted = serving.fitted.revision
+                same = replace(revision, erasures=fitted.erasures) == fitted
+                self._changed_at = math.inf if same else min(self._changed_at, time.time())
 
-    def _refreshed(self, wait: bool) -> Serving | None:
-        if (stamp := self._current_stamp()) != self._stamp:
-            try:
-                serving = self._loaded(wait)
-            except BusyError:
-                pass  # A refit is under way, and its model will do.
-            except KinhashError as error:
-                log("model not swapped", logging.ERROR, error=error)
-                if stamp[0] != self._stamp[0]:  # The old model would answer from erased events.
-                    return None
-                self._stamp = stamp
-            else:
-                self._stamp, self.swaps = stamp, self.swaps + 1
-                log("model swapped", events=len(serving.model.data))
-                return serving
-        return self.serving and self._updated(self.serving)
+    async def _swap(self, stamp: tuple[int, ...], wait: bool) -> None:
+        """Load the newest file beside the old model. Writes wait only while it catches up last."""
+        if stamp == self._stamp and not (self.serving and self.serving.erased):
+            return
+        new = None
+        try:
+            new = await asyncio.to_thread(lambda: self._prepared(*self.origin.saved(wait)))
+            if new.erased:
+                raise KinhashError(f"{self.origin.model_path} holds erased users; it is refitted")
+            async with self._changing:
+                await asyncio.to_thread(self._catch_up, new)
+                self.serving, self._changed_at = new, math.inf
+        except BusyError:
+            return  # A refit is under way, and its model will do.
+        except KinhashError as error:
+            log("model not swapped", logging.ERROR, error=error)
+            # A refit mends all but a damaged file of the operator's.
+            self._unusable = bool(new or self.source.is_dir() or self.origin.fitted().base)
+            if not self.origin.model_path.exists() and self.serving and self.serving.erased:
+                self.serving = None
+        else:
+            self.swaps, self._unusable = self.swaps + 1, False
+            log("model swapped", events=len(new.data))
+        self._stamp = stamp
 
-    def _loaded(self, wait: bool) -> Serving:
-        model, fitted = self._origin.load(wait)
-        serving = self._updated(Serving(model, fitted.item_map, fitted.revision.batch))
-        # Kernels compile and lookups are built now, and not while a request waits.
-        user, item = model.data.users.values[0], model.data.items.values[0]
-        import_module("numba")  # Once it is loaded, a model soon takes to its compiled scan.
-        for _ in range(_WARMING_LISTS):
-            model.recommend(user, 1)
-        model.predict(user, item)
+    def _prepared(self, model: Model[Any], fitted: Fitted) -> Serving:
+        saved, data = self.origin.saved_at(fitted), model.data
+        serving = Serving(model, fitted, saved, data, fitted.revision.batch, fitted.revision.items)
+        self._catch_up(serving)
+        # Lookups are built now, and not while a request waits.
+        model.recommend(user := data.users.values[0], 1)
+        model.predict(user, data.items.values[0])
         return serving
 
-    def _updated(self, serving: Serving) -> Serving:
-        if self._origin.store.revision().batch <= serving.batch:
-            return serving
-        events, batch = self._origin.store.recorded_after(serving.batch)
-        if events is not None:
-            names = serving.model.data.schema.names
-            if set(names) == set(events.schema.names):  # An agreement may order them otherwise.
-                events = in_agreed_order(events, names)
-            if events.schema.kind != serving.model.data.schema.kind:
-                raise KinhashError(
-                    f"{self._origin.store_path} holds {events.schema} events, and the model is of "
-                    f"{serving.model.data.schema} data; fit it as before, or on data without the "
-                    "erased users under another file name"
-                )
-            serving.model.update(serving.item_map.events(events))
-        return Serving(serving.model, serving.item_map, batch)
+    # Refitting.
+
+    def _is_refit_due(self) -> bool:
+        serving, refits, now = self.serving, self.refits, time.time()
+        if refits.running or self._forgetting or serving is None:
+            return False
+        rest = self._refit_after if refits.failure else _REST * refits.seconds
+        if refits.ended is not None and now < refits.ended + min(rest, self._refit_after):
+            return False
+        enough = np.clip(_NEW_SHARE * len(serving.data), *_NEW_EVENTS)
+        return bool(
+            self._unusable
+            or serving.erased
+            or max(serving.new_events, self._commits) >= enough
+            or now >= self._changed_at + self._refit_after
+        )
+
+    async def _refit(self) -> None:
+        refits, start = self.refits, time.time()
+        self._commits, self._unusable = 0, False
+        try:
+            await self._worker.run("refit")
+            await self._refresh(wait=True)
+        except Exception as error:
+            refits.failure = str(error) if isinstance(error, KinhashError) else "see the log"
+            log("refit failed", logging.ERROR, error=error)
+        else:
+            refits.failure = None
+            log("refitted", seconds=round(time.time() - start, 2))
+        refits.outcomes["failed" if refits.failure else "ok"] += 1
+        refits.running, refits.ended, refits.seconds = False, time.time(), time.time() - start

@@ -1,0 +1,73 @@
+"""Changes of stock, prices and other attributes, which the event store keeps cell by cell."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kinhash.data.attributes import Attributes
+from kinhash.errors import KinhashError
+from kinhash.models.catalogue import Catalogue
+from kinhash.models.item_changes import merged
+
+# Each cell's latest value as JSON, with the number of the change that set it.
+CELLS = (
+    "CREATE TABLE item_cells (item TEXT, name TEXT, value TEXT, number INTEGER,"
+    " PRIMARY KEY (item, name))"
+)
+CELLS_BY_NUMBER = "CREATE INDEX item_cells_by_number ON item_cells (number)"
+
+
+def write_cells(db: sqlite3.Connection, rows: Sequence[Mapping[str, Any]], number: int) -> None:
+    db.executemany(
+        "REPLACE INTO item_cells VALUES (?, ?, ?, ?)",
+        [(str(row["item"]), name, json.dumps(row[name]), number) for row in rows for name in row],
+    )
+
+
+def changed_rows(db: sqlite3.Connection, after: int = 0) -> list[dict[str, Any]]:
+    """A row for each item, of the cells that changes later than this one have set."""
+    rows: dict[str, dict[str, Any]] = {}
+    query = "SELECT item, name, value FROM item_cells WHERE number > ? ORDER BY number"
+    for item, name, value in db.execute(query, (after,)):
+        rows.setdefault(item, {})[name] = json.loads(value)
+    return list(rows.values())
+
+
+def yield_to(db: sqlite3.Connection, old: Attributes | None, new: Attributes) -> None:
+    """Drop the changes that a new table overrides.
+
+    Those are the cells in which it differs from the old one, and the items that it drops. Where it
+    repeats the old one, it may have been exported before the change.
+    """
+    rows = changed_rows(db)
+    items = [row["item"] for row in rows]
+    before, after = _cells(old, items), _cells(new, items)
+    overridden = [cell for cell, value in after.items() if before.get(cell) != value]
+    db.executemany("DELETE FROM item_cells WHERE item = ? AND name = ?", overridden)
+    retired = old.ids.without(new.ids).texts if old else []
+    db.executemany("DELETE FROM item_cells WHERE item = ?", [(item,) for item in retired])
+    rows = changed_rows(db)
+    for name in (column.name for column in new.columns if column.numbers is not None):
+        try:
+            merged(new, [{"item": row["item"], name: row[name]} for row in rows if name in row])
+        except KinhashError:  # The attribute held text, and now holds numbers.
+            db.execute("DELETE FROM item_cells WHERE name = ?", (name,))
+
+
+def _cells(table: Attributes | None, items: list[Any]) -> dict[tuple[str, str], Any]:
+    if table is None:
+        return {}
+    at = table.ids.positions(items)
+    at = at[at >= 0]
+    columns = Catalogue.of(table.ids, table).attributes(at)
+    if table.available is not None:
+        columns["available"] = table.available[at].tolist()
+    texts = list(map(str, table.ids.values[at].tolist()))
+    return {
+        (item, name): cells[row]
+        for name, cells in columns.items()
+        for row, item in enumerate(texts)
+    }

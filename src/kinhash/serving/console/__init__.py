@@ -1,0 +1,1 @@
+"""The read-only pages for a server's operator."""
