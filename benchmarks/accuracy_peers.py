@@ -77,17 +77,19 @@ def tune(task, make, grid):
         peer = make(**settings(point)).fit(task.train)
         return {among: ndcg(task, among, peer.lists).value for among in tasks_of(task)}
 
+    sizes = np.array([len(values) for values in grid.values()])
+    axes = np.eye(len(sizes), dtype=int)
+    directions = [*axes, axes[0] + axes[1]]  # ALS's best settings lie along that diagonal.
+
     def climb(among):
-        point, start = tuple(len(values) // 2 for values in grid.values()), None
+        point, start = tuple(sizes // 2), None
         while point != start:
             start = point
-            for axis, values in enumerate(grid.values()):
-                for step in (-1, 1):
-                    while 0 <= point[axis] + step < len(values):
-                        moved = (*point[:axis], point[axis] + step, *point[axis + 1 :])
-                        if scores(moved)[among] <= scores(point)[among]:
-                            break
-                        point = moved
+            for step in (sign * direction for direction in directions for sign in (-1, 1)):
+                while ((moved := point + step) >= 0).all() and (moved < sizes).all():
+                    if scores(tuple(moved))[among] <= scores(point)[among]:
+                        break
+                    point = tuple(moved)
         return settings(point)
 
     return {among: climb(among) for among in tasks_of(task)}

@@ -51,12 +51,16 @@ def by_column(data: Interactions, cells: pl.Series) -> tuple[Interactions, Ints,
     keys, user = distinct_numbers(data.user.astype(np.int64) * len(names) + label)
     person, home = np.divmod(keys, len(names))
     ids = data.users.values[person].tolist()
-    for again in np.flatnonzero(np.diff(person, prepend=-1) == 0):
+    repeated = np.flatnonzero(np.diff(person, prepend=-1) == 0)
+    for again in repeated:
         ids[again] = f"{ids[again]} on {names.texts[home[again]]}"
     users, place = Ids.encode(ids)
     platform = np.empty(len(users), dtype=np.int64)
     platform[place] = home
-    return replace(data, users=users, user=place[user], returns=None), platform, names.texts
+    # The record of returns does not say on which of a user's platforms each was made.
+    several = data.users.take(np.unique(person[repeated]))
+    returns = data.returns and (data.returns.without(several).trimmed() or None)
+    return replace(data, users=users, user=place[user], returns=returns), platform, names.texts
 
 
 def by_source(parts: dict[str, Interactions]) -> tuple[Interactions, Ints, list[str]]:

@@ -10,6 +10,7 @@ import numpy as np
 from kinhash.data.interactions import Interactions
 from kinhash.federation.simulation import Run
 from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.top_k import best
 
 NAMED = 10
 
@@ -96,7 +97,7 @@ class AttackSetup:
     @cached_property
     def watched(self) -> Ints:
         """The items that attacks look at, the most popular first."""
-        return np.argsort(-self.popularity, kind="stable")[:_WATCHED]
+        return best(self.popularity, _WATCHED)
 
     @cached_property
     def _values(self) -> tuple[Floats, Floats, float, float]:
@@ -140,7 +141,7 @@ class AttackSetup:
         right, errors = [], []
         for target, scores, guesses in zip(targets, likely, values, strict=True):
             count = min(NAMED, len(target.items))
-            named = self.watched[np.argsort(-scores, kind="stable")[:count]]
+            named = self.watched[best(scores, count)]
             right.append(np.isin(named, target.items).mean())
             errors.append(np.abs(guesses - target.values)[~np.isnan(target.values)])
         error = np.concatenate(errors)
