@@ -1,8 +1,11 @@
 """RecTools' SASRec (Kang and McAuley 2018) on Amazon Beauty, a few epochs a call.
 
-    python benchmarks/sasrec_peer.py FOLDER EPOCHS
+    pip install attrs "pandas<3" pytorch-lightning==2.5.2 tqdm typeguard
+    pip install --no-deps rectools==0.19.0      # It pins NumPy 1, and runs on NumPy 2.
+    MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 python benchmarks/sasrec_peer.py FOLDER 2
 
 FOLDER keeps the checkpoint, the CPU time so far and the lists, which `accuracy_peers.py` scores.
+Without the two variables, glibc spends a third of the time on mapping memory.
 """
 
 import json

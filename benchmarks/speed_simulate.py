@@ -1,5 +1,7 @@
 """Simulating a federation, against fitting its pooled data; and how that grows with the data."""
 
+import sys
+
 import harness
 import protocols
 from harness import Row
@@ -55,6 +57,12 @@ def growth():
     )
 
 
+def sessions():
+    """The whole command, which also fits and scores the simple rules, alone and pooled."""
+    seconds, peak, _ = harness.command(sys.executable, "-m", "kinhash", "simulate", "diginetica")
+    yield Row("`kinhash simulate`, 10 platforms", "Diginetica", seconds, megabytes=peak)
+
+
 def one_round():
     """What a member of a large federation pays for a round, beside summing its users."""
     size, members = 5_000_000, 100
@@ -69,6 +77,7 @@ def one_round():
 def rows():
     yield from one_round()
     yield from against_pooling()
+    yield from sessions()
     yield from growth()
 
 

@@ -38,7 +38,8 @@ def demo(
         show_json({"generated": data is None, "steps": steps})
         return
     for number, step in enumerate(steps, start=1):
-        say(f"{number}. {step.title}\n\n{textwrap.fill(step.text, _WIDTH)}\n")
+        text = "\n".join(textwrap.fill(line, _WIDTH) for line in step.text.splitlines())
+        say(f"{number}. {step.title}\n\n{text}\n")
         for title, rows in step.tables.items():
             show_table(rows, title)
             say()

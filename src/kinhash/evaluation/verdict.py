@@ -34,7 +34,7 @@ class Verdict:
     reasons: list[str]
 
     def __str__(self) -> str:
-        return " ".join([self.headline, *self.reasons])
+        return "\n".join([self.headline, *self.reasons])
 
 
 def verdict_of(study: Study) -> Verdict:

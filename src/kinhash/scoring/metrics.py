@@ -25,7 +25,9 @@ def rmse(errors: Floats, user: Ints, users: int) -> Score:
 
 def hits(lists: Ints, relevant: Pairs) -> Mask:
     """Which places of `lists` (users x n, negative for no item) hold one of the user's items."""
-    return find(relevant.starts, relevant.item, np.arange(len(lists))[:, None], lists) >= 0
+    hit, users = np.zeros(lists.shape, dtype=bool), np.flatnonzero(relevant.lengths)
+    hit[users] = find(relevant.starts, relevant.item, users[:, None], lists[users]) >= 0
+    return hit
 
 
 def ndcg(hit: Mask, relevant: Ints) -> Score:
