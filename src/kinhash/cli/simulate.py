@@ -21,7 +21,7 @@ from kinhash.cli.options import (
     UserTable,
 )
 from kinhash.cli.output import note, progress, say, show_json, show_table
-from kinhash.cli.source import Source, _located, reads_data
+from kinhash.cli.source import Source, located, reads_data
 from kinhash.data.files import check_output, write_private
 from kinhash.errors import KinhashError
 
@@ -122,7 +122,7 @@ def simulate(
 def _one_a_file(source: Source, others: list[str]) -> tuple["Interactions", "Ints", list[str]]:
     from kinhash.evaluation.platforms import by_source, names_of
 
-    locations = [source.location, *map(_located, others)]
+    locations = [source.location, *map(located, others)]
     if len(set(map(os.path.realpath, locations))) < len(locations):
         raise KinhashError("a file is named twice; give each platform's once")
     first = source.read()
