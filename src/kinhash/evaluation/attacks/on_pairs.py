@@ -109,7 +109,7 @@ class PairAttack:
         for summed in self.setup.run.rounds:
             blocks = summed.round.blocks(vector[start : (start := start + summed.round.size)])
             for part, block in zip(summed.round.parts, blocks, strict=True):
-                if part.items is not None and part.width > 1 and not summed.noise.rate:
+                if part.items is not None and min(block.shape) > 1 and not summed.noise.rate:
                     tables.append(scattered(block, part.items, len(tables[0])))
         return np.hstack(tables)
 

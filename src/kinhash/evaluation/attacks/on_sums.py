@@ -119,9 +119,10 @@ def _by_item(setup: AttackSetup) -> sparse.csr_array:
     for part in (part for summed in setup.run.rounds for part in summed.round.parts):
         # A statistic's columns are added up, unless they are exact and so each worth reading.
         columns = min(part.width, _COLUMNS) if exact and part.kept else 1
-        items.append(np.repeat([-1] if part.items is None else place[part.items], part.width))
+        rows = None if part.entries else part.items
+        items.append(np.repeat([-1] if rows is None else place[rows], part.width))
         features.append(np.tile(count + np.arange(part.width) % columns, part.rows))
-        count += 0 if part.items is None else columns
+        count += 0 if rows is None else columns
     item, feature = np.concatenate(items), np.concatenate(features)
     used = np.flatnonzero(item >= 0)
     entries = np.ones(len(used)), (item[used] * count + feature[used], used)
