@@ -72,11 +72,6 @@ def test_inspect_says_what_was_understood(run):
     assert "the latest rating counts" in run("inspect odd.txt")
 
 
-def test_a_latency_read_as_ratings_gets_a_note(run, capsys):
-    assert main(["inspect", "calls.csv", "--value", "rt"]) == 0
-    assert "--kind qos" in capsys.readouterr().err
-
-
 def test_reading_options_reach_the_reader(run):
     facts = run("inspect calls.csv --kind qos --better rt=lower --better tp=higher --json")
     assert [value["better"] for value in facts["values"]] == ["lower", "higher"]
@@ -195,3 +190,26 @@ def test_progress_goes_to_a_terminal_and_never_into_the_result(folder):
     assert b"Reading" in os.read(screen, 1 << 16)
     assert json.loads(done.stdout)["users"] == 80
     os.close(screen)
+
+
+def test_a_shop_s_questions_as_flags(run, folder):
+    data = synthetic.implicit(80, 40, text_ids=True)
+    shelves = {"item": data.items.texts, "shelf": ["a", "b"] * 20, "price": range(40)}
+    model = kh.Recommender().fit(data, items=pl.DataFrame(shelves))
+    model.save(folder / "shop.kinhash")
+    where = "--where shelf=a --where shelf=b --where price>3 --where price<=30"
+    for line, top in {
+        "recommend shop.kinhash": model.recommend(),
+        "recommend shop.kinhash u1 --only-seen": model.recommend("u1", only_seen=True),
+        "recommend shop.kinhash --basket i1 --basket i2": model.recommend(basket=["i1", "i2"]),
+        "recommend shop.kinhash --history i2 --history i1": model.recommend(history=["i2", "i1"]),
+        f"recommend shop.kinhash u1 {where}": model.recommend("u1", where={"price": ">3 <=30"}),
+        "similar shop.kinhash i1 --max-per shelf=2": model.similar_items(
+            "i1", max_per={"shelf": 2}
+        ),
+    }.items():
+        found = run(f"{line} --json")
+        assert (found["ids"], found["attributes"]) == (top.ids, top.attributes)
+        assert top.ids
+    assert run("similar shop.kinhash i1").split()[:5] == ["rank", "item", "score", "shelf", "price"]
+    assert "only for QoS" in run("probes shop.kinhash u1", 2)

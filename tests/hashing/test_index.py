@@ -69,9 +69,29 @@ def test_searches_go_on_during_adds():
 
 
 def test_a_copy_is_independent():
-    index = index_of(random_bits(10, 8, 0))
-    copy.copy(index).add(np.zeros(1, dtype=np.uint8))
-    assert len(index) == 10
+    index = HashIndex(8)
+    index.add(np.array([[1], [2]], dtype=np.uint8), ids=["one", "two"])
+    other = copy.copy(index)
+    index.add(np.array([0xF0], dtype=np.uint8), ids="ours")
+    other.add(np.array([0x0F], dtype=np.uint8), ids="theirs")
+    for held, code, name in ((index, 0xF0, "ours"), (other, 0x0F, "theirs")):
+        distances, ids = held.search(np.array([code], dtype=np.uint8))
+        assert (distances[0, 0], ids.tolist()) == (0, [[name, "one", "two"]])
+
+
+@pytest.mark.parametrize("bits", [5, 40, 64, 128])
+def test_whole_numbers_are_the_codes_of_their_bits(bits):
+    codes = random_bits(50, bits, 0)
+    texts = ["".join(map(str, row)) for row in codes.astype(int)]
+    numbers = [[int(text[at : at + 64], 2) for at in range(0, bits, 64)] for text in texts]
+    numbers, index = np.array(numbers, dtype=np.uint64).squeeze(), HashIndex(bits)
+    index.add(numbers, ids=np.arange(50) + 1000)
+    distances, rows = index_of(codes).search(np.packbits(codes, axis=1), 7)
+    for queries in (numbers, np.packbits(codes, axis=1)):
+        assert np.array_equal(index.search(queries, 7), (distances, rows + 1000))
+    assert np.array_equal(index.search(numbers[3], 7)[0], distances[3:4])
+    first = np.flatnonzero(scanned(codes[:1], codes) <= bits // 2)[:3]
+    assert np.array_equal(index.within(numbers[0], bits // 2, limit=3)[2], first + 1000)
 
 
 def test_spare_bits_are_ignored():
@@ -88,6 +108,9 @@ def test_spare_bits_are_ignored():
         (lambda index: index.search([[1] * 8]), "packbits"),
         (lambda index: index.search(np.zeros(8, dtype=np.uint8), -1), "k is -1"),
         (lambda index: index.within(np.zeros(8, dtype=np.uint8), 0.5), "radius"),
+        (lambda index: index.add(np.zeros(2, dtype=np.uint64), ids=[1]), "2 codes and 1 ids"),
+        (lambda index: index.add(np.zeros(1, dtype=np.uint64), ids=[1]), "without ids"),
+        (lambda index: HashIndex(8).add(np.uint64(256)), "over 8 bits"),
         (lambda index: HashIndex(0), "bits is 0"),
         (lambda index: HashIndex(10**9), "at most"),
     ],

@@ -5,10 +5,12 @@ import math
 import tracemalloc
 
 import numpy as np
+import polars as pl
 import pytest
 
 import kinhash as kh
 from kinhash.algorithms.neighbours import searches
+from kinhash.algorithms.neighbours.settings import MOST_CANDIDATES
 from kinhash.data import synthetic
 from kinhash.hashing.hyperplanes import hyperplanes, item_codes
 from kinhash.models import held_out
@@ -200,3 +202,28 @@ def test_100_000_users_need_no_users_x_users_array(kind, refine):
 def test_a_bad_setting_is_named(kind, settings):
     with pytest.raises(kh.KinhashError, match=next(iter(settings))):
         kind(**settings)
+
+
+@pytest.mark.parametrize("model", [kh.SparsityLSH, kh.SimHashCF])
+@pytest.mark.parametrize("better", ["lower", "higher"])
+def test_refined_lists_count_failed_calls(model, better):
+    quick, slow = (0.01, 0.1) if better == "lower" else (2.0, 1.0)
+    rows = [(site, "flaky", -1 if call else quick) for site in range(6) for call in range(10)]
+    rows += [(site, "sound", slow + site / 100) for site in range(7)]
+    rows += [(site, "poor", 1.1 - slow) for site in range(7)]
+    calls = kh.read(rows, kind="qos", better=better)
+    assert model().fit(calls).recommend(0).ids[0] == "flaky"  # as published
+    refined = model(refine=True).fit(calls)
+    assert [refined.recommend(site).ids[0] for site in (0, 6, "new")] == ["sound"] * 3
+
+
+def test_a_query_compares_a_bounded_number_of_the_users_who_share_its_hash():
+    users = 3 * MOST_CANDIDATES
+    level = 1 + np.random.default_rng(0).permutation(users) / users
+    rows = {"user": np.repeat(np.arange(users), 2), "item": [0, 1] * users}
+    data = kh.read(pl.DataFrame(rows | {"rating": np.outer(level, [1, 2]).ravel()}))
+    assert kh.SimHashCF().fit(data).probable_friends().max() <= MOST_CANDIDATES
+    model = kh.SparsityLSH(tables=2).fit(data)
+    for user in (int(level.argmin()), 5, int(level.argmax())):
+        nearest = np.argsort(np.abs(level - level[user]))[1:11]
+        assert set(model.similar_users(user).ids) == set(nearest.tolist())

@@ -87,14 +87,22 @@ def test_totals_that_are_all_noise_do_no_harm(small):
 
 @pytest.mark.parametrize("privacy", ["dp", "aggregate"])
 def test_a_later_sync_adds_to_the_first(privacy):
-    train, parts, tests = divided(synthetic.ratings(users=6000, items=200, events=150_000), 4)
-    few = parts.pop("0").of_users(np.arange(30))
+    train, parts, tests = divided(synthetic.ratings(users=1600, items=400, events=40_000), 4)
+    few = parts.pop("0").of_users(np.arange(100))
     tests = {"0": tests["0"].over(few.users)}
-    early = {name: part.take(part.user < 300) for name, part in parts.items()}
-    first = kh.simulate(early | {"0": few}, terms(train, privacy=privacy), seed=0, fit=False)
-    before = error({"0": kh.Recommender().fit(few, prior=first.priors["0"])}, tests)
-    second = first.sync({name: part.take(part.user >= 300) for name, part in parts.items()})
-    assert error({"0": kh.Recommender().fit(few, prior=second.priors["0"])}, tests) < before
+    early, late = (
+        {name: part.take(part.user // 4 % 2 == half) for name, part in parts.items()}
+        for half in (0, 1)
+    )
+    agreed = terms(train, privacy=privacy)
+    first, second = (
+        kh.simulate(half | {"0": few}, agreed, seed=0, fit=False) for half in (early, late)
+    )
+    one, other, both = (
+        error({"0": kh.Recommender().fit(few, prior=run.priors["0"])}, tests)
+        for run in (first, second, first.sync(late))
+    )
+    assert both < min(one, other)
 
 
 def test_exact_sums_warn_a_site_of_a_mirror_that_it_never_called():

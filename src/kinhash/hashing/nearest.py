@@ -14,8 +14,8 @@ from kinhash.kernels.top_k import best
 if TYPE_CHECKING:
     from kinhash.hashing.index import HashIndex
 
-# A vector that rests on `n` entries has length `sqrt(n / (n + _DOUBT))`.
-_DOUBT = 3
+# A vector that rests on `n` entries has length `sqrt(n / (n + _SHRINKAGE))`.
+_SHRINKAGE = 3
 _BITS = 512
 # Hashing is the faster from this many numbers on, if a vector is several times a code's size.
 _HASHED_FROM, _LEAST_WIDTH = 1 << 24, 48
@@ -27,7 +27,7 @@ _BLOCK = 1 << 14
 
 @dataclass(frozen=True, eq=False)
 class Directions:
-    """Likeness is the cosine, shrunk where either side rests on few entries."""
+    """Similarity is the cosine, shrunk where either side rests on few entries."""
 
     vectors: Floats  # float32 (count, width), of length 1 or less
     planes: Floats | None = None  # float32 (width, bits)
@@ -39,7 +39,9 @@ class Directions:
         vectors = np.ascontiguousarray(vectors, dtype=np.float32)
         norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
         support = np.maximum(support, 1)
-        vectors *= (np.sqrt(support / (support + _DOUBT)) / np.where(norms > 0, norms, 1))[:, None]
+        vectors *= (np.sqrt(support / (support + _SHRINKAGE)) / np.where(norms > 0, norms, 1))[
+            :, None
+        ]
         if vectors.size < _HASHED_FROM or vectors.shape[1] < _LEAST_WIDTH:
             return Directions(vectors)
 

@@ -1,4 +1,8 @@
-"""Orthonormal bases, and the step of subspace iteration."""
+"""Subspace iteration (Halko, Martinsson and Tropp 2011), for every method that needs it.
+
+A method multiplies its own matrix by some directions, as a sum over users. `orthonormal` makes the
+next directions of that product, and `principal_axes` sorts the last ones by strength.
+"""
 
 import numpy as np
 
@@ -13,3 +17,9 @@ def orthonormal(columns: Floats, least: float = 0.0) -> Floats:
     squares, axes = np.linalg.eigh(columns.T @ columns)
     kept = squares > max(1e-10 * squares[-1], least)
     return columns @ (axes[:, kept] / np.sqrt(squares[kept]) @ axes[:, kept].T)
+
+
+def principal_axes(gram: Floats) -> tuple[Floats, Floats]:
+    """Eigenvalues and vectors, strongest first, with signs that do not depend on the LAPACK."""
+    values, axes = np.linalg.eigh(gram)
+    return values[::-1], (axes * np.where(axes.sum(axis=0) < 0, -1, 1).astype(axes.dtype))[:, ::-1]

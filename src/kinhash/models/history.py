@@ -12,7 +12,7 @@ import numpy as np
 
 from kinhash.data import limits
 from kinhash.data.ids import Id, Ids, as_id
-from kinhash.data.interactions import Interactions, Schema, latest_time
+from kinhash.data.interactions import Interactions, latest_time
 from kinhash.errors import KinhashError
 from kinhash.models.criteria import column_of
 
@@ -22,15 +22,13 @@ if TYPE_CHECKING:
 _VISITOR = Ids(np.zeros(1, dtype=np.int64))
 
 
-def read_history(
-    history: Any, items: Ids, schema: Schema, in_order: bool
-) -> tuple[Interactions, list[Id]]:
-    """One user's events, and the ids in the history that are not among `items`.
+def read_history(history: Any, data: Interactions, in_order: bool) -> tuple[Interactions, list[Id]]:
+    """One user's events, and the ids in the history that are not among `data`'s items.
 
     A history lists items, alone or each with its value, or maps them to values. A value may be a
     mapping of values by name. Unless they are `in_order`, the events are one basket.
     """
-    named, given = _entries(history)
+    items, schema, (named, given) = data.items, data.schema, _entries(history)
     values = np.full((len(named), len(schema.names)), 1.0 if schema.kind == "implicit" else np.nan)
     for row, entry in enumerate(given):
         for name, value in entry.items() if isinstance(entry, Mapping) else [(None, entry)]:

@@ -36,7 +36,7 @@ class SimHashCF(NeighbourModel):
     """
 
     name = paper = "simhash"
-    caution = 0.25
+    damping_share = 0.25
 
     bits: int | None = None
     radius: int = 2
@@ -63,7 +63,7 @@ class SimHashCF(NeighbourModel):
         return np.concatenate([*counts, [0]])[pool.place]
 
     def _weigh(self, pool: Pool, targets: Targets, found: Links, implicit: bool) -> Links:
-        pearson = pool.correlations(targets, found, implicit, doubt=self.refine)
+        pearson = pool.correlations(targets, found, implicit, shrink=self.refine)
         least = self.threshold
         if least is None:
             least = 0 if self.refine or implicit else 0.5
@@ -79,5 +79,5 @@ class SimHashCF(NeighbourModel):
         pearson = profiles.correlations(rows).clip(0) * near
         return pearson / (0.7 * pearson.sum(axis=2, keepdims=True) + 0.1)
 
-    def _likeness(self, links: Links) -> Floats:
+    def _similarity(self, links: Links) -> Floats:
         return links.steps["pearson"]

@@ -49,16 +49,16 @@ class Snapshot(Generic[L]):
             return Query(users, events), []
         if events is None and users[0] >= 0:
             events = self.state.of_users(users)
-        unknown: list[Any] = []
+        given, unknown = read_history(() if history is None else history, data, in_order=True)
         cart = None
-        given = [(() if history is None else history, True)] + [(basket, False)] * (
-            basket is not None
-        )
-        for entries, in_order in given:
-            later, stray = read_history(entries, data.items, data.schema, in_order)
-            events = joined(events, later, self.state.kept(_latest))
-            unknown, cart = unknown + stray, None if in_order else np.unique(later.item)
-        return Query(users, events, cart), unknown
+        if basket is not None:
+            later, stray = read_history(basket, data, in_order=False)
+            given, unknown, cart = (
+                given.extended(later).ordered,
+                unknown + stray,
+                np.unique(later.item),
+            )
+        return Query(users, joined(events, given, self.state.kept(_latest)), cart, given), unknown
 
 
 def _latest(state: State[Any]) -> float:

@@ -31,7 +31,7 @@ class SparsityLSH(NeighbourModel):
     """
 
     name = paper = "lsh"
-    caution = 0.5
+    damping_share = 0.5
 
     tables: int = 10
     bits: int = 10
@@ -56,7 +56,7 @@ class SparsityLSH(NeighbourModel):
         sides = np.where(np.arange(2**bits)[:, None] >> np.arange(bits) & 1, 1, -1)
         return ((1 + sides * np.tanh(0.6 * distances[:, :, None])) / 2).prod(axis=3)
 
-    def _likeness(self, links: Links) -> Floats:
+    def _similarity(self, links: Links) -> Floats:
         return -links.steps["pro"]
 
     def _counts_zeros(self) -> bool:

@@ -73,6 +73,7 @@ class Query:
     users: Ints  # ascending positions in the model's users; -1 for a visitor
     history: Interactions | None = None  # all of that one user's events, over the model's items
     basket: Ints | None = None  # the items of a cart, which are also `history`'s last basket
+    given: Interactions | None = None  # those of `history`'s events that came with the request
 
     @property
     def is_stranger(self) -> bool:

@@ -10,7 +10,8 @@ import numpy as np
 from kinhash.algorithms.neighbours.contribute.releases import Keying, read_syncs
 from kinhash.algorithms.neighbours.pearson import overlap_with_all
 from kinhash.algorithms.neighbours.received import Centring
-from kinhash.algorithms.neighbours.refining import DAMPING, to_standard
+from kinhash.algorithms.neighbours.refining import to_standard
+from kinhash.algorithms.neighbours.settings import DAMPING
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Schema
 from kinhash.errors import KinhashError
@@ -30,7 +31,16 @@ class Reliance:
     profiles: float = 1.0
 
 
-@stored("keying", "level", "bias", "worth", "trend", "departures", "chance", "reliance")
+@stored(
+    "keying",
+    "level",
+    "bias",
+    "trend",
+    "departures",
+    "reliance",
+    worth="effective_raters",
+    chance="spread",
+)
 @dataclass(frozen=True, eq=False)
 class Profiles:
     """One value's releases over a model's items, on the agreement's scale."""
@@ -38,10 +48,10 @@ class Profiles:
     keying: Keying
     level: Floats  # (items,): the best estimate of the mean value, or the share of users
     bias: Floats  # (items,), unbiased
-    worth: Floats  # (items,), how many raters `bias` is worth
+    effective_raters: Floats  # (items,), how many raters `bias` is worth
     trend: Floats  # (items,), the bias to expect from popularity alone
     departures: Floats  # (items, tables, buckets); for implicit data, relative to `level`
-    chance: float  # the spread of the distances of a row with no taste
+    spread: float  # of the distances of a random row
     reliance: Reliance
 
     @staticmethod
@@ -66,14 +76,14 @@ class Profiles:
         keying, levels = reading.keying, (level, reading.bias.value, worth, reading.trend())
         mass = reading.raters * keying.weights**2 + 1e-12
         squares = (keying.planes**2).sum(axis=(1, 2)) / max(keying.planes[0].size, 1)
-        chance = float(np.sqrt(np.average(squares, weights=mass)))
-        return Profiles(keying, *levels, reading.best_profiles(), chance, reliance)
+        spread = float(np.sqrt(np.average(squares, weights=mass)))
+        return Profiles(keying, *levels, reading.best_profiles(), spread, reliance)
 
     def hashed(self, rows: Pairs) -> tuple[Pairs, Floats]:
-        """Rows as the sketch centred them, and their signed distances in units of `chance`."""
+        """Rows as the sketch centred them, and their signed distances in units of `spread`."""
         rows = self.keying.residuals(rows, 0)[0]
         norms = np.sqrt(np.bincount(rows.user, rows.values[:, 0] ** 2, rows.user_count))
-        return rows, self.keying.distances(rows) / (self.chance * norms[:, None, None]).clip(1e-12)
+        return rows, self.keying.distances(rows) / (self.spread * norms[:, None, None]).clip(1e-12)
 
     def correlations(self, rows: Pairs) -> Floats:
         """Users x tables x buckets: the correlation of `hashed` rows with each profile."""
@@ -98,13 +108,13 @@ class Profiles:
         """A platform's item biases, joined with the released ones by what each is worth."""
         if self.keying.scale is None:
             return centring
-        damping, trust = DAMPING[centring.kind], self.reliance.levels
+        damping, weight = DAMPING[centring.kind], self.reliance.levels
         own = np.bincount(rows.item, minlength=rows.item_count)
         # The platform's biases lie about its own mean, so the released ones are moved there.
         offset = np.average(self.level, weights=own + 1e-9) - self.keying.mean
-        released = self.worth * (self.bias - offset) + damping * (self.trend - offset)
-        lean = (own + damping) * centring.item_bias + trust * self.slope(centring) * released
-        bias = lean / (own + damping + trust * self.worth)
+        released = self.effective_raters * (self.bias - offset) + damping * (self.trend - offset)
+        weighted = (own + damping) * centring.item_bias + weight * self.slope(centring) * released
+        bias = weighted / (own + damping + weight * self.effective_raters)
         low, high = self.keying.scale.low, self.keying.scale.high
         low = max(low, 1e-4 * high) if centring.kind == "qos" else low
         low, high = min(low, centring.low), max(high, centring.high)

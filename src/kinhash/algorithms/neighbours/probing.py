@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from kinhash.algorithms.neighbours.averaging import Links
+from kinhash.algorithms.neighbours.settings import MOST_CANDIDATES
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.compiling import kernel, vector_kernel
 from kinhash.kernels.threads import in_blocks
@@ -17,8 +18,11 @@ def buckets_of(distances: Floats) -> Ints:
     return (distances > 0) @ (1 << np.arange(distances.shape[-1], dtype=np.int32))
 
 
-class Tables:
+class HashTables:
     """Users by bucket, from their signed distances of shape users x tables x bits (eq. 3).
+
+    A bucket of over `MOST_CANDIDATES` users is sorted by its first distance, and a query compares
+    only that many around its own.
 
     Args:
         distances: The index.
@@ -37,6 +41,9 @@ class Tables:
         for table, bucket in enumerate(buckets.T):
             self._members[table] = np.argsort(bucket, kind="stable")
             self._starts[table, 1:] = np.bincount(bucket, minlength=2**bits).cumsum()
+            for crowded in np.flatnonzero(np.diff(self._starts[table]) > MOST_CANDIDATES):
+                members = self._members[table, slice(*self._starts[table, crowded : crowded + 2])]
+                members[:] = members[np.argsort(distances[members, table, 0], kind="stable")]
         flips = [flip for size in range(depth + 1) for flip in combinations(range(bits), size)]
         order = {flip: at for at, flip in enumerate(flips)}
         # For each probe: its mask, its depth, the probe with one bit fewer, and that bit.
@@ -100,7 +107,11 @@ def _probe(
             held, probe, left = 0, 0, -1
             while True:
                 probed = bucket ^ probes[probe, 0]
-                for at in range(ranges[probed], ranges[probed + 1]):
+                first, last = ranges[probed], ranges[probed + 1]
+                if last - first > MOST_CANDIDATES:
+                    first += _window(distances, table, members[table, first:last], mine[0])
+                    last = first + MOST_CANDIDATES
+                for at in range(first, last):
                     other, gap = members[table, at], 0.0
                     for bit in range(bits):
                         gap += abs(mine[bit] - distances[other, table, bit])  # eq. 4
@@ -113,14 +124,27 @@ def _probe(
                 probe = _take_cheapest(costs, waiting, left)
                 left -= 1
 
-            last = _last_place(pro, found, held, best)
+            worst = _last_place(pro, found, held, best)
             for at in range(held):
-                if last_picked_by[found[at]] <= target and not _after(pro, found, at, last):
+                if last_picked_by[found[at]] <= target and not _after(pro, found, at, worst):
                     last_picked_by[found[at]] = target + 1
                     picks[0, picked], picks[1, picked] = found[at], table
                     picks[2, picked], picked_pro[picked] = depth[at], pro[at]
                     picked += 1
         ends[target + 1] = picked
+
+
+@kernel
+def _window(distances: Floats, table: int, members: Ints, distance: float) -> int:
+    """Where the candidates around a first distance begin, among a crowded bucket's members."""
+    low, high = 0, len(members)
+    while low < high:
+        middle = (low + high) // 2
+        if distances[members[middle], table, 0] < distance:
+            low = middle + 1
+        else:
+            high = middle
+    return min(max(low - MOST_CANDIDATES // 2, 0), len(members) - MOST_CANDIDATES)
 
 
 @kernel

@@ -38,7 +38,7 @@ R = TypeVar("R")
 
 
 @dataclass(frozen=True)
-class Step:
+class Exchange:
     """What a member sends in one round: one payload for all of the others, or one for each."""
 
     name: str
@@ -50,7 +50,7 @@ class Step:
 
 
 # Yields a step, and is sent that round's payloads from every other member, by sender.
-Steps: TypeAlias = Generator[Step, dict[str, bytes], R]
+Steps: TypeAlias = Generator[Exchange, dict[str, bytes], R]
 
 
 @stored("terms", "pairs", "bases", "index")
@@ -101,17 +101,18 @@ def sync(
 
     others = [member for member in members if member != me]
     wanted = _wanted(search, me, memory)
-    asks = yield Step("ask", to_each={other: pack(Ask(wanted[other])) for other in others})
+    asks = yield Exchange("ask", to_each={other: pack(Ask(wanted[other])) for other in others})
     published = reduce(Ids.union, (column.users for column in memory.index[me]))
     pairs = events.pairs.where(np.isfinite(events.pairs.values).sum(axis=1) > 0)
     if events.schema.kind == "implicit":
+        pairs = pairs.where(pairs.values[:, 0] > 0)
         pairs = replace(pairs, values=presence(pairs).values.repeat(len(memory.bases), axis=1))
     answers = {}
     for other in others:
         users = messages.read_ask(other, asks[other], published)
         answers[other] = pack(Answer(users, pairs.of_users(events.users.positions(users))))
 
-    answers = yield Step("answer", to_each=answers)
+    answers = yield Exchange("answer", to_each=answers)
     sizes = len(events.items), len(memory.bases)
     received = {
         other: messages.read_answer(other, answers[other], wanted[other], *sizes)
@@ -129,7 +130,7 @@ def _open(
     terms = hashlib.sha256(setting + events.items.hashes.tobytes()).hexdigest()
     memory = memory if memory and memory.terms == terms else None
     own = Hello(messages.VERSION, terms, memory.digest() if memory else "", len(events.pairs))
-    heard = yield Step("hello", pack(own))
+    heard = yield Exchange("hello", pack(own))
     hellos = [own, *(messages.read_hello(sender, heard[sender], own) for sender in heard)]
     pairs = sum(hello.pairs for hello in hellos)
     # Refined hyperplanes are fitted again once the data has doubled.
@@ -152,7 +153,7 @@ def _exchanged(sums: Sums[R], numbers: Iterator[int]) -> Steps[R]:
                 own = sums.send(everyone)  # type: ignore[arg-type]
         except StopIteration as stop:
             return stop.value
-        heard = yield Step(f"refine {next(numbers)}", pack(Sum(own)))
+        heard = yield Exchange(f"refine {next(numbers)}", pack(Sum(own)))
         everyone = np.stack([own, *(messages.read_sum(s, heard[s], own) for s in heard)])
 
 
@@ -172,7 +173,7 @@ def _publish(search: Search, me: str, events: Interactions, memory: Memory) -> S
         changed.append(Entries(now.users.take(~same), now.entries[~same]))
         removed.append(_dropping(before, now.users).users)
     own = Index(tuple(changed), tuple(removed))
-    heard = yield Step("index", pack(own))
+    heard = yield Exchange("index", pack(own))
     news = {me: own} | {sender: messages.read_index(sender, heard[sender], own) for sender in heard}
     index = {
         member: _amended(memory.index[member], news[member])

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from kinhash.algorithms.neighbours.received import Rows
+from kinhash.algorithms.neighbours.received import ReceivedRows
 from kinhash.algorithms.neighbours.refining import LARGEST
 from kinhash.data.ids import Ids
 from kinhash.data.packing import unpack
@@ -68,7 +68,7 @@ class Ask:
     users: Ids
 
 
-Answer = Rows
+Answer = ReceivedRows
 
 
 def read_hello(sender: str, payload: bytes, own: Hello) -> Hello:

@@ -37,7 +37,7 @@ class Basis:
 
 @stored("users", "rows")
 @dataclass(frozen=True, eq=False)
-class Rows:
+class ReceivedRows:
     """Some of one platform's users, and their rows over the catalogue."""
 
     users: Ids
@@ -57,4 +57,4 @@ class Neighbours:
     search: str  # the method, seed and sizes with which the neighbours were found
     bases: tuple[Basis, ...]  # for each value column
     home: str  # this platform's name
-    received: dict[str, Rows]  # by platform
+    received: dict[str, ReceivedRows]  # by platform

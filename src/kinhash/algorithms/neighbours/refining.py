@@ -13,6 +13,7 @@ import numpy as np
 
 from kinhash.algorithms.neighbours.pearson import csr
 from kinhash.algorithms.neighbours.received import Centring
+from kinhash.algorithms.neighbours.settings import DAMPING, RANK
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Kind
 from kinhash.hashing.hyperplanes import block_of, hyperplanes, project
@@ -27,10 +28,7 @@ R = TypeVar("R")
 # Yields an array of this platform's, and is sent every platform's, stacked.
 Sums: TypeAlias = Generator[Floats, Floats, R]
 
-RANK = 32
 LARGEST = 1e100  # stands for infinity in what platforms exchange
-# A bias starts from this many imagined values at the mean.
-DAMPING = {"ratings": 3.0, "qos": 0.5, "implicit": 0.0}
 
 _BIAS_PASSES, _DIRECTION_PASSES = 2, 3
 _UNIT = 2.0**24

@@ -1,7 +1,8 @@
 """How each paper hashes users and finds their neighbours, for its model and its protocol alike.
 
 A search among any users that include a target's neighbours finds those same neighbours, provided
-that users keep their order. So a platform needs no more than the rows that it asked for.
+that users keep their order. So a platform needs no more than the rows that it asked for. Only an
+LSH bucket of over `MOST_CANDIDATES` users may give a platform nearer neighbours of its own.
 """
 
 from __future__ import annotations
@@ -16,8 +17,15 @@ import numpy as np
 
 from kinhash.algorithms.neighbours import refining
 from kinhash.algorithms.neighbours.averaging import Links
-from kinhash.algorithms.neighbours.probing import Tables
+from kinhash.algorithms.neighbours.probing import HashTables
 from kinhash.algorithms.neighbours.received import Basis, Centring
+from kinhash.algorithms.neighbours.settings import (
+    MOST_CANDIDATES,
+    RANK,
+    REFINED_BITS,
+    REFINED_FRIENDS,
+    REFINED_PICKS,
+)
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Kind
 from kinhash.data.limits import whole
@@ -32,8 +40,6 @@ if TYPE_CHECKING:
 
 # Takes targets' index entries, and each one's own row in the index or -1.
 Finder: TypeAlias = Callable[[Array, Ints], Links]
-
-_REFINED_PICKS, _REFINED_BITS, _REFINED_FRIENDS = 30, 256, 400
 
 
 @dataclass(frozen=True)
@@ -67,8 +73,8 @@ class LshSearch:
         return _entries(basis, items, rows, self.seed, hyperplanes, distances)
 
     def finder(self, entries: Array) -> Finder:
-        count = self.neighbours or (_REFINED_PICKS if self.refine else 10)
-        return Tables(entries, count, min(self.probe_depth, self.bits)).find
+        count = self.neighbours or (REFINED_PICKS if self.refine else 10)
+        return HashTables(entries, count, min(self.probe_depth, self.bits)).find
 
 
 @dataclass(frozen=True)
@@ -87,7 +93,7 @@ class SimHashSearch:
 
     def norms(self, items: Ids) -> Floats:
         published = math.ceil(math.log2(max(len(items), 2)))
-        return np.ones(self.bits or (_REFINED_BITS if self.refine else published))
+        return np.ones(self.bits or (REFINED_BITS if self.refine else published))
 
     def entries(self, basis: Basis, items: Ids, rows: Pairs) -> Array:
         rows = rows if self.refine else presence(rows)
@@ -117,8 +123,10 @@ def targets_at_once(users: int) -> int:
 
 
 def value_rows(pairs: Pairs, kind: Kind, column: int) -> Pairs:
-    """The rows that the papers' methods use for one value. Implicit events count 1."""
-    return presence(pairs) if kind == "implicit" else pairs.measured(column)
+    """The rows that the papers' methods use for one value. A wanted implicit item counts 1."""
+    if kind == "implicit":
+        return presence(pairs.where(pairs.values[:, 0] > 0))
+    return pairs.measured(column)
 
 
 def presence(rows: Pairs) -> Pairs:
@@ -167,7 +175,7 @@ def _entries(
         rows = rows.where(basis.hashed[rows.item])
     if basis.centring is not None and basis.directions is not None:
         # Random hyperplanes within the refined directions, which keep inner products.
-        turn = orthonormal(hyperplanes(Ids(np.arange(count)), refining.RANK, seed + 1))
+        turn = orthonormal(hyperplanes(Ids(np.arange(count)), RANK, seed + 1))
         projections = partial(_refined, basis.centring, basis.directions, turn.T.copy())
     else:
         if len(rows) < len(items):  # A query's few rows need only their own items' entries.
@@ -185,23 +193,25 @@ def _entries(
 
 
 def _refined(centring: Centring, directions: Floats, turn: Floats, rows: Pairs) -> Floats:
-    tastes = project(refining.residuals(centring, rows)[0], directions)
-    tastes /= np.sqrt((tastes**2).sum(axis=1, keepdims=True)).clip(1e-12)
+    direction = project(refining.residuals(centring, rows)[0], directions)
+    direction /= np.sqrt((direction**2).sum(axis=1, keepdims=True)).clip(1e-12)
     # Not a BLAS product, whose rounding depends on which users are hashed together.
-    users, rank = tastes.shape
+    users, rank = direction.shape
     columns = np.tile(np.arange(rank, dtype=np.int32), users)
-    return project(Pairs(np.arange(users + 1) * rank, columns, tastes.reshape(-1, 1), rank), turn)
+    return project(
+        Pairs(np.arange(users + 1) * rank, columns, direction.reshape(-1, 1), rank), turn
+    )
 
 
 def _within(index: HashIndex, radius: int, targets: Array, own: Ints) -> Links:
-    return _others(*index.within(targets, radius), own)
+    return _others(*index.within(targets, radius, MOST_CANDIDATES), own)
 
 
 def _nearest(index: HashIndex, targets: Array, own: Ints) -> Links:
-    distances, rows = index.search(targets, _REFINED_FRIENDS + 1)
+    distances, rows = index.search(targets, REFINED_FRIENDS + 1)
     starts = np.arange(len(rows) + 1) * rows.shape[1]
     links = _others(starts, distances.ravel(), rows.ravel(), own)
-    return links.take(np.arange(len(links.weight)) - links.starts[links.target] < _REFINED_FRIENDS)
+    return links.take(np.arange(len(links.weight)) - links.starts[links.target] < REFINED_FRIENDS)
 
 
 def _others(starts: Ints, distances: Ints, rows: Ints, own: Ints) -> Links:

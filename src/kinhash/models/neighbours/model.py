@@ -6,24 +6,27 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
+from kinhash.algorithms.neighbours import failures
 from kinhash.algorithms.neighbours.absorb import Profiles, Reliance
 from kinhash.algorithms.neighbours.averaging import Links, average
 from kinhash.algorithms.neighbours.received import Centring
-from kinhash.algorithms.neighbours.refining import DAMPING, from_standard
+from kinhash.algorithms.neighbours.refining import from_standard
 from kinhash.algorithms.neighbours.searches import Search, search_for, targets_at_once, value_rows
+from kinhash.algorithms.neighbours.settings import DAMPING
 from kinhash.data.averages import Averages
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints, grouped
 from kinhash.kernels.sparse import Pairs
 from kinhash.kernels.threads import in_blocks
 from kinhash.models.base import Model
-from kinhash.models.lists import Weights
+from kinhash.models.lists import Weights, blend
 from kinhash.models.neighbours import reasons, reliance
 from kinhash.models.neighbours.pool import Pool, Targets
 from kinhash.models.results import Ranking
@@ -46,7 +49,7 @@ class NeighbourModel(Model[Pools]):
     Learned = Pools
     paper: ClassVar[str]  # whose search it uses
     # The weight that `refine` gives to the biases alone, as a share of the biases' own damping.
-    caution: ClassVar[float]
+    damping_share: ClassVar[float]
 
     refine: bool = False
     profiles: bool = True
@@ -69,7 +72,7 @@ class NeighbourModel(Model[Pools]):
         """Users x tables x buckets: how far each released profile stands in for neighbours."""
 
     @abstractmethod
-    def _likeness(self, links: Links) -> Floats:
+    def _similarity(self, links: Links) -> Floats:
         """The paper's own measure of neighbours, highest for the most alike."""
 
     def _counts_zeros(self) -> bool:
@@ -144,10 +147,7 @@ class NeighbourModel(Model[Pools]):
         pool = state.learned.pools[column]
         scores = np.full((len(query.users), len(state.data.items)), np.nan)
         if query.history is not None:
-            row = value_rows(query.history.pairs, state.data.schema.kind, column)
-            if pool.basis.hashed[row.item].any():
-                own = np.where(query.users >= 0, pool.place[query.users], -1).astype(np.int32)
-                targets = pool.visitor(self._search, state.data.items, row, own)
+            if len((targets := _targets(self._search, state, query, column)).own):
                 scores = self._estimates(state, column, targets)
         else:
             indexed = np.flatnonzero(pool.place[query.users] >= 0)
@@ -197,7 +197,7 @@ class NeighbourModel(Model[Pools]):
                 return means
             means = np.where(np.isnan(means), super()._guess(state, item, item, column), means)
             return profiles.blend(means, item, departure)
-        standard = average(links, pool.rows, self.caution * DAMPING[centring.kind], at=at)
+        standard = average(links, pool.rows, self.damping_share * DAMPING[centring.kind], at=at)
         if profiles is not None:
             standard = np.nan_to_num(standard) + profiles.slope(centring) * departure
         standard += targets.bias[:, None] if at is None else targets.bias[at.user]
@@ -228,26 +228,54 @@ class NeighbourModel(Model[Pools]):
         return _values(state, column, centring, standard)
 
     def _rank(self, state: State[Pools], query: Query, weights: Weights) -> Floats:
-        scores = super()._rank(state, query, weights)
+        scores = blend(
+            state, weights, self._ranked(state, query, partial(self._scores, state, query))
+        )
         if state.data.schema.kind == "implicit":
             scores[scores <= 0] = np.nan  # No neighbour has the item.
         return scores
 
+    def _rank_unknown(self, state: State[Pools], weights: Weights) -> Floats:
+        items = np.arange(len(state.data.items), dtype=np.int32)
+        guess = partial(self._guess, state, np.full_like(items, -1), items)
+        return blend(state, weights, self._ranked(state, None, guess))
+
+    def _ranked(
+        self, state: State[Pools], query: Query | None, predicted: Callable[[int], Floats]
+    ) -> Callable[[int], Floats]:
+        """Each value as lists are sorted by it: with `refine`, failed calls count too."""
+        schema = state.data.schema
+        if not self.refine or schema.kind != "qos":
+            return predicted
+        success = state.data.kept(failures.success_by_item)
+        if success.min() == 1 and (query is None or query.history is None):
+            return predicted
+        if query is not None:
+            success = failures.success_by_pair(state.events(query), success)
+        return lambda column: failures.with_failures(
+            predicted(column),
+            success,
+            state.averages.high[column],
+            schema.better[column] == "lower",
+        )
+
     # Reasons, from the first value's index.
 
-    def _neighbours(self, state: State[Pools], user: int) -> tuple[Targets, Links]:
-        pool = state.learned.pools[0]
-        own = pool.place[user : user + 1]
-        targets = pool.members(own[own >= 0])
+    def _neighbours(self, state: State[Pools], query: Query) -> tuple[Targets, Links]:
+        targets = _targets(self._search, state, query, 0)
         links = self._links(state, 0, targets)
         return targets, links.take(np.argsort(links.neighbour))
 
     def _similar_users(self, state: State[Pools], user: int, n: int) -> Ranking:
-        pool, (targets, links) = state.learned.pools[0], self._neighbours(state, user)
+        pool = state.learned.pools[0]
+        targets, links = self._neighbours(state, Query(np.array([user], dtype=np.int32)))
+        # Other platforms' users follow the model's own, and none of them is a guest.
+        guests = np.append(state.data.users.guests, False)
+        links = links.take(~guests.take(pool.who[links.neighbour], mode="clip"))
         if not len(links.weight):
             note = "The hash found no neighbour, so these come from a scan of this platform."
             return replace(super()._similar_users(state, user, n), fallback=True, note=note)
-        scores = self._likeness(links)
+        scores = self._similarity(links)
         if self.refine:
             scores = pool.correlations(targets, links, state.data.schema.kind == "implicit", True)
         return reasons.ranking(state.inputs, pool, links, scores, n)
@@ -255,10 +283,21 @@ class NeighbourModel(Model[Pools]):
     def _explain(
         self, state: State[Pools], query: Query, item: int
     ) -> tuple[str, list[dict[str, Any]]]:
-        user = int(query.users[0])
-        pool, links = state.learned.pools[0], self._neighbours(state, user)[1]
-        rows = reasons.rows(state.inputs, pool, links, self._likeness(links), item)
-        return reasons.summary(state.data, pool, rows, user, item), rows
+        pool, links = state.learned.pools[0], self._neighbours(state, query)[1]
+        rows = reasons.rows(state.inputs, pool, links, self._similarity(links), item)
+        return reasons.summary(state.events(query), pool, rows, item), rows
+
+
+def _targets(search: Search, state: State[Pools], query: Query, column: int) -> Targets:
+    """One user as a target, or no target if they have nothing to hash."""
+    pool = state.learned.pools[column]
+    own = np.where(query.users >= 0, pool.place[query.users], -1).astype(np.int32)
+    if query.history is None:
+        return pool.members(own[own >= 0])
+    row = value_rows(query.history.pairs, state.data.schema.kind, column)
+    if not pool.basis.hashed[row.item].any():
+        return pool.members(own[:0])
+    return pool.visitor(search, state.data.items, row, own)
 
 
 def _values(state: State[Pools], column: int, centring: Centring, standard: Floats) -> Floats:

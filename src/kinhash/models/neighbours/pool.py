@@ -19,15 +19,13 @@ from kinhash.algorithms.neighbours.searches import (
     pooled_order,
     value_rows,
 )
+from kinhash.algorithms.neighbours.settings import SHRINKAGE
 from kinhash.data.ids import Id, Ids
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Array, Floats, Ints, scattered
 from kinhash.kernels.sparse import Pairs
 from kinhash.models.state import Inputs
 from kinhash.schema import stored
-
-# With `doubt`, a correlation over `n` shared items is multiplied by `n / (n + _DOUBT)`.
-_DOUBT = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +136,7 @@ class Pool:
             self.__dict__["_finder"] = search.finder(self.entries)
         return self.__dict__["_finder"]
 
-    def correlations(self, targets: Targets, links: Links, implicit: bool, doubt: bool) -> Floats:
+    def correlations(self, targets: Targets, links: Links, implicit: bool, shrink: bool) -> Floats:
         """Pearson's coefficient of each link. Rows of ones have none, so theirs is the cosine."""
         rows = (targets.rows, self.rows) if implicit else (centred(targets.rows)[0], self._centred)
         overlap = overlap_with(*rows, links.starts, links.neighbour)
@@ -146,7 +144,7 @@ class Pool:
         if implicit:
             lengths = targets.rows.lengths[links.target] * self.rows.lengths[links.neighbour]
             alike = overlap.shared / np.sqrt(lengths)
-        return alike * overlap.shared / (overlap.shared + _DOUBT) if doubt else alike
+        return alike * overlap.shared / (overlap.shared + SHRINKAGE) if shrink else alike
 
     @cached_property
     def _centred(self) -> Pairs:

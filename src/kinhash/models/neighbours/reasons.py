@@ -7,6 +7,7 @@ import numpy as np
 
 from kinhash.algorithms.neighbours.averaging import Links
 from kinhash.algorithms.neighbours.refining import from_standard
+from kinhash.data.ids import GUEST
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Floats
 from kinhash.kernels.top_k import best
@@ -28,32 +29,31 @@ def ranking(inputs: Inputs, pool: Pool, links: Links, scores: Floats, n: int) ->
 
 
 def rows(
-    inputs: Inputs, pool: Pool, links: Links, likeness: Floats, item: int
+    inputs: Inputs, pool: Pool, links: Links, similarity: Floats, item: int
 ) -> list[dict[str, Any]]:
     """A row for each neighbour: first those who have the item, the weightiest first."""
-    values = pool.rows.values_at(links.neighbour, np.full(len(likeness), item))
+    values = pool.rows.values_at(links.neighbour, np.full(len(similarity), item))
     if (centring := pool.basis.centring) is not None:
         values += pool.bias[links.neighbour] + centring.item_bias[item]
         values = from_standard(centring, values)
-    order = np.lexsort((-likeness, -links.weight, np.isnan(values)))
+    order = np.lexsort((-similarity, -links.weight, np.isnan(values)))
     found = []
     for at, (platform, name) in zip(order, pool.names(inputs, links.neighbour[order]), strict=True):
         steps = {step: numbers[at].item() for step, numbers in links.steps.items()}
         value = None if np.isnan(values[at]) else float(f"{values[at]:.12g}")
         weight = links.weight[at].item()
+        name = "a guest" if str(name).startswith(GUEST) else name
         found.append(
             {"neighbour": name, "platform": platform, **steps, "weight": weight, "value": value}
         )
     return found
 
 
-def summary(
-    data: Interactions, pool: Pool, reasons: list[dict[str, Any]], user: int, item: int
-) -> str:
-    """How the rows make the prediction."""
+def summary(data: Interactions, pool: Pool, reasons: list[dict[str, Any]], item: int) -> str:
+    """How the rows make the prediction for the one user whose events `data` holds."""
     having = sum(reason["value"] is not None for reason in reasons)
     counted = f"The hash found {len(reasons)} neighbours, of whom {having} have the item."
-    if data.schema.kind == "qos" and data.pairs.values_at(np.array([user]), np.array([item])) >= 0:
+    if data.schema.kind == "qos" and data.pairs.values_at(np.array([0]), np.array([item])) >= 0:
         return f"This is the user's own measurement. {counted}"
     if data.schema.kind == "implicit":
         how = "This is their share of the weight."

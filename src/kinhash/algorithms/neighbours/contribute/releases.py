@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kinhash.algorithms.neighbours.settings import DAMPING
 from kinhash.data.ids import Ids
 from kinhash.hashing.hyperplanes import project
 from kinhash.kernels.arrays import Floats, Ints
@@ -23,7 +24,6 @@ from kinhash.schema import stored
 
 # A user reports their gain as a share of this many times the last round's.
 GAIN_RANGE = 3.0
-_USER_DAMPING = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +113,7 @@ class Keying:
         counts = (self.weights[pairs.item] > 0) & ~np.isnan(left)
         left[~counts] = 0
         sums, lengths = (np.bincount(pairs.user, x, pairs.user_count) for x in (left, counts))
-        user_bias = sums / (lengths + _USER_DAMPING)
+        user_bias = sums / (lengths + DAMPING["ratings"])
         row = (left - user_bias[pairs.user]) * self.weights[pairs.item] * counts
         return replace(pairs, values=row[:, None]), counts, user_bias
 
@@ -124,21 +124,21 @@ class Keying:
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class NoisyMeans:
     """Unbiased estimates, a row for each item, and the inverse variances of their errors."""
 
     value: Floats
     precision: Floats
 
-    def joined(self, other: Evidence) -> Evidence:
+    def joined(self, other: NoisyMeans) -> NoisyMeans:
         """With an independent estimate of the same things."""
         precision = self.precision + other.precision
-        lean = self.value * self.precision + other.value * other.precision
-        return Evidence(lean / precision.clip(1e-300), precision)
+        weighted = self.value * self.precision + other.value * other.precision
+        return NoisyMeans(weighted / precision.clip(1e-300), precision)
 
-    def blurred(self, variance: Floats) -> Evidence:
+    def with_error(self, variance: Floats) -> NoisyMeans:
         """With a further error of this variance."""
-        return Evidence(self.value, self.precision / (1 + self.precision * variance))
+        return NoisyMeans(self.value, self.precision / (1 + self.precision * variance))
 
     def width(self) -> float:
         """The variance of the true values: that of the estimates, less their errors'."""
@@ -157,15 +157,15 @@ class Evidence:
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class SketchEstimate:
     """What the releases say of one value column."""
 
     keying: Keying  # of the latest round, with its mean and gain brought up to date
     raters: Floats  # (items,), about how many users have each item
-    bias: Evidence  # (items,)
-    profiles: Evidence | None  # (items, tables, buckets): departures from the item's own level
+    bias: NoisyMeans  # (items,)
+    profiles: NoisyMeans | None  # (items, tables, buckets): departures from the item's own level
     since: int  # the sync at which the profiles' hyperplanes were fitted
-    leanings: Floats  # (items, any), from the last rounds that fitted those hyperplanes
+    covariances: Floats  # (items, any), from the last rounds that fitted those hyperplanes
 
     @property
     def variance(self) -> float:
@@ -174,7 +174,7 @@ class Reading:
         squares = self.raters @ weights**2 / max(self.raters @ (weights > 0), 1e-12)
         return 1 / (self.keying.gain**2 * (float(squares) or 1))
 
-    def joined(self, later: Reading) -> Reading:
+    def joined(self, later: SketchEstimate) -> SketchEstimate:
         """With a later sync's. Profiles add only under the same hyperplanes."""
         raters, bias = self.raters + later.raters, self.bias.joined(later.bias)
         if self.profiles is None or later.profiles is None or self.since != later.since:
@@ -186,22 +186,22 @@ class Reading:
     def trend(self) -> Floats:
         """The bias to expect of an item from its popularity."""
         design = np.vander(np.log1p(self.raters), 2)
-        weights = self.bias.blurred(np.asarray(self.variance / 4)).precision
+        weights = self.bias.with_error(np.asarray(self.variance / 4)).precision
         system = (design.T * weights) @ design + np.eye(2) * 10 / self.variance
         return design @ np.linalg.solve(system, design.T @ (weights * self.bias.value))
 
     def best_profiles(self) -> Floats:
-        """The profiles, drawn toward what the items' leanings suggest."""
+        """The profiles, drawn toward what the items' covariances suggest."""
         if self.profiles is None:
             return np.zeros((len(self.raters), 0, 0))
         value, precision = self.profiles.value, self.profiles.precision
-        weights = self.profiles.blurred(np.asarray(self.profiles.width())).precision
+        weights = self.profiles.with_error(np.asarray(self.profiles.width())).precision
         expected = np.zeros_like(value)
         for table, bucket in np.ndindex(value.shape[1:]):
             root = np.sqrt(weights[:, table, bucket])
-            fit = np.linalg.lstsq(self.leanings * root[:, None], value[:, table, bucket] * root)
-            expected[:, table, bucket] = self.leanings @ fit[0]
-        return expected + Evidence(value - expected, precision).shrunk()
+            fit = np.linalg.lstsq(self.covariances * root[:, None], value[:, table, bucket] * root)
+            expected[:, table, bucket] = self.covariances @ fit[0]
+        return expected + NoisyMeans(value - expected, precision).shrunk()
 
     def best_bias(self) -> Floats:
         """The biases, drawn toward their trend."""
@@ -219,24 +219,24 @@ def _root_length(census: Counts) -> float:
     return max(float(census.total.sum()) / max(census.users, 1), 1) if census.variance else 1
 
 
-def read_leanings(release: Covariances, census: Counts, items: Ids) -> Floats:
+def read_covariances(release: Covariances, census: Counts, items: Ids) -> Floats:
     """From a round keyed by direction: how each item goes with each hyperplane, shrunk."""
     count = census.by(items).clip(np.sqrt(census.variance))
     mass = release.by(items, release.weights)[:, None] * count
     values = release.by(items) / mass.clip(1e-12)
     precision = np.broadcast_to(mass**2 / (release.variance + 1e-12), values.shape)
-    # An item with few users leans by chance, even where there is no noise.
+    # An item with few users covaries by chance, even where there is no noise.
     chance = np.average((values**2).mean(axis=1), weights=mass[:, 0] ** 2 + 1e-300)
     return (
-        Evidence(values, precision)
-        .blurred(3 * chance / raters_of(census, items).clip(1)[:, None])
+        NoisyMeans(values, precision)
+        .with_error(3 * chance / raters_of(census, items).clip(1)[:, None])
         .shrunk()
     )
 
 
 def read_round(
     releases: Sequence[BucketRelease], census: Counts, scale: Scale | None, items: Ids
-) -> Reading:
+) -> SketchEstimate:
     """One round's releases, with their privacy noise as the only error."""
     by_type: dict[type, Any] = {type(release): release for release in releases}
     sums, sizes = by_type[BucketSums], by_type[Calibration]
@@ -244,10 +244,10 @@ def read_round(
     shape = len(items), max(keying.planes.shape[1], 1), 2 ** keying.planes.shape[2]
     users = max(census.users, 1.0)
     # With few users these sums are mostly noise, and the guesses stand.
-    trust = users**2 / (users**2 + 100 * sizes.variance)
+    weight = users**2 / (users**2 + 100 * sizes.variance)
     shift, gain = sizes.total[0] * np.sqrt(2) / users
-    gain = keying.gain * np.clip(1 + trust * (GAIN_RANGE * gain - 1), 1 / GAIN_RANGE, GAIN_RANGE)
-    keying = replace(keying, mean=keying.mean + trust * np.clip(shift, -1, 1), gain=float(gain))
+    gain = keying.gain * np.clip(1 + weight * (GAIN_RANGE * gain - 1), 1 / GAIN_RANGE, GAIN_RANGE)
+    keying = replace(keying, mean=keying.mean + weight * np.clip(shift, -1, 1), gain=float(gain))
 
     # What a cell's total would be if each of its users' residuals were 1.
     mass = census.by(items).clip(np.sqrt(census.variance))[:, :, None] / np.sqrt(shape[1])
@@ -267,10 +267,10 @@ def read_round(
     totals, noise = sums.by(items).reshape(shape), sums.variance + 1e-12
     whole = mass.sum(axis=(1, 2))
     level = totals.sum(axis=(1, 2)) / whole.clip(1e-12)
-    bias = Evidence(keying.bias + level, whole**2 / (noise * shape[1] * shape[2]))
+    bias = NoisyMeans(keying.bias + level, whole**2 / (noise * shape[1] * shape[2]))
     departures = (totals / mass.clip(1e-12) - level[:, None, None]) * (mass > 0)
-    profiles = Evidence(departures, mass**2 / (noise * max(1 - 1 / shape[2], 0.5)))
-    return Reading(
+    profiles = NoisyMeans(departures, mass**2 / (noise * max(1 - 1 / shape[2], 0.5)))
+    return SketchEstimate(
         keying,
         raters_of(census, items),
         bias,
@@ -280,7 +280,7 @@ def read_round(
     )
 
 
-def read_syncs(prior: Prior, column: int, items: Ids) -> Reading | None:
+def read_syncs(prior: Prior, column: int, items: Ids) -> SketchEstimate | None:
     """All that a prior's bucket sketches say of a column, or None."""
     scale, found = prior.scales[column] if prior.scales else None, None
     steps: dict[int, dict[int, list[BucketRelease]]] = {}  # by sync and step
@@ -293,29 +293,29 @@ def read_syncs(prior: Prior, column: int, items: Ids) -> Reading | None:
         rounds = [read_round(step, census, scale, items) for step in steps[census.sync].values()]
         reading = _of_sync(rounds, census, items)
         turns = prior.of(Covariances, column=column, sync=census.sync)
-        leanings = [read_leanings(release, census, items) for release in turns]
-        reading = replace(reading, leanings=np.hstack([reading.leanings, *leanings]))
+        covariances = [read_covariances(release, census, items) for release in turns]
+        reading = replace(reading, covariances=np.hstack([reading.covariances, *covariances]))
         found = reading if found is None else found.joined(reading)
     return found
 
 
-def _of_sync(rounds: list[Reading], census: Counts, items: Ids) -> Reading:
+def _of_sync(rounds: list[SketchEstimate], census: Counts, items: Ids) -> SketchEstimate:
     """A sync's rounds together, with the sampling error that they share."""
     last, raters = rounds[-1], rounds[-1].raters
     if census.variance:
-        bias = reduce(Evidence.joined, (reading.bias for reading in rounds))
+        bias = reduce(NoisyMeans.joined, (reading.bias for reading in rounds))
     else:  # The latest round in which no cell was held back.
         bias = [last, *(reading for reading in rounds if reading.profiles is None)][-1].bias
     if census.variance and last.keying.scale is None:
         # Implicit data has no biases: its totals count each item's users a second time.
         count = census.by(items)[:, 0]
         base = count.clip(np.sqrt(census.variance))
-        again = Evidence(bias.value * base, bias.precision / base**2)
-        count = again.joined(Evidence(count, np.full(len(count), 1 / census.variance))).value
+        again = NoisyMeans(bias.value * base, bias.precision / base**2)
+        count = again.joined(NoisyMeans(count, np.full(len(count), 1 / census.variance))).value
         raters = count.clip(0) * _root_length(census)
     # Users of unequal weight count for about two thirds of their number.
     sampling = 1.5 * last.variance / last.raters.clip(1)
     profiles = last.profiles
     if profiles is not None:
-        profiles = profiles.blurred(sampling[:, None, None] * (profiles.value.shape[2] - 1))
-    return replace(last, raters=raters, bias=bias.blurred(sampling), profiles=profiles)
+        profiles = profiles.with_error(sampling[:, None, None] * (profiles.value.shape[2] - 1))
+    return replace(last, raters=raters, bias=bias.with_error(sampling), profiles=profiles)

@@ -20,22 +20,21 @@ from kinhash.algorithms.neighbours.contribute.releases import (
     Calibration,
     Covariances,
     Keying,
-    Reading,
-    read_leanings,
+    SketchEstimate,
+    read_covariances,
     read_round,
     read_syncs,
 )
 from kinhash.algorithms.neighbours.probing import buckets_of
+from kinhash.algorithms.neighbours.settings import BIAS_SHARE, HYPERPLANE_SHARE, POPULARITY_EXPONENT
 from kinhash.data.interactions import Interactions
 from kinhash.hashing.hyperplanes import hyperplanes
 from kinhash.kernels.arrays import Floats, Ints, Mask
-from kinhash.kernels.subspace import orthonormal
+from kinhash.kernels.subspace import orthonormal, principal_axes
 from kinhash.rounds.census import Census, enough, with_members
 from kinhash.rounds.parts import Part, Requests, Task, Tasks
 from kinhash.rounds.releases import Total
 
-# Shares of the task's budget. The last round of buckets takes the rest, and refines the biases too.
-_BIAS_SHARE, _TURNING_SHARE = 0.12, 0.5
 _MOST_CELLS = 4_000_000  # items x hyperplanes
 
 
@@ -76,7 +75,7 @@ def _column(census: Census, column: int) -> Task:
         return
     scale = census.earlier.scales[column] if census.earlier.scales else None
     tables, bits = _shape(census, count[chosen], scale is None)
-    weights = chosen * (count / np.median(count[chosen])).clip(1) ** -0.35
+    weights = chosen * (count / np.median(count[chosen])).clip(1) ** -POPULARITY_EXPONENT
     one_bucket = np.zeros((len(count), 0, 0))
     keying = Keying(scale, 0.0, 3.0 if scale else 1.5, weights, np.zeros(len(count)), one_bucket)
 
@@ -91,12 +90,12 @@ def _column(census: Census, column: int) -> Task:
 
     left = 1.0
     for step in range(0 if scale is None else 2 if census.exact else 1):
-        reading = yield from _buckets(sketch, step, keying, _BIAS_SHARE)
-        keying, left = replace(reading.keying, bias=_biases(reading)), left - _BIAS_SHARE
+        reading = yield from _buckets(sketch, step, keying, BIAS_SHARE)
+        keying, left = replace(reading.keying, bias=_biases(reading)), left - BIAS_SHARE
     if bits and not planes.size:
         random = hyperplanes(catalogue, tables * bits, census.terms.seed + column)
-        planes = (yield from _turned(sketch, keying, random)).reshape(-1, tables, bits)
-        left -= _TURNING_SHARE
+        planes = (yield from _fitted_hyperplanes(sketch, keying, random)).reshape(-1, tables, bits)
+        left -= HYPERPLANE_SHARE
     yield from _buckets(sketch, 2, replace(keying, planes=planes), left)
 
 
@@ -106,20 +105,22 @@ def _shape(census: Census, count: Floats, implicit: bool) -> tuple[int, int]:
     if census.exact:  # One table, since the cells of two could be subtracted.
         buckets = min(typical / (3 * census.terms.min_users), 64, 2 * _MOST_CELLS / len(count))
         return 1, int(np.log2(max(buckets, 1)))
-    clarity = typical / np.sqrt(census.noise)
-    rank = int(min(np.sqrt(clarity / (0.3 if implicit else 3.5)), 16, _MOST_CELLS / len(count)))
+    signal_to_noise = typical / np.sqrt(census.noise)
+    rank = int(
+        min(np.sqrt(signal_to_noise / (0.3 if implicit else 3.5)), 16, _MOST_CELLS / len(count))
+    )
     if census.terms.method == "simhash":
         return 1, min(rank, rank.bit_length() + 1)
     # Under noise, many tables of two buckets say more than a few tables of many.
     return rank, min(rank, 1)
 
 
-def _biases(reading: Reading) -> Floats:
+def _biases(reading: SketchEstimate) -> Floats:
     sampling = reading.variance / reading.raters.clip(1)
-    return replace(reading, bias=reading.bias.blurred(sampling)).best_bias()
+    return replace(reading, bias=reading.bias.with_error(sampling)).best_bias()
 
 
-def _buckets(sketch: _Sketch, step: int, keying: Keying, share: float) -> Requests[Reading]:
+def _buckets(sketch: _Sketch, step: int, keying: Keying, share: float) -> Requests[SketchEstimate]:
     """A round whose key is the user's bucket in each table."""
     census, (_, tables, bits) = sketch.census, keying.planes.shape
     width = max(tables, 1) * 2**bits
@@ -167,7 +168,7 @@ def _allowed_cells(sketch: _Sketch, counts: Part, share: float) -> Requests[Mask
     return cells
 
 
-def _turned(sketch: _Sketch, keying: Keying, planes: Floats) -> Requests[Floats]:
+def _fitted_hyperplanes(sketch: _Sketch, keying: Keying, planes: Floats) -> Requests[Floats]:
     """Hyperplanes after a few rounds of subspace iteration, keyed by each user's direction."""
     census, rank = sketch.census, planes.shape[1]
     mass = (keying.weights * census.counts.total[:, 0].clip(0))[:, None]
@@ -181,17 +182,17 @@ def _turned(sketch: _Sketch, keying: Keying, planes: Floats) -> Requests[Floats]
     def axes(columns: Floats) -> Floats:
         if keying.scale is None:  # Popularity would otherwise put everyone in one bucket.
             columns = columns - mass * (mass.T @ columns) / (mass**2).sum()
-        turn = np.linalg.eigh(columns.T @ columns)[1]
-        # The signs must not depend on the machine's LAPACK.
-        return orthonormal(columns @ (turn * np.where(turn.sum(axis=0) < 0, -1, 1)))
+        return orthonormal(columns @ principal_axes(columns.T @ columns)[1][:, ::-1])
 
-    shares = 1.4 ** np.arange(6 if census.exact else 3)
-    for step, share in enumerate(_TURNING_SHARE * shares / shares.sum()):
+    # These sums are linear in item pairs, so under "aggregate" they are blurred. Its other rounds
+    # need no budget.
+    shares = 1.4 ** np.arange(3)
+    for step, share in enumerate((1 if census.exact else HYPERPLANE_SHARE) * shares / shares.sum()):
         planes = axes(planes)
         kind = partial(Covariances, weights=keying.weights[sketch.items])
         part = sketch.part(step, "directions", kind, replace(keying, planes=planes[:, None]), rank)
-        (released,) = yield [replace(part, kept=step >= len(shares) - 2)], float(share)
-        found = mass * read_leanings(released, census.counts, census.earlier.items)
+        (released,) = yield [replace(part, kept=step > 0, blurred=True)], float(share)
+        found = mass * read_covariances(released, census.counts, census.earlier.items)
         # The old hyperplanes keep a part, which evens out the rounds' noise.
         planes = found / np.linalg.norm(found).clip(1e-12) + 0.5 * planes / np.sqrt(rank)
     return axes(planes)
