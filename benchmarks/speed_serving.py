@@ -1,126 +1,228 @@
-"""`/v1/recommend` against an empty route of the same server, under load from wrk.
+"""The server on Complete Journey, under load from wrk, as ratios in one run.
 
-    python benchmarks/speed_serving.py [--seconds 300]
+    python benchmarks/speed_serving.py [--seconds 5] [--soak 600] [--models FOLDER]
 
-The empty route is an ordinary FastAPI POST behind the same token check, metrics and log. Requests
-name users at random, so the server's cache of answers fills within the first seconds. The last row
-makes every request differ, so that the model answers each.
+The empty route is an ordinary FastAPI POST behind the same token check, metrics and log. Users and
+items are drawn at random, so no request is repeated. The server refits only when it is told to,
+but for `--soak`, which instead watches its memory for that many seconds of reads and writes.
 """
 
+import argparse
 import json
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import harness
+import httpx
+import numpy as np
 import psutil
 
 import kinhash as kh
 from kinhash.data import datasets
 
+HEADERS = {"Authorization": "Bearer token"}
 SCRIPT = """
-wrk.method = "POST"
-wrk.headers["Content-Type"] = "application/json"
-wrk.headers["Authorization"] = "Bearer token"
-local sent = 0
+local users, items, sent, user = {%(users)s}, {%(items)s}, 0, 0
+local function any(ids) return ids[math.random(#ids)] end
+local function post(path, body)
+  return wrk.format("POST", path, {Authorization = "Bearer token"}, body)
+end
+local function list(who, more)
+  local fields = '"user": ' .. who .. ', "exclude": [' .. any(items) .. ']' .. (more or "")
+  return post("/v1/recommend", '{' .. fields .. '}')
+end
+local function event()
+  user = any(users)
+  return post("/v1/events", '{"rows": [{"user": ' .. user .. ', "item": ' .. any(items) .. '}]}')
+end
 request = function()
   sent = sent + 1
-  return wrk.format(nil, nil, nil, %s)
+  return %(request)s
 end
 done = function(summary, latency)
   local e = summary.errors
   io.write(string.format('{"requests": %%d, "seconds": %%f, "errors": %%d, "p99": %%f}\\n',
     summary.requests, summary.duration / 1e6,
-    e.connect + e.read + e.write + e.status + e.timeout, latency:percentile(99) / 1e3))
+    e.connect + e.read + e.write + e.status + e.timeout, latency:percentile(99) / 1e6))
 end
 """
-ANY_USER = """'{"user": ' .. math.random(%d) .. '}'"""
-# `confidence` means nothing without `require`, but makes the request a new one.
-NEVER_TWICE = """'{"user": ' .. math.random(%d) .. ', "confidence": 0.' .. sent .. '1}'"""
+EMPTY, PLAIN, WRITES = 'post("/empty", "{}")', "list(any(users))", "event()"
+PAIRS, MIXED = "sent % 2 == 0 and event() or list(user)", f"sent % 10 == 0 and event() or {PLAIN}"
 
 
-def serve(model):
+def serve(model, refits):
     from fastapi import Response
 
     from kinhash.node import web
-    from kinhash.node.origin import Origin
     from kinhash.serving.access import Access
     from kinhash.serving.api import Api
+    from kinhash.serving.live import LiveModel
 
-    api = Api(Origin(Path(model)))
+    live = LiveModel(Path(model))
+    if refits == "told":
+        live._is_refit_due = lambda: False
+    api = Api(live, Access("token"))
 
     @api.app.post("/empty")
     async def empty():
         return Response()
 
-    web.run(api.gated(Access("token")), web.bind("127.0.0.1", 0))
+    api.app.post("/refit")(live._refit)
+    web.run(api.gated(), web.bind("127.0.0.1", 0))
 
 
-def load(url, body, seconds, folder, server):
-    """wrk's counts, and the server's megabytes in each second."""
-    script = folder / "requests.lua"
-    script.write_text(SCRIPT % body)
-    memory, done = [], threading.Event()
+class Server:
+    def __init__(self, process, url, model):
+        self.process, self.url, self.model = process, url, kh.load(model)
+        self._script = model.with_name("requests.lua")
 
-    def watch():
-        while not done.wait(1):
-            memory.append(psutil.Process(server.pid).memory_info().rss / 1e6)
+    def load(self, request, connections, seconds):
+        """wrk's counts, with the seconds for `each` request."""
+        data = self.model.data
+        bought = data.items.values[np.random.default_rng(0).choice(data.item, 20_000)]
+        ids = {"users": data.users.values, "items": bought}
+        cells = {name: ",".join(map(str, values)) for name, values in ids.items()}
+        self._script.write_text(SCRIPT % (cells | {"request": request}))
+        options = "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=60s", "-s", self._script
+        found = json.loads(subprocess.check_output(["wrk", *options, self.url]).splitlines()[-1])
+        if found["errors"]:
+            sys.exit(f"{found['errors']} requests failed.")
+        return found | {"each": found["seconds"] / found["requests"]}
 
-    threading.Thread(target=watch).start()
-    try:
-        printed = harness.command("wrk", "-t1", "-c32", f"-d{seconds}s", "-s", script, url)[2]
-    finally:
-        done.set()
-    return json.loads(printed.splitlines()[-1]), memory
+    def refit(self):
+        start = time.perf_counter()
+        httpx.post(f"{self.url}/refit", headers=HEADERS, timeout=None, trust_env=False)
+        metrics = httpx.get(f"{self.url}/metrics", headers=HEADERS, trust_env=False).text
+        assert "kinhash_last_refit_failed 0" in metrics
+        return time.perf_counter() - start
 
 
-def listening(log, server):
-    while not (lines := log.read_text().split("\n")[:-1]):
-        if server.poll() is not None:
-            sys.exit("The server did not start.")
-        time.sleep(0.1)
-    return json.loads(lines[0])["url"]
+@contextmanager
+def served(model, refits="told"):
+    with tempfile.TemporaryDirectory() as name, Path(name, "log").open("w") as log:
+        copy = Path(shutil.copy(model, name))
+        process = subprocess.Popen([sys.executable, __file__, "--serve", copy, refits], stderr=log)
+        try:
+            while not (lines := Path(log.name).read_text().split("\n")[:-1]):
+                if process.poll() is not None:
+                    sys.exit("The server did not start.")
+                time.sleep(0.1)
+            yield Server(process, json.loads(lines[0])["url"], copy)
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def models(folder):
+    """Of a tenth of the households and of all, over the same products."""
+    paths = folder / "tenth.kinhash", folder / "all.kinhash"
+    if not all(path.exists() for path in paths):
+        shop = datasets.load("complete-journey")
+        for path, data in zip(
+            paths, (shop.data.take(shop.data.user % 10 == 0), shop.data), strict=True
+        ):
+            kh.Recommender().fit(data, items=shop.items).save(path)
+    return paths
+
+
+def commit_seconds():
+    """Of one small row, as durable as the store's."""
+    with tempfile.TemporaryDirectory() as name, closing(sqlite3.connect(Path(name, "db"))) as db:
+        db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = EXTRA; CREATE TABLE t (x)"
+        )
+        return harness.timed(lambda: db.executescript("INSERT INTO t VALUES (1)"), calls=200)[0]
+
+
+def one_percent(model):
+    """A filter, as a request's field, that keeps about a hundredth of the items."""
+    column = model.catalogue.columns["product_category"].attribute
+    shares = np.bincount(column.label) / len(model.data.items)
+    where = {column.name: column.labels[np.abs(shares - 0.01).argmin()]}
+    for user in model.data.users.values[:20]:
+        ranking = model.recommend(user, len(model.data.items))
+        kept = np.array(ranking.attributes[column.name]) == where[column.name]
+        assert model.recommend(user, where=where).ids == np.array(ranking.ids)[kept][:10].tolist()
+    return f', "where": {json.dumps(where)}'
+
+
+def event_rows(server, name, seconds):
+    for connections in (1, 32):
+        plain, pairs = (server.load(one, connections, seconds)["each"] for one in (PLAIN, PAIRS))
+        load = f"{name}, {connections} connections"
+        yield harness.Row(
+            "HTTP: an event and its user's list", load, 2 * pairs, "a list", plain, 0.2
+        )
+
+
+def rate_rows(server, seconds):
+    load, narrow = "Complete Journey, 32 connections", one_percent(server.model)
+    empty, plain, filtered = (
+        server.load(one, 32, seconds)["each"]
+        for one in (EMPTY, PLAIN, f"list(any(users), [[{narrow}]])")
+    )
+    yield harness.Row("HTTP: a list", load, plain, "an empty route", empty)
+    yield harness.Row("HTTP: a list from 1% of the items", load, filtered, "a list", plain, 0.5)
+    mixed, writes = (server.load(one, 32, seconds)["each"] for one in (MIXED, WRITES))
+    yield harness.Row("HTTP: one write to nine reads", load, mixed, "an empty route", empty, 0.5)
+    yield harness.Row("HTTP: an event", load, writes, "SQLite's commit", commit_seconds())
+
+
+def refit_rows(server, seconds):
+    normal, during = server.load(MIXED, 4, seconds)["p99"], []
+    with ThreadPoolExecutor(1) as pool:
+        refit = pool.submit(server.refit)
+        while not refit.done():
+            during.append(server.load(MIXED, 4, seconds)["p99"])
+    load = f"Complete Journey, 4 connections, the worst {seconds} s of {refit.result():.0f}"
+    yield harness.Row("HTTP: 99th percentile in a refit", load, max(during), "without", normal, 0.2)
+
+
+def soak_rows(model, seconds):
+    with (
+        served(model, "due") as server,
+        harness.watched(psutil.Process(server.process.pid)) as sizes,
+    ):
+        found = server.load(MIXED, 32, seconds)
+    fifths = ", ".join(f"{np.median(fifth):.0f}" for fifth in np.array_split(sizes, 5))
+    load = f"Complete Journey, {seconds} s, {found['requests'] // 10:,} events"
+    yield harness.Row(
+        "HTTP: reads, writes and refits",
+        load,
+        found["each"],
+        accuracy=f"MB by fifths: {fifths}",
+        megabytes=max(sizes),
+    )
 
 
 def rows():
     if shutil.which("wrk") is None:
         sys.exit("This benchmark needs wrk.")
-    seconds = int(sys.argv[sys.argv.index("--seconds") + 1]) if "--seconds" in sys.argv else 10
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--seconds", type=int, default=5)
+    parser.add_argument("--soak", type=int)
+    parser.add_argument("--models", type=Path, help="Where fitted models are kept between runs.")
+    given = parser.parse_known_args()[0]
     harness.data_folder()
-    data = datasets.load("ml-1m").data
-    users = len(data.users)
-    with tempfile.TemporaryDirectory() as name, Path(name, "log").open("w") as log:
-        folder = Path(name)
-        kh.Recommender().fit(data).save(folder / "model.kinhash")
-        command = [sys.executable, __file__, "--serve", folder / "model.kinhash"]
-        server = subprocess.Popen(command, stderr=log)
-        try:
-            url, short = listening(folder / "log", server), min(seconds, 30)
-            empty, _ = load(f"{url}/empty", ANY_USER % users, short, folder, server)
-            for work, body, duration, goal in (
-                ("HTTP: a user's list", ANY_USER, seconds, 0.7),
-                ("HTTP: a list never asked before", NEVER_TWICE, short, None),
-            ):
-                found, memory = load(f"{url}/v1/recommend", body % users, duration, folder, server)
-                yield harness.Row(
-                    work,
-                    f"MovieLens-1M, {duration} s, 32 connections",
-                    found["seconds"] / found["requests"],
-                    "an empty route",
-                    empty["seconds"] / empty["requests"],
-                    goal,
-                    f"{found['errors']} errors; p99 {found['p99']:.0f} ms; "
-                    f"{memory[len(memory) // 5]:.0f} MB after a fifth, {memory[-1]:.0f} at the end",
-                    max(memory),
-                )
-        finally:
-            server.terminate()
-            server.wait()
+    with tempfile.TemporaryDirectory() as name:
+        tenth, whole = models(given.models or Path(name))
+        if given.soak:
+            yield from soak_rows(whole, given.soak)
+            return
+        with served(tenth) as server:
+            yield from event_rows(server, "A tenth of Complete Journey", given.seconds)
+        with served(whole) as server:
+            yield from event_rows(server, "Complete Journey", given.seconds)
+            yield from rate_rows(server, given.seconds)
+            yield from refit_rows(server, given.seconds)
 
 
 if __name__ == "__main__":
-    serve(sys.argv[2]) if sys.argv[1:2] == ["--serve"] else harness.main(rows)
+    serve(*sys.argv[2:]) if sys.argv[1:2] == ["--serve"] else harness.main(rows)

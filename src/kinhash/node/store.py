@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sqlite3
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -296,7 +297,9 @@ class EventStore:
 
 def _note(db: sqlite3.Connection, name: str, shape: type[T]) -> T | None:
     row = db.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
-    return None if row is None else _unpacked(shape, row[0])
+    return (
+        None if row is None else (_kept if shape in (Schema, bytes) else _unpacked)(shape, row[0])
+    )
 
 
 def _keep(db: sqlite3.Connection, name: str, value: object) -> None:
@@ -308,6 +311,10 @@ def _unpacked(shape: type[T], packed: bytes) -> T:
         return unpack(shape, packed)
     except ValueError as error:
         raise KinhashError(f"the event store is damaged: {error}; restore a backup") from error
+
+
+# Every commit reads the schema and the key, which would take as long as the rest of it.
+_kept: Callable[..., Any] = lru_cache(maxsize=8)(_unpacked)
 
 
 def _count(db: sqlite3.Connection, name: str) -> None:
