@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 import kinhash as kh
 from kinhash.data import synthetic
 from kinhash.kernels.threads import thread_count
-from kinhash.models.default.parameters import user_directions
+from kinhash.models.recommender import user_directions
 from kinhash.scoring import metrics
 
 # Each with the regularisation and alpha at which ALS does best on it.

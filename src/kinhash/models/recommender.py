@@ -3,55 +3,44 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
-from weakref import proxy
 
 import numpy as np
 
 from kinhash.algorithms.factorization.forecast import Bound
-from kinhash.algorithms.ranking import ranker as ranking
 from kinhash.data.averages import Averages
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.partitions import Partitions
 from kinhash.data.recency import Recency, seconds
-from kinhash.kernels.arrays import Floats, Ints, Mask, distinct_numbers
+from kinhash.hashing.nearest import Directions
+from kinhash.kernels.arrays import Floats, Ints, Mask
 from kinhash.models.base import Model
 from kinhash.models.criteria import value_names
-from kinhash.models.default import displeased, reasons, values
-from kinhash.models.default.lister import LONGEST, Lister
-from kinhash.models.default.parameters import (
-    Parameters,
-    histories,
-    item_directions,
-    user_directions,
-    value_state,
-)
+from kinhash.models.default import ranking, reasons, values
+from kinhash.models.default.parameters import Parameters, value_state
 from kinhash.models.lists import Request, Weights
 from kinhash.models.results import Ranking
 from kinhash.models.state import Inputs, Query, State
 from kinhash.rounds.context import Context
-
-_SCANNED_AT_ONCE = 256
 
 
 @dataclass(kw_only=True, eq=False)
 class Recommender(Model[Parameters]):
     """The default model for ratings, implicit data and QoS, with nothing to tune.
 
-    Lists of ratings and implicit data are sorted by how likely the user is to choose and like an
-    item, or with `weights=` by the predicted ratings. QoS lists are sorted by predicted quality,
-    in which failed calls count against a service.
+    Lists of ratings and implicit data are sorted by how likely the user is to take an item next
+    and like it, or with `weights=` by the predicted ratings. QoS lists are sorted by predicted
+    quality, in which failed calls count against a service.
 
     Args:
-        seed: Decides the random start and which pairs `fit` holds out for its checks.
+        seed: Decides the random start and which events `fit` holds out to learn from.
         half_life: An event this much older than the latest counts half: "30d", seconds, or a
             `timedelta`.
     """
 
     name = "factors"
     Learned = Parameters
-    fit_version = f"2.{values.FIT_VERSION}"
+    fit_version = f"{ranking.FIT_VERSION}.{values.FIT_VERSION}"
     _scores_histories = True
 
     half_life: str | float | None = None
@@ -86,8 +75,6 @@ class Recommender(Model[Parameters]):
         old: State[Parameters] | None,
         changed: Ints,
     ) -> Parameters:
-        from kinhash.algorithms.ranking import fit as ranking_fit
-
         kind = data.schema.kind
         recency = None if self.half_life is None else Recency.of(data, self.half_life)
         context = Context(
@@ -97,18 +84,14 @@ class Recommender(Model[Parameters]):
             inputs.item_table.features(data.items) if inputs.item_table else [],
             inputs.prior,
         )
-        ranker = None
-        if old and old.learned.ranker:
-            ranker = ranking_fit.update(old.learned.ranker, old.data, inputs.data, changed, context)
-        elif kind != "qos":
-            ranker = ranking_fit.fit(data, context)
+        ranker = None if kind == "qos" else ranking.fit(data, context, old, changed)
         fitted_values = None
         if kind != "implicit":
             fitted_values = values.fit(
                 data, averages, context, value_state(old) if old else None, changed
             )
         fitted = old.learned.fitted_events if old else len(data)
-        return Parameters(ranker, fitted_values, recency, fitted)
+        return Parameters(ranker, fitted_values, fitted)
 
     def _value_names(self, schema: Schema) -> tuple[str, ...]:
         return value_names(schema)
@@ -121,15 +104,12 @@ class Recommender(Model[Parameters]):
     def _predict(self, state: State[Parameters], user: Ints, item: Ints, column: int) -> Floats:
         if state.learned.values:
             return values.of_pairs(value_state(state), user, item).value(column)
-        assert state.learned.ranker is not None
-        users, row = distinct_numbers(user)
-        return ranking.pair_scores(state.learned.ranker, histories(state, Query(users)), row, item)
+        return ranking.pair_scores(state, user, item)
 
     def _guess(self, state: State[Parameters], user: Ints, item: Ints, column: int) -> Floats:
         if state.learned.values:
             return values.of_pairs(value_state(state), user, item).value(column)
-        assert state.learned.ranker is not None
-        return np.where(item >= 0, state.learned.ranker.for_anyone[item], 0)
+        return np.where(item >= 0, ranking.ranker_of(state).popularity[item], 0)
 
     def _quantile(
         self, state: State[Parameters], user: Ints, item: Ints, column: int, at: float
@@ -151,56 +131,28 @@ class Recommender(Model[Parameters]):
         return values.chance(value_state(state), query, bounds)
 
     def _rank(self, state: State[Parameters], query: Query, weights: Weights) -> Floats:
-        if ranker := state.learned.ranker_for(weights):
-            return ranking.scores(ranker, histories(state, query))
+        if state.learned.ranker_for(weights):
+            return ranking.scores(state, query)
         return values.rank(value_state(state), query, weights)
 
     def _top(self, state: State[Parameters], query: Query, request: Request) -> tuple[Ints, Floats]:
-        top, scores = self._likeliest(state, query, request)
-        ranker = state.learned.ranker_for(request.weights)
-        if ranker and state.learned.values and request.n:
-            rows = displeased.among(state, query, ranker.weighing).nonzero()[0]
-            if len(rows):
-                some = Query(query.users[rows], query.history)
-                longer = request._replace(n=min(max(request.n, LONGEST), len(state.data.items)))
-                found = displeased.by_liking(
-                    state, some, ranker, *self._likeliest(state, some, longer)
-                )
-                top[rows], scores[rows] = (array[:, : request.n] for array in found)
-        return top, scores
-
-    def _likeliest(
-        self, state: State[Parameters], query: Query, request: Request
-    ) -> tuple[Ints, Floats]:
-        found = state.kept(_lister).top(query, request) if _scans(state, request) else None
-        if found is None:
-            return super()._top(state, query, request)
-        top, scores = found
-        for row in np.flatnonzero(top[:, 0] < 0) if state.inputs.user_table else ():
-            newcomer = Query(query.users[[row]], query.history)
-            top[row], scores[row] = super()._top(state, newcomer, request)
-        return top, scores
-
-    def _remark(
-        self, state: State[Parameters], query: Query, request: Request, top: Ints
-    ) -> str | None:
-        ranker = state.learned.ranker_for(request.weights)
-        if ranker and ranker.blend == ranking.POPULARITY and not query.is_stranger:
-            return "Histories did not beat popularity on this data, so they only break its ties."
-        return None
+        if state.learned.ranker_for(request.weights):
+            return ranking.top(state, query, request)
+        return super()._top(state, query, request)
 
     def _block(self, state: State[Parameters], request: Request | None = None) -> int:
-        return _SCANNED_AT_ONCE if request and _scans(state, request) else super()._block(state)
+        if request and state.learned.ranker_for(request.weights):
+            return ranking.BLOCK
+        return super()._block(state)
 
     def _rank_unknown(self, state: State[Parameters], weights: Weights) -> Floats:
         if ranker := state.learned.ranker_for(weights):
-            return ranker.for_anyone.copy()
+            return ranker.popularity.copy()
         return values.rank_unknown(value_state(state), weights)
 
     def _similar_users(self, state: State[Parameters], user: int, n: int) -> Ranking:
-        found, scores = state.kept(user_directions, self.seed).nearest(
-            user, n, state.data.users.guests
-        )
+        directions = state.kept(user_directions, self.seed)
+        found, scores = directions.nearest(user, n, state.data.users.guests)
         return Ranking(state.data.users.values[found].tolist(), scores.astype(np.float64))
 
     def _similar_items(
@@ -211,28 +163,30 @@ class Recommender(Model[Parameters]):
     def _explain(
         self, state: State[Parameters], query: Query, item: int
     ) -> tuple[str, list[dict[str, Any]]]:
-        if item < 0:
-            return "", []
-        learned = state.learned
-        events, choices, effects = state.events(query), None, None
-        if learned.ranker:
-            choices = ranking.drivers(learned.ranker, histories(state, query), item)
-        if learned.values:
-            effects = values.effects(value_state(state), query, item)
-        return reasons.told(events, item, choices, effects)
+        return reasons.explain(state, query, item) if item >= 0 else ("", [])
 
 
-def _scans(state: State[Parameters], request: Request) -> bool:
-    """Whether such lists come from the ranker's scan, which holds no users x items array."""
-    return (
-        request.seen == "hide"
-        and state.learned.ranker_for(request.weights) is not None
-        and 0 < request.n <= LONGEST
-    )
+def user_directions(state: State[Parameters], seed: int) -> Directions:
+    """The vectors by which users are alike."""
+    users, lengths, vectors = map(np.concatenate, zip(*state.by_part(_of_users), strict=True))
+    if state.inputs.files:
+        lengths, vectors = lengths[order := np.argsort(users)], vectors[order]
+    if not state.learned.ranker:
+        vectors = values.user_vectors(value_state(state).learned)
+    return Directions.of(vectors, lengths, seed)
 
 
-def _lister(state: State[Parameters]) -> Lister:
-    assert state.learned.ranker is not None
-    # The state keeps the lister, so a strong reference back would keep old states in memory.
-    asked = partial(histories, proxy(state))
-    return Lister(state.learned.ranker, asked, 0 if state.inputs.files else len(state.data.users))
+def _of_users(state: State[Parameters], users: Ints) -> tuple[Ints, Ints, Floats]:
+    """These users, their numbers of items, and their vectors if there is a ranker."""
+    ranker = state.learned.ranker
+    vectors = ranking.user_vectors(state, users) if ranker else np.empty((len(users), 0))
+    return users, state.data.pairs.lengths[users], vectors
+
+
+def item_directions(state: State[Parameters], seed: int) -> Directions:
+    """The same for items."""
+    if ranker := state.learned.ranker:
+        vectors = ranker.vectors * ranker.emphasis
+    else:
+        vectors = values.item_vectors(value_state(state).learned)
+    return Directions.of(vectors, state.averages.popularity, seed)

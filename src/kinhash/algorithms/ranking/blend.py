@@ -1,157 +1,230 @@
-"""Weighing the terms of a score by how they did on held-out entries."""
+"""One ranker from many signals, with weights learned from what users took next.
+
+Three models are learned in turn: what is popular now, which new item a user takes, and when they
+take one of their own again.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from kinhash.algorithms.ranking.ranker import POPULARITY, Blend
-from kinhash.kernels.arrays import Floats, Mask
+from kinhash.algorithms.ranking import retrieval, settings, softmax
+from kinhash.algorithms.ranking.histories import Histories
+from kinhash.algorithms.ranking.neighbours import arrays, merged
+from kinhash.algorithms.ranking.ranker import LatentFactors, NeighbourLists, Ranker, RepeatModel
+from kinhash.algorithms.ranking.signals import repeats
+from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Level, LowRank, Signals, of_kind
+from kinhash.algorithms.ranking.softmax import LINEAR, Choices, Weights
+from kinhash.algorithms.ranking.validation import Cases, Fold
+from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.sparse import find
 
-# Before any evidence, each term is expected to move scores by this share of their spread.
-_LEEWAY = 0.06
-# Less for `fame`, which would otherwise mend the softmax's shape at the cost of the order.
-_FAME_LEEWAY = 0.15
-_NEWTON_STEPS = 2
-_WIDENING = 0.5  # the share of each band's weight that goes to the next
-# Shares of a score that popularity may take over. The least serves histories that say nothing.
-_CROWDS = (0.01, 0.35, 0.6, 0.85)
-# Lists are personal only if they lead popularity by this many standard errors.
-_CONVINCING, _CLEAR = 2.2, 3.0
-# The most popular item may start with these multiples of a short history's best score.
-_STARTS = (0.0, 0.2, 0.4, 0.8, 1.6)
-_JUDGED = 20
+_POPULAR, _LATENT, _CARRY = "popular now", "latent", "as a new item"
+# Random items on each shortlist, so that no weight is learned that would lift the long tail.
+_RANDOM = 8
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The three models' weights."""
+
+    popular: Weights
+    new: Weights
+    again: Weights
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """A shortlist of items for each tested user."""
+    """The signals of one fold."""
 
-    terms: Floats  # (terms, users, items), in the order of `Blend`'s fields
-    listed: Mask  # (users, items); False where a shortlist has a gap
-    hidden: Floats  # (users, items), the weight of the held-out entries among them
-    mass: Floats  # (users,), of all their held-out entries
+    fold: Fold
+    signals: Signals
+    degrees: Floats
 
-    def __add__(self, other: Evidence) -> Evidence:
-        return Evidence(
-            np.concatenate([self.terms, other.terms], axis=1),
-            np.concatenate([self.listed, other.listed]),
-            np.concatenate([self.hidden, other.hidden]),
-            np.concatenate([self.mass, other.mass]),
+    @cached_property
+    def views(self) -> tuple[str, ...]:
+        ordered, baskets = ("recent", "last") * self.fold.ordered, ("cart",) * self.fold.baskets
+        return "all", *ordered, *baskets, "intensity"
+
+    @cached_property
+    def _levels(self) -> dict[str, Floats]:
+        return {name: level.values for name, level in of_kind(self.signals, Level).items()}
+
+    @cached_property
+    def _tables(self) -> dict[str, tuple[ItemPairs, float]]:
+        return {n: (t, t.unit(self.degrees)) for n, t in of_kind(self.signals, ItemPairs).items()}
+
+    @cached_property
+    def _filters(self) -> dict[str, tuple[str, int, Floats]]:
+        """Each input of the latent group: its signal, its view and its gains."""
+        found: dict[str, tuple[str, int, Floats]] = {}
+        for name, signal in of_kind(self.signals, LowRank).items():
+            gains = signal.gains(self.degrees)
+            for at, view in enumerate(self.views):
+                bands = gains if view == "all" else [gains.mean(axis=0)] * (view in signal.usual)
+                found |= {
+                    f"{name}, {view} {n + 1}": (name, at, band) for n, band in enumerate(bands)
+                }
+        return found
+
+    def usual(self) -> Blend:
+        """The weights before any event has been held out."""
+        levels, views = dict.fromkeys(self._levels, 0.0), self.views[:-1]
+        new: Weights = {LINEAR: levels | {_POPULAR: 0.5, _LATENT: 0.7}, _LATENT: {}}
+        for view in views:
+            new[LINEAR][view] = 1.0 if view == "cart" else 0.5
+            new[view] = {name: t.usual.get(view, 0) for name, (t, _) in self._tables.items()}
+        for key, (name, at, _) in self._filters.items():
+            signal = of_kind(self.signals, LowRank)[name]
+            new[_LATENT][key] = signal.usual.get(self.views[at], 0) / (
+                1 if at else len(signal.filters)
+            )
+        popular = {name: level.usual for name, level in of_kind(self.signals, Level).items()}
+        return Blend({LINEAR: popular}, new, {LINEAR: levels | repeats.USUAL | {_CARRY: 1.0}})
+
+    def _level(self, weights: Weights) -> Floats:
+        return np.sum([weights[LINEAR].get(n, 0) * x for n, x in self._levels.items()], axis=0)
+
+    def _log_popularity(self, blend: Blend) -> Floats:
+        logits = self._level(blend.popular)
+        logits -= logits.max()
+        return logits - np.log(np.exp(logits).sum())
+
+    def ranker(self, blend: Blend) -> Ranker:
+        """The signals under some weights. One that the weights do not name gets none."""
+        new, views, popular = blend.new, self.views[:-1], self._log_popularity(blend)
+        level = self._level(new) + new[LINEAR][_POPULAR] * popular
+        mix = np.array(
+            [[new[v].get(n, 0) / unit for v in views] for n, (_, unit) in self._tables.items()]
+        )
+        weights = np.array([new[LINEAR][group] for group in (*views, _LATENT)])
+        tables = [table.matrix for table, _ in self._tables.values()]
+        lists = NeighbourLists(*merged(tables, mix, self.degrees), tuple(self._tables))
+        factors = []
+        for name, signal in of_kind(self.signals, LowRank).items():
+            gains = np.zeros((len(self.views), signal.vectors.shape[1]))
+            for key, (owner, view, band) in self._filters.items():
+                if owner == name:
+                    gains[view] += new[_LATENT].get(key, 0) * band
+            emphasis = np.sqrt(signal.gains(self.degrees)[-1], dtype=np.float32)
+            factors.append(LatentFactors(name, signal.vectors, signal.inward, gains, emphasis))
+        return Ranker(
+            self.fold.encoding,
+            self.views,
+            weights,
+            (level - level.max() + popular.max()).astype(np.float32),
+            lists,
+            tuple(factors),
+            self.repeat_model(blend),
+            np.exp(popular),
+            newcomers=np.zeros(0, dtype=np.uint64),
+            newcomer_tastes=np.zeros((0, 0), dtype=np.float32),
         )
 
-    def scores(self, numbers: Floats) -> Floats:
-        return np.tensordot(numbers.astype(np.float32), self.terms, axes=1)
+    def repeat_model(self, blend: Blend) -> RepeatModel:
+        again = blend.again[LINEAR]
+        weights = np.array([again[name] for name in repeats.USUAL])
+        return RepeatModel(again[_CARRY], weights, self._level(blend.again).astype(np.float32))
 
-    def gains(self, scores: Floats) -> Floats:
-        """How well each user is served when the shortlists are sorted by these scores."""
-        order = np.argsort(np.where(self.listed, -scores, np.inf), axis=1)[:, :_JUDGED]
-        return _gain(np.take_along_axis(self.hidden, order, axis=1), self.mass)
+    def popular_choices(self, cases: Cases) -> Choices:
+        """All held-out events, as one user's choices from the whole catalogue."""
+        taken = cases.counts[None][: int(cases.counts.any())]
+        inputs = {name: level[None][: len(taken)] for name, level in self._levels.items()}
+        return Choices({LINEAR: inputs}, taken, np.zeros(taken.shape))
 
+    def new_choices(self, cases: Cases, blend: Blend) -> Choices:
+        """Every signal on shortlists of new items, for the users who took one of theirs."""
+        shown, items = cases.shown, np.flatnonzero(self.degrees >= min(self.degrees.max(), 1e-9))
+        lists = retrieval.top(self.ranker(blend), shown, settings.SHORTLIST, None, "hide")[0]
+        random = np.random.default_rng(self.fold.seed).choice(items, size=(len(lists), _RANDOM))
+        doubled = (random[:, :, None] == lists[:, None]).any(axis=2) | (_pairs(shown, random) >= 0)
+        lists = np.hstack([lists, np.where(doubled, -1, random)], dtype=np.int32)
+        taken = _taken(cases.hidden, lists)
+        taken[:, -_RANDOM:] = 0
+        telling = taken.sum(axis=1) > 0
+        shown, lists = shown.of_users(telling), lists[telling]
+        item, views = lists.clip(0), shown.views(self.views)
+        cells = np.arange(len(lists) + 1) * lists.shape[1], item.ravel()
+        levels = self._levels | {_POPULAR: self._log_popularity(blend)}
+        inputs: dict[str, dict[str, Floats]] = {view: {} for view in (*self.views[:-1], _LATENT)}
+        inputs[LINEAR] = {name: level[item] for name, level in levels.items()}
+        for name, (table, unit) in self._tables.items():
+            starts, neighbour, strength = arrays(table.matrix)
+            found = retrieval.follow(
+                shown, views[:, :-1] / unit, (starts, neighbour, strength[:, None]), *cells
+            )
+            for view, sums in zip(self.views, found, strict=False):
+                inputs[view][name] = sums.reshape(lists.shape)
+        tastes: dict[tuple[str, int], Floats] = {}
+        for key, (name, at, gains) in self._filters.items():
+            signal = of_kind(self.signals, LowRank)[name]
+            if (name, at) not in tastes:
+                weight = views[:, at] * signal.inward[shown.item]
+                tastes[name, at] = retrieval.fold_in(shown, weight, signal.vectors)
+            taste = (tastes[name, at] * gains).astype(np.float32)
+            inputs[_LATENT][key] = retrieval.dots(taste, signal.vectors, *cells).reshape(
+                lists.shape
+            )
+        return Choices(inputs, _shared_out(taken[telling]), np.where(lists >= 0, 0, -np.inf))
 
-@dataclass(frozen=True, eq=False)
-class Verdict:
-    blend: Blend
-    gains: Floats  # for each tested user
-    clear: bool  # whether it leads popularity so far that more evidence would not matter
-
-
-def _gain(found: Floats, mass: Floats) -> Floats:
-    """Each user's discounted gain from a list, over about the most that it could be."""
-    return found @ (1 / np.log2(np.arange(found.shape[1]) + 2.0)) / mass.clip(1) ** 0.6
-
-
-def advantage(gains: Floats, others: Floats) -> float:
-    """By how many standard errors some users' gains exceed their gains otherwise."""
-    differences = gains - others
-    return float(differences.sum() / (np.linalg.norm(differences) or 1))
-
-
-def as_numbers(blend: Blend) -> Floats:
-    """One weight for each term."""
-    others = blend.links, blend.echoes, blend.keenness, blend.fame, blend.crowd
-    return np.array([*blend.bands, *others])
-
-
-def judge(folds: list[Evidence]) -> Verdict:
-    """The usual blend, corrected as far as the evidence warrants."""
-    usual, evidence = as_numbers(Blend()), sum(folds[1:], folds[0])
-    numbers = _with_crowd(_regressed(_with_crowd(usual, evidence), evidence), evidence)
-    gains, popular = evidence.gains(evidence.scores(numbers)), evidence.gains(evidence.terms[-1])
-    lead = advantage(gains, popular)
-    # A few dozen rows can prove nothing either way, so there popularity has to win.
-    if lead < np.clip((len(evidence.mass) - 40) / 30, -1, _CONVINCING):
-        return Verdict(POPULARITY, popular, clear=False)
-    bands, (links, echoes, keenness, fame, crowd) = numbers[:-5], numbers[-5:].tolist()
-    # The final terms see more entries than the tested ones did, and so bear a higher rank.
-    bands = bands + _WIDENING * (np.append(0, bands[:-1]) - np.append(bands[:-1], 0))
-    # These two terms are multiples of the usual score, and become factors of the blended one.
-    personal = evidence.scores(np.append(numbers[:-3], [0, 0, 0])).std()
-    share = float(personal / (evidence.scores(usual).std() or 1)) or 1.0
-    keenness, fame = min(max(keenness / share, -0.2), 1.0), min(max(fame / share, -0.25), 0.3)
-    blend = Blend(tuple(bands.tolist()), links, echoes, keenness, fame, crowd)
-    return Verdict(blend, gains, clear=lead > _CLEAR)
-
-
-def start_for(short: Evidence) -> float:
-    """`Blend.start`, from the usual score and popularity on short histories."""
-    personal, popular = short.terms
-    if not popular.any():
-        return 0.0
-    starts = np.array(_STARTS) * personal.max(axis=1).mean() / popular.max()
-    gains = [short.gains(personal + np.float32(start) * popular) for start in starts]
-    best = int(np.argmax(np.sum(gains, axis=1)))
-    # The least that does about as well, since long histories pay for it too.
-    return float(
-        next(s for s, g in zip(starts, gains, strict=True) if advantage(gains[best], g) < 1)
-    )
+    def repeat_choices(self, cases: Cases, blend: Blend) -> Choices:
+        """Shortlists of users' own items. The last place stands for their best new items."""
+        shown, ranker, length = cases.shown, self.ranker(blend), settings.SHORTLIST
+        new, new_logits = retrieval.top(ranker, shown, length // 4, None, "hide")
+        own, logits = retrieval.top(ranker, shown, length, None, "only")
+        taken = np.column_stack([_taken(cases.hidden, own), _taken(cases.hidden, new).sum(axis=1)])
+        telling = taken.sum(axis=1) > 0
+        pair, own = _pairs(shown, own)[telling], own[telling]
+        inputs = dict(zip(repeats.USUAL, repeats.features(shown)[:, pair], strict=True))
+        inputs |= {name: level[own] for name, level in self._levels.items()}
+        inputs[_CARRY] = logits[telling] - np.where(
+            own >= 0, ranker.repeats.offsets(shown)[pair], 0
+        )
+        inputs = {n: np.pad(np.where(own >= 0, x, 0), ((0, 0), (0, 1))) for n, x in inputs.items()}
+        others = np.logaddexp.reduce(new_logits[telling], axis=1)
+        offset = np.column_stack([np.where(own >= 0, 0, -np.inf), others])
+        return Choices({LINEAR: inputs}, _shared_out(taken[telling]), offset)
 
 
-def _regressed(start: Floats, evidence: Evidence) -> Floats:
-    """The likeliest blend near `start`, if users pick from a shortlist by a softmax of scores."""
-    hits, usual = evidence.hidden.sum(axis=1), evidence.scores(start)
-    telling = hits > 0
-    if not telling.any() or not (spread := usual.std()):
-        return start
-    listed, shares = evidence.listed[telling], evidence.hidden[telling] / hits[telling, None]
-    weights = hits[telling, None].astype(np.float32)
-    terms = evidence.terms[:, telling] / (usual[telling].std(axis=1) + 0.1 * spread)[:, None]
-    leeway = _LEEWAY * as_numbers(Blend((1.0,) * len(Blend.bands), 1, 1, 1, _FAME_LEEWAY, 1))
-    prior = np.diag(terms.var(axis=2).mean(axis=1) / leeway**2 + 1e-9)
-    # The prior is on the blend's direction. Its length is the softmax's temperature.
-    prior -= 0.99 * np.outer(prior @ start, prior @ start) / (start @ prior @ start)
-    numbers = 0.3 * start
-    for _ in range(_NEWTON_STEPS):
-        logits = np.where(listed, np.tensordot(numbers.astype(np.float32), terms, 1), -np.inf)
-        chances = np.exp(logits - logits.max(axis=1, keepdims=True))
-        chances /= chances.sum(axis=1, keepdims=True)
-        centred = terms - np.einsum("tuc,uc->tu", terms, chances)[..., None]
-        centred = centred.reshape(len(terms), -1)
-        curvature = (centred * (chances * weights).ravel()) @ centred.T + prior
-        slope = centred @ (shares * weights).astype(np.float32).ravel() - prior @ numbers
-        numbers = _solved(curvature, curvature @ numbers + slope)
-    learned = evidence.scores(numbers)
-    alike = ((learned - learned.mean()) * usual).sum() > 0 and learned.std() > 0
-    return numbers * spread / learned.std() if alike else start
+def learn(folds: Iterable[tuple[Evidence, Cases]]) -> Blend | None:
+    """Take folds until they hold enough cases. Gives None if there is no fold."""
+    used: list[tuple[Evidence, Cases]] = []
+    popular, new, blend = [], [], None
+    for evidence, cases in folds:
+        used.append((evidence, cases))
+        usual = used[0][0].usual()
+        popular.append(evidence.popular_choices(cases))
+        blend = replace(usual, popular=softmax.fit(popular, usual.popular, signed=False))
+        new.append(evidence.new_choices(cases, blend))
+        if sum(map(len, new)) >= settings.ENOUGH_CASES:
+            break
+    if blend is None:
+        return None
+    blend = replace(blend, new=softmax.fit(new, usual.new))
+    if any(
+        (find(c.shown.starts, c.shown.item, c.hidden.user, c.hidden.item) >= 0).any()
+        for _, c in used
+    ):
+        again = [evidence.repeat_choices(cases, blend) for evidence, cases in used]
+        return replace(blend, again=softmax.fit(again, usual.again))
+    # No repeat in so many ordered events makes one about that unlikely.
+    events = sum(cases.counts.sum() for evidence, cases in used if evidence.fold.ordered)
+    return replace(blend, again={LINEAR: usual.again[LINEAR] | {"seen": -float(np.log1p(events))}})
 
 
-def _solved(matrix: Floats, right: Floats) -> Floats:
-    """Solve for a blend in which neither a band nor popularity counts against an item."""
-    free, bounded = np.ones(len(right), dtype=bool), np.array([*range(len(Blend.bands)), -1])
-    while True:
-        numbers = np.zeros(len(right))
-        numbers[free] = np.linalg.solve(matrix[np.ix_(free, free)], right[free])
-        if not numbers[lowest := bounded[numbers[bounded].argmin()]] < 0:
-            return numbers
-        free[lowest] = False
+def _pairs(histories: Histories, lists: Ints) -> Ints:
+    """Where each user's listed items lie among their pairs, or -1."""
+    return find(histories.starts, histories.item, np.arange(len(lists))[:, None], lists)
 
 
-def _with_crowd(numbers: Floats, evidence: Evidence) -> Floats:
-    """The blend with as much more popularity as clearly helps."""
-    crowd = np.zeros_like(numbers)
-    crowd[-1] = evidence.scores(numbers).std() / (evidence.terms[-1].std() or 1) or 1
-    blends = [(1 - share) * numbers + share * crowd for share in _CROWDS]
-    gains = [evidence.gains(evidence.scores(blend)) for blend in blends]
-    best = int(np.argmax(np.sum(gains, axis=1)))
-    return blends[best if advantage(gains[best], gains[0]) > 1.2 else 0]
+def _taken(hidden: Histories, lists: Ints) -> Floats:
+    return np.append(hidden.preference, 0)[_pairs(hidden, lists)]
+
+
+def _shared_out(taken: Floats) -> Floats:
+    """A user counts by the root of how much they took, so that the busiest do not decide."""
+    return taken / np.sqrt(taken.sum(axis=1, keepdims=True).clip(1))

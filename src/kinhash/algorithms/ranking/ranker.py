@@ -1,196 +1,206 @@
-"""A fitted ranking model, and the scores that it gives to any history.
+"""A fitted ranking model, and the scores that it gives to one history, in plain NumPy.
 
-A history with weights x scores item j as
+With a history's weights x_v in each view v, the logit of an item j that is new to the user is
 
-    outward[j] * (x Din V diag(gains) V')[j] + (x W)[j] + popularity(sum|x|) * for_anyone[j]
+    level[j] + sum_v weight[v] * compress((x_v W_v)[j]) + weight[-1] * compress(taste . vectors[j])
 
-where Din is `diag(inward)`, V is `vectors`, and W holds `strengths` at `links`.
+where W_v holds the neighbours' strengths. An item of the user's own starts from that logit, and
+adds what their repeats say. A score is the exponential of a logit.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from kinhash.algorithms.ranking.rows import Rows, Weighing
-from kinhash.kernels.arrays import Floats, Ints, grouped
-from kinhash.kernels.sparse import Pairs, gather_rows
+from kinhash.algorithms.ranking.histories import Encoding, Histories
+from kinhash.algorithms.ranking.signals import repeats
+from kinhash.kernels.arrays import Array, Floats, Ints, Mask
+from kinhash.kernels.sparse import gather_rows
+from kinhash.kernels.top_k import best
 from kinhash.schema import stored
 
-# Up to this many users are scored in plain NumPy, which needs no compiler.
-_FEW = 16
-# A history of this size has half of `Blend.start` left.
-OUTGROWN = 10.0
+Seen: TypeAlias = Literal["hide", "allow", "only"]
+
+# More than float32 can be off by in a logit.
+ROUNDING = 1e-3
 
 
-@stored("bands", "links", "echoes", "keenness", "fame", "crowd", "start")
-@dataclass(frozen=True)
-class Blend:
-    """How much each term counts. `fit` learns it from held-out entries."""
-
-    bands: tuple[float, ...] = (0.0, 0.0, 0.1, 0.2, 0.3, 0.4)  # filters of doubling rank
-    links: float = 0.05
-    echoes: float = -0.05  # the part of each link that the vectors already give
-    keenness: float = 0.0
-    fame: float = 0.0  # tilts every score toward popular items, or away from them
-    crowd: float = 0.0
-    start: float = 0.0  # more of it for a short history, which says little
-
-    def popularity(self, size: Any) -> Any:
-        """How much popularity counts for a history whose weights have this absolute sum."""
-        return self.crowd * size + self.start / (1 + (size / OUTGROWN) ** 2)
+def compress(total: Any) -> Any:
+    """Nearly `sign(x) log(1 + |x|)`. Square roots are quicker, and round alike everywhere."""
+    return np.copysign(8 * (np.sqrt(np.sqrt(np.sqrt(1 + np.abs(total)))) - 1), total)
 
 
-# Where histories do not beat popularity, links only break its ties, and the vectors order only the
-# items that nobody has chosen.
-POPULARITY = Blend(tuple(1e-12 * band for band in Blend.bands), 1e-4, 0.0, 0.0, 0.0, 1.0)
+@stored("starts", "item", "strengths", "source", "names")
+@dataclass(frozen=True, eq=False)
+class NeighbourLists:
+    """The blend of all signals about pairs of items, as sparse rows."""
+
+    starts: Ints  # int64 (items + 1,)
+    item: Ints  # int32 (entries,)
+    strengths: Floats  # float32 (entries, views)
+    source: Ints  # uint8 (entries,), the signal that does most for each entry
+    names: tuple[str, ...]  # of those signals
+
+
+@stored("name", "vectors", "inward", "gains", "emphasis")
+@dataclass(frozen=True, eq=False)
+class LatentFactors:
+    """One low-rank signal, with its filters blended."""
+
+    name: str
+    vectors: Floats  # float32 (items, rank)
+    inward: Floats  # float32 (items,)
+    gains: Floats  # (views, rank)
+    emphasis: Floats  # (rank,), what each axis counts for when items or users are compared
+
+
+@stored("carry", "weights", "level")
+@dataclass(frozen=True, eq=False)
+class RepeatModel:
+    """An own item's logit is `carry` times its logit as a new one, plus `offsets`."""
+
+    carry: float
+    weights: Floats  # of `repeats.features`
+    level: Floats  # float32 (items,)
+
+    def offsets(self, histories: Histories) -> Floats:
+        """For each pair. Minus infinity where the item is unwanted."""
+        offsets = self.weights @ repeats.features(histories) + self.level[histories.item]
+        return np.where(histories.preference > 0, offsets, -np.inf)
 
 
 @stored(
-    "weighing",
-    "blend",
-    "vectors",
-    "values",
-    "gains",
-    "inward",
-    "outward",
-    "links",
-    "strengths",
-    "for_anyone",
+    "encoding",
+    "views",
+    "weights",
+    "level",
+    "neighbours",
+    "factors",
+    "repeats",
+    "popularity",
     "newcomers",
     "newcomer_tastes",
-    "shared",
-    "blended_at",
-    "pending",
 )
 @dataclass(frozen=True, eq=False)
 class Ranker:
-    """Item-side arrays alone, so a stored user and a visitor are scored alike."""
+    """It holds nothing of users' events, so a stored user and a visitor are scored alike."""
 
-    weighing: Weighing
-    blend: Blend
-    vectors: Floats  # float32 (items, rank)
-    values: Floats  # (rank,), their eigenvalues
-    gains: Floats  # (rank,)
-    inward: Floats  # float32 (items,)
-    outward: Floats  # float32 (items,)
-    links: Ints  # int32 (items, width)
-    strengths: Floats  # float32 (items, width)
-    for_anyone: Floats  # (items,), the share of users who choose and like each item
-    newcomers: Ints  # ascending positions of the users who have attributes and no events
-    newcomer_tastes: Floats  # float32 (newcomers, rank), to add to `for_anyone`; with gains
-    shared: bool = False  # whether a federation's totals went into it
-    blended_at: int = 0  # how many entries there were when `blend` was learned
-    pending: int = 0  # events that have come since the vectors were learned
+    encoding: Encoding
+    views: tuple[str, ...]  # The last, "intensity", has no neighbours.
+    weights: Floats  # of each view's neighbours, and last of the latent factors
+    level: Floats  # float32 (items,)
+    neighbours: NeighbourLists
+    factors: tuple[LatentFactors, ...]
+    repeats: RepeatModel
+    popularity: Floats  # (items,), each item's expected share of the coming events
+    newcomers: Array  # ascending hashes of the users who have attributes and no events
+    newcomer_tastes: Floats  # float32 (newcomers, rank)
+
+    @cached_property
+    def vectors(self) -> Floats:
+        """Those of all `factors`, side by side."""
+        parts = [factors.vectors for factors in self.factors]
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    @property
+    def emphasis(self) -> Floats:
+        return np.concatenate([factors.emphasis for factors in self.factors])
 
     @cached_property
     def lengths(self) -> Floats:
         """The norm of each item's vector."""
         return np.sqrt(np.einsum("ij,ij->i", self.vectors, self.vectors))
 
-
-@dataclass(frozen=True, eq=False)
-class Histories:
-    """The users to score."""
-
-    rows: Pairs
-    users: Ints  # each row's position among the model's users; -1 for a visitor
-    fading: Floats | None = None  # for each entry, from `Recency.of_pairs`
+    @cached_property
+    def index(self) -> tuple[Ints, Floats]:
+        """The items by falling level, and the greatest of `lengths` from each of them on."""
+        order = np.argsort(-self.level, kind="stable").astype(np.int32)
+        return order, np.maximum.accumulate(self.lengths[order[::-1]])[::-1].copy()
 
 
-def weighted(ranker: Ranker, who: Histories) -> Rows:
-    """The histories as weights x."""
-    weight = ranker.weighing.liking(who.rows)
-    if ranker.blend.keenness:
-        weight += np.float32(ranker.blend.keenness) * ranker.weighing.keenness(who.rows)
-    if who.fading is not None:
-        weight *= who.fading.astype(np.float32)
-    return Rows(who.rows.starts, who.rows.item, weight)
+class Scorer:
+    """One user's logits. Sums are taken in float64, so their order hardly matters."""
+
+    def __init__(self, ranker: Ranker, history: Histories) -> None:
+        self.ranker, self.history = ranker, history
+        own, lists = history.item, ranker.neighbours
+        self.views = history.views(ranker.views)
+        self.taste = np.concatenate(
+            [self._pulls(factors).sum(axis=0) for factors in ranker.factors]
+        )
+        starts, self.entries = gather_rows(lists.starts, own)
+        self.pair = np.arange(len(own)).repeat(starts[1:] - starts[:-1])
+        self.reached = lists.item[self.entries]
+        self.parts = lists.strengths[self.entries] * self.views[self.pair, :-1]
+        self.sums = np.array(
+            [np.bincount(self.reached, part)[self.reached] for part in self.parts.T]
+        )
+        self.partial = ranker.level.astype(np.float64)
+        self.partial[self.reached] += ranker.weights[:-1] @ compress(self.sums)
+
+    def _pulls(self, factors: LatentFactors) -> Floats:
+        """Pairs x axes: what each pair adds to the taste."""
+        own = self.history.item
+        return (self.views * factors.inward[own, None]) @ factors.gains * factors.vectors[own]
+
+    def logits(self, items: Ints) -> Floats:
+        """At these items."""
+        ranker, own = self.ranker, self.history.item
+        found = self.partial[items] + ranker.weights[-1] * compress(
+            ranker.vectors[items] @ self.taste
+        )
+        pair = np.minimum(own.searchsorted(items), len(own) - 1)
+        if (seen := own[pair] == items).any():
+            offsets = ranker.repeats.offsets(self.history)
+            found[seen] = ranker.repeats.carry * found[seen] + offsets[pair[seen]]
+        return found
+
+    def top(self, n: int, excluded: Mask | None, seen: Seen) -> tuple[Ints, Floats]:
+        """The best `n` items and their logits. A rough pass in float32 finds the contenders."""
+        ranker, own = self.ranker, self.history.item
+        contenders = own[:0] if seen == "hide" else own[self.history.preference > 0]
+        if excluded is not None:
+            contenders = contenders[~excluded[contenders]]
+        if seen != "only":
+            rough = compress(ranker.vectors @ self.taste.astype(np.float32))
+            rough = rough * ranker.weights[-1] + self.partial
+            rough[own] = -np.inf
+            if excluded is not None:
+                rough[excluded] = -np.inf
+            bar = np.partition(rough, -n)[-n] - ROUNDING
+            contenders = np.sort(np.append(contenders, (rough > bar).nonzero()[0]))
+        logits = self.logits(contenders).astype(np.float32)
+        chosen = best(logits, n)
+        return contenders[chosen], logits[chosen]
+
+    def reasons(self, item: int) -> dict[str, Floats]:
+        """By signal, each pair's part in an item's logit. With its level they add up to it."""
+        ranker, pairs, lists = self.ranker, len(self.history.item), self.ranker.neighbours
+        here, found = np.flatnonzero(self.reached == item), {}
+        parts = self.parts[here] @ (ranker.weights[:-1] * _per_unit(self.parts[here].sum(axis=0)))
+        for source, name in enumerate(lists.names):
+            its = lists.source[self.entries[here]] == source
+            found[name] = np.bincount(self.pair[here[its]], parts[its], pairs).astype(np.float64)
+        share = ranker.weights[-1] * _per_unit(ranker.vectors[item] @ self.taste)
+        found |= {f.name: share * self._pulls(f) @ f.vectors[item] for f in ranker.factors}
+        if (own := (self.history.item == item) & (self.history.preference > 0)).any():
+            as_new = ranker.level[item] + sum(part.sum() for part in found.values())
+            found["taken before"] = own * (self.logits(np.array([item]))[0] - as_new)
+        return found
 
 
-def scores(ranker: Ranker, who: Histories) -> Floats:
-    """A users x items array, with a row of NaN for a user of whom nothing is known."""
-    rows = weighted(ranker, who)
-    return np.array([_scores(ranker, who, rows, row, None) for row in range(len(who.users))])
+def _per_unit(total: Floats) -> Floats:
+    return compress(total) / np.where(total == 0, 1, total)
 
 
-def pair_scores(ranker: Ranker, who: Histories, user: Ints, item: Ints) -> Floats:
-    """`scores(ranker, who)[user, item]`."""
-    asked, order, starts = grouped(user)
-    item, who = item[order].astype(np.int32), _some(who, asked)
-    rows, found = weighted(ranker, who), np.empty(len(user), dtype=np.float32)
-    one_by_one = np.arange(len(asked))
-    if len(asked) > _FEW:
-        from kinhash.algorithms.ranking.bulk import scores_at
-
-        found = scores_at(ranker, rows, starts, item)
-        one_by_one = np.flatnonzero(rows.sums(np.abs(rows.weight)) == 0)
-    for row in one_by_one.tolist():
-        cells = slice(starts[row], starts[row + 1])
-        found[cells] = _scores(ranker, who, rows, row, item[cells])
-    answers = np.empty(len(user))
-    answers[order] = found
-    return answers
-
-
-def drivers(ranker: Ranker, who: Histories, item: int) -> Floats:
-    """For each entry of one history, its part in an item's score. The parts add up to the score."""
-    _, own, weight = weighted(ranker, who).arrays
-    parts = ranker.vectors[own] @ (ranker.vectors[item] * ranker.gains)
-    parts *= ranker.inward[own] * ranker.outward[item]
-    parts += (ranker.strengths[own] * (ranker.links[own] == item)).sum(axis=1)
-    size = np.abs(weight).sum()
-    popularity = ranker.blend.popularity(size) * ranker.for_anyone[item]
-    return weight * parts + popularity * np.abs(weight) / (size or 1)
-
-
-def user_vectors(ranker: Ranker, who: Histories) -> Floats:
-    """Vectors whose cosines say how alike users are."""
-    from scipy import sparse
-
-    rows = weighted(ranker, who)
-    entries = rows.weight * ranker.inward[rows.item], rows.item, rows.starts
-    found = sparse.csr_array(entries, (len(who.users), len(ranker.inward))) @ ranker.vectors
-    new = np.flatnonzero(np.isin(who.users, ranker.newcomers) & (who.rows.lengths == 0))
-    found[new] = ranker.newcomer_tastes[np.searchsorted(ranker.newcomers, who.users[new])]
-    found *= _emphasis(ranker)
-    return found
-
-
-def item_vectors(ranker: Ranker) -> Floats:
-    """Vectors whose cosines say how alike items are."""
-    return ranker.vectors * (_emphasis(ranker) * np.sqrt(ranker.values, dtype=np.float32))
-
-
-def _emphasis(ranker: Ranker) -> Floats:
-    peak = np.abs(ranker.gains).max()
-    return np.sqrt(ranker.gains.clip(0) / (peak or 1), dtype=np.float32)
-
-
-def _some(who: Histories, chosen: Ints) -> Histories:
-    fading = None if who.fading is None else who.fading[gather_rows(who.rows.starts, chosen)[1]]
-    return Histories(who.rows.of_users(chosen), who.users[chosen], fading)
-
-
-def _scores(ranker: Ranker, who: Histories, rows: Rows, row: int, at: Ints | None) -> Floats:
-    """One user's scores, for all items or those `at` some positions.
-
-    Sums are taken in float64 and rounded once, so they do not depend on how the terms are ordered.
-    """
-    entries, cells = slice(*rows.starts[row : row + 2]), slice(None) if at is None else at
-    own, weight = rows.item[entries], rows.weight[entries].astype(np.float64)
-    vectors, size = ranker.vectors[cells], np.abs(weight).sum()
-    taste = (weight * ranker.inward[own]) @ ranker.vectors[own] * ranker.gains
-    crowd = ranker.blend.popularity(size)
-    if not size:
-        place = np.flatnonzero(ranker.newcomers == who.users[row])
-        if not len(place):
-            return np.full(len(vectors), np.nan, dtype=np.float32)
-        taste, crowd = ranker.newcomer_tastes[place[0]].astype(np.float64), 1.0
-    linked = (weight[:, None] * ranker.strengths[own]).ravel()
-    total = np.einsum("ij,j->i", vectors, taste) * ranker.outward[cells]
-    total += np.bincount(ranker.links[own].ravel(), linked, len(ranker.links))[cells]
-    return (total + crowd * ranker.for_anyone[cells]).astype(np.float32)
+def newcomer_scores(ranker: Ranker, user_hash: np.uint64) -> Floats | None:
+    """Every item's score for a user without events, if their attributes say anything."""
+    place = np.flatnonzero(ranker.newcomers == user_hash)
+    if not len(place):
+        return None
+    leaning = compress(ranker.vectors @ ranker.newcomer_tastes[place[0]].astype(np.float64))
+    return ranker.popularity * np.exp(ranker.weights[-1] * leaning)

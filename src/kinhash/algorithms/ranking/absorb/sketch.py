@@ -1,4 +1,4 @@
-"""What the ranking model takes from a federation's totals: popularity, and stand-in users.
+"""What the ranking model takes from a federation's totals: popularity, and pseudo-users.
 
 The totals hold other members' users only, so every one of a platform's own rows can test them.
 """
@@ -10,30 +10,40 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kinhash.algorithms.ranking import settings
 from kinhash.algorithms.ranking.contribute import Sketch
-from kinhash.algorithms.ranking.rows import USER_POWER, Tally
+from kinhash.algorithms.ranking.signals import spectrum
+from kinhash.algorithms.ranking.signals.kinds import Level, Signals
+from kinhash.algorithms.ranking.validation import Fold
 from kinhash.data.ids import Ids
+from kinhash.data.interactions import Shards
 from kinhash.kernels.arrays import Floats, Ints, scattered
 from kinhash.rounds.census import Counts
 from kinhash.rounds.releases import Prior, Total
 
-_MOST_STAND_INS, _COMMONEST = 160, 100
-# The variance of a count about its expectation is about the count, plus this.
-_LEAST_COUNT = 0.3
+_MOST_PSEUDO_USERS = 160
 
 
-@dataclass(frozen=True, eq=False)
-class Borrowed:
-    """A platform's view of the items, with whatever it takes from others."""
-
-    degrees: Floats  # (items,), on the scale of the platform's own
-    items: Ints  # the items that stand-in users have
-    users: Floats  # (those items, stand-in users)
-    unit: float = 1.0  # the least difference in degree that means anything
-
-    @staticmethod
-    def nothing(tally: Tally) -> Borrowed:
-        return Borrowed(tally.degrees, np.zeros(0, dtype=np.int32), np.zeros((0, 0)))
+def signals(prior: Prior, data: Shards, fold: Fold, degrees: Floats) -> Signals:
+    """What the totals add to one fold's own signals. `degrees` are that fold's."""
+    users = max(spectrum.active_users(data, fold), 1)
+    totals = Totals.of(prior, data.items, max(degrees.sum() / users, 1))
+    if totals is None or not (agreement := totals.agreement(degrees, users)):
+        return {}
+    leaning = (degrees + agreement * totals.pull(degrees, users, degrees, slice(None))).clip(0)
+    shift = np.log(leaning + settings.PSEUDO_COUNT) - np.log(degrees + settings.PSEUDO_COUNT)
+    found: Signals = {"shared counts": Level(shift, 1)}
+    if totals.tastes.size:
+        # The others' degrees, at which their rows are normalised as the platform's own are.
+        theirs = leaning * max(totals.users / users, 1)
+        rows = totals.tastes * (theirs[totals.items, None] + 1) ** -settings.COLUMN_POWER
+        left, sizes, _ = np.linalg.svd(rows, full_matrices=False)
+        vectors = scattered(left.astype(np.float32), totals.items, len(degrees))
+        usual = {"all": 8 * agreement}
+        found["shared factors"] = spectrum.low_pass(
+            vectors, np.append(sizes**2, 0), len(sizes), theirs, usual
+        )
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +54,7 @@ class Totals:
     variances: Floats  # of those; infinite where no release covers the item
     users: float
     items: Ints
-    tastes: Floats  # (those items, stand-in users); `tastes tastes'` stands for the others' `X' X`
+    tastes: Floats  # (those items, pseudo-users); `tastes tastes'` stands for the others' `X' X`
 
     @staticmethod
     def of(prior: Prior, items: Ids, size: float) -> Totals | None:
@@ -59,24 +69,24 @@ class Totals:
         doubt = variances[np.isfinite(variances)].sum()
         whole = max((shares.sum() + 4 * doubt) / (1 + 4 * doubt), 0.01)
         shares, variances = shares / whole, variances / whole**2
-        blocks = _stand_ins(prior, items, shares[:, 0], size)
+        blocks = _pseudo_users(prior, items, shares[:, 0], size)
         tastes = np.hstack([np.zeros((len(items), 0)), *blocks], dtype=np.float32)
         at = np.flatnonzero(tastes.any(axis=1))
         tastes = tastes[at]
-        if tastes.shape[1] > _MOST_STAND_INS:
-            tastes = tastes @ np.linalg.eigh(tastes.T @ tastes)[1][:, -_MOST_STAND_INS:]
+        if tastes.shape[1] > _MOST_PSEUDO_USERS:
+            tastes = tastes @ np.linalg.eigh(tastes.T @ tastes)[1][:, -_MOST_PSEUDO_USERS:]
         return Totals(shares[:, 0], variances, sum(r.users for r in counts), at, tastes)
 
-    def agreement(self, tally: Tally) -> float:
+    def agreement(self, degrees: Floats, users: int) -> float:
         """From 0 to 1, the weight on the released counts that best predicts each own entry."""
-        chosen = np.flatnonzero(tally.degrees)
-        own = tally.degrees[chosen]
+        chosen = np.flatnonzero(degrees)
+        own = degrees[chosen]
         others, weights = (own - 1).clip(0), np.linspace(0, 1, 11)
-        pull = self._pull(tally, others, chosen)
-        whole = self._pull(tally, tally.degrees, slice(None))
+        pull = self.pull(degrees, users, others, chosen)
+        whole = self.pull(degrees, users, degrees, slice(None))
         fits = []
         for weight in weights:
-            mass = (tally.degrees + weight * whole).clip(0).sum()
+            mass = (degrees + weight * whole).clip(0).sum()
             expected = (others + weight * pull).clip(0)
             fits.append(
                 max(
@@ -84,49 +94,17 @@ class Totals:
                     for floor in (0.003, 0.03, 0.3, 3)
                 )
             )
-        return float(weights[np.argmax(fits)])
+        # Totals that predict hardly better than the platform's own counts could only add noise.
+        return float(weights[np.argmax(fits)]) if max(fits) > fits[0] + 2 else 0.0
 
-    def misfit(self, tally: Tally) -> float:
-        """How far own counts of the commonest items stray from the released: 1 by chance alone."""
-        entries = tally.degrees.sum() or 1.0
-        released = self.shares.clip(0) * entries
-        at = np.argsort(-(released + tally.degrees) * np.isfinite(self.variances))[:_COMMONEST]
-        # Counts under "dp" weigh short rows more, so even like platforms differ by about a fifth.
-        chance = released[at] + self.variances[at] * entries**2 + (released[at] / 5) ** 2 + 1
-        return float(((tally.degrees[at] - released[at]) ** 2 / chance).mean())
-
-    def _pull(self, tally: Tally, own: Floats, at: Ints | slice) -> Floats:
-        """How far the released counts move own degrees, with each weighed by its variance."""
-        entries = tally.degrees.sum() or 1.0
+    def pull(self, degrees: Floats, users: int, own: Floats, at: Ints | slice) -> Floats:
+        """How far the released counts move some own counts, with each weighed by its variance."""
+        entries = degrees.sum() or 1.0
         released = self.shares[at] * entries
-        doubt = np.maximum(released, own) + _LEAST_COUNT
-        noise = self.variances[at] * entries**2 + doubt * tally.users / self.users
-        return (released - own) * doubt / (doubt + noise)
-
-    def _worth(self, tally: Tally) -> float:
-        """How many users would give counts this exact."""
-        shares = self.shares.clip(0) * np.isfinite(self.variances)
-        sampling = shares / (self.users * tally.size)
-        kept = sampling / (sampling + self.variances + 1e-300)
-        return float(self.users * (kept @ shares) / (shares.sum() or 1))
-
-    def degrees(self, tally: Tally, agreement: float) -> Floats:
-        """The platform's own, leaning this far on the released counts."""
-        return (tally.degrees + agreement * self._pull(tally, tally.degrees, slice(None))).clip(0)
-
-    def borrow(self, tally: Tally, agreement: float) -> Borrowed:
-        """The leaning degrees, and the stand-in users."""
-        degrees = self.degrees(tally, agreement)
-        at = np.union1d(self.items, np.flatnonzero(degrees))
-        users = np.zeros((len(at), 1 + self.tastes.shape[1]), dtype=np.float32)
-        # The first stands for what all have in common, which the hyperplanes leave out.
-        typical = degrees[at] / (degrees.sum() or 1) * tally.size ** (1 - USER_POWER)
-        users[:, 0] = typical * (agreement * self._worth(tally)) ** 0.5
-        users[np.searchsorted(at, self.items), 1:] = self.tastes
-        degrees[self.items] = degrees[self.items].clip(1e-3)
-        blur = np.sqrt(self.variances.min()) * (tally.degrees.sum() or 1)
-        unit = min(1 / (1 + agreement * self.users / max(tally.users, 1)) + blur, 1.0)
-        return Borrowed(degrees, at, users, float(unit))
+        # The variance of a count about its expectation is about the count.
+        variance = np.maximum(released, own) + settings.PSEUDO_COUNT
+        noise = self.variances[at] * entries**2 + variance * users / self.users
+        return (released - own) * variance / (variance + noise)
 
 
 def _merged(counts: list[Counts]) -> list[Counts]:
@@ -177,7 +155,7 @@ def _pooled(releases: Sequence[Total], units: list[Floats], items: Ids) -> tuple
     return sums / precision[:, None], np.where(covered, noise / precision**2, np.inf)
 
 
-def _stand_ins(prior: Prior, items: Ids, shares: Floats, size: float) -> Iterator[Floats]:
+def _pseudo_users(prior: Prior, items: Ids, shares: Floats, size: float) -> Iterator[Floats]:
     """One block for the rounds of each exact sync, and one for each set of noisy hyperplanes."""
     groups: dict[int | bytes, list[Sketch]] = {}
     for release in prior.of(Sketch):
@@ -188,7 +166,7 @@ def _stand_ins(prior: Prior, items: Ids, shares: Floats, size: float) -> Iterato
             groups.setdefault(same if release.variance else release.sync, []).append(release)
     for group in groups.values():
         if group[0].variance:
-            yield _denoised(group, items, shares) * size ** (0.5 - USER_POWER)
+            yield _denoised(group, items, shares) * size ** (0.5 - settings.USER_POWER)
         else:
             yield _exact(group, items)
 
@@ -199,7 +177,7 @@ def _exact(rounds: list[Sketch], items: Ids) -> Floats:
     sketch = np.hstack([r.total / r.weights[:, None] for r in rounds])
     users = sketch @ _whitening(planes.T @ sketch, 1e-5)
     weighted = users * rounds[0].weights[:, None]
-    strongest = np.linalg.eigh(weighted.T @ weighted)[1][:, -_MOST_STAND_INS:]
+    strongest = np.linalg.eigh(weighted.T @ weighted)[1][:, -_MOST_PSEUDO_USERS:]
     return rounds[0].by(items, (users @ strongest).astype(np.float32))
 
 

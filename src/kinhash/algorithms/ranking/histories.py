@@ -1,0 +1,230 @@
+"""Users' events as the ranking model reads them: with a preference, an age and a place in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kinhash.algorithms.ranking import settings
+from kinhash.data.interactions import Interactions, Shards
+from kinhash.data.recency import Recency
+from kinhash.kernels.arrays import Array, Floats, Ints, Mask
+from kinhash.schema import stored
+
+# The standard score of an item that is listed without a rating, and under which one is poor.
+_UNRATED, _POOR = 0.5, -0.4
+
+
+@stored("means", "spreads")
+@dataclass(frozen=True)
+class RatingScale:
+    """Turns ratings into standard scores, which depend on neither their unit nor their offset."""
+
+    means: tuple[float, ...]  # of each column
+    spreads: tuple[float, ...]
+
+    @staticmethod
+    def of(data: Shards) -> RatingScale:
+        counts, means, variances = np.array(list(data.map(_moments))).transpose(1, 0, 2)
+        shares = counts / counts.sum(axis=0).clip(1)
+        mean = (shares * means).sum(axis=0)
+        spread = np.sqrt((shares * (variances + (means - mean) ** 2)).sum(axis=0))
+        spread[spread <= 1e-12 * np.abs(mean)] = 1 + np.abs(mean).max()
+        return RatingScale(tuple(mean.tolist()), tuple(spread.tolist()))
+
+    def standard(self, ratings: Floats) -> Floats:
+        """Each row's mean standard score over the columns that it has."""
+        standard = (ratings - self.means) / self.spreads
+        rated = ~np.isnan(standard)
+        total, columns = np.where(rated, standard, 0).sum(axis=1), rated.sum(axis=1)
+        return _rounded(np.where(columns > 0, total / columns.clip(1), _UNRATED))
+
+
+def liking(standard: Floats) -> Floats:
+    """How surely a rating with this standard score says "liked", from 0 to 1."""
+    return 0.5 + 0.5 * np.tanh(standard)
+
+
+@stored("scale", "recency", "now", "unit")
+@dataclass(frozen=True)
+class Encoding:
+    """What a fit has settled about values and times. It reads stored users and visitors alike."""
+
+    scale: RatingScale | None  # None for implicit data
+    recency: Recency | None  # from `half_life=`
+    now: float = 0.0  # the end of the training events
+    unit: float = 0.0  # their median age in seconds; 0 where dates say nothing
+
+    def histories(self, events: Interactions) -> Histories:
+        events = events.ordered
+        value = events.values[:, 0]
+        if self.scale:
+            value = events.by_event(self.scale.standard(events.pairs.values))
+        fading = self.recency.in_a_fit(events) if self.recency else None
+        columns = events.user, events.item, events.steps, value, events.time, fading
+        return Histories(self, len(events.users), len(events.items), *columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Histories:
+    """Events sorted by user and item. A pair is one user's events with one item."""
+
+    encoding: Encoding
+    user_count: int
+    item_count: int
+    event_user: Ints
+    event_item: Ints
+    step: Ints  # the number of the event's basket in its user's history
+    value: Floats  # a count, or the standard score of the pair's rating
+    time: Floats | None
+    fading: Floats | None
+    cart: Mask | None = None  # the events of a basket that is still being filled
+
+    def take(self, events: Mask | Ints) -> Histories:
+        """Some of the events. Users keep their positions."""
+        columns: dict[str, Any] = {name: column[events] for name, column in self.columns.items()}
+        return replace(self, **columns)
+
+    def of_users(self, chosen: Mask) -> Histories:
+        """The histories of some users, who are numbered anew."""
+        some, places = self.take(chosen[self.event_user]), np.cumsum(chosen, dtype=np.int32) - 1
+        return replace(some, user_count=int(chosen.sum()), event_user=places[some.event_user])
+
+    @property
+    def columns(self) -> dict[str, Array]:
+        """The fields that have an entry for each event."""
+        names = "event_user", "event_item", "step", "value", "time", "fading", "cart"
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    @cached_property
+    def _firsts(self) -> Ints:
+        """Where each pair's events begin."""
+        user, item = self.event_user, self.event_item
+        first = np.ones(len(user), dtype=bool)
+        first[1:] = (item[1:] != item[:-1]) | (user[1:] != user[:-1])
+        return first.nonzero()[0]
+
+    def of_pairs(self, reduction: np.ufunc, by_event: Array) -> Array:
+        """Reduce each pair's events, as with `np.add` or `np.minimum`."""
+        single = len(self._firsts) == len(by_event)
+        return by_event if single else reduction.reduceat(by_event, self._firsts)
+
+    def of_events(self, by_pair: Array) -> Array:
+        """Each pair's entry, repeated for its events."""
+        return np.repeat(by_pair, np.diff(self._firsts, append=len(self.step)))
+
+    def greatest(self, by_event: Array) -> Array:
+        """For each user, the greatest of their events' entries, and at least 0."""
+        found = np.zeros(self.user_count, dtype=by_event.dtype)
+        np.maximum.at(found, self.event_user, by_event)
+        return found
+
+    def sums(self, by_pair: Array) -> Floats:
+        """For each user, the sum over their pairs."""
+        return np.bincount(self.user, by_pair, self.user_count)
+
+    @cached_property
+    def user(self) -> Ints:
+        """Each pair's user."""
+        return self.event_user[self._firsts]
+
+    @cached_property
+    def item(self) -> Ints:
+        """Each pair's item."""
+        return self.event_item[self._firsts]
+
+    @cached_property
+    def starts(self) -> Ints:
+        """Where each user's pairs begin, and where the last user's end."""
+        return self.user.searchsorted(np.arange(self.user_count + 1, dtype=np.int32))
+
+    def matrix(self, by_pair: Floats) -> Any:
+        """A SciPy CSR array of users x items, without the zeros."""
+        from scipy import sparse
+
+        kept = np.flatnonzero(by_pair)
+        entries = by_pair[kept].astype(np.float32), self.item[kept], kept.searchsorted(self.starts)
+        return sparse.csr_array(entries, (self.user_count, self.item_count))
+
+    @cached_property
+    def preference(self) -> Floats:
+        """How surely each pair says "chosen and liked", from 0 to 1."""
+        if self.encoding.scale:
+            return liking(self.value[self._firsts])
+        return (self.of_pairs(np.add, self.value) > 0).astype(np.float64)
+
+    @cached_property
+    def intensity(self) -> Floats:
+        """A rating's standard score, or the logarithm of a count over the user's usual one."""
+        if self.encoding.scale:
+            return self.value[self._firsts]
+        counts, wanted = self.of_pairs(np.add, self.value), self.preference
+        logs = np.log(np.where(wanted, counts, 1))
+        usual = self.sums(logs) / np.maximum(self.sums(wanted), 1)
+        return _rounded(np.where(wanted, logs - usual[self.user], -1))
+
+    @property
+    def displeased(self) -> Mask:
+        """The users who have rated items, and all of them poorly."""
+        if not self.encoding.scale:
+            return np.zeros(self.user_count, dtype=bool)
+        return ~self.greatest(self.value >= _POOR) & self.greatest(self.value < _POOR)
+
+    @cached_property
+    def weight(self) -> Floats:
+        """What each pair counts for in training."""
+        if self.fading is None:
+            return self.preference
+        return self.preference * self.of_pairs(np.maximum, self.fading)
+
+    @cached_property
+    def steps_ago(self) -> Ints:
+        """For each event, how many of its user's baskets came later."""
+        return self.greatest(self.step)[self.event_user] - self.step
+
+    @cached_property
+    def age(self) -> Floats:
+        """Each event's age in `Encoding.unit`, at the end of training or its user's last event."""
+        if self.time is None or not self.encoding.unit:
+            return self.steps_ago / settings.STEPS_A_UNIT
+        ahead = (self.time - self.encoding.now) / self.encoding.unit
+        ahead[np.isnan(ahead)] = -1  # An undated event is as old as the median one.
+        return self.greatest(ahead)[self.event_user] - ahead
+
+    def views(self, names: tuple[str, ...]) -> Floats:
+        """Pairs x views: the weights with which signals read each history."""
+        found = np.empty((len(self.item), len(names)))
+        steps = self.of_pairs(np.minimum, self.steps_ago) if "recent" in names else None
+        fading = None if self.fading is None else self.of_pairs(np.maximum, self.fading)
+        for column, name in enumerate(names):
+            share = self._share(name, steps)
+            share = share if fading is None else share * fading
+            norms = np.sqrt(self.sums(share * share)) + 1e-30
+            value = self.intensity if name == "intensity" else self.preference
+            found[:, column] = value * share / norms[self.user]
+        return found
+
+    def _share(self, view: str, steps: Any) -> Floats:
+        match view:
+            case "recent":
+                return settings.RECENT**steps
+            case "last":
+                return (steps == 0) * 1.0
+            case "cart" if self.cart is not None:
+                return self.of_pairs(np.logical_or, self.cart) * 1.0
+            case "cart":
+                return np.zeros(len(self.item))
+        return np.ones(len(self.item))
+
+
+def _rounded(scores: Floats) -> Floats:
+    """So that a change of unit leaves no trace in the last digits."""
+    return np.minimum(np.maximum(scores, -2), 2).round(4)
+
+
+def _moments(part: Interactions) -> Floats:
+    columns = [column[~np.isnan(column)] for column in part.pairs.values.T]
+    return np.array([(len(c), c.mean(), c.var()) if len(c) else (0, 0, 0) for c in columns]).T

@@ -1,0 +1,214 @@
+"""Each item's strongest neighbours in a product of sparse matrices, which is never held whole."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from kinhash.algorithms.ranking import settings
+from kinhash.algorithms.ranking.validation import Fold
+from kinhash.data.interactions import Interactions, Shards
+from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.compiling import vector_kernel
+from kinhash.kernels.threads import in_blocks
+
+# Gives two CSR arrays of groups x items, such as users or baskets, for one part of the users.
+Groups: TypeAlias = Callable[[Interactions, Fold], tuple[Any, Any]]
+Csr: TypeAlias = tuple[Ints, Ints, Floats]
+
+# Partitions send their sums for about this many pairs of items at a time.
+_PAIRS_A_PASS = 1 << 24
+# Weights are multiples of this, so that sums are exact and their order does not matter.
+_GRID = 2.0**-12
+
+
+def arrays(matrix: Any) -> Csr:
+    """A CSR array as kernels take it."""
+    starts, item = matrix.indptr.astype(np.int64, copy=False), matrix.indices
+    return starts, item.astype(np.int32, copy=False), matrix.data.astype(np.float32, copy=False)
+
+
+def scaled(matrix: Any, rows: Floats, columns: Floats) -> Any:
+    """`diag(rows) matrix diag(columns)`."""
+    data = matrix.data * np.repeat(rows, np.diff(matrix.indptr)) * columns[matrix.indices]
+    return sparse.csr_array((data.astype(np.float32), matrix.indices, matrix.indptr), matrix.shape)
+
+
+def normalised(counts: Any, degrees: Floats) -> Any:
+    """Counts of pairs over powers of their items' degrees."""
+    return scaled(
+        counts, (degrees + 1) ** -settings.SOURCE_POWER, (degrees + 1) ** -settings.TARGET_POWER
+    )
+
+
+def strongest_sums(data: Shards, fold: Fold, groups: Groups, degrees: Floats) -> Any:
+    """The cells of `left' right`, summed over all parts, that are largest once `normalised`."""
+    merit = (degrees + 1) ** -settings.TARGET_POWER * tie_breaks(degrees)
+    if isinstance(data, Interactions):
+        return strongest(*_factors(data.ordered, fold, groups), merit)
+    # No partition can tell which cells are largest overall, so each sends whole rows.
+    passes = np.cumsum(sum(data.map(_row_costs, fold, groups))) // _PAIRS_A_PASS
+    edges, found = [0, *(np.flatnonzero(np.diff(passes)) + 1).tolist(), len(merit)], []
+    for first, last in pairwise(edges):
+        total = sum(data.map(_product_rows, fold, groups, first, last))
+        found.append(strongest(sparse.eye_array(last - first, format="csr"), total, merit, first))
+    return sparse.vstack(found, format="csr")
+
+
+def _factors(part: Interactions, fold: Fold, groups: Groups) -> tuple[Any, Any]:
+    left, right = groups(part, fold)
+    for matrix in (left, right):
+        matrix.data = np.ceil(matrix.data / _GRID) * _GRID
+    return left.T.tocsr(), right
+
+
+def _row_costs(part: Interactions, fold: Fold, groups: Groups) -> Floats:
+    left, right = part.kept(_factors, fold, groups)
+    return (left > 0) @ np.diff(right.indptr).astype(np.int64)
+
+
+def _product_rows(part: Interactions, fold: Fold, groups: Groups, first: int, last: int) -> Any:
+    left, right = part.kept(_factors, fold, groups)
+    return left[first:last].astype(np.float64) @ right
+
+
+def strongest(left: Any, right: Any, merit: Floats, first: int = 0, room: int = 0) -> Any:
+    """The largest cells in each row of `left right`, whose rows are the items from `first` on.
+
+    Cells are compared after multiplying each column by `merit`. The diagonal is left out.
+    """
+    (starts, middle, weight), whole = arrays(left), arrays(right)
+    merit = merit.astype(np.float32)
+
+    def block(start: int, stop: int) -> Csr:
+        rows = starts[start : stop + 1], middle, weight
+        return _strongest(rows, whole, first + start, merit, room or settings.NEIGHBOURS)
+
+    found = in_blocks(block, left.shape[0], max(1024, len(merit) // 32))
+    lengths, item, sums = map(np.concatenate, zip(*found, strict=True))
+    shape = left.shape[0], len(merit)
+    return sparse.csr_array((sums, item, np.append(0, np.cumsum(lengths))), shape)
+
+
+def tie_breaks(degrees: Floats) -> Floats:
+    """A factor near 1 for each item, for `merit`: sparse counts tie often, and ties are left out.
+
+    Items that nobody has taken do not change the others' factors.
+    """
+    number = np.where(degrees > 0, np.cumsum(degrees > 0), -np.cumsum(degrees <= 0))
+    return 1 + 0.01 * (number * (5**0.5 - 1) / 2 % 1)
+
+
+@vector_kernel
+def cut(merits: Floats, room: int) -> np.float32:
+    """A bar that at most `room` of these positive numbers pass, and mostly over 7/8 as many."""
+    low = high = np.float32(0)
+    if len(merits) <= room:
+        return low
+    for at in range(len(merits)):
+        high = max(high, merits[at])
+    for _ in range(24):
+        trial, above = np.float32(0.618 * low + 0.382 * high), np.int32(0)
+        for at in range(len(merits)):
+            above += np.int32(merits[at] > trial)
+        if above > room:
+            low = trial
+        else:
+            high = trial
+            if 8 * above >= 7 * room:
+                break
+    return high
+
+
+@vector_kernel
+def _strongest(left: Csr, right: Csr, first: int, merit: Floats, room: int) -> Csr:
+    (left_starts, middle, left_weight), (starts, item, weight) = left, right
+    rows, held = len(left_starts) - 1, 0
+    sums, touched = np.zeros(len(merit)), np.empty(len(merit) + 1, dtype=np.uint32)
+    merits, lengths = np.empty(len(merit) + 1, dtype=np.float32), np.zeros(rows, dtype=np.int64)
+    kept, kept_sums = np.empty(rows * room + 1, np.int32), np.empty(rows * room + 1, np.float32)
+    for row in range(rows):
+        count = 0
+        for step in range(left_starts[row], left_starts[row + 1]):
+            amount, group = np.float64(left_weight[step]), middle[step]
+            for entry in range(np.uint64(starts[group]), np.uint64(starts[group + 1])):
+                other = np.uint32(item[entry])
+                touched[np.uint64(count)] = other
+                count += sums[other] == 0
+                sums[other] += amount * weight[entry]
+        sums[first + row] = 0
+        for at in range(count):
+            merits[at] = np.float32(sums[touched[at]]) * merit[touched[at]]
+        bar, before = cut(merits[:count], room), held
+        for at in range(count):
+            kept[held], kept_sums[held] = touched[at], sums[touched[at]]
+            held += merits[at] > bar
+            sums[touched[at]] = 0
+        lengths[row] = held - before
+    return lengths, kept[:held], kept_sums[:held]
+
+
+def merged(tables: list[Any], weights: Floats, degrees: Floats) -> tuple[Ints, Ints, Floats, Ints]:
+    """One table with a strength for each view, from `weights` of tables x views.
+
+    Gives where each item's neighbours begin, those neighbours, their strengths, and the table that
+    does most for each.
+    """
+    items = len(degrees)
+    whole, ties = (
+        arrays(sparse.vstack(tables, format="csr")),
+        tie_breaks(degrees).astype(np.float32),
+    )
+    mix, room = weights.astype(np.float32), settings.BLENDED_NEIGHBOURS
+    found = in_blocks(lambda a, b: _merge(whole, mix, ties, a, b, room), items, 1 << 12)
+    lengths, item, strengths, source = map(np.concatenate, zip(*found, strict=True))
+    return np.append(0, np.cumsum(lengths)), item, strengths, source
+
+
+@vector_kernel
+def _merge(
+    tables: Csr, mix: Floats, ties: Floats, first: int, last: int, room: int
+) -> tuple[Ints, Ints, Floats, Ints]:
+    (starts, item, weight), (count_of_tables, views) = tables, mix.shape
+    items, most, held = len(ties), (last - first) * room, 0
+    lengths, kept = np.zeros(last - first, dtype=np.int64), np.empty(most, dtype=np.int32)
+    strengths, source = np.zeros((most, views), np.float32), np.empty(most, dtype=np.uint8)
+    sums, largest = np.zeros(items, dtype=np.float32), np.zeros(items, dtype=np.float32)
+    touched, merits = np.empty(items + 1, dtype=np.uint32), np.empty(items, dtype=np.float32)
+    place, overall = np.full(items, -1, dtype=np.int32), np.zeros(count_of_tables, np.float32)
+    for table in range(count_of_tables):
+        for view in range(views):
+            overall[table] += mix[table, view]
+    for row in range(first, last):
+        count = 0
+        for table in range(count_of_tables):
+            for entry in range(starts[table * items + row], starts[table * items + row + 1]):
+                other, amount = np.uint32(item[entry]), weight[entry] * overall[table]
+                touched[count] = other
+                count += (sums[other] == 0) & (amount > 0)
+                sums[other] += amount
+        for at in range(count):
+            merits[at] = sums[touched[at]] * ties[touched[at]]
+        bar = cut(merits[:count], room)
+        for at in range(count):
+            if merits[at] > bar:
+                kept[held], place[touched[at]] = touched[at], held
+                lengths[row - first] += 1
+                held += 1
+        for table in range(count_of_tables):
+            for entry in range(starts[table * items + row], starts[table * items + row + 1]):
+                other, amount = np.uint32(item[entry]), weight[entry] * overall[table]
+                slot = place[other]
+                if slot >= 0:
+                    for view in range(views):
+                        strengths[slot, view] += weight[entry] * mix[table, view]
+                    if amount > largest[other]:
+                        largest[other], source[slot] = amount, table
+        for at in range(count):
+            sums[touched[at]] = largest[touched[at]] = 0
+            place[touched[at]] = -1
+    return lengths, kept[:held], strengths[:held], source[:held]

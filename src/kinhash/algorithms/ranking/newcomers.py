@@ -1,0 +1,58 @@
+"""Tastes for users who have attributes and no events, by ridge regression on the other users."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kinhash.algorithms.ranking import retrieval
+from kinhash.algorithms.ranking.ranker import Ranker
+from kinhash.algorithms.ranking.signals.content import design, ridge
+from kinhash.algorithms.ranking.validation import Fold, training
+from kinhash.data.ids import Ids
+from kinhash.data.interactions import Interactions, Shards
+from kinhash.kernels.arrays import Floats, Ints
+
+# A feature's effect starts from one of these numbers of imagined users without any.
+_PENALTIES = (0.25, 2.0, 16.0, 128.0)
+
+
+def placed(ranker: Ranker, data: Shards, fold: Fold, features: list[Any]) -> Ranker:
+    """For each newcomer, how users with their attributes differ from the typical one."""
+    if not features:
+        return ranker
+    matrix = design(features)
+    *sums, active = zip(*data.map(_taste_sums, fold, ranker, data.users, matrix), strict=True)
+    gram, products, squares = (np.sum(parts, axis=0) for parts in sums)
+    new = np.diff(matrix.indptr) > 0
+    new[np.concatenate(active)] = False
+    newcomers, described = np.flatnonzero(new), gram[0, 0]
+    if not described or not len(newcomers):
+        return ranker
+
+    def expected_error(penalty: float) -> float:
+        """By generalised cross-validation."""
+        solved = ridge(gram, np.hstack([products, gram]), penalty)
+        effects, freedom = solved[:, : -len(gram)], np.trace(solved[:, -len(gram) :])
+        error = squares - (effects * (2 * products - gram @ effects)).sum()
+        return float(max(error, 1e-6 * squares) / max(described - freedom, 1e-9) ** 2)
+
+    effects = ridge(gram, products, min(_PENALTIES, key=expected_error))
+    newcomers = newcomers[np.argsort(data.users.hashes[newcomers])]
+    found = (matrix[newcomers] @ effects - products[0] / described).astype(np.float32)
+    return replace(ranker, newcomers=data.users.hashes[newcomers], newcomer_tastes=found)
+
+
+def _taste_sums(
+    part: Interactions, fold: Fold, ranker: Ranker, users: Ids, matrix: Any
+) -> tuple[Floats, Floats, float, Ints]:
+    """The sums for regressing tastes on attributes, and the users who have a taste."""
+    histories = part.kept(training, fold)
+    active = np.diff(histories.starts) > 0
+    histories, at = histories.of_users(active), users.positions(part.users)[active]
+    own = matrix[at].astype(np.float64)
+    found = retrieval.tastes(ranker, histories, histories.views(ranker.views))
+    squares = (own.T @ np.einsum("ij,ij->i", found, found))[0]
+    return (own.T @ own).toarray(), own.T @ found, squares, at

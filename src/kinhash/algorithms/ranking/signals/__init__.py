@@ -1,0 +1,1 @@
+"""The evidence that the blend weighs, one file for each kind."""

@@ -1,0 +1,184 @@
+"""A low-pass filter on the graph of users and items.
+
+GF-CF (Shen et al. 2021, "How powerful is graph convolution for recommendation?"). Its leading
+eigenvectors come from subspace iteration, one pass over the users' rows at a time.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+from operator import iadd
+
+import numpy as np
+
+from kinhash.algorithms.ranking import settings
+from kinhash.algorithms.ranking.neighbours import Csr, arrays
+from kinhash.algorithms.ranking.signals.kinds import LowRank
+from kinhash.algorithms.ranking.validation import Fold, training
+from kinhash.data.ids import mix
+from kinhash.data.interactions import Interactions, Shards
+from kinhash.kernels.arrays import WIDTH, Floats, Ints, aligned_zeros
+from kinhash.kernels.compiling import vector_kernel
+from kinhash.kernels.simd import fill, load, prefetch, store
+from kinhash.kernels.threads import in_blocks
+
+# Only the most chosen items are iterated on. The last pass places all the others.
+_LEAST_CORE, _MOST_CORE = 512, 1 << 15
+_COLD_PASSES, _WARM_PASSES = 4, 3
+_FILTERS = 4
+_BLOCK = 1024
+# Rows of a matrix with more numbers than this are asked for some entries ahead of their use.
+_CACHED, _AHEAD = 1 << 20, 12
+
+
+def signal(data: Shards, fold: Fold, degrees: Floats, start: LowRank | None) -> LowRank:
+    """Improve on the vectors of `start`, or on random ones."""
+    used, events = max(int(np.count_nonzero(degrees)), 1), degrees.sum()
+    # Users' numbers of items, and items' numbers of users, must be large to bear a high rank.
+    users = active_users(data, fold)
+    width = (
+        2 * WIDTH * (1 + int(events > 20 * users) + int(events > 64 * used and events > 50 * users))
+    )
+    # Items are worked on in the order of their degrees, so that the core comes first.
+    order = np.argsort(-degrees, kind="stable")
+    slot = np.empty(len(order), dtype=np.int32)
+    slot[order] = np.arange(len(order))
+    core = min(max(int(np.count_nonzero(degrees > 2.5)), _LEAST_CORE), _MOST_CORE, used)
+    scale = ((degrees[order, None] + 1) ** -settings.COLUMN_POWER).astype(np.float32)
+
+    def multiplied(basis: Floats, rows: int) -> Floats:
+        scaled = np.multiply(basis, scale[:core], out=aligned_zeros(core, width))
+        product: Floats = reduce(iadd, data.map(_gram_product, fold, slot, scaled, rows))
+        product *= scale[:rows]
+        return product
+
+    basis = _random_signs(fold, data.items.hashes[order[:core]], width) / np.float32(core**0.5)
+    if start is not None:
+        known = min(width, int(np.count_nonzero(start.filters[-1])))
+        outward = (degrees[order[:core], None] + 1) ** settings.SCORE_POWER
+        basis[:, :known] = start.vectors[order[:core], :known] / outward
+    shift = 0.0
+    for done in range((_WARM_PASSES if start else _COLD_PASSES) - 1):
+        product = multiplied(basis, core) - np.float32(shift) * basis
+        values, turn = _principal_axes(product)
+        basis = _turned(product, turn, np.arange(core))
+        # Centring the unwanted eigenvalues on zero makes them die out about twice as fast. The
+        # first pass from random vectors does not yet tell where they lie.
+        shift = (values[-1] + shift) / 2 if done or start else 0.0
+    product = multiplied(basis, used)
+    values, turn = _principal_axes(product[:core])
+    # A rank near the number of users or of items would only echo the rows.
+    rank = min(min(users, used) // 2 + 1, width - 1)
+    return low_pass(
+        _turned(product, turn, order),
+        values,
+        rank,
+        degrees,
+        {"all": 8, "recent": 1, "intensity": 1},
+    )
+
+
+def low_pass(
+    vectors: Floats, values: Floats, rank: int, degrees: Floats, usual: dict[str, float]
+) -> LowRank:
+    """Filters `max(0, 1 - cut / value)` over some eigenpairs, of ranks that double up to `rank`."""
+    # Cuts stay under the top, or a run of equal eigenvalues there would pass nothing at all.
+    cuts = np.minimum(values[-(-rank >> np.arange(_FILTERS)[::-1])], 0.9 * values[0])
+    filters = ((values - cuts[:, None]).clip(0) / values.clip(1e-30))[:, : vectors.shape[1]]
+    vectors *= ((degrees[:, None] + 1) ** settings.SCORE_POWER).astype(np.float32)
+    inward = (degrees + 1) ** -(settings.COLUMN_POWER + settings.SCORE_POWER)
+    return LowRank(vectors, inward.astype(np.float32), filters, usual)
+
+
+def degrees_behind(inward: Floats) -> Floats:
+    """The degrees from which `low_pass` made this."""
+    return (inward ** (-1 / (settings.COLUMN_POWER + settings.SCORE_POWER)) - 1).clip(0)
+
+
+def _random_signs(fold: Fold, hashes: Ints, width: int) -> Floats:
+    seeded = mix(hashes ^ np.uint64(fold.seed % 2**64))
+    words = mix(seeded[:, None] + np.arange(width // 64, dtype=np.uint64))
+    return np.unpackbits(words.view(np.uint8), axis=1).astype(np.float32) * 2 - 1
+
+
+def _principal_axes(matrix: Floats) -> tuple[Floats, Floats]:
+    """The singular values, and what turns the matrix into its left singular vectors."""
+
+    def gram(start: int, stop: int) -> Floats:
+        block = matrix[start:stop].astype(np.float64)
+        return block.T @ block
+
+    squares, axes = np.linalg.eigh(sum(in_blocks(gram, len(matrix), _BLOCK)))
+    values = np.sqrt(squares[::-1].clip(0))
+    real = values > 1e-5 * values[0]  # The rest is rounding error.
+    return values * real, (axes[:, ::-1] * real / np.where(real, values, 1)).astype(np.float32)
+
+
+def _turned(matrix: Floats, turn: Floats, places: Ints) -> Floats:
+    """`matrix @ turn`, with row r at `places[r]` and zeros at the places left over."""
+    turned = aligned_zeros(len(places), turn.shape[1])
+
+    def block(start: int, stop: int) -> None:
+        turned[places[start:stop]] = matrix[start:stop] @ turn
+
+    in_blocks(block, len(matrix), _BLOCK)
+    return turned
+
+
+def _rows(part: Interactions, fold: Fold) -> Csr:
+    histories = part.kept(training, fold)
+    sizes = histories.sums(histories.preference).clip(1) ** -settings.USER_POWER
+    return arrays(histories.matrix(histories.weight * sizes[histories.user]))
+
+
+def active_users(data: Shards, fold: Fold) -> int:
+    """How many users have an item that they like."""
+    return sum(data.map(_active_users, fold))
+
+
+def _active_users(part: Interactions, fold: Fold) -> int:
+    return int(np.count_nonzero(np.diff(part.kept(_rows, fold)[0])))
+
+
+def _gram_product(part: Interactions, fold: Fold, slot: Ints, basis: Floats, rows: int) -> Floats:
+    starts, item, weight = part.kept(_rows, fold)
+
+    def product(start: int, stop: int) -> Floats:
+        out, span = aligned_zeros(rows, basis.shape[1]), basis.shape[1] // WIDTH
+        pieces = basis.reshape(-1, WIDTH), out.reshape(-1, WIDTH)
+        _add_gram_product(starts[start : stop + 1], item, weight, slot, *pieces, span)
+        return out
+
+    # Each block has a sum of its own, which must stay small beside the block's work.
+    blocks = 1 if len(item) < 4 * rows else 2 * min(1 + len(item) // (256 * rows), 8)
+    users = max(len(starts) - 1, 1)
+    return reduce(iadd, in_blocks(product, users, -(-users // blocks)))
+
+
+@vector_kernel
+def _add_gram_product(
+    starts: Ints, item: Ints, weight: Floats, slot: Ints, basis: Floats, out: Floats, span: int
+) -> None:
+    """Add `X' X basis` to `out`. Item i is row `slot[i]` of each, or left out past its end.
+
+    Their rows come cut into an even `span` of SIMD vectors.
+    """
+    far = out.size > _CACHED
+    for user in range(len(starts) - 1):
+        for piece in range(0, span, 2):
+            left = right = fill(0)
+            for entry in range(starts[user], starts[user + 1]):
+                if far:
+                    later = slot[item[min(entry + _AHEAD, len(item) - 1)]] * span + piece
+                    for near in range(later, later + 2 if later < len(out) else later):
+                        prefetch(basis, min(near, len(basis) - 1))
+                        prefetch(out, near)
+                row, amount = slot[np.uint32(item[entry])] * span + piece, fill(weight[entry])
+                if row < len(basis):
+                    left = left + amount * load(basis, row)
+                    right = right + amount * load(basis, row + 1)
+            for entry in range(starts[user], starts[user + 1]):
+                row, amount = slot[np.uint32(item[entry])] * span + piece, fill(weight[entry])
+                if row < len(out):
+                    store(out, row, load(out, row) + amount * left)
+                    store(out, row + 1, load(out, row + 1) + amount * right)

@@ -1,0 +1,58 @@
+"""Items that follow one another within a few steps.
+
+Position-decayed transitions, as in SLIST (Choi et al. 2021, "Session-aware linear item-item models
+for session-based recommendation").
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kinhash.algorithms.ranking.neighbours import normalised, strongest_sums
+from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals
+from kinhash.algorithms.ranking.validation import Fold, training
+from kinhash.data.interactions import Interactions, Shards
+from kinhash.kernels.arrays import Floats, Ints
+
+# A later basket counts while fewer events than this lie between, by `_DECAY` for each basket.
+_REACH, _DECAY = 5, 0.6
+# A basket costs the square of its size, and a huge one says little of any pair.
+_LARGEST_BASKET = 100
+
+
+def signals(data: Shards, fold: Fold, degrees: Floats) -> Signals:
+    if not fold.ordered:
+        return {}
+    forward = normalised(strongest_sums(data, fold, _next_items, degrees), degrees)
+    return {"taken next": ItemPairs(forward, {"all": 1, "recent": 3, "last": 3})}
+
+
+def baskets(part: Interactions, fold: Fold) -> tuple[Any, Ints]:
+    """A CSR array of baskets x items, each user's baskets in order, and each basket's user."""
+    histories = part.kept(training, fold)
+    counts = histories.greatest(histories.step + 1)
+    basket = (np.cumsum(counts) - counts)[histories.event_user] + histories.step
+    sizes = np.bincount(basket)[basket]
+    weight = histories.of_events(histories.weight) * sizes**-0.25
+    kept = (weight > 0) & (sizes <= _LARGEST_BASKET)
+    entries = weight[kept].astype(np.float32), (basket[kept], histories.event_item[kept])
+    rows = sparse.csr_array(entries, (counts.sum(), histories.item_count))
+    return rows, np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+
+
+def _next_items(part: Interactions, fold: Fold) -> tuple[Any, Any]:
+    """Each basket's items, and those of the baskets that soon follow it."""
+    rows, user = part.kept(baskets, fold)
+    own = np.arange(len(user))
+    last = np.minimum(
+        rows.indptr.searchsorted(rows.indptr[1:] + _REACH), np.cumsum(np.bincount(user))[user]
+    )
+    starts = np.append(0, np.cumsum(last - own - 1))
+    gap = np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
+    entries = (
+        np.float32(_DECAY) ** gap.astype(np.float32),
+        np.repeat(own + 1, np.diff(starts)) + gap,
+        starts,
+    )
+    return rows.copy(), sparse.csr_array(entries, (len(user), len(user))) @ rows

@@ -1,0 +1,163 @@
+"""Holding events out, so that the blend is learned on what its signals have not seen.
+
+Dated events are cut at a time. Otherwise some users lose their last basket or, if they have only
+one, a part of it. What is held out follows from times and ids, not from how users are partitioned.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kinhash.algorithms.ranking import settings
+from kinhash.algorithms.ranking.histories import Encoding, Histories
+from kinhash.data.ids import mix
+from kinhash.data.interactions import Interactions, Shards
+from kinhash.kernels.arrays import Array, Floats, Ints, Mask
+
+_FOLDS = 6
+# Quantiles of time come from a sample of about this many events.
+_SAMPLE = 50_000
+# A fold's tested users have at most about this many held-out events between them.
+_MOST_HELD = 30_000
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Which events signals are built from. By default, all."""
+
+    encoding: Encoding
+    seed: int
+    ordered: bool  # whether any user has two baskets, or the dates differ
+    baskets: bool  # whether a basket is usually one of several, and has several items
+    window: tuple[float, float] | None = None  # held out; later events are left out altogether
+    tested: float = 0.0  # without a window, the share of users who have events held out
+    number: int = 0
+
+    def lots(self, hashes: Array) -> Floats:
+        """For each hash, a number in [0, 1) that follows from the seed."""
+        return mix(hashes ^ np.uint64(self.seed % 2**64)) / 2.0**64
+
+    def pair_lots(self, part: Interactions, user: Ints, item: Ints) -> Floats:
+        return self.lots(mix(part.users.hashes)[user] + part.items.hashes[item])
+
+
+def training(part: Interactions, fold: Fold) -> Histories:
+    """The events that signals are built from. Pass it to `part.kept`, to work it out once."""
+    events = fold.encoding.histories(part)
+    if fold.window:
+        return events.take(~(part.times >= fold.window[0]))
+    return events.take(~_held_out(part, fold, events)) if fold.tested else events
+
+
+def _held_out(part: Interactions, fold: Fold, events: Histories) -> Mask:
+    """The events that are to be predicted from their users' others."""
+    user, steps = events.event_user, events.greatest(events.step)
+    if fold.window and events.time is not None:
+        late = events.time >= fold.window[0]
+        known = events.greatest(~late)[user]
+        tested = late & ~known
+    else:
+        late = known = np.zeros(len(user), dtype=bool)
+        lots = fold.lots(part.users.hashes) / fold.tested
+        tested = ((lots < 1) & ((steps == 0) | ((lots * 2).astype(int) == fold.number)))[user]
+    # A user with nothing before the window is tested as if there were no dates.
+    held, single = tested & (events.steps_ago == 0), np.flatnonzero(tested & (steps == 0)[user])
+    lots = fold.pair_lots(part, user[single], events.event_item[single])
+    held[single] = (lots * _FOLDS).astype(int) == fold.number
+    return held | (late & known)
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """Some users' histories, and what they took next."""
+
+    shown: Histories
+    hidden: Histories
+    counts: Floats  # (items,), of the held-out pairs of all users
+
+    @staticmethod
+    def of(data: Shards, fold: Fold) -> Cases:
+        parts, lots, hidden, counts = zip(*data.map(_cases, fold), strict=True)
+        columns = {n: np.concatenate([p.columns[n] for p in parts]) for n in parts[0].columns}
+        lot, held = np.concatenate(lots), np.concatenate(hidden)
+        order = np.argsort(lot, kind="stable")
+        order = order[lot[order] <= _last_lot(lot[held])]
+        users, user = np.unique(lot[order], return_inverse=True)
+        events = replace(parts[0], **columns).take(order)
+        events = replace(events, user_count=len(users), event_user=user.astype(np.int32))
+        return Cases(events.take(~held[order]), events.take(held[order]), np.sum(counts, axis=0))
+
+
+def _cases(part: Interactions, fold: Fold) -> tuple[Histories, Floats, Mask, Floats]:
+    events = fold.encoding.histories(part)
+    if fold.window:
+        events = events.take(~(part.times >= fold.window[1]))
+    held = _held_out(part, fold, events)
+    late = events.take(np.asarray(events.time) >= fold.window[0] if fold.window else held)
+    counts = np.bincount(late.item, late.preference, late.item_count)
+    lot = fold.lots(part.users.hashes)[events.event_user]
+    usable = (events.greatest(held) & events.greatest(~held))[events.event_user]
+    usable &= lot <= _last_lot(lot[held & usable])
+    return events.take(usable), lot[usable], held[usable], counts
+
+
+def _last_lot(held: Floats) -> float:
+    """Users are taken in the order of their lots, up to this one. `held` has one an event."""
+    lots, counts = np.unique(held, return_counts=True)
+    room = min(int(np.cumsum(counts).searchsorted(_MOST_HELD)) + 1, settings.MOST_CASES)
+    return float(lots[room - 1]) if room < len(lots) else 1.0
+
+
+def folds(data: Shards, encoding: Encoding, seed: int) -> Iterator[Fold]:
+    """First the fold of all events, and then those that hold some out, the most telling first."""
+    events, users, steps, later = np.sum(list(data.map(_sizes)), axis=0).tolist()
+    whole = Fold(encoding, seed, ordered=later > 0, baskets=later > 0 and events > 1.5 * steps)
+    times = np.sort(np.concatenate(list(data.map(_sampled_times, whole, _SAMPLE / events))))
+    # Dates count if most events have one, and they differ.
+    if len(times) > min(events, _SAMPLE) / 2 and times[0] < times[-1]:
+        whole, stop = replace(whole, ordered=True), np.inf
+        yield _until(data, whole, times, stop)
+        for number in range(_FOLDS // 2):
+            start = times[int(len(times) * (1 - settings.HELD_SHARE))]
+            start = float(max(start, times[times.searchsorted(times[0], "right")]))
+            times = times[times < start]
+            yield replace(_until(data, whole, times, start), window=(start, stop), number=number)
+            if times[0] == times[-1]:
+                return
+            stop = start
+        return
+    yield whole
+    turns = 2 if whole.ordered else _FOLDS
+    held = users if whole.ordered else events / _FOLDS
+    tested = min(turns * settings.MOST_CASES / users, _MOST_HELD / 2 / held, 1.0)
+    yield from (replace(whole, tested=tested, number=number) for number in range(turns))
+
+
+def _until(data: Shards, fold: Fold, times: Floats, stop: float) -> Fold:
+    """With the clock of the events before `stop`, of which `times` are a sorted sample."""
+    median, late = times[len(times) // 2], times[int(0.99 * len(times))]
+    # A few wrong dates far ahead must not age all other events.
+    now = max(data.map(_latest_before, min(stop, late + (late - median) / 4 + 1)))
+    unit = float(now - median or now - times[0] or 1)
+    return replace(fold, encoding=replace(fold.encoding, now=now, unit=unit))
+
+
+def _sizes(part: Interactions) -> tuple[int, int, int, int]:
+    """The numbers of events, users with any, baskets, and baskets after a user's first."""
+    firsts = part.starts[:-1][np.diff(part.starts) > 0]
+    later = int(np.maximum.reduceat(part.steps, firsts).sum()) if len(part) else 0
+    return len(part), len(firsts), len(firsts) + later, later
+
+
+def _sampled_times(part: Interactions, fold: Fold, share: float) -> Floats:
+    if part.time is None:
+        return np.empty(0)
+    times = part.time[fold.pair_lots(part, part.user, part.item) < share]
+    return times[~np.isnan(times)]
+
+
+def _latest_before(part: Interactions, stop: float) -> float:
+    return float(part.times.max(where=part.times < stop, initial=-np.inf))

@@ -1,0 +1,77 @@
+"""The compiled lists and the NumPy ones, against scoring every item by the formula."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from kinhash.algorithms.ranking import retrieval
+from kinhash.algorithms.ranking.fit import fit
+from kinhash.algorithms.ranking.ranker import Scorer, compress
+from kinhash.data import synthetic
+from kinhash.kernels.top_k import best_of_rows
+from kinhash.rounds.context import Context
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    """A ranker of dated events with repeats and dislikes, their histories, and all logits."""
+    once, random = synthetic.implicit(200, 400, 4000), np.random.default_rng(0)
+    data = once.take(random.integers(len(once), size=6000))
+    values = np.where(random.random((6000, 1)) < 0.05, -1.0, 1.0)
+    data = replace(data, time=random.integers(50, size=6000) * 86_400.0, values=values).ordered
+    ranker = fit(data, Context())
+    histories, lists = ranker.encoding.histories(data), ranker.neighbours
+    views = [histories.matrix(view).toarray() for view in histories.views(ranker.views).T]
+    logits = np.tile(ranker.level.astype(float), (len(data.users), 1))
+    for weight, view, strengths in zip(ranker.weights, views, lists.strengths.T, strict=False):
+        table = sparse.csr_array((strengths, lists.item, lists.starts), (len(data.items),) * 2)
+        logits += weight * compress(view @ table)
+    (factors,) = ranker.factors
+    tastes = sum(
+        x * factors.inward @ factors.vectors * g for x, g in zip(views, factors.gains, strict=True)
+    )
+    logits += ranker.weights[-1] * compress(tastes @ factors.vectors.T)
+    own = histories.user, histories.item
+    logits[own] = ranker.repeats.carry * logits[own] + ranker.repeats.offsets(histories)
+    return ranker, histories, logits
+
+
+def scorer(fitted, user):
+    ranker, histories, _ = fitted
+    return Scorer(ranker, histories.of_users(np.arange(histories.user_count) == user))
+
+
+@pytest.mark.parametrize("seen", ["hide", "allow", "only"])
+@pytest.mark.parametrize("share", [1, 0.03])
+def test_lists_are_the_best_of_all_items_under_any_filter(fitted, seen, share):
+    ranker, histories, logits = fitted
+    excluded = np.random.default_rng(0).random(logits.shape[1]) > share
+    own = histories.matrix(np.ones(len(histories.item))).toarray() > 0
+    allowed = {"hide": ~own, "allow": True, "only": own}[seen] & ~excluded & (logits > -np.inf)
+    expected = best_of_rows(np.where(allowed, logits, np.nan).astype(np.float32), 10)
+    active = own.any(axis=1)
+    items, _ = retrieval.top(ranker, histories, 10, excluded, seen)
+    np.testing.assert_array_equal(items[active], expected[active])
+    for user in np.flatnonzero(active)[:40]:
+        found = scorer(fitted, user).top(10, excluded, seen)[0]
+        np.testing.assert_array_equal(found, expected[user][expected[user] >= 0])
+
+
+def test_single_cells_get_the_same_logits(fitted):
+    ranker, histories, logits = fitted
+    item = np.random.default_rng(0).integers(
+        logits.shape[1], size=(len(logits), 60), dtype=np.int32
+    )
+    found = retrieval.logits_at(ranker, histories, np.arange(len(logits) + 1) * 60, item.ravel())
+    np.testing.assert_allclose(found, np.take_along_axis(logits, item, 1).ravel(), atol=1e-5)
+    np.testing.assert_allclose(scorer(fitted, 3).logits(item[3]), logits[3, item[3]], atol=1e-5)
+
+
+def test_the_reasons_add_up_to_the_logit(fitted):
+    ranker, _, logits = fitted
+    one = scorer(fitted, 3)
+    for item in (*one.top(3, None, "hide")[0], *one.top(3, None, "only")[0]):
+        total = sum(parts.sum() for parts in one.reasons(item).values())
+        assert ranker.level[item] + total == pytest.approx(logits[3, item], abs=1e-5)
