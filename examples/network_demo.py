@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx
 
+from kinhash import Agreement
 from kinhash.data import synthetic
 from kinhash.scoring.splits import in_turn, to_platforms
 
@@ -78,8 +79,10 @@ def demo():
             f"--range 1:5 --relay {relay} --relay-certificate relay/certificate.pem "
             + " ".join(f"--member {name}/member.json" for name in MEMBERS)
         )
+        # Real members compare it with each other, by a way that does not pass the relay.
+        checked = f"--fingerprint {Agreement.load('relay/agreements/terms.json').fingerprint}"
         for name in MEMBERS:
-            run(f"agreement accept {name} relay/agreements/terms.json", quiet=True)
+            run(f"agreement accept {name} relay/agreements/terms.json {checked}", quiet=True)
         run(*(f"node sync {name} --deadline 600" for name in MEMBERS))
     run("node log north")
 

@@ -9,7 +9,7 @@ import numpy as np
 from kinhash import Agreement
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
-from kinhash.federation.ledger import Cap, Ledger
+from kinhash.federation.ledger import Account, Cap, Ledger
 from kinhash.federation.member import Member
 from kinhash.federation.sending import Summed
 from kinhash.privacy.keys import Identity, new_secret
@@ -44,7 +44,7 @@ def crowd(prefix, users=8, at=None, seed=0):
 
 def unsynced(ledger):
     """No test here cuts the power, so none need wait for the disk."""
-    ledger.rows("PRAGMA synchronous = OFF")
+    ledger._db.rows("PRAGMA synchronous = OFF")
     return ledger
 
 
@@ -85,6 +85,17 @@ class Rig:
         shutil.copy(self.folder / f"{name}.backup", self.folder / name)
         self[name].ledger = unsynced(Ledger(self.folder / name))
 
+    def roll_back(self, name):
+        """Restore a ledger as a disk's snapshot does, so that it cannot tell."""
+        self.restore(name)
+        self[name].ledger._restamp()
+
+    def account(self, name):
+        return Account(self[name].ledger, self.terms)
+
+    def digests(self, name):
+        return self.account(name).digests(self[name].record(self.terms))
+
     def start(self, name, period=None, recover=False):
         """A new process of one member, which reads the relay's log from its start."""
         member = self[name]
@@ -92,12 +103,14 @@ class Rig:
             return Process(name, member.recover(self.terms), self.log)
         return Process(name, member.sync(self.terms, self.events[name], period), self.log)
 
-    def start_all(self, period=None):
-        return {name: self.start(name, period) for name in self.terms.members}
+    def start_all(self, period=None, absent=""):
+        return {name: self.start(name, period) for name in self.terms.members if name not in absent}
 
-    def sync(self, period=None):
-        processes = self.start_all(period)
+    def sync(self, period=None, absent=""):
+        processes = self.start_all(period, absent)
         play(processes)
+        if absent:
+            wait_out(processes)
         assert all(process.sync.done for process in processes.values())
         return {name: process.sync for name, process in processes.items()}
 
@@ -116,6 +129,7 @@ class Process:
         self.name, self.sync, self.log, self.read = name, sync, log, 0
         sync.summed = []
         sync.watch = lambda seen: isinstance(seen, Summed) and sync.summed.append(seen)
+        self.now = 0.0
         log += sync.start()
 
     def step(self, relay=None):
@@ -141,6 +155,16 @@ def play(processes, until=lambda: False, relay=None):
             moved |= process.step(relay)
             if until():
                 return
+
+
+def wait_out(processes, waits=3, **how):
+    """Let the agreement's wait pass a few times, and play on after each."""
+    for _ in range(waits):
+        for process in processes.values():
+            process.log += process.sync.tick(process.now)
+            process.now += 600
+            process.log += process.sync.tick(process.now)
+        play(processes, **how)
 
 
 def recover(rig, name):

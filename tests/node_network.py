@@ -10,7 +10,7 @@ from node_processes import PATIENCE, Process
 
 from kinhash import Agreement
 from kinhash.cli.main import main
-from kinhash.federation.account import Account
+from kinhash.federation.ledger import Account
 from kinhash.node.folder import Node
 
 NAMES = ("east", "north", "south")
@@ -21,6 +21,10 @@ def command(*arguments):
     with contextlib.redirect_stdout(io.StringIO()) as output:
         assert main([*map(str, arguments), "--json"]) == 0
     return json.loads(output.getvalue())
+
+
+def accept(folder, path):
+    command("agreement", "accept", folder, path, "--fingerprint", Agreement.load(path).fingerprint)
 
 
 class Network(ExitStack):

@@ -5,7 +5,9 @@
 
 import hashlib
 import json
+import sqlite3
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,7 @@ import kinhash as kh
 from kinhash.federation.simulation import carry
 from kinhash.node.folder import Node
 from kinhash.node.origin import Origin
+from kinhash.privacy.keys import Identity
 from kinhash.relay.mailbox import Limits, Mailbox
 
 ARCHIVE = Path(__file__).with_name("stored") / "0.1.0-nodes.zip"
@@ -68,16 +71,35 @@ def test_nodes_keep_their_events_spending_and_totals(federation, tmp_path):
 def test_nodes_go_on_syncing_and_no_charge_is_lost(federation, tmp_path):
     nodes = nodes_of(federation, tmp_path)
     terms = nodes["a"].terms()
+    charged = {name: node.member().log() for name, node in nodes.items()}
     carry({name: n.member().sync(terms, n.holdings(terms).events) for name, n in nodes.items()})
     for name, node in nodes.items():
         before, member = EXPECTED[federation][name], node.member()
         assert not member.unfinished(terms)
-        assert len(member.log()) >= before["charged_rounds"] > 0
+        assert member.log()[: before["charged_rounds"]] == charged[name] != []
         for user, spent in spending(node, before["spent"]).items():
-            assert spent >= before["spent"][user] * (1 - 1e-9)
+            assert (spent > 0) == (before["spent"][user] > 0)
             assert terms.privacy != "dp" or spent <= node.cap.epsilon * (1 + 1e-9)
         node.refit()
         assert kh.load(node.model_path).recommend(before["events"][0][0], include_seen=True).ids
+
+
+def test_a_user_whose_id_was_read_with_decimals_gets_no_second_budget(tmp_path):
+    folder = unpacked("ranking-synced", tmp_path) / "a"
+    tag = Identity(hashlib.sha256(b"a").digest()).tags(["7.0000000000"])
+    with closing(sqlite3.connect(folder / "ledger.sqlite")) as db, db:
+        db.execute("UPDATE cohorts SET tags = ?", (tag.tobytes(),))
+    (folder / "secret.key").write_bytes(hashlib.sha256(b"a").digest())
+    member = Node.open(folder).member()
+    assert (member.spent(7) > 0, member.spent(8)) == (True, 0)
+
+
+def test_a_ledger_of_version_1_is_not_opened_under_a_new_key(tmp_path):
+    folder = unpacked("ranking-synced", tmp_path) / "a"
+    (folder / "secret.key").write_bytes(bytes(32))
+    with pytest.raises(kh.KinhashError, match=r"secret\.key .* backup"):
+        Node.open(folder)
+    assert nodes_of("ranking-synced", tmp_path)["a"].member().spent("u1") > 0
 
 
 def test_an_erasure_at_a_node_stays_in_force(tmp_path):

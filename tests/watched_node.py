@@ -17,7 +17,7 @@ PROGRAM = [sys.executable, __file__]
 
 
 def tally_in(path):
-    """For each vector that entered a secure sum, who was in it and under what noise."""
+    """For each vector that entered a secure sum, each user in it with a month and a rho."""
     # A kill can cut a line short, and the next process begins a new one.
     lines = [json.loads(line) for line in path.read_text().split("\n") if line.endswith("}")]
     made = {line["vector"]: line for line in lines if "users" in line}
@@ -34,19 +34,20 @@ def watch():
         with Path(os.environ["TALLY"]).open("a") as file:
             file.write(f"\n{line}\n")
 
-    def contributing(self, events):
-        times = np.zeros(len(events)) if events.time is None else events.time
-        quarters = times.astype("datetime64[s]").astype("datetime64[M]").astype(int) // 3
-        users = sorted({*zip(events.users.values[events.user], quarters.tolist(), strict=True)})
-        last.update(users=users, bound=self.bound, sums=contribution(self, events))
-        return last["sums"].copy()
-
     def drawing(self, size, key):
-        noise = draw(self, size, key)
         variance = 2 * self.rate * (self.members - self.colluders)
-        rho = last["bound"] ** 2 / (2 * variance) * (1 + 3 / variance)
-        write(last["sums"] + noise, users=last["users"], rho=rho)
-        return noise
+        last.update(vector=draw(self, size, key), variance=variance, users=[])
+        return last["vector"].copy()
+
+    def contributing(self, events, norm):
+        times = np.zeros(len(events)) if events.time is None else events.time
+        months = times.astype("datetime64[s]").astype("datetime64[M]").astype(int)
+        rho = norm**2 / (2 * last["variance"]) * (1 + 3 / last["variance"])
+        users = {*zip(events.users.values[events.user].tolist(), months.tolist(), strict=True)}
+        last["users"] += [(*user, rho) for user in users]
+        last["vector"] += (sums := contribution(self, events, norm))
+        write(last["vector"], users=last["users"], variance=last["variance"])
+        return sums
 
     def summing(talk, label, vector, collector):
         write(vector, round=label)

@@ -1,3 +1,4 @@
+import io
 import json
 import shlex
 
@@ -22,44 +23,94 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
+def accept(name, path="terms.json"):
+    return f"agreement accept {name} {path} --fingerprint {Agreement.load(path).fingerprint}"
+
+
+def accepted(run, name):
+    return [
+        one["fingerprint"]
+        for one in json.loads(run(f"node status {name} --json").out)["agreements"]
+    ]
+
+
+@pytest.mark.parametrize(("answer", "status"), [("y", 0), ("", 2)])
+def test_at_a_terminal_the_whole_fingerprint_is_confirmed(run, monkeypatch, answer, status):
+    run(f"{NEW} --kind implicit")
+    monkeypatch.setattr("sys.stdin", terminal := io.StringIO(f"{answer}\n"))
+    terminal.isatty = lambda: True
+    fingerprint = Agreement.load("terms.json").fingerprint
+    assert fingerprint in run("agreement accept north terms.json", status).err
+    assert accepted(run, "north") == [fingerprint] * (not status)
+
+
+def test_a_withdrawn_agreement_is_not_synced_until_it_is_accepted_again(run):
+    run(f"{NEW} --kind implicit --relay https://localhost:1")
+    assert "has not accepted" in run("agreement withdraw north terms.json", 2).err
+    run(accept("north"))
+    run("agreement withdraw north terms.json")
+    assert not accepted(run, "north")
+    assert "no agreement" in run("node sync north", 2).err
+    named = Agreement.load("terms.json").fingerprint
+    assert "withdrawn" in run(f"node sync north --agreement {named}", 2).err
+    run(accept("north"))
+    assert accepted(run, "north") == [named]
+
+
+def test_the_terms_of_time_and_quorum_are_flags(run):
+    flags = "--period month --max-syncs 4 --ordered --recent 14d --quorum all --wait 1h"
+    assert "first 4 active periods" in run(f"{NEW} --kind implicit {flags}").out
+    terms = Agreement.load("terms.json")
+    assert (terms.ordered, terms.window, terms.wait_seconds) == (True, 14 * 86400, 3600)
+    run(accept("north"))  # within a cap for life
+    run("node init east")
+    more = "--add-member west --add-member east --quorum 3"
+    shown = run(f"agreement amend terms.json -o next.json {more}").out
+    assert "3 members go ahead" in shown
+    assert "1.06 times as large" in shown  # the square root of (3 / 2) / (4 / 3)
+
+
 def test_an_agreement_is_written_shown_and_signed(run):
     run(f"{NEW} --kind ratings --range 1:5 --relay https://localhost:8443")
     fingerprint = Agreement.load("terms.json").fingerprint
     shown = run("agreement show terms.json").out
     assert fingerprint in shown
     assert "Only noisy sums" in shown
-    assert (
-        "not " + "0" * 16
-        in run(f"agreement accept north terms.json --fingerprint {'0' * 16}", 2).err
-    )
-    assert "voids" not in run(f"agreement accept north terms.json --fingerprint {fingerprint}").err
-    run("agreement accept south terms.json")
-    assert "not among" in run("agreement accept west terms.json", 2).err
+    for wrong, words in [("0" * 64, "not 000"), (fingerprint[:63], "all 64"), ("''", "all 64")]:
+        assert words in run(f"agreement accept north terms.json --fingerprint {wrong}", 2).err
+    assert "--fingerprint" in run("agreement accept north terms.json", 2).err
+    assert not accepted(run, "north")
+    run(accept("north"))
+    run(f"agreement accept south terms.json --fingerprint {fingerprint.upper()}")
+    assert "not among" in run(accept("west"), 2).err
     facts = json.loads(run("agreement show terms.json --json").out)
     assert (facts["fingerprint"], list(facts["signatures"])) == (fingerprint, ["north", "south"])
     assert "exists already" in run(f"{NEW} --kind implicit", 2).err
 
 
-def test_accepting_exact_sums_says_that_it_voids_the_guarantee(run):
+def test_terms_that_void_the_guarantee_need_a_flag_before_anything_is_stored(run):
     values = "--range rt=0:20 --range tp=0:900 --better rt=lower --better tp=higher"
     run(f"{NEW} --member west --kind qos {values} --privacy aggregate")
     assert Agreement.load("terms.json").value_range == {"rt": (0, 20), "tp": (0, 900)}
-    assert "voids" in run("agreement accept west terms.json").err
+    assert "voids" in run(accept("west"), 2).err
+    assert (accepted(run, "west"), Agreement.load("terms.json").signatures) == ([], {})
+    run(f"{accept('west')} --without-guarantee")
+    assert accepted(run, "west")
 
 
 def test_a_node_that_holds_another_kind_is_told_the_way_out(run, tmp_path):
     (tmp_path / "sales.csv").write_text("customer,sku,quantity\na,sku1,2\nb,sku1,1\nb,sku2,1\n")
     run(f"{NEW} --kind implicit")
-    assert "--kind implicit" in run("node import north sales.csv").err
-    assert "--replace --kind implicit" in run("agreement accept north terms.json").err
+    assert "customer" in run("node import north sales.csv --kind ratings").err  # among the roles
+    assert "--replace --kind implicit" in run(accept("north")).err
     assert "--replace" in run("node import north sales.csv --kind implicit", 2).err
     run("node import north sales.csv --replace --kind implicit")
-    assert "--replace" not in run("agreement accept north terms.json").err
+    assert "--replace" not in run(accept("north")).err
 
 
 def test_a_node_refuses_more_than_its_cap(run):
     run(f"{NEW} --kind implicit --epsilon 8")
-    assert "cap is epsilon 4" in run("agreement accept north terms.json", 2).err
+    assert "cap is epsilon 4" in run(accept("north"), 2).err
     assert Agreement.load("terms.json").signatures == {}
 
 
@@ -76,7 +127,7 @@ def test_an_amendment_adds_items_and_changes_members(run, tmp_path):
     first, second = Agreement.load("terms.json"), Agreement.load("next.json")
     assert (len(second.items), list(second.members)) == (501, ["north", "west"])
     assert (second.federation, second.settings) == (first.fingerprint, {"tables": 4})
-    run("agreement accept west next.json")
+    run(accept("west", "next.json"))
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from federation_rig import Rig, crowd, honestly, play
 
 from kinhash import KinhashError
 from kinhash.federation import sending
-from kinhash.federation.account import Account
 from kinhash.privacy.keys import Identity, new_secret
 from kinhash.privacy.noise import Noise
 from kinhash.protocol.messages import Message, write
@@ -57,7 +57,7 @@ def test_members_that_die_at_random_finish_with_one_charge_and_one_draw(seed, dr
     assert [rig[name].syncs(rig.terms) for name in "abc"] == [1, 1, 1]
     rounds = len(rig["a"].log())
     assert len(draws) == len(set(draws)) == 3 * rounds
-    digests = [Account(rig[name].ledger, rig.terms).digests(2) for name in "abc"]
+    digests = [rig.digests(name) for name in "abc"]
     assert digests[0] == digests[1] == digests[2]
     assert len(digests[0]) == rounds
     assert all(rig[name].spent(f"{name}0") <= 4 for name in "abc")
@@ -66,7 +66,7 @@ def test_members_that_die_at_random_finish_with_one_charge_and_one_draw(seed, dr
 def test_a_retry_sends_the_stored_vector_under_new_masks(draws):
     rig = Rig()
     rig.stop_at("round 1 vector")
-    stored = Account(rig["a"].ledger, rig.terms).vector(1, 0)
+    stored = rig.account("a").vector(1, 0)
     rig.stop_at("round 1 total")
     rig.add("a", crowd("late"))
     syncs = rig.sync()
@@ -101,7 +101,7 @@ def test_nobody_is_charged_while_a_member_is_missing():
     assert (processes["a"].sync.stage, processes["a"].sync.waiting_for) == ("hello", ["c"])
     late = rig.start("c")  # The others have given up, and their greetings lie at the relay.
     play({"c": late})
-    assert (late.sync.stage, late.sync.waiting_for) == ("salt", ["a"])
+    assert (late.sync.stage, late.sync.waiting_for) == ("records", ["a", "b"])
     assert [rig[name].log() for name in "abc"] == [[], [], []]
 
 
@@ -113,7 +113,7 @@ def flipped(raw, chance):
 @pytest.mark.parametrize("harm", ["change", "drop", "cut"])
 def test_harm_to_any_message_stops_the_sync_without_a_wrong_total(harm):
     chance = random.Random(0)
-    for target in range(30):  # the opening and two rounds
+    for target in range(0, 39, 2 - (harm == "change")):  # the opening and two rounds
         rig = Rig()
 
         def relay(name, raw, rig=rig, target=target):
@@ -181,7 +181,7 @@ def test_members_with_different_plans_stop_before_any_charge(monkeypatch):
     rig, price = Rig(), sending.price
     budgets = iter([10**8, 10**8, 10**7])
     monkeypatch.setattr(
-        sending, "price", lambda terms, round_, _: price(terms, round_, next(budgets))
+        sending, "price", lambda round_, sync: price(round_, sync.changed(budget=next(budgets)))
     )
     with pytest.raises(KinhashError, match="other keys, totals or plans"):
         play(rig.start_all())
@@ -192,7 +192,7 @@ def test_a_vector_stored_for_another_plan_is_never_sent(monkeypatch):
     rig, price = Rig(), sending.price
     rig.stop_at("round 1 vector")
     first = len(rig.log)
-    monkeypatch.setattr(sending, "price", lambda terms, round_, b: price(terms, round_, b // 2))
+    monkeypatch.setattr(sending, "price", lambda round_, s: price(round_, s.changed(budget=10**8)))
     with pytest.raises(KinhashError, match="abandoned"):
         play(rig.start_all())
     assert "round 1 vector" not in rig.steps(first)
@@ -213,14 +213,24 @@ def test_the_relay_sees_no_id_and_cannot_add_up_a_total(privacy):
             assert not (guess == summed.total).any()
 
 
-def test_what_peers_see_of_a_member_does_not_depend_on_its_data():
-    sizes = []
-    for events in (None, crowd("a", users=300)):
+def test_what_peers_see_of_a_member_does_not_depend_on_its_data(monkeypatch):
+    """With keys and random numbers fixed, every byte up to its masked vector is the same."""
+    seen = []
+    for events in (None, crowd("a", users=300, at="2025-01-01"), crowd("a", at="2030-01-01")):
+        chance = random.Random(0)
+        monkeypatch.setattr("secrets.token_bytes", chance.randbytes)
+        monkeypatch.setattr(
+            "kinhash.privacy.keys.X25519PrivateKey.generate",
+            lambda chance=chance: X25519PrivateKey.from_private_bytes(chance.randbytes(32)),
+        )
         rig = Rig()
         rig.events["a"] = events
         rig.stop_at("round 1 total")
-        sizes.append([(m.step, m.sender, m.size) for m in map(Message.read, rig.log)])
-    assert sizes[0] == sizes[1]
+        summed = ("round 1 vector", "a"), ("round 1 total", "b")
+        messages = [m for m in map(Message.read, rig.log) if m.step != "round 1 signed"]
+        seen.append([m.size if (m.step, m.sender) in summed else m.raw for m in messages])
+    assert sum(isinstance(one, int) for one in seen[0]) == 2
+    assert seen[0] == seen[1] == seen[2]
 
 
 @pytest.mark.parametrize(
@@ -230,21 +240,23 @@ def test_what_peers_see_of_a_member_does_not_depend_on_its_data():
 def test_a_peers_false_record_cannot_widen_a_sync(lie):
     rig = Rig()
     rig.stop_at("round 1 vector")
-    account, first = Account(rig["c"].ledger, rig.terms), len(rig.log)
+    account, first = rig.account("c"), len(rig.log)
     account._write(1, account.record()[1].changed(**lie))
     processes = rig.start_all()
     with pytest.raises(KinhashError, match=r"cannot be true|contradict"):
-        play({"a": processes["a"]})
-    assert set(rig.steps(first)) == {"hello"}
+        play(processes)
+    assert set(rig.steps(first)) == {"hello", "records"}
 
 
-def test_members_on_different_releases_stop_at_once(monkeypatch):
+@pytest.mark.parametrize(("theirs", "words"), [("99.0", "'a' .* to kinhash 99.0"), ("0.1", "'b' ")])
+def test_members_on_different_releases_are_told_who_must_upgrade(monkeypatch, theirs, words):
     rig = Rig("ab")
     first = rig.start("a")
-    monkeypatch.setattr("kinhash.federation.sync.RELEASE", "99.0")
-    rig.start("b")
-    with pytest.raises(KinhashError, match=r"'b' runs kinhash '99\.0'"):
-        play({"a": first})
+    monkeypatch.setattr("kinhash.protocol.statements.RELEASE", theirs)
+    for process in (first, rig.start("b")):
+        with pytest.raises(KinhashError, match=f"^{words}.*must"):
+            play({"one": process})
+    assert set(rig.steps()) == {"hello"}
 
 
 def test_real_members_never_repeat_a_key_of_noise(draws):

@@ -98,24 +98,32 @@ def test_events_in_parts_are_resumed_only_if_they_are_the_same(changed):
 def test_erasing_a_user_who_is_in_an_open_sync_ends_it(crash):
     rig = Rig(privacy="aggregate")
     processes = rig.start_all()
-    play(processes, lambda: "round 1 total" in rig.steps())
+    play(processes, lambda: "round 2 total" in rig.steps())
     rig["a"].forget("a0")
-    assert not rig["a"].ledger.rows("SELECT 1 FROM pinned")
+    assert not rig["a"].ledger._db.rows("SELECT 1 FROM pinned")
     with pytest.raises(kh.KinhashError, match=r"abandoned, because .* erased"):
         play(rig.start_all() if crash else processes)
-    assert "round 2 vector" not in rig.steps()
+    assert "round 3 vector" not in rig.steps()
     assert rig.sync()["a"].summary["users"] == 0
     assert rig["a"].spent("a1") == math.inf
+
+
+def test_users_who_were_only_counted_take_part_once_there_are_enough():
+    rig = Rig(privacy="aggregate")
+    rig.events["c"] = None
+    assert len(rig.sync()["a"].summed) == 1
+    rig.events["c"] = crowd("c")
+    assert [rig.sync()["a"].summary["users"] for _ in range(2)] == [8, 0]
 
 
 def test_the_pinned_rows_name_nobody_and_go_with_the_sync(tmp_path):
     rig = Rig(folder=tmp_path, privacy="aggregate")
     rig.events["a"] = crowd("person-")
     rig.stop_at("round 1 total")
-    assert Ledger(tmp_path / "a").value("SELECT length(events) FROM pinned")
+    assert Ledger(tmp_path / "a")._db.value("SELECT length(events) FROM pinned")
     assert b"person-" not in (tmp_path / "a").read_bytes()
     rig.sync()
-    assert not rig["a"].ledger.rows("SELECT 1 FROM pinned")
+    assert not rig["a"].ledger._db.rows("SELECT 1 FROM pinned")
 
 
 def test_rows_enter_one_exact_sync_across_agreements_and_amendments():

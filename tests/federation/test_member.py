@@ -14,9 +14,7 @@ from hypothesis import strategies as st
 from kinhash import KinhashError
 from kinhash.data.ids import Ids
 from kinhash.federation import sending
-from kinhash.federation.account import Account
-from kinhash.federation.ledger import Cap, Ledger
-from kinhash.federation.opening import BehindError
+from kinhash.federation.ledger import BehindError, Cap, Ledger
 from kinhash.privacy.accounting import UNIT, rho_of
 from kinhash.protocol.messages import Message
 from kinhash.rounds.parts import Round
@@ -27,7 +25,7 @@ def users_in(syncs):
 
 
 def shared_totals(rig, name):
-    prior = Account(rig[name].ledger, rig.terms).prior("shared")
+    prior = rig.account(name).prior("shared")
     return [(release.sync, release.total.tolist()) for release in prior.releases]
 
 
@@ -78,13 +76,14 @@ def test_users_wait_until_they_have_the_minimum_of_distinct_catalogue_items():
 
 
 def test_an_open_sync_keeps_its_budget_from_another_agreement():
-    rig = Rig(epsilon=3)  # Two of these pass the cap, but one and a first round do not.
+    rig = Rig(epsilon=3)  # Two of these pass the cap.
     first = rig.terms
     rig.stop_at("round 1 total")
     rig.accept(replace(first, seed=1))
-    assert users_in(rig.sync()) == [0, 0, 0]
+    assert users_in(rig.sync()) == [8, 8, 8]  # on what the first leaves
     rig.accept(first)
     assert users_in(rig.sync()) == [8, 8, 8]
+    assert 3.9 < rig["a"].spent("a0") <= 4
 
 
 def test_an_abandoned_sync_stays_charged_and_the_next_spends_the_rest():
@@ -95,8 +94,8 @@ def test_an_abandoned_sync_stays_charged_and_the_next_spends_the_rest():
     assert (syncs["a"].number, users_in(syncs)) == (2, [8, 8, 8])
     entries = rig["a"].log("a0")
     assert (entries[0].sync, entries[1].sync, entries[0].recipients) == (1, 2, ("b", "c"))
-    assert syncs["a"].sending.planned.budget == rig.terms.budget - round(entries[0].rho * UNIT)
-    assert sum(entry.rho for entry in entries) <= rig.terms.budget / UNIT
+    assert syncs["a"].sending.planned.budget == rig.terms.budget
+    assert 0.99 < sum(entry.rho for entry in entries) * UNIT / rig.terms.budget <= 1
 
 
 def test_an_amendment_brings_a_joiner_level_and_resets_no_budget():
@@ -120,7 +119,7 @@ def test_an_amendment_brings_a_joiner_level_and_resets_no_budget():
 def test_a_stored_vector_is_not_sent_among_other_members():
     rig = Rig("abcd")
     rig.stop_at("round 1 vector")
-    stored = Account(rig["a"].ledger, rig.terms).vector(1, 0)
+    stored = rig.account("a").vector(1, 0)
     rig.accept(rig.terms.amend(remove=["d"]))
     syncs = rig.sync()
     assert syncs["a"].number == 2
@@ -183,10 +182,10 @@ def test_a_restored_backup_sends_nothing_until_it_has_recovered(tmp_path):
     rig.restore("a")
     first, processes = len(rig.log), rig.start_all()
     with pytest.raises(BehindError):
-        play({"a": processes["a"]})
+        play(processes)
     with pytest.raises(KinhashError, match="ledger of 'a' is behind"):
         play({"b": processes["b"]})
-    assert set(rig.steps(first)) == {"hello"}
+    assert set(rig.steps(first)) == {"hello", "records"}
     with pytest.raises(BehindError):
         rig.start("a")
 
@@ -234,7 +233,7 @@ def test_being_behind_in_one_federation_holds_back_the_others(tmp_path):
     rig.back_up("a")
     rig.sync()
     rig.restore("a")
-    rig["a"].distrust()
+    rig["a"].ledger.distrust("behind")
     rig.accept(first)
     recover(rig, "a")
     assert [terms.fingerprint for terms in rig["a"].behind()] == [second.fingerprint]
@@ -261,18 +260,19 @@ ACTIONS += ["amend", "import", "back up", "restore"]
 def test_no_history_takes_a_user_past_the_cap(tmp_path_factory, actions):
     """The tally is kept apart from the ledger: whose rows went in, and under how much noise."""
     rig, tally = Rig(folder=tmp_path_factory.mktemp("ledgers"), epsilon=3), Counter()
-    agreements, inside = [rig.terms, replace(rig.terms, seed=1, epsilon=3.5)], []
+    agreements, variances = [rig.terms, replace(rig.terms, seed=1, epsilon=3.5)], []
     for name in "abc":
         rig[name].accept(agreements[1])
     rig.back_up("a")
     contribution = Round.contribution
 
-    def watched(round_, events):
-        inside[:] = [user for user in events.users if user.startswith("a")]
-        return contribution(round_, events)
+    def watched(round_, events, norm):
+        users = [user for user in events.users if user.startswith("a")]
+        tally.update(dict.fromkeys(users, rho_of(norm, variances[-1])))
+        return contribution(round_, events, norm)
 
     def drawn(noise, size, key):
-        tally.update(dict.fromkeys(inside, rho_of(4096, noise.safe_variance)))
+        variances.append(noise.safe_variance)
         return np.zeros(size, dtype=np.int64)
 
     with pytest.MonkeyPatch.context() as patch:
@@ -296,7 +296,7 @@ def act(rig, agreements, action, count):
         rig.back_up("a")
     elif action == "restore":
         rig.restore("a")
-        rig["a"].distrust()
+        rig["a"].ledger.distrust("behind")
         for terms in reversed(agreements):
             rig.accept(terms)
             recover(rig, "a")
@@ -317,20 +317,20 @@ def test_a_ledger_is_private_versioned_and_never_made_by_accident(tmp_path):
     with pytest.raises(KinhashError, match="cannot create"):
         Ledger.create(path, Cap())
     with sqlite3.connect(path) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(KinhashError, match=r"version 2 .* upgrade"):
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(KinhashError, match=r"version 3.* upgrade"):
         Ledger(path)
 
 
 def test_a_full_disk_sends_and_charges_nothing(tmp_path):
     rig = Rig(folder=tmp_path, items=range(5000))
     ledger = rig["a"].ledger
-    ledger.rows(f"PRAGMA max_page_count = {ledger.value('PRAGMA page_count') + 2}")
+    ledger._db.rows(f"PRAGMA max_page_count = {ledger._db.value('PRAGMA page_count') + 2}")
     with pytest.raises(KinhashError, match="full"):
         play(rig.start_all())
     assert rig["a"].log() == []
     assert "round 1 vector" not in rig.steps()
-    ledger.rows("PRAGMA max_page_count = 1000000")
+    ledger._db.rows("PRAGMA max_page_count = 1000000")
     assert users_in(rig.sync()) == [8, 8, 8]
 
 
@@ -361,7 +361,9 @@ def test_a_leaver_can_return_after_a_sync_of_which_nobody_heard():
 
 def test_a_plan_whose_shares_pass_the_budget_is_stopped_at_the_ledger(monkeypatch):
     rig, price = Rig(), sending.price
-    monkeypatch.setattr(sending, "price", lambda terms, round_, b: price(terms, round_, 2 * b))
+    monkeypatch.setattr(
+        sending, "price", lambda round_, s: price(round_, s.changed(budget=2 * s.budget))
+    )
     with pytest.raises(KinhashError, match="does not cover"):
         rig.sync()
     assert 0 < rig["a"].spent("a0") <= 4
@@ -370,7 +372,7 @@ def test_a_plan_whose_shares_pass_the_budget_is_stopped_at_the_ledger(monkeypatc
 def test_events_dated_after_a_sync_stay_out_of_it():
     rig = Rig()
     rig.events["a"] = crowd("a", at="2025-01-01").extended(crowd("a", at="2025-08-01", seed=9))
-    assert set(rig.sync()["a"].sending.events.time) == {moment("2025-01-01")}
+    assert set(rig.sync()["a"].sending.entrants.events.time) == {moment("2025-01-01")}
 
 
 def test_an_amended_agreement_is_not_accepted_again():

@@ -8,10 +8,8 @@ import pytest
 from federation_rig import ITEMS, Rig, crowd, events_of, moment, play, recover
 
 from kinhash import KinhashError
-from kinhash.federation.account import Account
-from kinhash.federation.ledger import Ledger
+from kinhash.federation.ledger import Account, BehindError, Ledger
 from kinhash.federation.member import Member
-from kinhash.federation.opening import BehindError
 
 
 def in_two_federations(folder):
@@ -65,9 +63,9 @@ def test_a_whole_folder_that_was_restored_with_its_dates_is_noticed(tmp_path):
 def test_crashes_and_reopening_are_not_taken_for_a_restore(tmp_path, monkeypatch):
     rig, other = in_two_federations(tmp_path)
     rig.stop_at("round 1 vector")
-    monkeypatch.setattr(rig["a"].ledger, "put", lambda *row: sys.exit())
+    monkeypatch.setattr(rig["a"].ledger, "_put", lambda *row: sys.exit())
     with pytest.raises(SystemExit):
-        rig["a"].ledger.restamp()
+        rig["a"].ledger.outdate_copies()
     rig["a"].ledger = Ledger(tmp_path / "a")
     assert rig.sync()["a"].summary["users"] == 8
     rig.accept(other)
@@ -82,7 +80,7 @@ def test_an_agreement_that_is_accepted_again_after_a_restore_is_checked_too(tmp_
     rig.sync()
     rig.restore("a")
     if found_behind:
-        rig["a"].distrust()
+        rig["a"].ledger.distrust("behind")
     rig["a"].accept(rig.terms)
     assert len(rig["a"].behind()) == 2
 
@@ -93,7 +91,7 @@ def test_a_missed_round_is_charged_to_users_whose_old_events_lie_in_another_cata
     rig.back_up("a")
     rig.sync()
     rig.restore("a")
-    rig["a"].distrust()
+    rig["a"].ledger.distrust("behind")
     recover(rig, "a")
     rig.now, later = moment("2025-09-01"), moment("2025-08-01")
     rig.add("a", events_of([("a0", ITEMS, 3, later), ("newcomer", ITEMS, 3, later)]))
@@ -107,6 +105,6 @@ def test_a_peer_cannot_begin_a_sync_whose_record_would_hide_a_later_restore(lie)
     honest.stop_at("round 1 ready")
     begun = Account(honest["a"].ledger, honest.terms).record()[1]
     false = begun.changed(agreement=rig.terms.fingerprint, costs=(), **lie)
-    Account(rig["c"].ledger, rig.terms)._write(1, false)
+    rig.account("c")._write(1, false)
     with pytest.raises(KinhashError, match="cannot be true"):
-        play({"a": rig.start_all()["a"]})
+        play(rig.start_all())

@@ -96,7 +96,7 @@ def test_items_outside_the_catalogue_stay_local_and_are_still_recommended():
 
 
 def test_a_later_sync_adds_new_users_to_the_earlier_releases():
-    first = kh.simulate(platforms(), fit=False)
+    first = kh.simulate(platforms(), kh.Agreement(method="lsh"), fit=False)
     later = first.sync({"p0": crowd("new", users=5)})
     assert [summary["users"] for summary in later.summaries.values()] == [5, 0, 0]
     assert {release.sync for release in later.prior.releases} == {1, 2}
@@ -128,6 +128,8 @@ def test_a_shared_table_gives_no_platform_anothers_users():
         ({}, {}, "maps names to data"),
         (platforms(count=2), {"privacy": "aggregate"}, "needs 3 members"),
         ({"a": DATA, "b": synthetic.implicit(users=9, items=9, events=30)}, {}, 'platform "b"'),
+        (platforms(), {"privacy": "paper"}, "lsh or simhash"),
+        (platforms(), {"method": "guess"}, "choose from"),
         (platforms(), {"better": "lower"}, "is better"),
         (platforms(), {"method": "lsh", "settings": {"tabels": 3}}, "no setting"),
     ],

@@ -66,7 +66,7 @@ def test_a_node_is_never_overwritten_and_a_newer_one_is_refused(node, refusal):
     assert json.loads((node / "member.json").read_text()) == {"name": "north", "key": key}
     assert "node init" in refusal("node", "status", "elsewhere")
     settings = json.loads((node / "node.json").read_text())
-    (node / "node.json").write_text(json.dumps(settings | {"version": 2}))
+    (node / "node.json").write_text(json.dumps(settings | {"version": 3}))
     assert "upgrade kinhash" in refusal("node", "status", node)
 
 
@@ -189,13 +189,6 @@ def test_served_values_keep_their_names_when_the_agreement_orders_them_otherwise
         query = {"users": "new", "items": 1, "value": "rt"}
         assert client.post("predict", json=query).json()["values"] < 2
     assert Node.open(node).store.contents().events.values[-1].tolist() == [0.5, 30]
-
-
-def test_an_id_that_another_file_would_read_as_a_number_is_refused(node, refusal, tmp_path):
-    (tmp_path / "gaps.csv").write_text("user,item\n3.0,a\n4.0,b\n")
-    assert command("node", "import", node, "gaps.csv")["added"] == 2
-    (tmp_path / "gaps.csv").write_text("user,item\n3.0,a\n4.0,b\nguest,a\n")
-    assert '"3.0" could be a number or text' in refusal("node", "import", node, "gaps.csv")
 
 
 def test_the_ledger_knows_of_an_erasure_that_the_disk_cut_short(node, refusal, monkeypatch):

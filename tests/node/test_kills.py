@@ -87,7 +87,7 @@ def a_sync(network, chance, victim):
             f"round {entry['round']}" for entry in log
         )
         assert {entry["sync"] for entry in log} == {1}
-        assert 0 < sum(vector["rho"] for vector in sent) <= RHO
+        assert 0 < sum(max(rho for *_, rho in vector["users"]) for vector in sent) <= RHO
         assert 0 < sum(entry["rho"] for entry in log) <= RHO
         assert network.run("status", name)["model"] == "current"
         for ours, theirs in zip(network.releases(name), network.releases("north"), strict=True):
@@ -131,7 +131,8 @@ def a_server(network, chance):
     assert all(count == 2 for user, count in stored.items() if "-" in user)
     again = network.start("serve", network.folder / "north", "--port", 0)
     query = {"users": acknowledged, "items": "i3"}
-    answer = httpx.post(f"{again.url}/v1/predict", json=query, trust_env=False, timeout=60)
+    options = {"headers": {"Authorization": f"Bearer {TOKEN}"}, "trust_env": False, "timeout": 60}
+    answer = httpx.post(f"{again.url}/v1/predict", json=query, **options)
     assert not any(answer.json()["fallback"])
 
 

@@ -119,7 +119,8 @@ def test_a_private_sync_is_logged_and_leaves_out_a_user_erased_while_it_waits(ne
     entries = network.run("log", "north", "--user", FRAMES["north"]["user"][-1])
     assert entries[-1]["recipients"] == ["east", "south"]
     assert 0 < entries[-1]["epsilon"] <= 4
-    assert network.run("sync", "north", "--dry-run")["eligible"] == 0
+    again = network.run("sync", "north", "--dry-run")
+    assert again["eligible"] == again["reduced"]  # Noise decides how much the sync has left.
     assert_relay_learns_nothing(network)
 
 

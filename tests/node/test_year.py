@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 import httpx
 import numpy as np
 import polars as pl
-from node_network import Network, command
-from node_processes import eventually
+from node_network import Network, accept, command
+from node_processes import TOKEN, eventually
 from node_rows import files_holding
 
 from kinhash.data import synthetic
@@ -75,14 +75,24 @@ class Year(Network):
         self.agreement = folder / f"{len(list(folder.iterdir()))}.json"
         command("agreement", *arguments, "-o", self.agreement)
         for name in names:
-            command("agreement", "accept", self.folder / name, self.agreement)
+            accept(self.folder / name, self.agreement)
 
     def found(self, names, items):
         for name in names:
             self.join(name, None, "--period", "quarter")
         self.sign(
             names,
-            *("new", "--kind", "implicit", "--period", "quarter", "--relay", self.url),
+            *(
+                "new",
+                "--kind",
+                "implicit",
+                "--period",
+                "quarter",
+                "--quorum",
+                "all",
+                "--relay",
+                self.url,
+            ),
             *("--items", self.listing("catalogue.txt", items)),
             *("--relay-certificate", self.folder / "relay" / "certificate.pem"),
             *(f"--member={self.folder / name}" for name in names),
@@ -103,7 +113,13 @@ def test_a_year(tmp_path):
 
         def ask(server, **query):
             url = f"{server.url}/v1/recommend"
-            return httpx.post(url, json=query, trust_env=False, timeout=60).json()
+            return httpx.post(
+                url,
+                json=query,
+                headers={"Authorization": f"Bearer {TOKEN}"},
+                trust_env=False,
+                timeout=60,
+            ).json()
 
         year.start_relay()
         year.found(members, launch)
@@ -138,7 +154,7 @@ def test_a_year(tmp_path):
         server.kill()
         shutil.rmtree(north)
         shutil.copytree(tmp_path / "backup", north)
-        command("agreement", "accept", north, year.agreement)
+        accept(north, year.agreement)
         year.run("import", "north", year.export("north", []))
         sent = len(year.tally("north"))
         stopped = {name: year.start_sync(name, "--period", "2025-Q3") for name in members}
@@ -162,8 +178,7 @@ def test_a_year(tmp_path):
         for name, quarters in {"east": 3, "north": 4, "south": 4, "west": 2}.items():
             spent = Counter()
             for vector in year.tally(name):
-                for user, quarter in vector["users"]:
-                    spent[user, quarter] += vector["rho"]
+                spent.update({(user, month // 3): rho for user, month, rho in vector["users"]})
             assert 0.5 * RHO < max(spent.values()) <= RHO
             assert len({quarter for _, quarter in spent}) == quarters
             assert sum(user == gone for user, _ in spent) == (2 if name == "north" else 0)

@@ -1,6 +1,8 @@
 import json
 import random
+import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -60,10 +62,38 @@ def test_every_term_changes_the_fingerprint():
         "relay": "https://localhost",
         "certificate": "text",
         "amends": ("0" * 64,),
+        "max_syncs": 4,
+        "ordered": True,
+        "recent": "7d",
+        "quorum": 3,
+        "wait": "1h",
     }
-    assert set(Agreement.__dataclass_fields__) - set(changes) == {"signatures"}
-    fingerprints = {terms(**{name: value}).fingerprint for name, value in changes.items()}
-    assert len(fingerprints | {terms().fingerprint}) == len(changes) + 1
+    apart = {"signatures", "handovers", "version"}
+    assert set(Agreement.__dataclass_fields__) - set(changes) == apart
+    usual = terms(period="year")
+    fingerprints = {replace(usual, **{name: value}).fingerprint for name, value in changes.items()}
+    assert len(fingerprints | {usual.fingerprint}) == len(changes) + 1
+
+
+def test_format_1_keeps_its_fingerprint_and_needs_every_member_until_it_is_amended():
+    with zipfile.ZipFile(Path(__file__).parents[1] / "stored" / "0.1.0-nodes.zip") as archive:
+        text = archive.read("ranking-synced/agreement.json").decode()
+        expected = json.loads(archive.read("expected.json"))["ranking-synced"]["a"]["fingerprint"]
+    old = Agreement.from_text(text)
+    assert (old.fingerprint, old.to_text()) == (expected, text)
+    larger = old.amend(add=keys(4))
+    assert (larger.version, larger.needed, larger.window, larger.ordered) == (2, 7, None, False)
+    assert larger.amend(quorum=5).needed == 5
+    with pytest.raises(KinhashError, match="format 1 has no"):
+        Agreement.from_text(text.replace('"seed"', '"quorum": 3, "seed"'))
+
+
+def test_any_two_quorums_share_two_members():
+    needed = [terms(members=keys(count)).needed for count in (2, 3, 4, 5, 6, 7, 10, 50)]
+    assert needed == [2, 3, 3, 4, 4, 5, 7, 34]
+    assert terms(members=keys(7), privacy="aggregate").needed == 7
+    assert not Guarantee.of(terms(members=keys(7))).catches_rollback
+    assert Guarantee.of(terms(members=keys(7), quorum=6)).catches_rollback
 
 
 def test_the_file_keeps_ids_values_and_signatures(tmp_path):
@@ -78,8 +108,8 @@ def test_the_file_keeps_ids_values_and_signatures(tmp_path):
     assert list(loaded.signatures) == ["m1"]
     with pytest.raises(KinhashError, match="changed after 'm1' signed"):
         Agreement.from_text(text.replace('"epsilon": 4.0', '"epsilon": 40.0'))
-    with pytest.raises(KinhashError, match=r"version 2 .* upgrade"):
-        Agreement.from_text(text.replace('"version": 1', '"version": 2'))
+    with pytest.raises(KinhashError, match=r"version 3 .* upgrade"):
+        Agreement.from_text(text.replace('"version": 2', '"version": 3'))
 
 
 def test_a_malformed_file_raises_only_our_error():
@@ -99,7 +129,11 @@ def test_a_malformed_file_raises_only_our_error():
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"privacy": "paper"}, "lsh or simhash"),
+        ({"members": keys(7), "quorum": 4}, "give 5 to 7"),
+        ({"members": keys(7), "quorum": 6, "privacy": "aggregate"}, "give 7 to 7"),
+        ({"max_syncs": 4}, "give period="),
+        ({"max_syncs": 10**6, "period": "day"}, "only noise"),
+        ({"recent": "lately"}, "recent is 'lately'"),
         ({"privacy": "aggregate", "members": keys(2)}, "needs 3 members"),
         ({"members": keys(7), "colluders": 2}, "give 3 to 6"),
         ({"colluders": 3}, "give 1 to 2"),
@@ -153,6 +187,7 @@ def test_the_guarantee_is_weaker_if_all_collude_unless_they_may():
         ("Month", "2024-02", "2024-02-01 to 2024-02-29"),
         ("1y", "2024-06-15", "2024-01-01 to 2024-12-31"),
         ("week", "2025-01-01", "2024-12-30 to 2025-01-05"),
+        ("2h", "2025-01-01T05:30", "2025-01-01 04:00 to 2025-01-01 06:00"),
     ],
 )
 def test_periods_follow_the_calendar(period, when, span):

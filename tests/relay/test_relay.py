@@ -10,10 +10,11 @@ from node_processes import Process
 from kinhash import Agreement, KinhashError
 from kinhash.data.packing import unpack
 from kinhash.node import certificate
-from kinhash.node.relay_client import Courier
+from kinhash.node.relay_client import RelayClient
 from kinhash.privacy.keys import Identity, new_secret
 from kinhash.protocol.messages import Message, write
-from kinhash.relay.mailbox import ACCESS, Limits, Mailbox, Page
+from kinhash.protocol.relaying import ACCESS, Page
+from kinhash.relay.mailbox import Limits, Mailbox
 
 KEYS = {name: Identity(new_secret()) for name in ("north", "south", "east")}
 STRANGER = Identity(new_secret())
@@ -67,11 +68,11 @@ def inbox(terms, name, **params):
 
 
 def carry(terms, identity=KEYS["north"], seconds=60):
-    """Have a courier post one message."""
+    """Have a client post one message."""
     sync = SimpleNamespace(
         start=lambda: [message(terms, "north")], done=True, stage="the start", waiting_for=[]
     )
-    Courier(terms, identity).carry(sync, time.monotonic(), seconds, print)
+    RelayClient(terms, identity).carry(sync, time.monotonic(), seconds, id)
 
 
 def test_a_member_gets_broadcasts_and_its_own_mail_in_order(terms):

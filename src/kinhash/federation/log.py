@@ -8,14 +8,12 @@ from datetime import UTC, datetime
 import numpy as np
 
 from kinhash.data.interactions import Interactions
-from kinhash.federation.ledger import Ledger
+from kinhash.federation.ledger import Cohort, Ledger
 from kinhash.federation.shareable import dated_in
-from kinhash.federation.spending import Cohort, cohorts
 from kinhash.kernels.arrays import Array, Floats, Mask
-from kinhash.privacy.accounting import UNIT, epsilon_of
+from kinhash.privacy.accounting import BOUND, UNIT, epsilon_of
 from kinhash.protocol.forecast import Forecast
 from kinhash.protocol.periods import LAST_DATE
-from kinhash.protocol.record import SyncRecord
 
 
 @dataclass(frozen=True)
@@ -25,13 +23,14 @@ class Entry:
     Attributes:
         date: When, in ISO 8601.
         agreement: Its fingerprint.
-        sync: The sync's number, or 0 for a federation that was written off.
+        sync: The sync's number, or 0 for a write-off and for a sync that sent nothing.
         round: From 1.
-        recipients: The other members, and those who joined later and were given the totals.
+        recipients: The other members, absent or not, and those who joined later.
         contents: What left, in words.
         period: Whose events it covers.
         privacy: The agreement's mode.
-        rho: Its cost to each user, or None outside "dp". Rhos add.
+        rho: Its cost to a user at the whole norm, or to the one asked about. Rhos add. It is
+            None outside "dp".
         epsilon: What the sync had cost by this round, at the cap's delta. Epsilons do not add.
         users: How many took part, or None where a restored backup has lost that.
     """
@@ -57,6 +56,7 @@ class Preview:
         period: Whose events it would cover.
         users: Those with events in the catalogue and the period.
         eligible: Those of them who would take part.
+        reduced: Those of them who have only part of the cost left, and would weigh less.
         too_few_rows: Those who lack the agreement's minimum of rows.
         rows: Of the eligible users.
         clamped: Values outside the agreed range.
@@ -66,6 +66,7 @@ class Preview:
     period: str
     users: int
     eligible: int
+    reduced: int
     too_few_rows: int
     rows: int
     clamped: int
@@ -80,8 +81,9 @@ class Preview:
         others = self.users - self.eligible - self.too_few_rows
         words = (
             f"{self.eligible:,} of {self.users:,} users would take part, with {self.rows:,} rows "
-            f"({self.period}). Left out: {self.too_few_rows:,} with too few rows, and {others:,} "
-            "who have spent their budget, were forgotten or have only future events. "
+            f"({self.period}), {self.reduced:,} of them on what is left of their budget. Left out: "
+            f"{self.too_few_rows:,} with too few rows, and {others:,} who have spent their budget "
+            "or were forgotten. "
             f"{self.clamped:,} values lie outside the agreed range and would be clamped."
         )
         if self.forecast:
@@ -89,30 +91,33 @@ class Preview:
         return words
 
 
-def entries(ledger: Ledger, cohort: Cohort, names: dict[str, str]) -> list[Entry]:
-    """A sync's rounds. `names` gives this member's name by agreement."""
-    key = (cohort.federation, cohort.sync)
-    query = "SELECT record FROM syncs WHERE federation = ? AND sync >= ? ORDER BY sync"
-    since = [SyncRecord.model_validate_json(text) for (text,) in ledger.rows(query, *key)]
-    agreement = since[0].agreement if cohort.sync > 0 else cohort.federation
-    reached = since[:1] if cohort.privacy == "paper" else since  # Joiners get earlier totals.
-    own = names.get(agreement) or names.get(cohort.federation)
-    recipients = tuple(sorted({name for sync in reached for name in sync.members} - {own}))
-    query = "SELECT round, cost, at, contents FROM charges WHERE federation = ? AND sync = ?"
-    found, spent, counted = [], 0, cohort.privacy == "dp"
-    for index, cost, at, contents in ledger.rows(f"{query} ORDER BY round", *key):
-        spent += cost
+def entries(ledger: Ledger, cohort: Cohort, norm: int = BOUND) -> list[Entry]:
+    """A sync's rounds, as a user at this norm paid for them."""
+    sync = ledger.record(cohort.federation).get(cohort.sync)
+    agreement = sync.agreement if sync else cohort.federation
+    own, recipients = ledger.public_keys(), set[str]()
+    for terms in ledger.accepted(cohort.federation):
+        # Absent members and joiners get the totals later. A paper's messages go to those present.
+        if agreement == terms.fingerprint or (
+            agreement in terms.amends and cohort.privacy != "paper"
+        ):
+            recipients |= {name for name, key in terms.members.items() if key not in own}
+    found, spent, counted = [], 0.0, cohort.privacy == "dp"
+    for index, charge in enumerate(ledger.charges(cohort)):
+        rho = charge.cost / UNIT * (norm / BOUND) ** 2
+        spent += rho
+        moment = datetime.fromtimestamp(min(charge.at, LAST_DATE), UTC)
         entry = Entry(
-            date=datetime.fromtimestamp(min(at, LAST_DATE), UTC).isoformat(timespec="seconds"),
+            date=moment.isoformat(timespec="seconds"),
             agreement=agreement,
             sync=max(cohort.sync, 0),
             round=index + 1,
-            recipients=recipients,
-            contents=contents,
-            period=str(cohort.span),
+            recipients=tuple(sorted(recipients)),
+            contents=charge.contents,
+            period=str(sync.span if sync else cohort.span),
             privacy=cohort.privacy,
-            rho=cost / UNIT if counted else None,
-            epsilon=epsilon_of(spent / UNIT, ledger.cap.delta) if counted else None,
+            rho=rho if counted else None,
+            epsilon=epsilon_of(spent, ledger.cap.delta) if counted else None,
             users=None if cohort.tags is None else len(cohort.tags),
         )
         found.append(entry)
@@ -122,16 +127,11 @@ def entries(ledger: Ledger, cohort: Cohort, names: dict[str, str]) -> list[Entry
 def unused(ledger: Ledger, events: Interactions, tags: Array, arrived: Floats | None) -> Mask:
     """The events that cannot have entered any contribution. `tags` are those of their users."""
     used = np.zeros(len(events), dtype=bool)
-    query = (
-        "SELECT max(at), max(coalesce(latest, at)), count(*) - count(latest) FROM charges "
-        "WHERE federation = ? AND sync = ?"
-    )
-    for cohort in cohorts(ledger):
-        at, latest, missed = ledger.rows(query, cohort.federation, cohort.sync)[0]
-        if at is not None:
-            held = cohort.holds(tags, np.full(len(tags), -np.inf))[events.user]
-            later = events.times > latest
-            if arrived is not None and not missed:
-                later |= arrived > at
+    for cohort in ledger.cohorts():
+        if charges := ledger.charges(cohort):
+            later = events.times > max(c.at if c.latest is None else c.latest for c in charges)
+            if arrived is not None and all(charge.latest is not None for charge in charges):
+                later |= arrived > max(charge.at for charge in charges)
+            held = cohort.norms_of(tags)[events.user] > 0
             used |= held & dated_in(events, cohort.span) & ~later
     return ~used

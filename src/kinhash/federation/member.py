@@ -6,7 +6,6 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,37 +14,35 @@ from kinhash.data.ids import Id, Ids
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.errors import KinhashError
 from kinhash.federation import log, spending
-from kinhash.federation.account import Account
 from kinhash.federation.home import Shared, fit_at_home, unfitted
-from kinhash.federation.ledger import Ledger
-from kinhash.federation.opening import check_trusted, distrust, unchecked
-from kinhash.federation.shareable import Shareable
+from kinhash.federation.ledger import Account, BehindError, Cap, Cohort, Ledger
+from kinhash.federation.methods import method_of
+from kinhash.federation.shareable import Shareable, Supply, check_schema
 from kinhash.federation.sync import Sync
-from kinhash.kernels.arrays import Floats, Mask
-from kinhash.privacy.accounting import UNIT, epsilon_of
+from kinhash.kernels.arrays import Array, Floats, Mask
+from kinhash.privacy.accounting import BOUND, UNIT, cost_at, epsilon_of
 from kinhash.privacy.keys import Identity, new_secret
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.forecast import Forecast
 from kinhash.protocol.guarantee import Guarantee
-from kinhash.protocol.periods import Span, span_of
-from kinhash.protocol.record import check_current, next_budget, open_sync
+from kinhash.protocol.periods import DAY, moment_of, span_of
+from kinhash.protocol.record import Record, check_current, open_sync
+from kinhash.protocol.statements import Offer
 
 if TYPE_CHECKING:
     from kinhash.data.partitions import Partitions
     from kinhash.models.base import Model
-
-# A node asks for its agreement often, and a large catalogue takes a while to parse.
-_parsed = lru_cache(maxsize=4)(Agreement.from_text)
 
 
 class Member:
     """One platform's side of its federations.
 
     Args:
-        identity: Its keys.
+        identity: Its keys, which must be the ledger's.
         ledger: Its ledger.
         clock: Gives the time, in seconds since 1970.
         whole_since: The events that it shares may lack some that the platform held before then.
+        guests: Whether guests' orders take part, each as one more user.
     """
 
     def __init__(
@@ -54,60 +51,66 @@ class Member:
         ledger: Ledger,
         clock: Callable[[], float] = time.time,
         whole_since: float = -math.inf,
+        guests: bool = False,
     ) -> None:
+        ledger.check_keys(identity)
         self.identity, self.ledger, self._clock = identity, ledger, clock
-        self._shareable = partial(Shareable, whole_since=whole_since)
+        self._supply = Supply(None, whole_since, guests)
 
     def _noise_key(self) -> bytes:
         return new_secret()
+
+    def _tags(self, users: Ids) -> Array:
+        return self.ledger.tags(self.identity, users)
 
     # Agreements.
 
     def accept(self, terms: Agreement) -> Agreement:
         """Allow syncs under an agreement. Returns it with this member's signature."""
         terms.check_complete()
+        method_of(terms)
         signed, cap = terms.signed_by(self.identity), self.ledger.cap
         if terms.settings:
             unfitted(terms)  # Refuses settings that the model does not have.
         if terms.privacy == "dp" and (
-            terms.budget > cap.budget or terms.period not in (None, cap.period)
+            terms.budget > cap.budget or terms.budget_period not in (None, cap.period)
         ):
-            asked = replace(cap, epsilon=terms.epsilon, delta=terms.delta, period=terms.period)
+            asked = Cap(terms.epsilon, terms.delta, terms.budget_period)
             raise KinhashError(
                 f"the agreement asks for {asked}, and this node's cap is {cap}; "
                 "ask for an agreement within the cap"
             )
         with self.ledger.transaction():
-            known = self._accepted("federation = ?", terms.federation)
-            for earlier in known:
+            for earlier in self.ledger.accepted(terms.federation):
                 terms.check_follows(earlier)
                 if terms.fingerprint in earlier.amends:
                     raise KinhashError(
                         f"this node has accepted {earlier.fingerprint[:16]}, which amends this "
                         "agreement; to take an amendment back, amend it again"
                     )
-            if not known and self.ledger.rows("SELECT 1 FROM unchecked"):
-                # It may be newer than a restored backup, and have had syncs since.
-                self.ledger.put("unchecked", terms.federation)
-            check_current(terms, Account(self.ledger, terms).record())
-            row = (terms.fingerprint, terms.federation, signed.to_text())
-            self.ledger.put("agreements", *row, replace=True)
+            check_current(terms, self.ledger.record(terms.federation))
+            self.ledger.accept(signed)
         return signed
 
-    def _accepted(self, condition: str, *values: object) -> list[Agreement]:
-        query = f"SELECT file FROM agreements WHERE {condition} ORDER BY rowid"
-        return [_parsed(text) for (text,) in self.ledger.rows(query, *values)]
+    def withdraw(self, terms: Agreement) -> None:
+        """Sync no more in this federation. An open sync is abandoned; charges and totals stay."""
+        with self.ledger.transaction():
+            self._account(terms).abandon()
+            self.ledger.withdraw(terms.federation)
 
     def agreements(self) -> list[Agreement]:
-        """For each federation, the agreement that was accepted last."""
-        return self._accepted("rowid IN (SELECT max(rowid) FROM agreements GROUP BY federation)")
+        """For each federation, the agreement that was accepted last, unless it was withdrawn."""
+        withdrawn = self.ledger.withdrawn()
+        return [one for one in self.ledger.latest_agreements() if one.federation not in withdrawn]
 
     def agreement(self, fingerprint: str | None = None) -> Agreement:
         """The accepted agreement whose fingerprint starts so, or else the only one in force."""
         if fingerprint is None:
             found = self.agreements()
         else:
-            found = self._accepted("instr(fingerprint, ?) = 1", fingerprint.lower())
+            found = [
+                t for t in self.ledger.accepted() if t.fingerprint.startswith(fingerprint.lower())
+            ]
         if len(found) > 1:
             choices = ", ".join(terms.fingerprint[:16] for terms in found)
             raise KinhashError(f"this node has accepted several agreements; name one of {choices}")
@@ -117,43 +120,76 @@ class Member:
         return found[0]
 
     def _account(self, terms: Agreement) -> Account:
-        if not self.ledger.rows(
-            "SELECT 1 FROM agreements WHERE fingerprint = ?", terms.fingerprint
-        ):
+        if not self.ledger.has_accepted(terms):
             raise KinhashError(
                 f"this node has not accepted agreement {terms.fingerprint[:16]}; read it with "
                 "`kinhash agreement show`, then run `kinhash agreement accept`"
             )
         return Account(self.ledger, terms)
 
+    def record(self, terms: Agreement) -> Record:
+        """What this member knows of the federation's syncs."""
+        return self._account(terms).record()
+
     def guarantee(self, terms: Agreement) -> Guarantee:
         """What an agreement promises, with the total over its syncs so far."""
-        return Guarantee.of(terms, self._account(terms).record())
+        return Guarantee.of(terms, self.record(terms))
 
     # Syncs.
 
-    def sync(self, terms: Agreement, events: Shards | None, period: str | None = None) -> Sync:
-        """A sync, ready to start. One that any member left unfinished is resumed instead.
+    def sync(
+        self,
+        terms: Agreement,
+        events: Shards | None,
+        period: str | float | None = None,
+        until: str | float | None = None,
+    ) -> Sync:
+        """A sync, ready to start. One that was left unfinished is resumed instead, if it can be.
 
         Args:
             terms: An accepted agreement.
             events: The platform's events, under the catalogue's ids. Other items stay local.
             period: A date in the period to cover. By default the last period that has ended.
+            until: Without periods, the date before which windows end. By default today. The
+                earliest that any member names holds.
         """
+        now = self._clock()
+        span = span_of(terms.period, period, now)
+        if until is not None and terms.period:
+            raise KinhashError("this agreement's windows end with each period; leave out `until`")
+        end = now // DAY * DAY if until is None else moment_of(until)
+        if terms.window and (span.end if terms.period else end) > now:
+            raise KinhashError(
+                "the agreement counts recent events up to a date that must have passed; name an "
+                f"earlier {'period' if terms.period else 'date'}"
+            )
+        return self.offer(terms, events, Offer(first=span, last=span, until=end))
+
+    def offer(self, terms: Agreement, events: Shards | None, offer: Offer) -> Sync:
+        """A sync of the earliest period, among those offered, that a quorum wants."""
         account = self._account(terms)
-        check_trusted(self.ledger)
+        if terms.federation in self.ledger.withdrawn():
+            raise KinhashError("this node has withdrawn from the agreement; accept it again first")
+        # A lone federation's members are all asked as its sync opens, but know nothing of another.
+        if self.ledger.unchecked() not in ({}, {terms.federation: "copy"}):
+            raise BehindError
         check_current(terms, account.record())
-        span = span_of(terms.period, period, self._clock())
-        shareable = partial(self._shareable, terms, events)
-        return Sync(account, self.identity, shareable, span, self._clock, self._noise_key)
+        if events is not None:
+            check_schema(terms, events.schema)
+        supply = replace(self._supply, events=events)
+        return Sync(account, self.identity, supply, offer, self._clock, self._noise_key)
 
     def syncs(self, terms: Agreement) -> int:
         """How many of the federation's syncs have finished."""
-        return sum(sync.state == "finished" for sync in self._account(terms).record().values())
+        return sum(sync.state == "finished" for sync in self.record(terms).values())
+
+    def received(self, terms: Agreement) -> int:
+        """A count that rises whenever a sync ends or this member is given one of its totals."""
+        return sum(1 + sync.totals for sync in self.record(terms).values() if sync.state != "open")
 
     def unfinished(self, terms: Agreement) -> bool:
         """Whether a sync has begun and not ended."""
-        return open_sync(self._account(terms).record()) is not None
+        return open_sync(self.record(terms)) is not None
 
     def abandon(self, terms: Agreement) -> None:
         """Give up an unfinished sync. Its charges stay, and the peers follow at the next run."""
@@ -165,49 +201,43 @@ class Member:
         """What the next sync would use. It sends and charges nothing."""
         account, now = self._account(terms), self._clock()
         record, span = account.record(), span_of(terms.period, period, now)
-        number, budget = open_sync(record), next_budget(terms, record, span)
-        if number:
-            span, budget = record[number].span, record[number].budget
-        survey = self._shareable(terms, events, span).survey
-        tags = self.identity.tags(survey.users.texts)
-        if number:
-            chosen = account.enrol(number, record[number], survey, tags)
+        if cohort := account.cohort(open_sync(record) or 0):
+            span, now = record[cohort.sync].span, cohort.at
+        if events is not None:
+            check_schema(terms, events.schema)
+        survey = Shareable(terms, replace(self._supply, events=events), span, now).survey
+        tags = self._tags(survey.users)
+        if cohort:
+            norms = cohort.norms_of(tags) * ~self.ledger.forgotten(tags)
         else:
-            chosen = spending.eligible(self.ledger, terms, span, budget, now, survey, tags)
+            norms = spending.affordable(self.ledger, terms, span, survey, tags)
+        chosen = norms > 0
         users, rows = int(chosen.sum()), int(survey.rows[chosen].sum())
+        reduced = int(np.count_nonzero(chosen & (norms < BOUND)))
         few = int(np.count_nonzero(~chosen & (survey.rows < terms.min_rows)))
         forecast = None
         if terms.privacy == "dp" and len(tags):
-            forecast = Forecast.of(terms, users * len(terms.members), rows / max(users, 1), budget)
-        return log.Preview(str(span), len(tags), users, few, rows, survey.clamped, forecast)
+            everywhere = round(norms.sum() / BOUND * len(terms.members))
+            forecast = Forecast.of(terms, everywhere, rows / max(users, 1), terms.sync_budget)
+        counts = len(tags), users, reduced, few, rows, survey.clamped
+        return log.Preview(str(span), *counts, forecast)
 
     # After a restored backup.
 
-    def distrust(self) -> None:
-        """Send nothing more until every federation has been recovered or written off."""
-        distrust(self.ledger)
-
     def behind(self) -> list[Agreement]:
-        """The agreements that must be recovered before this member sends anything."""
-        waiting = unchecked(self.ledger)
-        return [t for t in self.agreements() if t.federation in waiting] if waiting else []
+        """The agreements that must be checked with every peer before this member sends anything."""
+        unchecked = self.ledger.unchecked()
+        return [one for one in self.ledger.latest_agreements() if one.federation in unchecked]
 
     def recover(self, terms: Agreement) -> Sync:
-        """A run that charges the missed rounds and fetches their totals, while the peers sync."""
-        account, nothing = self._account(terms), partial(Shareable, terms, None)
-        return Sync(
-            account, self.identity, nothing, Span(), self._clock, new_secret, recovering=True
-        )
+        """A run that charges the missed rounds and fetches their totals, while all peers sync."""
+        account = self._account(terms)
+        self.ledger.begin_recovery()
+        return Sync(account, self.identity, Supply(None), None, self._clock, new_secret)
 
     def write_off(self, terms: Agreement) -> None:
         """Recover without the peers: charge the whole budget to everyone with an event by now."""
-        account = self._account(terms)
-        with self.ledger.transaction():
-            account.abandon()
-            # Its number must be one that no sync can have.
-            number = -1 - self.ledger.value("SELECT count(*) FROM cohorts WHERE sync < 0")
-            account.charge_missed(number, Span(), self._clock(), (terms.budget,))
-            account.note_checked()
+        self._account(terms).write_off(self._clock())
 
     # At home.
 
@@ -231,51 +261,37 @@ class Member:
 
     def log(self, user: Id | None = None) -> list[log.Entry]:
         """Every round charged, or those that held or may have held one user."""
-        names: dict[str, str] = {}
-        for terms in self._accepted("true"):
-            names[terms.federation] = names[terms.fingerprint] = terms.name_of(self.identity)
-        cohorts = spending.cohorts(self.ledger) if user is None else self._cohorts_of(user)
-        return [entry for cohort in cohorts for entry in log.entries(self.ledger, cohort, names)]
+        held = [(c, BOUND) for c in self.ledger.cohorts()] if user is None else self._held(user)
+        return [entry for cohort, norm in held for entry in log.entries(self.ledger, cohort, norm)]
 
     def spent(self, user: Id) -> float:
         """A user's epsilon over all periods, at the cap's delta. Infinite after exact sharing."""
-        cohorts = self._cohorts_of(user)
-        if any(cohort.privacy != "dp" for cohort in cohorts):
+        held = self._held(user)
+        if any(cohort.privacy != "dp" for cohort, _ in held):
             return math.inf
-        return epsilon_of(sum(cohort.budget for cohort in cohorts) / UNIT, self.ledger.cap.delta)
+        cost = sum(int(cost_at(np.array(norm), cohort.budget)) for cohort, norm in held)
+        return epsilon_of(cost / UNIT, self.ledger.cap.delta)
 
-    def _cohorts_of(self, user: Id) -> list[spending.Cohort]:
-        tag, undated = self.identity.tags(Ids.of([user]).texts), np.array([-np.inf])
-        return [cohort for cohort in spending.cohorts(self.ledger) if cohort.holds(tag, undated)[0]]
+    def _held(self, user: Id) -> list[tuple[Cohort, int]]:
+        """The cohorts that held or may have held a user, each with the user's norm."""
+        tag = self._tags(Ids.of([user]))
+        return [(c, norm) for c in self.ledger.cohorts() if (norm := int(c.norms_of(tag)[0]))]
 
     def unused(self, events: Interactions, arrived: Floats | None = None) -> Mask:
         """The events that no sync has used. `arrived` says when each was imported."""
-        return log.unused(self.ledger, events, self.identity.tags(events.users.texts), arrived)
+        return log.unused(self.ledger, events, self._tags(events.users), arrived)
 
     def forget(self, users: Any) -> None:
         """Keep these users out of all later syncs. Their keyed hashes and spending stay."""
-        tags = self.identity.tags(Ids.of([users] if isinstance(users, Id) else users).texts)
-        with self.ledger.transaction():
-            for tag in tags:
-                self.ledger.put("forgotten", tag.tobytes(), replace=True)
-            for cohort in spending.cohorts(self.ledger):
-                if cohort.tags is not None and np.isin(tags, cohort.tags).any():
-                    query = "DELETE FROM pinned WHERE federation = ? AND sync = ?"
-                    self.ledger.rows(query, cohort.federation, cohort.sync)
-            # A paper's published index names users. Without it, the next sync sends a new one.
-            self.ledger.rows("UPDATE outcomes SET memory = NULL")
+        ids = Ids.of([users] if isinstance(users, Id) else users)
+        self.ledger.forget(self._tags(ids))
 
     def knows(self, users: Ids) -> Mask:
         """Which of these users are recorded as having taken part, or as forgotten."""
-        tags = self.identity.tags(users.texts)
-        known = spending.forgotten(self.ledger, tags)
-        for cohort in spending.cohorts(self.ledger):
-            if cohort.tags is not None:
-                known |= np.isin(tags, cohort.tags)
-        return known
+        return self.ledger.knows(self._tags(users))
 
     def forgotten(self, users: Ids) -> Mask:
         """Which of these users have been forgotten."""
-        if not self.ledger.rows("SELECT 1 FROM forgotten LIMIT 1"):
+        if not self.ledger.has_forgotten_anyone():
             return np.zeros(len(users), dtype=bool)
-        return spending.forgotten(self.ledger, self.identity.tags(users.texts))
+        return self.ledger.forgotten(self._tags(users))

@@ -1,118 +1,128 @@
-"""How every run opens: the members compare their records, and those who lack totals get them."""
+"""How a run opens: those present compare their records, and whoever lacks totals gets them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
+from kinhash.data.packing import pack, unpack
 from kinhash.errors import KinhashError
-from kinhash.federation.account import Account
-from kinhash.federation.ledger import Ledger
+from kinhash.federation.ledger import Account, BehindError
+from kinhash.federation.totals import SignedTotal
 from kinhash.privacy.keys import new_secret
 from kinhash.protocol.conversation import Conversation, Steps
-from kinhash.protocol.record import Hello, Record, check_current, is_behind, merged, open_sync
-
-HELLO = "hello"
-
-
-class BehindError(KinhashError):
-    """The ledger lacks charges that it once had, or may."""
-
-    def __init__(self) -> None:
-        super().__init__(
-            "this node's ledger may be behind its peers' records, as after a restored backup, so "
-            "it sends nothing; run `kinhash node recover` while the other members sync"
-        )
+from kinhash.protocol.record import Record, is_behind, merged, open_sync, view_of
+from kinhash.protocol.statements import Offer, Statement
 
 
-def distrust(ledger: Ledger) -> None:
-    """Hold back every federation's syncs until its members have been asked what was missed."""
-    ledger.rows("INSERT OR IGNORE INTO unchecked SELECT federation FROM agreements")
-    ledger.restamp()
+@dataclass(frozen=True)
+class Opening:
+    """What the members of a run have established."""
+
+    statements: dict[str, Statement]  # of those present
+    able: list[str]  # those of them whose ledgers are known to hold every charge
+    everyone: bool  # whether all of the agreement's members gave their records
+    public: Record  # A sync is open in it only if these members can resume it.
+    salt: bytes  # their secret
+
+    @property
+    def offers(self) -> dict[str, Offer]:
+        """Of those who can sync now."""
+        return {name: offer for name in self.able if (offer := self.statements[name].offer)}
 
 
-def unchecked(ledger: Ledger) -> set[str]:
-    """The federations whose members must be asked before anything is sent."""
-    # A lone federation's members are asked as each sync opens, but they know nothing of another.
-    if ledger.value("SELECT count(DISTINCT federation) FROM agreements") > 1 and ledger.is_copy():
-        distrust(ledger)
-    return {federation for (federation,) in ledger.rows("SELECT * FROM unchecked")}
+def open_run(talk: Conversation, account: Account, own: Statement, now: float) -> Steps[Opening]:
+    """Bring this member level with the others who are present."""
+    terms = talk.terms
+    known = {one.fingerprint: one for one in account.ledger.accepted(terms.federation)}
+    stated = yield from talk.roll_call("records", own.model_dump_json().encode())
+    statements = {n: Statement.read(known, terms, n, bytes(text)) for n, text in stated.items()}
+    everyone = len(statements) == len(terms.members)
+    public = merged(terms, [statement.record for statement in statements.values()])
 
-
-def check_trusted(ledger: Ledger) -> None:
-    if unchecked(ledger):
+    behind = [name for name, one in statements.items() if is_behind(name, one.record, public)]
+    unaware = [name for name in behind if statements[name].trust != "recovering"]
+    if talk.name in unaware:
+        account.ledger.distrust("behind")
         raise BehindError
-
-
-def open_run(
-    talk: Conversation, account: Account, own: Hello
-) -> Steps[tuple[dict[str, Hello], Record]]:
-    """Bring this member level with the others. Returns what each said, and the merged record."""
-    said = yield from talk.new_keys(HELLO, own.model_dump_json().encode())
-    hellos = {name: Hello.read(talk.terms, name, text) for name, text in said.items()}
-    public = merged([hello.record for hello in hellos.values()])
-    behind = [name for name, hello in hellos.items() if is_behind(name, hello.record, public)]
-    if talk.name in behind and not own.recovering:
-        distrust(account.ledger)
-        raise BehindError
-    check_current(talk.terms, public)
-    if unaware := [name for name in behind if not hellos[name].recovering]:
+    statements = {name: one for name, one in statements.items() if name not in unaware}
+    if len(statements) < terms.needed:
         raise KinhashError(
             f"the ledger of {unaware[0]!r} is behind, as after a restored backup; sync again "
             "while its operator runs `kinhash node recover`"
         )
+    talk.narrow(statements)
+    able = [name for name, one in statements.items() if everyone or one.trust == "whole"]
 
     # A vector is only ever sent again among the same members, and by all who first stored it.
-    if (number := open_sync(public)) and (
-        behind or public[number].agreement != talk.terms.fingerprint
-    ):
-        public[number] = public[number].changed(state="abandoned")
-    ended = {number: sync for number, sync in public.items() if sync.state != "open"}
-    yield from _level_totals(talk, account, hellos, ended)
-    yield from _bind_secret(talk)
-    talk.bind(*account.digests(before=len(ended) + 1))
-    # The hellos could be old ones, so the ledger adopts nothing before an answer from each member
-    # that covers this one's new key.
+    for number, sync in public.items():
+        if sync.state == "open" and not (
+            (number, sync.agreement) == (len(public), terms.fingerprint)
+            and sync.keys
+            and all(name in able and name not in behind for name in sync.members)
+            and all(statements[name].can_resume(terms, number, public) for name in sync.members)
+        ):
+            public[number] = sync.changed(state="abandoned")
+    ended = {number: sync for number, sync in public.items() if number != open_sync(public)}
+    yield from _level_totals(talk, account, statements, ended)
+    public |= ended
+    salt = yield from _share_salt(talk)
+    talk.bind(salt, *account.digests(ended))
     yield from talk.roll_call("agreed")
 
     with account.ledger.transaction():
-        for number, sync in ended.items():
-            if own.record.get(number) != sync:
-                if talk.name in behind and talk.name in sync.members:
-                    account.charge_missed(number, sync.span, sync.at, sync.costs)
-                account.end(number, sync.state, sync)
-    return hellos, public
+        _adopt(account, talk.name, own.record, public, now)
+        if everyone:
+            account.note_checked()
+    return Opening(statements, able, everyone, public, salt)
+
+
+def _adopt(account: Account, name: str, own: Record, public: Record, now: float) -> None:
+    """Write the ended syncs as all know them, and charge what this member signed for and lacks."""
+    for number, sync in public.items():
+        if number in own and not view_of(own, number, sync):
+            account.vacate(number)
+        if sync.state != "open" and own.get(number) != sync:
+            # Release 0.1 signed no charge, and dated a sync by the latest of the members' clocks.
+            at = sync.receipts[name].at if name in sync.receipts else min(sync.at, now)
+            account.charge_missed(number, sync.span, at, sync.charged(name))
+            account.end(number, sync.state, sync)
 
 
 def _level_totals(
-    talk: Conversation, account: Account, hellos: Mapping[str, Hello], ended: Record
+    talk: Conversation, account: Account, statements: Mapping[str, Statement], ended: Record
 ) -> Steps[None]:
-    """For each total that a member lacks, the first member that holds it sends it, sealed."""
+    """For each total that a member lacks, the first member that holds it sends it, encrypted."""
     awaited = []
     for number, sync in ended.items():
-        held = {
-            name: hello.record[number].totals if number in hello.record else 0
-            for name, hello in hellos.items()
-        }
+        views = {name: view_of(one.record, number, sync) for name, one in statements.items()}
+        held = {name: view.totals if view else 0 for name, view in views.items()}
         holder = max(held, key=held.__getitem__)
+        # Only a member that has dropped out may have held more.
+        ended[number] = sync.changed(totals=held[holder])
         for name, count in held.items():
-            for index in range(count, sync.totals):
+            for index in range(count, held[holder]):
                 step = f"missed total {number}.{index + 1}"
                 if talk.name == holder:
-                    talk.whisper(step, account.export(number, index), to=name)
+                    talk.send_encrypted(step, pack(account.export(number, index)), to=name)
                 elif talk.name == name:
                     awaited.append((step, holder, number, index))
     for step, holder, number, index in awaited:
-        exported = yield from talk.hear_whispers(step, [holder])
-        account.take_in(number, index, exported[holder])
+        exported = yield from talk.collect_encrypted(step, [holder])
+        try:
+            total = unpack(SignedTotal, exported[holder])
+        except ValueError as error:
+            raise KinhashError(f"{holder!r} sent a total that cannot be read") from error
+        total.check(number, index, ended[number])
+        account.take_in(number, index, total)
 
 
-def _bind_secret(talk: Conversation) -> Steps[None]:
-    """Salt the context, which the relay sees, so that it cannot test guesses of a total on it."""
-    first = next(iter(talk.terms.members))
-    if talk.name == first:
-        salt = new_secret()
-        for peer in talk.others:
-            talk.whisper("salt", salt, to=peer)
-    else:
-        salt = (yield from talk.hear_whispers("salt", [first]))[first]
-    talk.bind(salt)
+def _share_salt(talk: Conversation) -> Steps[bytes]:
+    """A secret for the context, which the relay sees, so that it cannot test guesses of a total."""
+    first = talk.present[0]
+    if talk.name != first:
+        return (yield from talk.collect_encrypted("salt", [first]))[first]
+    salt = new_secret()
+    for peer in talk.others:
+        talk.send_encrypted("salt", salt, to=peer)
+    return salt

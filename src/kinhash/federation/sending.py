@@ -3,34 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import ValidationError
 
-from kinhash.data.ids import Ids
-from kinhash.data.interactions import Interactions, Shards, fingerprints
+from kinhash.data.interactions import Interactions
 from kinhash.data.packing import pack, unpack
 from kinhash.errors import KinhashError
-from kinhash.federation.account import INTEGER, Account
-from kinhash.federation.shareable import Shareable
+from kinhash.federation.entrants import ROWS_GONE, Entrants, abandoned
+from kinhash.federation.ledger import Account
+from kinhash.federation.plausibility import is_possible
 from kinhash.federation.sync_plan import SyncPlan
+from kinhash.federation.totals import PURPOSE, releases_in, statement
 from kinhash.kernels.arrays import Ints
 from kinhash.kernels.threads import serial_blas
-from kinhash.privacy.keys import Identity, digest
+from kinhash.privacy.keys import digest, signed
 from kinhash.privacy.noise import Noise
-from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.conversation import Conversation, Steps
-from kinhash.protocol.record import SyncRecord
+from kinhash.protocol.record import Receipt, SyncRecord
+from kinhash.protocol.statements import ActionNeededError
 from kinhash.protocol.summing import secure_total
 from kinhash.rounds.parts import Round
+from kinhash.rounds.releases import StoredRelease
+from kinhash.rounds.terms import Dates
 
 # SQLite holds a value of up to a billion bytes.
 LONGEST_VECTOR = 100_000_000
+SPOILED = (
+    "a total was set aside, since no set of users could give it. Its charges stay. A member's "
+    "vector was corrupt, and nothing shows whose: have all members check their nodes"
+)
 
-_ROWS_GONE = "rows in its earlier exact sums have been erased or changed since"
-_CHECKSUM_BYTES = 8
+_ID_BYTES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +58,14 @@ class Opened(NamedTuple):
     contents: bytes
 
 
-def price(terms: Agreement, round_: Round, budget: int) -> tuple[int, Noise]:
+def price(round_: Round, sync: SyncRecord) -> tuple[int, Noise]:
     """What a round costs out of a sync's budget, and the noise that keeps it to that."""
-    members, colluders = len(terms.members), terms.tolerated
-    if terms.privacy != "dp":
-        return 0, Noise(0, members, colluders)
-    cost = max(1, int(round_.share * budget))
-    return cost, Noise.sized(round_.bound, cost, members, colluders)
+    if blur := round_.blur:  # "aggregate" charges nothing, but blurs counts of pairs.
+        return 0, Noise.sized(*blur, len(sync.members), sync.colluders)
+    if not sync.budget:
+        return 0, Noise(0, len(sync.members), sync.colluders)
+    cost = max(1, int(round_.share * sync.budget))
+    return cost, Noise.sized(round_.bound, cost, len(sync.members), sync.colluders)
 
 
 @dataclass(eq=False)
@@ -69,49 +76,25 @@ class Sending:
     account: Account
     number: int
     planned: SyncRecord
-    shareable: Shareable
-    identity: Identity
+    salt: bytes
+    entrants: Entrants
     noise_key: Callable[[], bytes]
     watch: Callable[[Summed | Opened], None]
 
-    @cached_property
-    def events(self) -> Shards:
-        """Those of the users who take part. Rounds share this object, and may keep work on it."""
-        account, number, privacy = self.account, self.number, self.talk.terms.privacy
-        # A row that changed before a retry would show in the difference of two exact sums.
-        retry = privacy == "aggregate" and account.plan(number, 0) is not None
-        pinned = account.pinned(number) if retry else None
-        if pinned and len(pinned) != _CHECKSUM_BYTES:
-            return unpack(Interactions, pinned)
-        survey = self.shareable.survey
-        tags = self.identity.tags(survey.users.texts)
-        chosen = account.enrol(number, self.planned, survey, tags)
-        if privacy == "paper":
-            return self.shareable.of(chosen)
-        # Later events stay out, so that after a restore their users are known to be uncharged.
-        events = self.shareable.of(chosen, until=account.enrolled_at(number))
-        if retry and pinned != _checksum(events):
-            raise self._abandon(_ROWS_GONE)
-        if privacy == "aggregate" and not retry:
-            packed = _nameless(events) or _checksum(events)
-            with account.ledger.transaction():
-                # A user may have been erased meanwhile, and then must not be pinned.
-                if np.array_equal(chosen, account.enrol(number, self.planned, survey, tags)):
-                    account.pin(number, packed)
-        return events
-
     def sums(self, settled: int) -> Steps[None]:
-        """Every round of the plan. The first `settled` have totals that all members hold."""
+        """Every round of the plan. All members hold the first `settled` totals, signed."""
         talk, account, number = self.talk, self.account, self.number
-        plan = SyncPlan(talk.terms, account.prior("shared", before=number), number)
-        history = digest(talk.terms.fingerprint, str(number), *account.digests(before=number))
+        dates = Dates(self.planned.span.start, self.planned.until)
+        plan = SyncPlan(talk.terms, account.prior("shared", number), number, dates)
+        earlier = {n: sync for n, sync in account.record().items() if n < number}
+        history = digest(self.planned.plan, str(number), *account.digests(earlier))
         index = 0
         while (round_ := plan.round) is not None:
-            cost, noise = price(talk.terms, round_, self.planned.budget)
-            history = digest(history, *_facts(round_), f"{cost} {noise}")
+            cost, noise = price(round_, self.planned)
+            history = digest(history, *round_.facts(), f"{cost} {noise}")
             talk.bind(history)
             if account.plan(number, index) not in (None, history):
-                raise self._abandon("its plan is no longer the one that was begun")
+                raise abandoned(account, "its plan is no longer the one that was begun")
             known = account.total(number, index)
             if known is not None and index < settled:
                 # Only the plan needs this round again, and of the member's part only the census.
@@ -119,69 +102,94 @@ class Sending:
             else:
                 vector, total = yield from self._sum(index, round_, cost, noise, history)
             if known is not None and not np.array_equal(known, total):
-                raise self._abandon("a round gave another total when it was repeated")
+                raise abandoned(account, "a round gave another total when it was repeated")
+            if not is_possible(round_, total, noise, plan.users):
+                account.end(number, "spoiled")
+                yield from talk.roll_call(f"round {index + 1} set aside")
+                raise ActionNeededError(f"sync {number} has ended: {SPOILED}")
             with serial_blas():
-                releases = plan.advance(total, noise.variance, vector, noise.own_variance)
+                shared, others = plan.advance(total, noise.variance, vector, noise.own_variance)
             if known is None:
-                account.keep(number, index, total, *releases)
+                account.keep(number, index, total, shared, others)
                 self.watch(Summed(index, round_, noise, vector, total))
             history = digest(history, account.digest(number, index))
+            if plan.round is None:
+                talk.bind(history)
+                return (yield from close(talk, account, number, self.salt, shared))
+            if index >= settled:
+                step = f"round {index + 1} signed"
+                signatures = yield from _signatures(
+                    talk, account, step, number, index, self.salt, shared
+                )
+                account.note_signed(number, index, self.salt, signatures)
             index += 1
-        talk.bind(history)
+        return None
 
     def _sum(
         self, index: int, round_: Round, cost: int, noise: Noise, plan: bytes
     ) -> Steps[tuple[Ints, Ints]]:
         """One attempt at a round. Returns this member's noisy vector, and the total."""
         talk, account, number = self.talk, self.account, self.number
-        label, names = f"round {index + 1}", list(talk.terms.members)
+        label = f"round {index + 1}"
         if round_.size > LONGEST_VECTOR:
-            raise self._abandon(f"a round has over {LONGEST_VECTOR:,} sums")
+            raise abandoned(account, f"a round has over {LONGEST_VECTOR:,} sums")
         yield from talk.new_keys(f"{label} roll call")
 
         if account.plan(number, index) is None:
-            vector = round_.contribution(self.events) + noise.draw(round_.size, self.noise_key())
+            vector = noise.draw(round_.size, self.noise_key())
+            for norm, events in self.entrants.by_norm:
+                vector += round_.contribution(events, norm)
             if round_.exact and not account.is_pinned(number):
-                raise self._abandon(_ROWS_GONE)
+                raise abandoned(account, ROWS_GONE)
             kind, parts = "noisy" if noise.rate else "exact", [part.name for part in round_.parts]
             contents = f"{round_.size:,} {kind} sums over users ({', '.join(parts)})"
-            self._charge(index, cost, plan, vector, contents)
+            counts_only = index == 0 and round_.size <= 2
+            charge = self.entrants.charge(cost, contents, counts_only)
+            account.charge(number, index, charge, plan, vector, talk.identity)
         vector = account.vector(number, index)  # What leaves is always what the ledger holds.
         if len(vector) != round_.size:
-            raise self._abandon("a member asks to repeat a round that all had finished")
+            raise abandoned(account, "a member asks to repeat a round that all had finished")
 
-        yield from talk.roll_call(f"{label} ready")
-        account.note_sent(number, index, self.planned.at)
-        collector = names[(number + index) % len(names)]
+        yield from self._exchange_receipts(f"{label} ready", index)
+        collector = talk.present[(number + index) % len(talk.present)]
         return vector, (yield from secure_total(talk, label, vector, collector))
 
-    def _charge(self, index: int, cost: int, plan: bytes, vector: Ints, contents: str) -> None:
-        at, latest = self.planned.at, self.shareable.survey.latest
-        self.account.charge(self.number, index, cost, plan, vector, at, latest, contents)
-
-    def _abandon(self, why: str) -> KinhashError:
-        self.account.abandon()
-        return KinhashError(
-            f"sync {self.number} is abandoned, because {why}. Its charges stay; sync again to "
-            "spend what is left"
-        )
+    def _exchange_receipts(self, step: str, index: int) -> Steps[None]:
+        """Each member shows its vector's id and its signed charge. No vector leaves before."""
+        talk, account, number = self.talk, self.account, self.number
+        sync = account.sync(number)
+        own = account.vector_id(number, index) + sync.receipts[talk.name].model_dump_json().encode()
+        shown = yield from talk.roll_call(step, own)
+        receipts = {}
+        for name, body in shown.items():
+            try:
+                receipts[name] = receipt = Receipt.model_validate_json(bytes(body[_ID_BYTES:]))
+                charged = receipt.costs[: index + 1] == sync.costs[: index + 1]
+            except ValidationError:
+                charged = False
+            if not (charged and sync.is_signed(number, name, receipt)):
+                raise KinhashError(
+                    f"{name!r} has not signed this round's charge, so the sync stops"
+                )
+        ids = digest(*(body[:_ID_BYTES] for body in shown.values())).hex()
+        if any(one.lists[index:][:1] not in ((), (ids,)) for one in (sync, self.planned)):
+            raise abandoned(account, "a member's vector is no longer the one that it had stored")
+        account.note_sent(number, index, ids, receipts)
 
     def published(self) -> Steps[None]:
-        """A paper's protocol, with each message sealed for its recipient."""
+        """A paper's protocol, with each message encrypted for its recipient."""
         from kinhash.algorithms.neighbours import published
 
-        talk, account, events = self.talk, self.account, self.events
+        talk, account, events = self.talk, self.account, self.entrants.events
         if not isinstance(events, Interactions):
             raise KinhashError("the papers' protocols need the events in memory, not in partitions")
         if account.plan(self.number, 0) is None:
-            self._charge(
-                0, 0, b"", np.empty(0), "each user's hash, and the rows that peers asked for"
-            )
-        yield from talk.roll_call("ready")
-        account.note_sent(self.number, 0, self.planned.at)
+            charge = self.entrants.charge(0, "each user's hash, and the rows that peers asked for")
+            account.charge(self.number, 0, charge, b"", np.empty(0), talk.identity)
+        yield from self._exchange_receipts("ready", 0)
         packed = account.outcome()[1]
         memory = None if packed is None else unpack(published.Memory, packed)
-        steps = published.sync(talk.terms, talk.name, list(talk.terms.members), events, memory)
+        steps = published.sync(talk.terms, talk.name, talk.present, events, memory)
         heard: dict[str, bytes] | None = None
         while True:
             try:
@@ -189,38 +197,52 @@ class Sending:
                     step = next(steps) if heard is None else steps.send(heard)
             except StopIteration as stop:
                 account.keep_outcome(pack(stop.value.neighbours), pack(stop.value.memory))
-                return
+                return (yield from close(talk, account, self.number, self.salt))
             for peer in talk.others:
-                talk.whisper(f"paper {step.name}", step.payload_for(peer), to=peer)
-            heard = yield from talk.hear_whispers(f"paper {step.name}", talk.others)
+                talk.send_encrypted(f"paper {step.name}", step.payload_for(peer), to=peer)
+            heard = yield from talk.collect_encrypted(f"paper {step.name}", talk.others)
             for sender, contents in heard.items():
                 self.watch(Opened(step.name, sender, contents))
 
 
-def _nameless(events: Shards) -> bytes:
-    """Events with their users numbered and their times left out. Empty if they cannot be kept."""
-    if not isinstance(events, Interactions):
-        return b""
-    packed = pack(replace(events, users=Ids(np.arange(len(events.users))), time=None))
-    return packed if len(packed) <= LONGEST_VECTOR * INTEGER.itemsize else b""
+def close(
+    talk: Conversation,
+    account: Account,
+    number: int,
+    salt: bytes,
+    last: list[StoredRelease] | None = None,
+) -> Steps[None]:
+    """Nobody leaves until all have signed the last total, since a retry would need every member.
+
+    A member that restarts here finishes from the ledger and the messages at the relay.
+    """
+    account.note_run(talk.run, closing=talk.context + salt)
+    if talk.terms.privacy == "paper":
+        yield from talk.roll_call("done")
+        account.end(number, "finished")
+        return
+    index = account.sync(number).sent - 1
+    last = releases_in(account.export(number, index).packed) if last is None else last
+    signatures = yield from _signatures(talk, account, "done", number, index, salt, last)
+    with account.ledger.transaction():
+        account.note_signed(number, index, salt, signatures)
+        account.end(number, "finished")
 
 
-def _checksum(events: Shards) -> bytes:
-    """Stands in for events that cannot be kept. It does not depend on how they are divided."""
-    return (sum(events.map(_summed_fingerprints)) % 2**64).to_bytes(_CHECKSUM_BYTES)
-
-
-def _summed_fingerprints(part: Interactions) -> int:
-    return int(fingerprints(part).sum())
-
-
-def _facts(round_: Round) -> list[str | bytes]:
-    """What members must have planned alike for their vectors to add up."""
-    facts: list[str | bytes] = [f"{round_.name} {round_.size} {round_.bound}"]
-    for part in round_.parts:
-        facts.append(f"{part.name} {part.rows} {part.width} {round_.unit(part)}")
-        if part.items is not None:
-            facts.append(part.items.astype(INTEGER).tobytes())
-        if part.cells is not None:
-            facts.append(part.cells.tobytes())
-    return facts
+def _signatures(
+    talk: Conversation,
+    account: Account,
+    step: str,
+    number: int,
+    index: int,
+    salt: bytes,
+    releases: list[StoredRelease],
+) -> Steps[bytes]:
+    """Every member's signature of a total, for those who are absent."""
+    sync = account.sync(number)
+    words = statement(number, index, sync, salt, account.digest(number, index), releases)
+    shown = yield from talk.roll_call(step, talk.identity.sign(PURPOSE, words))
+    for name, signature in shown.items():
+        if not signed(sync.key_of(name), bytes(signature), PURPOSE, words):
+            raise KinhashError(f"{name!r} has signed another total, so the sync stops")
+    return b"".join(shown.values())

@@ -27,8 +27,9 @@ class Survey:
 
     users: Ids
     rows: Ints  # each user's number of distinct items
-    earliest: Floats  # each user's first time; minus infinity where an event is undated
-    known_since: Floats  # the same over all of their items, which another agreement may have shared
+    # Each user's first time over all of their items, which another agreement may have shared. It is
+    # minus infinity where an event is undated.
+    known_since: Floats
     latest: float  # of all dated events
     clamped: int  # values outside the agreed range
     whole_since: float = -np.inf  # events that the platform held before then may be missing
@@ -42,16 +43,21 @@ class _Rule:
     names: tuple[str, ...]
     scales: tuple[Scale, ...]
     span: Span
+    for_life: bool  # whether the budget is
+    until: float
+    guests: bool
     users: Ids | None = field(default=None, compare=False)
-    until: float = np.inf
     token: uuid.UUID = field(default_factory=uuid.uuid4)
 
     def within(self, part: Interactions) -> Interactions:
-        return self.in_span(part).over(items=self.catalogue)
-
-    def in_span(self, part: Interactions) -> Interactions:
-        events = in_agreed_order(part, self.names).ordered
-        return events if self.span == Span() else events.take(dated_in(events, self.span))
+        """Rows are cut before they are settled, so a return cancels only within its period."""
+        rows = in_agreed_order(part.log(), self.names)
+        if not (used := dated_in(rows, self.span) & ~(rows.times > self.until)).all():
+            rows = rows.take(used)
+        if rows.schema.bounds:  # They were set from other users' values.
+            rows = replace(rows, schema=replace(rows.schema, bounds=()))
+        events = rows.wanted().over(items=self.catalogue)
+        return events if self.guests else events.without_guests()
 
     def clamp(self, events: Interactions) -> Floats:
         if not self.scales:
@@ -61,18 +67,25 @@ class _Rule:
         return np.where(failed, events.values, clamped)
 
 
-class Shareable:
-    """A platform's events under an agreement, for one period."""
+@dataclass(frozen=True)
+class Supply:
+    """A platform's events, and what its operator says of them."""
 
-    def __init__(
-        self, terms: Agreement, events: Shards | None, span: Span, whole_since: float = -np.inf
-    ) -> None:
-        self._whole_since = whole_since
-        self._events = no_events(terms) if events is None else events
-        check_schema(terms, self._events.schema)
+    events: Shards | None
+    whole_since: float = -np.inf  # events that the platform held before then may be missing
+    guests: bool = False  # whether guests' orders take part
+
+
+class Shareable:
+    """A platform's events under an agreement, for one period and up to a moment."""
+
+    def __init__(self, terms: Agreement, supply: Supply, span: Span, until: float) -> None:
+        self._whole_since = supply.whole_since
+        self._events = no_events(terms) if supply.events is None else supply.events
         # The papers' protocols send values as they are.
         scales = () if terms.privacy == "paper" else terms.scales
-        self._rule = _Rule(terms.catalogue, terms.names, scales, span)
+        times = span, not terms.budget_period, until
+        self._rule = _Rule(terms.catalogue, terms.names, scales, *times, supply.guests)
 
     @cached_property
     def survey(self) -> Survey:
@@ -84,19 +97,18 @@ class Shareable:
         return Survey(
             users,
             np.concatenate([part.rows for part in parts])[order],
-            np.concatenate([part.earliest for part in parts])[order],
             np.concatenate([part.known_since for part in parts])[order],
             max(part.latest for part in parts),
             sum(part.clamped for part in parts),
             self._whole_since,
         )
 
-    def of(self, chosen: Mask, until: float = np.inf) -> Shards:
-        """Some of the survey's users' events up to a time, over the catalogue and clamped."""
-        users = self.survey.users.take(chosen & (self.survey.earliest <= until))
-        rule = replace(self._rule, users=users, until=until, token=uuid.uuid4())
+    def of(self, chosen: Mask) -> Shards:
+        """Some of the survey's users' events, over the catalogue and clamped."""
+        users = self.survey.users.take(chosen)
+        rule = replace(self._rule, users=users, token=uuid.uuid4())
         if isinstance(self._events, Interactions):
-            return _select(self._events, rule)
+            return _select(self._events.ordered, rule)
         return _Selected(self._events, rule, users, rule.catalogue, self._events.schema)
 
 
@@ -122,35 +134,24 @@ def _select(part: Interactions, rule: _Rule) -> Interactions:
     assert rule.users is not None
     events = rule.within(part)
     events = events.over(users=events.users.take(rule.users.positions(events.users) >= 0))
-    if events.time is not None and (later := events.time > rule.until).any():
-        events = events.take(~later)
-    return replace(events, values=rule.clamp(events)).ordered
+    return replace(events, values=rule.clamp(events), returns=None).ordered
 
 
 def _survey(part: Interactions, rule: _Rule) -> Survey:
-    everything = rule.in_span(part)
-    events = everything.over(items=rule.catalogue)
+    events = rule.within(part)
     rows = np.bincount(events.ordered.user[events.pair_starts], minlength=len(events.users))
     clamped = np.count_nonzero(abs(rule.clamp(events) - events.values) > 0)
-    present = rows > 0
-    return Survey(
-        events.users.take(present),
-        rows[present],
-        _earliest(events)[present],
-        _earliest(everything)[present],
-        float(_times(events).max(initial=-np.inf)),
-        int(clamped),
-    )
+    users, log = events.users.take(rows > 0), part.log()
+    if not rule.for_life:
+        log = log.take(dated_in(log, rule.span))
+    earliest = np.full(len(log.users), np.inf)
+    np.minimum.at(earliest, log.user, _times(log))
+    latest = float(_times(events).max(initial=-np.inf))
+    return Survey(users, rows[rows > 0], earliest[log.users.positions(users)], latest, int(clamped))
 
 
 def _times(events: Interactions) -> Floats:
     return np.nan_to_num(events.times, nan=-np.inf)
-
-
-def _earliest(events: Interactions) -> Floats:
-    earliest = np.full(len(events.users), np.inf)
-    np.minimum.at(earliest, events.user, _times(events))
-    return earliest
 
 
 def dated_in(events: Interactions, span: Span) -> Mask:

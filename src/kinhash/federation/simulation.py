@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from kinhash.algorithms.neighbours.received import Neighbours
@@ -17,9 +19,8 @@ from kinhash.data.limits import whole
 from kinhash.data.partitions import Partitions
 from kinhash.data.readers.events import read_like
 from kinhash.errors import KinhashError
-from kinhash.federation.account import Account
 from kinhash.federation.home import Shared, fit_at_home, unfitted
-from kinhash.federation.ledger import Cap, Ledger
+from kinhash.federation.ledger import Account, Cap, Ledger
 from kinhash.federation.member import Member
 from kinhash.federation.platforms import (
     ByName,
@@ -38,7 +39,7 @@ from kinhash.privacy.noise import Noise
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.guarantee import Guarantee
 from kinhash.protocol.messages import EVERYONE, Message
-from kinhash.protocol.periods import LAST_DATE, day_of
+from kinhash.protocol.periods import DAY, LAST_DATE, moment_of, period_at
 from kinhash.rounds.parts import Round
 from kinhash.rounds.releases import Prior
 
@@ -75,7 +76,8 @@ class Run:
 
     Attributes:
         terms: The agreement, completed.
-        taken: The terms that were taken from the data, which real members must agree beforehand.
+        taken: The terms, and the "date" at which windows end, that were taken from the data, which
+            real members must agree beforehand.
         guarantee: What a real run would promise.
         data: Each platform's events: `Interactions`, unless `Partitions` were given.
         entered: Those that went into this sync: over the catalogue, with values clamped.
@@ -114,7 +116,7 @@ class Run:
     @cached_property
     def prior(self) -> Prior:
         """Every release so far, as all members hold it."""
-        member = next(iter(self._federation.members.values()))
+        member = self._federation.members[next(iter(self.entered))]
         return Account(member.ledger, self.terms).prior("shared", before=self._number + 1)
 
     @property
@@ -135,7 +137,14 @@ class Run:
             sent[message.sender] += message.size
         return self._federation.as_given(sent)
 
-    def sync(self, rows: Mapping[str, Any] | None = None, period: str | None = None) -> Run:
+    def sync(
+        self,
+        rows: Mapping[str, Any] | None = None,
+        period: str | float | None = None,
+        *,
+        until: str | float | None = None,
+        absent: Collection[str] = (),
+    ) -> Run:
         """Add rows to some platforms, and run the federation's next sync.
 
         Users who have spent their budget stay out, and the new releases join the earlier ones.
@@ -147,7 +156,7 @@ class Run:
             if not isinstance(events := data[name], Interactions):
                 raise KinhashError(f'platform "{name}" lies in partitions, which take no new rows')
             data[name] = events.extended(read_like(more, events.schema))
-        return self._federation.sync(data, period)
+        return self._federation.sync(data, period, until, absent)
 
 
 def simulate(
@@ -155,7 +164,10 @@ def simulate(
     terms: Agreement | None = None,
     seed: int = 0,
     *,
-    period: str | None = None,
+    period: str | float | None = None,
+    until: str | float | None = None,
+    absent: Collection[str] = (),
+    guests: bool = False,
     users: Any = None,
     items: Any = None,
     settings: Mapping[str, Any] | None = None,
@@ -171,6 +183,10 @@ def simulate(
         terms: The agreement. Its members are replaced by these platforms.
         seed: Of the noise. Real members take theirs from the operating system.
         period: A date in the period to cover. By default that of the latest event.
+        until: Without periods, the date before which windows end. By default the day after the
+            latest event.
+        absent: Platforms that do not answer the roll call.
+        guests: Let guests' orders take part, as `node init --share-guests` does.
         users: A table of users' attributes, or one for each platform by name.
         items: The same for items.
         settings: For each platform's model, such as `{"half_life": "30d"}`.
@@ -186,34 +202,37 @@ def simulate(
     data = {str(name): read_platform(source, terms) for name, source in platforms.items()}
     identities = {name: Identity(new_secret()) for name in data}
     taken = open_terms(terms, data)
+    if terms.ordered is None and not terms.members and any(map(_has_order, data.values())):
+        taken["ordered"] = True
     keys = {name: identity.public for name, identity in identities.items()}
-    terms = replace(terms, **taken, members=keys, signatures={})
+    terms = replace(terms, **taken, members=keys, signatures={}, handovers={}, amends=())
     if settings:
         unfitted(terms, settings)
     tables = own_users(tables_of(users, data), data), tables_of(items, data)
     labels = tuple(term for term in taken if term != "kind")
     given = {str(name): name for name in platforms}
     federation = _Federation(terms, given, labels, tables, dict(settings or {}), executor, fit)
-    cap = Cap(terms.epsilon, terms.delta, terms.period)
+    cap = Cap(terms.epsilon, terms.delta, terms.budget_period)
     for name, identity in identities.items():
-        federation.members[name] = _SeededMember(identity, cap, federation.clock, f"{seed} {name}")
-        federation.members[name].accept(terms)
-    return federation.sync(data, period)
+        member = _SeededMember(identity, Ledger.create(None, cap), federation.clock, guests=guests)
+        member.seeds = (f"{seed} {name}", itertools.count())
+        member.ledger.resumable = False
+        member.accept(terms)
+        federation.members[name] = member
+    return federation.sync(data, period, until, absent)
+
+
+def _has_order(events: Events) -> bool:
+    return any(events.map(attrgetter("has_order")))
 
 
 class _SeededMember(Member):
     """The only kind of member whose noise can be foreseen."""
 
-    def __init__(self, identity: Identity, cap: Cap, clock: _Clock, seed: str) -> None:
-        super().__init__(identity, Ledger.create(None, cap), clock)
-        self._seed, self._draws = seed, itertools.count()
-        # Only a retry reads these, and no simulated member crashes.
-        self.ledger.rows(
-            "CREATE TRIGGER unkept BEFORE INSERT ON totals BEGIN SELECT RAISE(IGNORE); END"
-        )
+    seeds: tuple[str, Iterator[int]]
 
     def _noise_key(self) -> bytes:
-        return digest(self._seed, str(next(self._draws)))
+        return digest(self.seeds[0], str(next(self.seeds[1])))
 
 
 @dataclass
@@ -242,15 +261,32 @@ class _Federation:
     def as_given(self, values: dict[str, V]) -> dict[Any, V]:
         return ByName({self.given[name]: value for name, value in values.items()})
 
-    def sync(self, data: dict[str, Events], period: str | None) -> Run:
+    def sync(
+        self,
+        data: dict[str, Events],
+        period: str | float | None,
+        until: str | float | None,
+        absent: Collection[str],
+    ) -> Run:
+        terms, taken = self.terms, self.taken
         latest = max(map(latest_time, data.values()))
-        if self.terms.period:
-            if not 0 <= latest < LAST_DATE:
+        dated, end = 0 <= latest < LAST_DATE, 0.0
+        if terms.period:
+            if not dated:
                 raise KinhashError("an agreement with a period needs dates; read them with time=")
-            period = period or str(day_of(latest))
-        self.data, self.clock.now = data, max(time.time(), latest)
+            period = latest if period is None else period
+            end = period_at(terms.period, moment_of(period)).end
+        elif until is None and terms.window and dated:
+            until, taken = (latest // DAY + 1) * DAY, (*taken, "date")
+        end = end if until is None else moment_of(until)
+        self.data, self.clock.now = data, max(time.time(), latest, end)
 
-        syncs = {name: m.sync(self.terms, data[name], period) for name, m in self.members.items()}
+        present = [name for name in self.members if name not in map(str, absent)]
+        if len(present) + len(absent) != len(data) or len(present) < terms.needed:
+            raise KinhashError(
+                f"absent must name platforms, and leave the agreement's quorum of {terms.needed}"
+            )
+        syncs = {n: self.members[n].sync(terms, data[n], period, until) for n in present}
         rounds: dict[int, SummedRound] = {}
         opened: dict[str, list[Opened]] = {name: [] for name in syncs}
 
@@ -259,14 +295,14 @@ class _Federation:
                 opened[name].append(seen)
             else:  # One copy of what all members hold alike is enough.
                 own = SummedRound(
-                    seen.round, seen.noise, seen.total, dict.fromkeys(data, seen.vector)
+                    seen.round, seen.noise, seen.total, dict.fromkeys(syncs, seen.vector)
                 )
                 rounds.setdefault(seen.index, own).vectors[name] = seen.vector
 
         for name, sync in syncs.items():
             sync.watch = partial(watch, name)
         messages = carry(syncs)
-        entered = {name: sync.sending.events for name, sync in syncs.items() if sync.sending}
+        entered = {n: sync.sending.entrants.events for n, sync in syncs.items() if sync.sending}
         for events in (*entered.values(), *data.values()):
             if isinstance(events, Interactions | Partitions):
                 events.release()
@@ -282,7 +318,7 @@ class _Federation:
         first = next(iter(syncs))
         return Run(
             self.terms,
-            self.taken,
+            taken,
             self.members[first].guarantee(self.terms),
             self.as_given(data),
             entered,
@@ -300,11 +336,18 @@ class _Federation:
 def carry(syncs: Mapping[str, Sync]) -> list[Posted]:
     """Play the relay until every member is done. Returns what was posted."""
     log: list[Posted] = []
+    now = 0.0
     posted = [sync.start() for sync in syncs.values()]
-    while news := [Message.read(raw) for raw in itertools.chain(*posted)]:
-        log += [Posted(one.step, one.sender, one.recipient, one.size) for one in news]
-        posted = each(partial(_deliver, news), syncs.items())
-    assert all(sync.done for sync in syncs.values())
+    while not all(sync.done for sync in syncs.values()):
+        if news := [Message.read(raw) for raw in itertools.chain(*posted)]:
+            log += [Posted(one.step, one.sender, one.recipient, one.size) for one in news]
+            posted = each(partial(_deliver, news), syncs.items())
+            continue
+        # All wait for an absent member, so the time is put forward.
+        posted = [sync.tick(now) for sync in syncs.values()]
+        if not any(posted):
+            now = min(sync.next_tick for sync in syncs.values())
+            assert now < math.inf
     return log
 
 

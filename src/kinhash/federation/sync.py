@@ -2,42 +2,44 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
-from functools import cache
+from itertools import pairwise
 
 from kinhash.errors import KinhashError
-from kinhash.federation.account import Account
-from kinhash.federation.opening import HELLO, check_trusted, open_run
-from kinhash.federation.sending import Opened, Sending, Summed
-from kinhash.federation.shareable import Shareable
+from kinhash.federation.entrants import Entrants
+from kinhash.federation.ledger import Account
+from kinhash.federation.opening import Opening, open_run
+from kinhash.federation.sending import Opened, Sending, Summed, close
+from kinhash.federation.shareable import Supply
 from kinhash.privacy.keys import Identity
-from kinhash.protocol.conversation import Conversation, Steps
+from kinhash.protocol.conversation import HELLO, ROSTER, Conversation, Steps
 from kinhash.protocol.messages import EVERYONE, Message
 from kinhash.protocol.periods import Span
-from kinhash.protocol.record import (
-    RELEASE,
-    Hello,
-    Record,
-    SyncRecord,
-    common_span,
-    next_budget,
-    open_sync,
-)
+from kinhash.protocol.record import Record, SyncRecord, open_sync, view_of
+from kinhash.protocol.statements import Offer, Statement, Trust, check_releases, greeting, new_sync
+
+_CONTEXT_BYTES = 32
+
+
+class _LeftOutError(Exception):
+    """The run's roll call ended without this member."""
 
 
 class Sync:
-    """Takes a member through one sync, or through recovery. `Member` makes them.
+    """Takes a member through one sync, or without an offer, through recovery. `Member` makes them.
 
     Post what `start` returns. Then, until `done`, hand `receive` the messages for this member and
-    for everyone, its own included, and post what it returns. Old messages do no harm.
+    for everyone, its own included, call `tick`, and post what they return. Old messages do no harm.
 
     A member that starts, or restarts after a crash, opens a run with a higher number. The others
     drop theirs and join it. A run has new keys throughout and goes on from the ledgers.
 
     Attributes:
-        done: Whether every member has confirmed that it holds every total.
-        number: The sync's number, once the members have agreed on it.
+        done: Whether the run has ended for this member, which then holds every common total.
+        number: The sync's number, or 0 if this member takes part in none.
         span: The period that it covers.
+        left_out: Why the others sync without this member, if they do.
         sending: This member's rounds in the latest run.
         watch: Is shown each new total and each of a paper's messages. `simulate` sets it.
     """
@@ -46,20 +48,20 @@ class Sync:
         self,
         account: Account,
         identity: Identity,
-        shareable: Callable[[Span], Shareable],
-        span: Span,
+        supply: Supply,
+        offer: Offer | None,
         clock: Callable[[], float],
         noise_key: Callable[[], bytes],
-        recovering: bool = False,
     ) -> None:
-        self._account, self._identity, self._shareable = account, identity, cache(shareable)
-        self._terms, self._wanted, self._recovering = account.terms, span, recovering
+        self._account, self._identity, self._supply = account, identity, supply
+        self._terms, self._offer = account.terms, offer
         self._clock, self._noise_key = clock, noise_key
-        self.done, self.number, self.span = False, 0, span
+        self.done, self.number, self.span = False, 0, Span()
+        self.left_out: str | None = None
         self.sending: Sending | None = None
         self.watch: Callable[[Summed | Opened], None] = lambda seen: None
         self._hello: bytes | None = None
-        self._shareable(span)  # Refuses events of another kind before anything is said.
+        self._waiting: tuple[object, float] = None, math.inf  # for what, and until when
 
     @property
     def stage(self) -> str:
@@ -72,26 +74,33 @@ class Sync:
         return sorted(self._talk.waiting_for)
 
     @property
+    def absent(self) -> list[str]:
+        """The agreement's members who take no part."""
+        return [name for name in self._terms.members if name not in self._talk.present]
+
+    @property
     def summary(self) -> dict[str, int]:
         """For the operator: how many `users` took part, and how many values were `clamped`."""
-        record = self._account.record().get(self.number)
-        if record is None:
+        cohort = self._account.cohort(self.number)
+        if cohort is None or cohort.tags is None:
             return {"users": 0, "clamped": 0}
-        clamped = self._shareable(record.span).survey.clamped
-        return {"users": self._account.cohort_size(self.number), "clamped": clamped}
+        entrants = (
+            self.sending.entrants
+            if self.sending
+            else self._entrants(self._account.sync(self.number))
+        )
+        return {"users": len(cohort.tags), "clamped": entrants.shareable.survey.clamped}
 
     def start(self) -> list[bytes]:
         """This member's first messages."""
         run, closing = self._account.last_run()
         record = self._account.record()
-        number = open_sync(record)
-        if closing and number and not self._recovering:
-            # The others may have left. If so, their confirmations are waiting at the relay.
+        if closing and (number := open_sync(record)) and not self._account.ledger.unchecked():
+            # The others may have left. If so, their signatures are waiting at the relay.
             self.number, self.span = number, record[number].span
-            self._talk = Conversation(self._terms, self._identity, run)
-            self._talk.context = closing
-            self._steps = self._close()
-            self._advance()
+            self._talk = talk = Conversation(self._terms, self._identity, run)
+            talk.present, talk.context = list(record[number].members), closing[:_CONTEXT_BYTES]
+            self._follow(close(talk, self._account, number, closing[_CONTEXT_BYTES:]))
         else:
             self._begin(run + 1)
         return self._flush()
@@ -105,15 +114,42 @@ class Sync:
             if message.run < self._talk.run:
                 continue
             self._check(message)
-            if message.sender == self._talk.name and not self._said_here(message):
+            if message.sender == self._talk.name and not self._sent_here(message):
                 self._begin(message.run + 1)  # From before a restored backup: its keys are gone.
                 continue
             if message.run > self._talk.run:
                 self._begin(message.run)
             self._talk.deliver(message)
-            if message.step == self._talk.step:
+            if message.step in (self._talk.step, ROSTER):
                 self._advance()
         return self._flush()
+
+    def tick(self, now: float) -> list[bytes]:
+        """Act on the agreement's `wait`, given the time on a clock that never jumps.
+
+        Once a quorum has answered the roll call and waited that long, it goes ahead. After as long
+        a silence at a later step, the member opens a new run, with a new roll call.
+        """
+        talk, terms = self._talk, self._terms
+        calling = len(talk.answered) if talk.step == HELLO else 0
+        awaited = talk.run, talk.step, talk.step == HELLO or len(talk.waiting_for)
+        lacks_quorum = talk.step == HELLO and calling < terms.needed
+        if self.done or terms.needed == len(terms.members) or lacks_quorum:
+            self._waiting = None, math.inf
+        elif awaited != self._waiting[0]:
+            self._waiting = awaited, now + terms.wait_seconds
+        elif now >= self._waiting[1]:
+            self._waiting = awaited, now + terms.wait_seconds
+            if calling:
+                talk.propose_roster()
+            else:
+                self._begin(talk.run + 1)
+        return self._flush()
+
+    @property
+    def next_tick(self) -> float:
+        """When `tick` will act, unless a message comes first."""
+        return self._waiting[1]
 
     def _check(self, message: Message) -> None:
         if message.agreement != self._terms.fingerprint:
@@ -128,7 +164,7 @@ class Sync:
                 f"the relay delivered a message meant for {message.recipient!r}; check the relay"
             )
 
-    def _said_here(self, own: Message) -> bool:
+    def _sent_here(self, own: Message) -> bool:
         if own.run != self._talk.run:
             return False
         return own.step != HELLO or self._hello in (None, own.raw)
@@ -136,77 +172,94 @@ class Sync:
     def _begin(self, run: int) -> None:
         self._account.note_run(run)
         self._talk = Conversation(self._terms, self._identity, run)
-        self._steps = self._run()
-        self._advance()
+        self.number, self.sending = 0, None
+        self._follow(self._run())
         self._hello = self._talk.outbox[0]
+
+    def _follow(self, steps: Steps[None]) -> None:
+        def to_the_end() -> Steps[None]:
+            yield from steps
+            self.done = True
+
+        self._steps = to_the_end()
+        self._advance()
 
     def _advance(self) -> None:
         try:
             next(self._steps)
-        except StopIteration as stop:
-            if not stop.value:  # The steps had already ended, with an error.
+        except _LeftOutError:
+            self._begin(self._talk.run + 1)
+        except StopIteration:
+            if not self.done:  # The steps had already ended, with an error.
                 raise KinhashError("this sync has stopped; start it again") from None
-            self.done = True
 
     def _flush(self) -> list[bytes]:
         messages, self._talk.outbox = self._talk.outbox, []
         return messages
 
-    def _run(self) -> Steps[bool]:
-        account, talk = self._account, self._talk
-        own = Hello(
-            release=RELEASE,
-            record=account.record(),
-            span=self._wanted,
-            now=self._clock(),
-            recovering=self._recovering,
-        )
-        hellos, public = yield from open_run(talk, account, own)
-        if self._recovering:
-            account.note_checked()
-            return True
-        check_trusted(account.ledger)
-        if absent := [name for name, hello in hellos.items() if hello.recovering]:
-            yield from talk.hear("recovery", absent)  # Their next sync opens a new run.
+    def _run(self) -> Steps[None]:
+        account, talk, terms = self._account, self._talk, self._terms
+        if not (greetings := (yield from talk.attend(greeting()))):
+            raise _LeftOutError
+        check_releases(greetings)
+        unchecked = account.ledger.unchecked()
+        trust: Trust = "recovering" if self._offer is None else "copy" if unchecked else "whole"
+        own = Statement(record=account.record(), offer=self._offer, trust=trust)
+        opening = yield from open_run(talk, account, own, self._clock())
+        if talk.name not in opening.able:
+            missing = ", ".join(sorted(terms.members.keys() - greetings.keys()))
+            raise KinhashError(
+                "this node's ledger is a copy, so it sends nothing until it has seen every "
+                f"member's record; try again when {missing} can answer, or amend them out"
+            )
+        public, offers = opening.public, opening.offers
+        number = open_sync(public)
+        if self._offer is None or not (number or self._offer.wants_any(terms, public)):
+            return
+        if recovering := [name for name in opening.able if name not in offers]:
+            yield from talk.collect("recovery", recovering)  # Their next sync opens a new run.
 
-        self.number = open_sync(public) or len(public) + 1
-        planned = self._planned(hellos, public)
+        planned = public[number] if number else self._new_sync(opening)
         self.span = planned.span
+        if talk.name not in planned.members:
+            why = (
+                "began before this node answered" if number else "is not the one that it asked for"
+            )
+            self.left_out = f"the others' sync ({planned.span}) {why}"
+            return
+        self.number = number or len(public) + 1
+        talk.narrow(planned.members)
+        entrants = self._entrants(planned)
         self.sending = Sending(
-            talk,
-            account,
-            self.number,
-            planned,
-            self._shareable(planned.span),
-            self._identity,
-            self._noise_key,
-            self.watch,
+            talk, account, self.number, planned, opening.salt, entrants, self._noise_key, self.watch
         )
-        if self._terms.privacy == "paper":
+        if terms.privacy == "paper":
             yield from self.sending.published()
         else:
-            views = [hello.record.get(self.number) for hello in hellos.values()]
+            records = [opening.statements[name].record for name in planned.members]
+            views = [view_of(record, self.number, planned) for record in records]
             yield from self.sending.sums(min(view.totals if view else 0 for view in views))
-        account.note_run(talk.run, closing=talk.context)
-        return (yield from self._close())
 
-    def _planned(self, hellos: dict[str, Hello], public: Record) -> SyncRecord:
-        """The sync that was left open, or else a new one."""
-        terms, now = self._terms, max(hello.now for hello in hellos.values())
-        if self.number in public:
-            return public[self.number].changed(at=max(now, public[self.number].at))
-        span = common_span(hellos)
-        return SyncRecord(
-            agreement=terms.fingerprint,
-            members=tuple(terms.members),
-            colluders=terms.tolerated,
-            span=span,
-            budget=next_budget(terms, public, span),
-            at=now,
+    def _entrants(self, planned: SyncRecord) -> Entrants:
+        keys = self._account, self._identity
+        return Entrants(*keys, self._supply, self.number, planned, self._clock())
+
+    def _new_sync(self, opening: Opening) -> SyncRecord:
+        terms, public = self._terms, opening.public
+        if not opening.everyone and self._changes_parties(public):
+            raise KinhashError(
+                "the first sync after a change of members, keys or quorum needs every member; "
+                f"sync again when {', '.join(self.absent)} have accepted {terms.fingerprint[:16]}"
+            )
+        return new_sync(terms, self._talk.run, opening.offers, public)
+
+    def _changes_parties(self, public: Record) -> bool:
+        """Whether a quorum under this agreement might miss one under the last that was used."""
+        terms, used = self._terms, {sync.agreement for sync in public.values() if sync.sent}
+        chain = [*terms.amends, terms.fingerprint]
+        since = max((at for at, fingerprint in enumerate(chain) if fingerprint in used), default=0)
+        held = {one.fingerprint: one for one in self._account.ledger.accepted(terms.federation)}
+        return not all(
+            earlier in held and later in held and held[later].keeps_parties(held[earlier])
+            for earlier, later in pairwise(chain[since:])
         )
-
-    def _close(self) -> Steps[bool]:
-        """Nobody leaves until all hold the last total, since a retry would need every member."""
-        yield from self._talk.roll_call("done")
-        self._account.end(self.number, "finished")
-        return True

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import math
+import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from kinhash.data.attributes import Attributes
-from kinhash.data.files import write_private
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.data.recency import seconds
@@ -19,19 +19,20 @@ from kinhash.data.sqlite import locked, make_private
 from kinhash.errors import KinhashError
 from kinhash.federation.ledger import Cap, Ledger
 from kinhash.federation.member import Member
+from kinhash.federation.methods import method_of
 from kinhash.federation.shareable import check_schema
 from kinhash.models.base import Model
 from kinhash.models.registry import model_class
+from kinhash.node import keyring
 from kinhash.node.batches import count_undated
+from kinhash.node.config import VERSION, NodeConfig
 from kinhash.node.item_map import ItemMap
 from kinhash.node.origin import Fitted, Origin
 from kinhash.node.store import Contents, EventStore, Imported, Tables
 from kinhash.privacy.keys import Identity, new_secret
 from kinhash.protocol.agreement import Agreement
 
-FORMAT, VERSION = "kinhash node", 1
-CARD = "member.json"
-_SETTINGS, _KEY, _LEDGER, _EVENTS = "node.json", "secret.key", "ledger.sqlite", "events.sqlite"
+_LEDGER, _EVENTS = "ledger.sqlite", "events.sqlite"
 _REMAINS = {
     "hash": "A keyed hash of each id, with its spending, so that neither an old export nor a "
     "return resets the budget.",
@@ -58,68 +59,78 @@ class Holdings:
 class Node(Origin):
     """Commands in several processes may use one node at once."""
 
-    def __init__(self, folder: Path, name: str, half_life: str | None) -> None:
+    def __init__(self, folder: Path) -> None:
         super().__init__(folder / "model.kinhash", folder / _EVENTS)
-        self.folder, self.name, self.half_life = folder, name, half_life
-        self.identity = Identity(_read(folder / _KEY))
+        self.folder, self.name = folder, NodeConfig.read(folder).name
 
     @staticmethod
-    def create(folder: Path, name: str, cap: Cap, half_life: str | None = None) -> Node:
-        """Make a node in a new or empty folder."""
-        secret = new_secret()
-        card = {"name": name, "key": Identity(secret).public}
-        Agreement(members={name: card["key"]})  # It knows what may name a member.
-        if half_life is not None:
-            seconds(half_life)
+    def create(
+        folder: Path, name: str, cap: Cap, half_life: str | None = None, **settings: Any
+    ) -> Node:
+        """Make a node in a new or empty folder. `settings` are more of `NodeConfig`'s."""
+        identity = Identity(secret := new_secret(), new_secret())
+        Agreement(members={name: identity.public})  # It knows what may name a member.
+        config = NodeConfig(name=name).changed(half_life=half_life, **settings)
         make_private(folder, empty=True)
-        write_private(folder / _KEY, secret)
-        Ledger.create(folder / _LEDGER, cap).close()
-        EventStore(folder / _EVENTS).schema()
-        write_private(folder / CARD, _json(card))
-        settings = {"format": FORMAT, "version": VERSION, "name": name, "half_life": half_life}
-        write_private(folder / _SETTINGS, _json(settings))
+        keyring.create(folder, secret, identity)
+        ledger = Ledger.create(folder / _LEDGER, cap)
+        ledger.check_keys(identity)
+        ledger.close()
+        EventStore(folder / _EVENTS).create()
+        config.write(folder)
         return Node.open(folder)
 
     @staticmethod
-    def open(folder: str | Path) -> Node:
-        """The node in a folder."""
-        path = Path(folder) / _SETTINGS
-        try:
-            settings = json.loads(_read(path))
-            if settings["format"] != FORMAT:
-                raise ValueError("it names another format")
-            if settings["version"] != VERSION:
-                raise KinhashError(
-                    f"{path} has format version {settings['version']}, newer than the {VERSION} "
-                    "that this kinhash reads; upgrade kinhash"
-                )
-            node = Node(path.parent, str(settings["name"]), settings["half_life"])
-        except (ValueError, TypeError, LookupError, RecursionError) as error:
-            raise KinhashError(f"{path} is damaged ({error}); restore it") from error
-        if not (node.folder / _EVENTS).exists():  # An empty store would forget the erasures.
-            raise KinhashError(f"{node.folder / _EVENTS} is missing; restore it from a backup")
+    def open(folder: str | Path, keyless: bool = False) -> Node:
+        """The node in a folder, brought to the newest format. `keyless` is for a lost key."""
+        node = Node(Path(folder))
+        if not node.store_path.exists():  # An empty store would forget the erasures.
+            raise KinhashError(f"{node.store_path} is missing; restore it from a backup")
         make_private(node.folder)  # A restored copy may have lost its modes.
+        if (config := node.config).version < VERSION:
+            keyring.from_version_1(node.folder, node.ledger)
+            config.changed(version=VERSION).write(node.folder)
+        if not keyless:
+            keyring.write_card(node.folder, node.name, node.identity)
         return node
+
+    # Another command may change the settings and the key while this one runs.
+
+    @property
+    def config(self) -> NodeConfig:
+        return NodeConfig.read(self.folder)
+
+    @property
+    def identity(self) -> Identity:
+        return keyring.load(self.folder, self.ledger)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.folder / _LEDGER)
 
     @property
     def cap(self) -> Cap:
         """The most that any user may spend."""
-        with closing(Ledger(self.folder / _LEDGER)) as ledger:
-            return ledger.cap
+        return self.ledger.cap
 
     def member(self, outside: bool = False) -> Member:
         """The node's part in its federations, for its stored events or for some from `outside`."""
         whole_since = math.inf if outside else self.store.whole_since()
-        return Member(self.identity, Ledger(self.folder / _LEDGER), whole_since=whole_since)
+        return Member(self.identity, self.ledger, time.time, whole_since, self.config.share_guests)
 
     def exclusive(self) -> AbstractContextManager[None]:
-        """Keep other commands from accepting, syncing or recovering meanwhile."""
+        """Keep other commands from syncing or recovering meanwhile."""
         return locked(self.folder / "sync.lock", wait=False)
 
     def terms(self) -> Agreement | None:
         """The agreement whose totals the model uses: the one last synced, or else the newest."""
-        accepted, synced = self.member().agreements(), self.store.note("federation", str)
-        return max(reversed(accepted), key=lambda one: one.federation == synced, default=None)
+        ledger, synced = self.ledger, self.store.note("federation", str)
+        useful = [
+            one
+            for one in reversed(ledger.latest_agreements())
+            if one.federation not in ledger.withdrawn() or ledger.record(one.federation)
+        ]
+        return max(useful, key=lambda one: one.federation == synced, default=None)
 
     def add(self, files: Sequence[Interactions], tables: Tables, anew: bool) -> Imported:
         """Import events and tables, all or none, and with `anew` in place of the old events."""
@@ -127,12 +138,19 @@ class Node(Origin):
         self.check_dated(terms, files)
         if terms and files:
             check_schema(terms, files[0].schema)
-        return self.store.add(files, tables, anew)
+        imported = self.store.add(files, tables, anew)
+        self.drop_old()
+        return imported
+
+    def drop_old(self) -> int:
+        """Remove the events that are older than the node keeps, and give their number."""
+        keep = self.config.keep
+        return 0 if keep is None else self.store.drop_before(time.time() - seconds(keep))
 
     def check_dated(self, terms: Agreement | None, data: Sequence[Shards]) -> None:
         """Refuse events without a time where budgets go by periods."""
         period = self.cap.period or (terms and terms.period)
-        if period and (undated := sum(sum(events.map(count_undated)) for events in data)):
+        if period and (undated := sum(map(_undated, data))):
             raise KinhashError(
                 f"{undated:,} events have no time, and budgets here are granted by the {period}; "
                 "date them, or name the time column with --time"
@@ -149,8 +167,9 @@ class Node(Origin):
 
     def settings(self, terms: Agreement | None) -> dict[str, Any]:
         """This node's own settings of the model."""
-        timed = self.half_life and (terms is None or terms.method == "factors")
-        return {"half_life": self.half_life} if timed else {}
+        half_life = self.config.half_life
+        timed = half_life and (terms is None or not method_of(terms).published)
+        return {"half_life": half_life} if timed else {}
 
     def fit(
         self, terms: Agreement | None, held: Holdings, events: Interactions, shared: bool = True
@@ -172,12 +191,12 @@ class Node(Origin):
         return then != now or not self.model_path.exists()
 
     def _shared(self, terms: Agreement | None) -> tuple[str, int]:
-        return ("", 0) if terms is None else (terms.fingerprint, self.member().syncs(terms))
+        return ("", 0) if terms is None else (terms.fingerprint, self.member().received(terms))
 
-    def refit(self) -> bool:
+    def refit(self, force: bool = False) -> bool:
         """Bring the model file up to date, and say whether it changed."""
         with self._writing_model():
-            if not self.is_stale():
+            if not (force or self.is_stale()):
                 return False
             terms = self.terms()
             shared, held = self._shared(terms), self.holdings(terms)
@@ -213,15 +232,7 @@ class Node(Origin):
         return [_REMAINS[what] for what in _REMAINS if what in {"hash", "copies", *modes}]
 
 
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise KinhashError(
-            f"{path.parent} is not a node ({path.name}: {error.strerror}); "
-            "make one with `kinhash node init FOLDER`"
-        ) from error
-
-
-def _json(value: object) -> bytes:
-    return (json.dumps(value, indent=2) + "\n").encode()
+def _undated(events: Shards) -> int:
+    if isinstance(events, Interactions):
+        return count_undated(events.log())
+    return sum(events.map(count_undated))

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import random
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import httpx
 
@@ -16,19 +19,22 @@ from kinhash.node.addresses import is_loopback
 from kinhash.node.certificate import names_in, trusting
 from kinhash.privacy.keys import Identity
 from kinhash.protocol.agreement import Agreement
+from kinhash.protocol.conversation import HELLO
 from kinhash.protocol.messages import Message
-from kinhash.relay.mailbox import ACCESS, MOST_BYTES, PAGE_BYTES, Page
+from kinhash.protocol.relaying import ACCESS, MOST_BYTES, PAGE_BYTES, Page
 
 if TYPE_CHECKING:
     from kinhash.federation.sync import Sync
 
+R = TypeVar("R")
+
 _WAIT = 10  # seconds for which the relay holds a request when it has no message
-_PAUSE = 0.25
+_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _PIECE = 1 << 20
 _HOSTNAME_MISMATCHES = (62, 64)  # OpenSSL's codes for a wrong name and a wrong address
 
 
-class Courier:
+class RelayClient:
     """One member's connection to the relay of one agreement."""
 
     def __init__(self, terms: Agreement, identity: Identity) -> None:
@@ -44,13 +50,15 @@ class Courier:
         self._terms, self._name = terms, terms.name_of(identity)
         self._credential = f"{identity.public}.{identity.sign(ACCESS, terms.fingerprint).hex()}"
         self._trouble: str | None = None  # why the last request failed
+        self._down = 0.0  # seconds spent waiting for a failing relay, for which no peer is to blame
+        self._read = 0  # the relay's number of the last message read
 
     def carry(
         self, sync: Sync, began: float, seconds: float, watch: Callable[[Sync], None]
     ) -> None:
         """Run a sync to its end, at most `seconds` from `began` on the monotonic clock.
 
-        `watch` sees the sync before each step, and may raise to stop it.
+        `watch` sees the sync before each step and while it waits, and may raise to stop it.
         """
         try:
             asyncio.run(self._carry(sync, began + seconds - time.monotonic(), watch))
@@ -62,7 +70,7 @@ class Courier:
             )
             raise KinhashError(
                 f"stopped after {seconds:g} s at {sync.stage}: {why}. Run the command again while "
-                f"all members do, under agreement {self._terms.fingerprint[:16]}; it resumes, and "
+                f"the others do, under agreement {self._terms.fingerprint[:16]}; it resumes, and "
                 "charges nothing twice"
             ) from None
 
@@ -70,22 +78,48 @@ class Courier:
         # One clock for the whole run, which a relay that trickles bytes cannot stretch.
         async with asyncio.timeout(seconds), self._client() as client:
             outgoing = sync.start()
-            query = {"after": 0, "run": Message.read(outgoing[0]).run, "wait": _WAIT}
+            query = {"after": 0, "run": Message.read(outgoing[0]).run}
             while True:
                 for message in outgoing:
-                    await self._request(client, message=message)
+                    await _watched(self._request(client, message=message), lambda: watch(sync))
                 if sync.done:
                     return
-                watch(sync)
-                answer = await self._request(client, query=query)
-                try:
-                    page = unpack(Page, answer)
-                except ValueError as error:
-                    raise KinhashError(f"the relay's answer is damaged: {error}") from error
-                if not page.messages:
-                    await asyncio.sleep(_PAUSE)
-                watch(sync)
-                outgoing, query["after"] = sync.receive(list(page.messages)), page.last
+                if outgoing := sync.tick(now := time.monotonic() - self._down):
+                    continue
+                wait = min(_WAIT, max(sync.next_tick - now, 0))
+                page = await _watched(self._page(client, query, wait), lambda: watch(sync))
+                outgoing = sync.receive(list(page.messages))
+                query["after"] = self._read = page.last
+
+    def is_called(self, run: int) -> bool:
+        """Whether a peer has answered or opened a roll call that this member has not seen.
+
+        `run` is the last that it joined. A relay that fails counts as no call.
+        """
+
+        async def greetings() -> bool:
+            async with asyncio.timeout(_WAIT), self._client() as client:
+                while True:
+                    query = {"after": self._read, "run": run if self._read else run + 1}
+                    if not (page := await self._page(client, query, 0)).messages:
+                        return False
+                    self._read, news = page.last, map(Message.read, page.messages)
+                    if any(one.step == HELLO and one.sender != self._name for one in news):
+                        return True
+
+        with suppress(TimeoutError, KinhashError):
+            return asyncio.run(greetings())
+        return False
+
+    async def _page(self, client: httpx.AsyncClient, query: dict[str, int], wait: float) -> Page:
+        began = time.monotonic()
+        try:
+            page = unpack(Page, await self._request(client, query=query | {"wait": f"{wait:.3f}"}))
+        except ValueError as error:
+            raise KinhashError(f"the relay's answer is damaged: {error}") from error
+        if not page.messages:  # A relay that does not hold the request is not hammered.
+            await asyncio.sleep(min(wait, _PAUSE) - (time.monotonic() - began))
+        return page
 
     def _client(self) -> httpx.AsyncClient:
         return httpx.AsyncClient(
@@ -101,7 +135,9 @@ class Courier:
     ) -> bytes:
         """Post a message, or else fetch a page. A relay that is down or failing is tried again."""
         path = f"v1/{self._terms.fingerprint}/messages"
+        pause = _PAUSE
         while True:
+            asked = None
             if message is None:
                 exchange = client.stream("GET", path, params=query)
             else:
@@ -119,9 +155,13 @@ class Courier:
                     return body
                 # The relay's words reach a terminal, so control characters are escaped.
                 self._trouble = f"{response.status_code} {body[:400].decode(errors='replace')!r}"
-                if not response.is_server_error and response.status_code != 408:
+                asked = _retry_after(response)
+                if asked is None and not response.is_server_error and response.status_code != 408:
                     raise KinhashError(f"the relay at {self._url} refuses: {self._trouble}")
-            await asyncio.sleep(_PAUSE)
+            # With jitter, so that the members do not all come back at once.
+            sleep = (asked or 0) + pause * random.uniform(0.5, 1)
+            self._down, pause = self._down + sleep, min(2 * pause, _LONGEST_PAUSE)
+            await asyncio.sleep(sleep)
 
     def _check_certificate(self, error: BaseException | None) -> None:
         while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
@@ -143,6 +183,28 @@ class Courier:
 def awaited(sync: Sync, own: str) -> str:
     """For whom a member waits. Its own messages can only be held up by the relay."""
     return ", ".join(name for name in sync.waiting_for if name != own) or "the relay"
+
+
+async def _watched(request: Coroutine[Any, Any, R], watch: Callable[[], None]) -> R:
+    task = asyncio.create_task(request)
+    try:
+        while not task.done():
+            await asyncio.wait([task], timeout=_PAUSE)
+            watch()
+        return task.result()
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+
+def _retry_after(response: httpx.Response) -> float | None:
+    """The seconds that a busy server asks for. The header holds a number or a date."""
+    text = response.headers.get("retry-after", "") * (response.status_code in (429, 503))
+    with suppress(ValueError, OverflowError):
+        if text.isdecimal():
+            return float(int(text))
+        return max(0.0, parsedate_to_datetime(text).timestamp() - time.time())
+    return None
 
 
 async def _pieces(message: bytes) -> AsyncIterator[bytes]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from kinhash.federation.ledger import Cap
 from kinhash.node.folder import Holdings, Node
+from kinhash.node.monitor import IMPORT_TROUBLE, Progress, progress_of
 from kinhash.protocol.agreement import Agreement
 
 
@@ -24,6 +25,7 @@ class Standing:
     syncs: int
     unfinished: bool
     behind: bool
+    progress: Progress
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,16 @@ class Status:
     name: str
     key: str
     cap: Cap
+    share_guests: bool
+    keep: str | None
+    sources: list[str]
     kind: str | None
     events: int
     users: int
     items: int
     model: str  # "current", "out of date" or "none"
+    import_trouble: str | None  # why the last scheduled import failed
+    needs_person: bool
     agreements: list[Standing]
 
 
@@ -45,7 +52,7 @@ def status_of(node: Node) -> Status:
     """Read the store and the ledger."""
     terms, member = node.terms(), node.member()
     held, behind = node.holdings(terms), {one.fingerprint for one in member.behind()}
-    standings = []
+    standings, progress = [], {one.fingerprint: one for one in progress_of(node)}
     for one in member.agreements():
         same = terms is not None and one.fingerprint == terms.fingerprint
         standings.append(
@@ -58,15 +65,20 @@ def status_of(node: Node) -> Status:
                 member.syncs(one),
                 member.unfinished(one),
                 one.fingerprint in behind,
+                progress[one.fingerprint],
             )
         )
-    events = held.stored.events
+    events = held.stored.events and held.stored.events.settled().trimmed()
     sizes = (len(events), len(events.users), len(events.items)) if events else (0, 0, 0)
     model = (
         "none" if not node.model_path.exists() else "out of date" if node.is_stale() else "current"
     )
     kind = str(events.schema) if events else None
-    return Status(node.name, node.identity.public, node.cap, kind, *sizes, model, standings)
+    config, trouble = node.config, node.ledger.note(IMPORT_TROUBLE)
+    settings = config.share_guests, config.keep, [source.location for source in config.sources]
+    needs_person = bool(trouble) or any(one.needs_person for one in progress.values())
+    keys = node.name, node.identity.public, node.cap
+    return Status(*keys, *settings, kind, *sizes, model, trouble, needs_person, standings)
 
 
 def _matching(held: Holdings, terms: Agreement) -> tuple[float | None, list[str]]:

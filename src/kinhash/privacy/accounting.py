@@ -11,13 +11,17 @@ Budgets and costs are whole numbers of billionths of rho, so that a ledger adds 
 import math
 from functools import lru_cache
 
+import numpy as np
+
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Ints
 
 UNIT = 10**9
+BOUND = 2**12  # on the norm of one user's integer vector in a round
 
 _ORDERS = range(2, 257)
 # Below this the noise is so large that drawing it takes hours, and nothing survives it.
-_LEAST_BUDGET = 20_000
+LEAST_BUDGET = 20_000
 
 
 def rho_of(bound: int, variance: float) -> float:
@@ -29,6 +33,17 @@ def variance_for(bound: int, cost: int) -> float:
     """The variance at which a round costs `cost` billionths: `rho_of`, solved for it."""
     half = bound**2 / (4 * cost / UNIT)
     return half + math.sqrt(half**2 + 6 * half)
+
+
+def cost_at(norms: Ints, cost: int) -> Ints:
+    """What users at these smaller bounds pay of a cost, rounded up: rho goes with the square."""
+    whole, part = divmod(cost, BOUND**2)  # apart, so that no product passes 64 bits
+    return whole * norms**2 - (-part * norms**2 // BOUND**2)
+
+
+def norm_for(left: Ints, cost: int) -> Ints:
+    """The largest bound at which each user can pay for a cost with what they have left."""
+    return np.searchsorted(cost_at(np.arange(1, BOUND + 1), cost), left, side="right")
 
 
 def epsilon_of(rho: float, delta: float) -> float:
@@ -44,8 +59,8 @@ def budget_for(epsilon: float, delta: float) -> int:
     if not 0 < epsilon <= 1e6:
         raise KinhashError(f"epsilon is {epsilon!r}; give a number above 0 and up to a million")
     budget = math.floor(UNIT * max((epsilon - _slack(order, delta)) / order for order in _ORDERS))
-    if budget < _LEAST_BUDGET:
-        least = math.ceil(1000 * epsilon_of(_LEAST_BUDGET / UNIT, delta)) / 1000
+    if budget < LEAST_BUDGET:
+        least = math.ceil(1000 * epsilon_of(LEAST_BUDGET / UNIT, delta)) / 1000
         raise KinhashError(f"epsilon {epsilon:g} leaves only noise; give at least {least:g}")
     return budget
 

@@ -12,8 +12,7 @@ import numpy as np
 
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.compiling import kernel
-
-BOUND = 2**12
+from kinhash.privacy.accounting import BOUND as BOUND
 
 
 @dataclass(frozen=True, eq=False)

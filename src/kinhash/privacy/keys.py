@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 from cryptography.exceptions import InvalidSignature, InvalidTag
@@ -35,13 +36,16 @@ def digest(*parts: bytes | memoryview | str) -> bytes:
 
 
 class Identity:
-    """A member's lasting keys, all derived from one secret: to sign, and to hash users' ids."""
+    """A member's lasting keys: one to sign, and one to hash users' ids, which outlives the first.
 
-    def __init__(self, secret: bytes) -> None:
+    Without `tagging`, that key is derived from the secret.
+    """
+
+    def __init__(self, secret: bytes, tagging: bytes | None = None) -> None:
         if len(secret) != 32:
             raise KinhashError("a member's secret key is 32 bytes; this one is damaged")
         self._signing = Ed25519PrivateKey.from_private_bytes(_derive(secret, b"signing"))
-        self._tagging = _derive(secret, b"user tags")
+        self.tagging = _derive(secret, b"user tags") if tagging is None else tagging
         self.public = self._signing.public_key().public_bytes_raw().hex()
 
     def sign(self, purpose: str, *parts: bytes | memoryview | str) -> bytes:
@@ -50,7 +54,7 @@ class Identity:
 
     def tags(self, ids: Iterable[str]) -> Array:
         """A keyed hash (uint64) of each id. Two ids that collide are only charged together."""
-        keyed, tags = hmac.HMAC(self._tagging, hashes.SHA256()), bytearray()
+        keyed, tags = hmac.HMAC(self.tagging, hashes.SHA256()), bytearray()
         for text in ids:
             state = keyed.copy()
             state.update(text.encode(errors="surrogatepass"))
@@ -60,7 +64,12 @@ class Identity:
 
 def signed(public: str, signature: bytes, purpose: str, *parts: bytes | memoryview | str) -> bool:
     """Whether the holder of this public key signed these parts for this purpose."""
-    data = digest("kinhash", purpose, *parts)
+    return _verified(public, signature, digest("kinhash", purpose, *parts))
+
+
+# Every member's record repeats the same signatures, and a simulation checks each for every member.
+@lru_cache(maxsize=4096)
+def _verified(public: str, signature: bytes, data: bytes) -> bool:
     try:
         Ed25519PublicKey.from_public_bytes(bytes.fromhex(public)).verify(signature, data)
     except (InvalidSignature, ValueError):

@@ -30,7 +30,11 @@ class Noise:
 
     @staticmethod
     def sized(bound: int, cost: int, members: int, colluders: int) -> Noise:
-        """The least noise at which a round with this norm bound costs no more than `cost`."""
+        """The least noise at which a round with this norm bound costs no more than `cost`.
+
+        `members` are those present. Every colluder may be among them, but one member is honest.
+        """
+        colluders = min(colluders, members - 1)
         rate = variance_for(bound, cost) / (2 * (members - colluders))
         return Noise(math.floor(rate) + 1, members, colluders)
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kinhash.privacy.accounting import UNIT, epsilon_of, rho_of, variance_for
-from kinhash.privacy.clipping import BOUND
+from kinhash.privacy.accounting import BOUND, UNIT, epsilon_of, rho_of, variance_for
+from kinhash.protocol.periods import Span
+from kinhash.protocol.terms import Privacy, PublicTerms
 
 if TYPE_CHECKING:
-    from kinhash.protocol.agreement import Agreement, Privacy
-    from kinhash.protocol.periods import Span
     from kinhash.protocol.record import Record
 
 
@@ -28,6 +29,11 @@ class Guarantee:
         epsilon_if_all_collude: The epsilon that holds if all the other members collude.
         epsilon_so_far: For a user who was in every sync so far, over all periods.
         period: The length of the periods for which the budget is granted, if any.
+        quorum: How many members a sync needs.
+        noise_at_quorum: The noise's standard deviation when only that many are present, as a
+            multiple of that with all. The guarantee is the same.
+        catches_rollback: Whether a rollback that a node cannot see itself is caught by its peers'
+            records, even if the colluders hide theirs.
     """
 
     privacy: Privacy
@@ -39,21 +45,26 @@ class Guarantee:
     epsilon_if_all_collude: float | None = None
     epsilon_so_far: float | None = None
     period: str | None = None
+    quorum: int | None = None
+    noise_at_quorum: float = 1.0
+    catches_rollback: bool | None = None
 
     @staticmethod
-    def of(terms: Agreement, record: Record | None = None) -> Guarantee:
+    def of(terms: PublicTerms, record: Record | None = None) -> Guarantee:
         """The promise of an agreement, given the syncs so far."""
         colluders, members = terms.tolerated, len(terms.members)
         if terms.privacy != "dp":
             return Guarantee(terms.privacy, "nothing", None, None, colluders, members)
-        spent: dict[Span, int] = {}
         # The noise is shared among the members who do not collude, so one alone has its share.
-        sharers = max(1, members - colluders)
+        sharers, quorum = max(1, members - colluders), terms.needed
+        at_quorum = quorum / max(1, quorum - colluders) / (max(1, members) / sharers)
+        spent = Counter[Span]()
         for sync in (record or {}).values():
-            spent[sync.span] = min(terms.budget, spent.get(sync.span, 0) + sum(sync.costs))
+            spent[sync.span if terms.budget_period else Span()] += sum(sync.costs)
             sharers = max(sharers, len(sync.members) - sync.colluders)
         alone = rho_of(BOUND, variance_for(BOUND, terms.budget) / sharers)
-        unit = "a user's events in one period" if terms.period else "a user's whole history"
+        so_far = sum(min(terms.budget, cost) for cost in spent.values())
+        unit = "a user's events in one period" if terms.budget_period else "a user's whole history"
         return Guarantee(
             "dp",
             f"{unit} on one platform",
@@ -62,8 +73,11 @@ class Guarantee:
             colluders,
             members,
             epsilon_of(alone, terms.delta),
-            epsilon_of(sum(spent.values()) / UNIT, terms.delta),
-            terms.period,
+            epsilon_of(so_far / UNIT, terms.delta),
+            terms.budget_period,
+            quorum,
+            math.sqrt(at_quorum),
+            2 * quorum >= members + colluders + 2,
         )
 
     def __str__(self) -> str:
@@ -89,6 +103,17 @@ class Guarantee:
                 f" This holds even if the relay and {self.colluders} of the {self.members} members "
                 "pool what they know. If all the other members do, epsilon is "
                 f"{self.epsilon_if_all_collude:.3g}."
+            )
+            caught = (
+                "even if those members hide it"
+                if self.catches_rollback
+                else "only if they are honest"
+            )
+            words += f" Peers catch a rollback that a node cannot see itself {caught}."
+        if self.quorum and self.quorum < self.members:
+            words += (
+                f" It also holds when only {self.quorum} are present, whoever chooses them; the "
+                f"noise is then {self.noise_at_quorum:.2f} times as large, over fewer users."
             )
         if self.period:
             words += (

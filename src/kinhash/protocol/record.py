@@ -1,127 +1,155 @@
-"""The public record of a federation's syncs, with which every run opens."""
+"""The public record of a federation's syncs. Nothing in it depends on private data."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+import json
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, FiniteFloat, NonNegativeInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt
 
 from kinhash.errors import KinhashError
-from kinhash.protocol.agreement import Agreement
-from kinhash.protocol.periods import Span, is_period
-from kinhash.version import VERSION
+from kinhash.privacy.keys import Identity, signed
+from kinhash.protocol.periods import Span
+from kinhash.protocol.terms import PublicTerms
 
-State: TypeAlias = Literal["open", "abandoned", "finished"]
+# "spoiled" means that a total was impossible.
+State: TypeAlias = Literal["open", "abandoned", "spoiled", "finished"]
+Hex: TypeAlias = Annotated[str, Field(pattern=r"^([0-9a-f]{2})+$", max_length=128)]
 
-# Members must compute their contributions alike, which only a patch release promises.
-RELEASE = ".".join(VERSION.split(".")[:2])
+# A smaller share of a sync's budget would buy nothing but noise.
+LEAST_SHARE = 0.05
 
-_STATES: tuple[State, ...] = ("open", "abandoned", "finished")  # A later one overrules an earlier.
-# A sync with a smaller share of the budget would release nothing but noise.
-_LEAST_LEFT = 0.05
+_STATES: tuple[State, ...] = ("open", "abandoned", "spoiled", "finished")  # The later one holds.
+_CHARGE = "charge"
 
 
-class _Json(BaseModel):
+class Json(BaseModel):
+    """A value that is stored or sent as JSON, and checked when it is read."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")
 
 
-class SyncRecord(_Json):
-    """What one member knows of one sync. Nothing in it depends on private data."""
+class Receipt(Json):
+    """A member's signature on the rounds of one sync that it has charged."""
 
+    costs: tuple[NonNegativeInt, ...]
+    at: FiniteFloat  # when it chose its users, by its own clock
+    signature: Hex
+
+
+class SyncRecord(Json):
+    """What one member knows of one sync. One from a ledger of format 1 has no keys or receipts."""
+
+    # The plan, which is fixed when the sync begins.
     agreement: str  # its fingerprint
-    members: tuple[str, ...]
+    members: tuple[str, ...]  # those who take part
+    keys: tuple[Hex, ...] = ()  # theirs
     colluders: NonNegativeInt
     span: Span
-    budget: NonNegativeInt  # what the sync plans to spend
-    at: FiniteFloat  # the latest clock of any member at any attempt
+    until: FiniteFloat = 0  # the end of its windows
+    budget: NonNegativeInt
+    run: NonNegativeInt = 0  # in which it was planned
+    at: FiniteFloat = 0  # format 1 only: the latest clock of any member
+
     costs: tuple[NonNegativeInt, ...] = ()  # of each round begun
     sent: NonNegativeInt = 0  # rounds for which every member was heard to have stored its vector
-    totals: NonNegativeInt = 0  # rounds whose totals are held
+    lists: tuple[Hex, ...] = ()  # for each of those, a hash of the list of the vectors' ids
+    receipts: dict[str, Receipt] = Field(default_factory=dict)  # each member's latest
+    totals: NonNegativeInt = 0  # rounds whose totals are held, with every member's signature
     state: State = "open"
 
     @property
-    def plan(self) -> tuple[object, ...]:
-        """What is fixed when the sync begins."""
-        return self.agreement, self.members, self.colluders, self.span, self.budget
+    def plan(self) -> str:
+        """Equal for two records exactly when they are of one sync."""
+        parties = self.agreement, self.members, self.keys, self.colluders
+        times = float(self.span.start), float(self.span.end), float(self.until)
+        return json.dumps([*parties, *times, self.budget, self.run])
 
     def changed(self, **changes: Any) -> SyncRecord:
         return self.model_copy(update=changes)
+
+    def unbegun(self) -> SyncRecord:
+        """The plan alone."""
+        return self.changed(costs=(), sent=0, lists=(), receipts={}, totals=0)
+
+    def key_of(self, name: str) -> str:
+        """Empty for one who takes no part."""
+        return dict(zip(self.members, self.keys, strict=False)).get(name, "")
+
+    def receipt(self, number: int, identity: Identity, at: float) -> Receipt:
+        """A member's signature on `costs`."""
+        signature = identity.sign(_CHARGE, self.plan, json.dumps([number, self.costs, float(at)]))
+        return Receipt(costs=self.costs, at=at, signature=signature.hex())
+
+    def is_signed(self, number: int, name: str, receipt: Receipt) -> bool:
+        """Whether this member of the sync made the receipt."""
+        charged = json.dumps([number, receipt.costs, receipt.at])
+        return signed(
+            self.key_of(name), bytes.fromhex(receipt.signature), _CHARGE, self.plan, charged
+        )
+
+    def charged(self, name: str) -> tuple[int, ...]:
+        """The costs of the rounds that a member is shown to have charged."""
+        if name in self.receipts:
+            return self.receipts[name].costs
+        return self.costs[: self.sent] if name in self.members and not self.keys else ()
 
 
 Record: TypeAlias = dict[int, SyncRecord]  # by the sync's number, from 1
 
 
-class Hello(_Json):
-    """What a member says first."""
-
-    release: str
-    record: Record
-    span: Span  # the period that it wants a new sync to cover
-    now: FiniteFloat
-    recovering: bool
-
-    @staticmethod
-    def read(terms: Agreement, sender: str, text: bytes) -> Hello:
-        """Refuse what no member could have under these terms, such as a period cut in two."""
-        try:
-            hello = Hello.model_validate_json(text)
-        except ValidationError as error:
-            raise KinhashError(f"{sender!r} sent a record that cannot be read") from error
-        if hello.release != RELEASE:
-            raise KinhashError(
-                f"{sender!r} runs kinhash {hello.release!r} and this member runs {RELEASE}; "
-                "all members must upgrade to the same release"
-            )
-        parties = tuple(terms.members), terms.tolerated
-        for expected, (number, sync) in enumerate(hello.record.items(), 1):
-            if not (
-                number == expected
-                and (sync.state != "open" or number == len(hello.record))
-                and (
-                    sync.agreement != terms.fingerprint or (sync.members, sync.colluders) == parties
-                )
-                and is_period(sync.span, terms.period)
-                and sum(sync.costs) <= sync.budget <= terms.budget
-                and max(sync.sent, sync.totals) <= len(sync.costs)
-            ):
-                raise KinhashError(f"{sender!r} sent a record of sync {number} that cannot be true")
-        return hello
-
-
-def merged(records: Sequence[Record]) -> Record:
+def merged(terms: PublicTerms, records: Sequence[Record]) -> Record:
     """All that any member knows."""
     numbers = sorted({number for record in records for number in record})
-    return {n: _merged(n, [record[n] for record in records if n in record]) for n in numbers}
+    return {n: _merged(terms, n, [one[n] for one in records if n in one]) for n in numbers}
 
 
-def _merged(number: int, views: list[SyncRecord]) -> SyncRecord:
-    # A leaver may have begun a sync of which nobody heard, and whose number was used again.
-    known = [view for view in views if view.sent] or views
-    fullest = max(known, key=lambda view: len(view.costs))
-    views = [view for view in views if view in known or view.agreement == fullest.agreement]
-    for view in views:
-        shared = min(len(view.costs), len(fullest.costs))
-        if view.plan != fullest.plan or view.costs[:shared] != fullest.costs[:shared]:
-            raise KinhashError(
-                f"the members' records of sync {number} contradict each other, as when two groups "
-                "have gone on apart; make a new agreement"
-            )
-    return fullest.changed(
-        costs=max((view.costs for view in views), key=len),
-        at=max(view.at for view in views),
-        sent=max(view.sent for view in views),
-        totals=max(view.totals for view in views),
-        state=max((view.state for view in views), key=_STATES.index),
+def _merged(terms: PublicTerms, number: int, views: list[SyncRecord]) -> SyncRecord:
+    # A member may have begun a sync of which no quorum heard, so that its number was used again.
+    # No vector of the earlier one can have left, since all of its members would have stored it.
+    agreements = [*terms.amends, terms.fingerprint]
+    plans = [view.plan for view in views]
+    plan = max(
+        (view.sent > 0, agreements.index(view.agreement), view.run, plan)
+        for view, plan in zip(views, plans, strict=True)
+    )[-1]
+    alike = [view for view, its in zip(views, plans, strict=True) if its == plan]
+    costs = max((view.costs for view in alike), key=len)
+    if any(view.sent for view, its in zip(views, plans, strict=True) if its != plan) or any(
+        view.costs != costs[: len(view.costs)] for view in alike
+    ):
+        raise KinhashError(
+            f"the members' records of sync {number} contradict each other, as when two groups "
+            "have gone on apart; make a new agreement"
+        )
+    receipts: dict[str, Receipt] = {}
+    for view in alike:
+        for name, receipt in view.receipts.items():
+            if name not in receipts or len(receipt.costs) > len(receipts[name].costs):
+                receipts[name] = receipt
+    return max(alike, key=lambda view: (view.sent, view.totals)).changed(
+        costs=costs,
+        at=max(view.at for view in alike),
+        totals=max(view.totals for view in alike),
+        receipts=receipts,
+        state=max((view.state for view in alike), key=_STATES.index),
     )
+
+
+def view_of(record: Record, number: int, sync: SyncRecord) -> SyncRecord | None:
+    """What a member's record holds of this very sync."""
+    return record[number] if number in record and record[number].plan == sync.plan else None
 
 
 def is_behind(name: str, own: Record, public: Record) -> bool:
-    """Whether a member has lost a charge: a peer heard it store a vector that it does not know."""
-    return any(
-        name in sync.members and sync.sent > (len(own[number].costs) if number in own else 0)
-        for number, sync in public.items()
-    )
+    """Whether a member has lost a charge: a peer holds its signature on one that it lacks."""
+    for number, sync in public.items():
+        view = view_of(own, number, sync)
+        held = () if view is None else view.charged(name) if view.keys else view.costs
+        if len(sync.charged(name)) > len(held):
+            return True
+    return False
 
 
 def open_sync(record: Record) -> int | None:
@@ -129,7 +157,20 @@ def open_sync(record: Record) -> int | None:
     return next((number for number, sync in record.items() if sync.state == "open"), None)
 
 
-def check_current(terms: Agreement, record: Record) -> None:
+def synced_periods(terms: PublicTerms, record: Record) -> list[Span]:
+    """Those that have had their sync. An abandoned one counts if it left no use for another."""
+
+    def is_last(sync: SyncRecord) -> bool:
+        if sync.state != "abandoned":
+            return sync.state != "open"
+        if terms.max_syncs or terms.privacy != "dp":
+            return bool(sync.costs)
+        return sum(sync.costs) > (1 - LEAST_SHARE) * sync.budget
+
+    return [sync.span for sync in record.values() if is_last(sync)]
+
+
+def check_current(terms: PublicTerms, record: Record) -> None:
     """Refuse an agreement that the federation has left behind."""
     for sync in record.values():
         if sync.agreement not in (*terms.amends, terms.fingerprint):
@@ -137,22 +178,3 @@ def check_current(terms: Agreement, record: Record) -> None:
                 f"the federation has moved on to agreement {sync.agreement[:16]}; accept that one, "
                 "or an amendment of it"
             )
-
-
-def next_budget(terms: Agreement, record: Record, span: Span) -> int:
-    """What a new sync plans to spend: all, or what an abandoned one left."""
-    earlier = [sync for sync in record.values() if sync.span == span]
-    if earlier and earlier[-1].state == "abandoned":
-        left = earlier[-1].budget - sum(earlier[-1].costs)
-        if left >= _LEAST_LEFT * terms.budget:
-            return left
-    return terms.budget
-
-
-def common_span(hellos: Mapping[str, Hello]) -> Span:
-    """The period that all members want, for a new sync."""
-    wanted = {hello.span: name for name, hello in hellos.items()}
-    if len(wanted) > 1:
-        wishes = "; ".join(f"{name!r} wants {span}" for span, name in wanted.items())
-        raise KinhashError(f"the members ask for different periods ({wishes}); name the same one")
-    return next(iter(wanted))

@@ -32,12 +32,12 @@ def secure_total(talk: Conversation, label: str, vector: Ints, collector: str) -
     if talk.name == collector:
         yield from talk.listen(f"{label} vector", talk.others, add)
         secret = new_secret()
-        talk.say(f"{label} total", padded(words, secret).data)
+        talk.send(f"{label} total", padded(words, secret).data)
         for peer in talk.others:
-            talk.whisper(f"{label} pad", secret, to=peer)
+            talk.send_encrypted(f"{label} pad", secret, to=peer)
         return words.astype(np.int64)
 
-    talk.say(f"{label} vector", words.data, to=collector)
-    total = yield from talk.hear(f"{label} total", [collector])
-    pad = yield from talk.hear_whispers(f"{label} pad", [collector])
+    talk.send(f"{label} vector", words.data, to=collector)
+    total = yield from talk.collect(f"{label} total", [collector])
+    pad = yield from talk.collect_encrypted(f"{label} pad", [collector])
     return unpadded(read(collector, total[collector]), pad[collector])

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any, get_args
 
 from kinhash.data.ids import Ids
+from kinhash.data.recency import seconds
 from kinhash.errors import KinhashError
 
 MOST_MEMBERS = 1000
@@ -63,6 +64,14 @@ def number(name: str, value: Any) -> float:
     if not (is_number and abs(value) < 1e100):
         raise KinhashError(f"{name} is {value!r}; give a finite number")
     return float(value)
+
+
+def duration(name: str, value: Any) -> str:
+    try:
+        length = seconds(value)
+    except (KinhashError, OverflowError):
+        raise KinhashError(f'{name} is {value!r}; give a length such as "10min" or "30d"') from None
+    return value.strip() if isinstance(value, str) else f"{length:f}s"
 
 
 def choice(name: str, value: Any, choices: Any) -> Any:

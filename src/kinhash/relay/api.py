@@ -18,7 +18,8 @@ from kinhash.node.certificate import own_certificate
 from kinhash.privacy.keys import signed
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.messages import Message
-from kinhash.relay.mailbox import ACCESS, FullError, Limits, Mailbox
+from kinhash.protocol.relaying import ACCESS
+from kinhash.relay.mailbox import FullError, Limits, Mailbox
 
 _CREDENTIAL = re.compile(r"Bearer ([0-9a-f]{64})\.([0-9a-f]{128})")
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}

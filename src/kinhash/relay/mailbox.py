@@ -4,22 +4,19 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from kinhash.data.sqlite import Database
+from kinhash.data.sqlite import Database, Format
 from kinhash.errors import KinhashError
 from kinhash.protocol.messages import Message
-from kinhash.schema import stored
+from kinhash.protocol.relaying import ACCESS as ACCESS
+from kinhash.protocol.relaying import PAGE_BYTES, Page
 
-VERSION = 1
 _TABLES = """
 CREATE TABLE messages (
     number INTEGER PRIMARY KEY AUTOINCREMENT, agreement TEXT, run INTEGER, sender TEXT,
     recipient TEXT, posted REAL, size INTEGER, message BLOB);
 CREATE INDEX usage ON messages (agreement, sender, size)
 """
-# What a member signs, with the agreement's fingerprint, to be let in.
-ACCESS = "relay access"
-MOST_BYTES = 900_000_000  # SQLite holds no larger value.
-PAGE_BYTES = 16 << 20
+_FORMAT = Format(_TABLES, "delete it, and start the relay again; members post anew")
 
 
 @dataclass(frozen=True)
@@ -32,15 +29,6 @@ class Limits:
     seconds: float
 
 
-@stored("last", "messages")
-@dataclass(frozen=True)
-class Page:
-    """Messages in the order of their posting, and the number after which the next page starts."""
-
-    last: int
-    messages: tuple[bytes, ...]
-
-
 class FullError(KinhashError):
     """A member has as much stored as it may."""
 
@@ -49,7 +37,8 @@ class Mailbox:
     """A message is on disk before `post` returns."""
 
     def __init__(self, path: Path, limits: Limits) -> None:
-        self._database, self.limits = Database(path, VERSION, _TABLES), limits
+        self._database, self.limits = Database(path, _FORMAT), limits
+        self._database.create()
 
     def post(self, message: Message) -> None:
         """Add a message whose signature has been checked."""

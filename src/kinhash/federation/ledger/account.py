@@ -1,0 +1,277 @@
+"""One federation's part of a ledger. Each change that must be whole is one transaction here."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from kinhash.data.packing import pack
+from kinhash.errors import KinhashError
+from kinhash.federation.ledger.book import NORM, Charge, Cohort, Ledger
+from kinhash.federation.totals import INTEGER, SignedTotal, raw, releases_in
+from kinhash.kernels.arrays import Array, Ints
+from kinhash.privacy.accounting import BOUND
+from kinhash.privacy.keys import Identity, digest, new_secret
+from kinhash.protocol.agreement import Agreement
+from kinhash.protocol.periods import Span
+from kinhash.protocol.record import Receipt, Record, State, SyncRecord, open_sync
+from kinhash.rounds.releases import Prior, StoredRelease
+
+_MISSED = "not known: lost with a restored backup"
+_SYNC = "federation = ? AND sync = ?"
+_ROUND = f"{_SYNC} AND round = ?"
+
+
+class Account:
+    """What a member has spent and received under an agreement and those that it amends.
+
+    `number` is a sync's, from 1, and `index` a round's, from 0.
+    """
+
+    def __init__(self, ledger: Ledger, terms: Agreement) -> None:
+        self.ledger, self.terms, self._id = ledger, terms, terms.federation
+        self._db, self._put = ledger._db, ledger._put
+
+    def _get(self, column_from_table: str, *sync_and_round: int) -> Any:
+        where = _SYNC if len(sync_and_round) == 1 else _ROUND
+        query = f"SELECT {column_from_table} WHERE {where}"
+        return self._db.value(query, self._id, *sync_and_round)
+
+    def _delete(self, number: int, *tables: str) -> None:
+        for table in tables:
+            self._db.rows(f"DELETE FROM {table} WHERE {_SYNC}", self._id, number)
+
+    # The public record.
+
+    def record(self) -> Record:
+        return self.ledger.record(self._id)
+
+    def sync(self, number: int) -> SyncRecord:
+        return SyncRecord.model_validate_json(self._get("record FROM syncs", number))
+
+    def _write(self, number: int, sync: SyncRecord) -> None:
+        self._put("syncs", self._id, number, sync.model_dump_json(), replace=True)
+
+    def last_run(self) -> tuple[int, bytes | None]:
+        """The latest run that this member joined, and its `closing` if it came to its last step."""
+        query = "SELECT run, closing FROM runs WHERE fingerprint = ?"
+        return next(iter(self._db.rows(query, self.terms.fingerprint)), (0, None))
+
+    def note_run(self, run: int, closing: bytes | None = None) -> None:
+        self._put("runs", self.terms.fingerprint, run, closing, replace=True)
+
+    def note_checked(self) -> None:
+        """Record that the ledger again holds every charge of this federation."""
+        self._db.rows("DELETE FROM unchecked WHERE federation = ?", self._id)
+
+    # Spending.
+
+    def cohort(self, number: int) -> Cohort | None:
+        """The users of a sync, once they are fixed."""
+        return next(iter(self.ledger._cohorts(_SYNC, self._id, number)), None)
+
+    def enrol(self, number: int, plan: SyncRecord, at: float, tags: Array, norms: Ints) -> None:
+        """Fix the users of a sync: those with a norm above 0.
+
+        Their budget is set aside, so that another agreement's sync cannot spend it meanwhile.
+        """
+        chosen = np.flatnonzero(norms)
+        chosen = chosen[np.argsort(tags[chosen])]
+        reduced = norms[chosen].astype(NORM).tobytes() if (norms[chosen] < BOUND).any() else None
+        with self.ledger.transaction():
+            self._add_cohort(number, plan.span, at, plan.budget, tags[chosen].tobytes(), reduced)
+            self._write(number, plan.unbegun())
+
+    def _add_cohort(
+        self, number: int, span: Span, at: float, budget: int, *tags_and_norms: bytes | None
+    ) -> None:
+        span = span if self.terms.budget_period else Span()
+        row = self.terms.privacy, span.start, span.end, at, budget, *tags_and_norms
+        self._put("cohorts", self._id, number, *row)
+
+    def pin(self, number: int, packed: bytes) -> None:
+        """Keep the rows of a sync of exact sums until it ends, or one of their users is erased."""
+        self._put("pinned", self._id, number, packed, replace=True)
+
+    def is_pinned(self, number: int) -> bool:
+        return bool(self._get("1 FROM pinned", number))
+
+    def pinned(self, number: int) -> bytes | None:
+        return self._get("events FROM pinned", number)
+
+    def plan(self, number: int, index: int) -> bytes | None:
+        """A hash of the plan for which a round of an open sync was charged, if it was."""
+        return self._get("plan FROM vectors", number, index)
+
+    def vector(self, number: int, index: int) -> Ints:
+        """The noisy vector that was stored with that charge."""
+        return np.frombuffer(self._stored("vector", number, index), dtype=INTEGER)
+
+    def vector_id(self, number: int, index: int) -> bytes:
+        return self._stored("id", number, index)
+
+    def _stored(self, column: str, number: int, index: int) -> bytes:
+        if (found := self._get(f"{column} FROM vectors", number, index)) is None:
+            raise KinhashError(f"sync {number} was abandoned by another command")
+        return found
+
+    def charge(
+        self, number: int, index: int, charge: Charge, plan: bytes, vector: Ints, signer: Identity
+    ) -> None:
+        """Charge a round to its users and sign for it, and store the vector that is to leave."""
+        with self.ledger.transaction():
+            sync, key = self.sync(number), (self._id, number, index)
+            if self._id in self.ledger.withdrawn():
+                raise KinhashError("this node has withdrawn from the agreement; nothing is sent")
+            if sync.state != "open" or sum(sync.costs) + charge.cost > sync.budget:
+                raise KinhashError("the sync's budget does not cover this round; nothing is sent")
+            self._put("charges", *key, *charge)
+            self._put("vectors", *key, plan, raw(vector), new_secret())
+            sync = sync.changed(costs=(*sync.costs, charge.cost))
+            receipt = sync.receipt(number, signer, self._get("at FROM cohorts", number))
+            receipts = sync.receipts | {self.terms.name_of(signer): receipt}
+            self._write(number, sync.changed(receipts=receipts))
+
+    def note_sent(self, number: int, index: int, ids: str, receipts: dict[str, Receipt]) -> None:
+        """Record that every member has stored its vector, before this member's leaves."""
+        with self.ledger.transaction():
+            sync = self.sync(number)
+            if index == sync.sent:
+                lists = (*sync.lists, ids)
+                self._write(number, sync.changed(sent=index + 1, lists=lists, receipts=receipts))
+            # So all hold the total before, and that round will not be repeated. The first round's
+            # vector stays, since it has this member's number of users.
+            query = f"UPDATE vectors SET vector = x'' WHERE {_ROUND} AND round > 0"
+            self._db.rows(query, self._id, number, index - 1)
+        self.ledger.outdate_copies()
+
+    def end(self, number: int, state: State, public: SyncRecord | None = None) -> None:
+        """End a sync. Its charges stay, and what it did not spend is free again."""
+        with self.ledger.transaction():
+            self._write(number, (public or self.sync(number)).changed(state=state))
+            self._settle(number)
+
+    def _settle(self, number: int) -> None:
+        if (spent := self._get("sum(cost) FROM charges", number)) is None:
+            self._delete(number, "cohorts")
+        self._db.rows(f"UPDATE cohorts SET budget = ? WHERE {_SYNC}", spent, self._id, number)
+        self._delete(number, "vectors", "pinned", "totals")
+
+    def abandon(self) -> None:
+        """End the open sync, if there is one, without its remaining rounds."""
+        with self.ledger.transaction():
+            if number := open_sync(self.record()):
+                self.end(number, "abandoned")
+
+    def vacate(self, number: int) -> None:
+        """Drop a sync that sent nothing, and whose number the others used again. Charges stay."""
+        with self.ledger.transaction():
+            self._settle(number)
+            self._delete(number, "syncs")
+            key = self._private_number(), self._id, number
+            for table in ("cohorts", "charges"):
+                self._db.rows(f"UPDATE {table} SET sync = ? WHERE {_SYNC}", *key)
+
+    def _private_number(self) -> int:
+        """One that no sync can have."""
+        return int(self._db.value("SELECT min(0, coalesce(min(sync), 0)) - 1 FROM cohorts"))
+
+    def charge_missed(self, number: int, span: Span, at: float, costs: tuple[int, ...]) -> None:
+        """Charge the rounds that this ledger lacks. Where it lacks their users too, all may be."""
+        with self.ledger.transaction():
+            if costs and not self._get("1 FROM cohorts", number):
+                # Periods are imported one by one, so no user's earliest event shows who was there.
+                before = math.inf if self.terms.max_syncs and number > 0 else at
+                self._add_cohort(number, span, before, sum(costs), None, None)
+            for index in range(self._get("count(*) FROM charges", number), len(costs)):
+                charge = Charge(costs[index], at, None, _MISSED, False)
+                self._put("charges", self._id, number, index, *charge)
+
+    def write_off(self, now: float) -> None:
+        """Charge the whole budget to everyone with an event by now, and ask no peer."""
+        with self.ledger.transaction():
+            self.abandon()
+            self.charge_missed(self._private_number(), Span(), now, (self.terms.budget,))
+            self.note_checked()
+
+    # Totals.
+
+    def total(self, number: int, index: int) -> Ints | None:
+        """A total of a sync that is still open."""
+        total = self._get("total FROM totals", number, index)
+        return None if total is None else np.frombuffer(total, dtype=INTEGER)
+
+    def keep(
+        self,
+        number: int,
+        index: int,
+        total: Ints,
+        shared: list[StoredRelease],
+        others: list[StoredRelease],
+    ) -> None:
+        """Store a round's releases in the form in which they last, and its total for a retry."""
+        key = (self._id, number, index)
+        with self.ledger.transaction():
+            if self.ledger.resumable:
+                self._put("totals", *key, raw(total))
+            self._put("releases", *key, "shared", digest(raw(total)), pack(shared), replace=True)
+            self._put("releases", *key, "others", b"", pack(others), replace=True)
+
+    def note_signed(self, number: int, index: int, salt: bytes, signatures: bytes) -> None:
+        """Record that every member of the sync has signed a total, which makes it common."""
+        with self.ledger.transaction():
+            sync = self.sync(number)
+            self._put("signatures", self._id, number, index, salt, signatures, replace=True)
+            self._write(number, sync.changed(totals=max(sync.totals, index + 1)))
+
+    def export(self, number: int, index: int) -> SignedTotal:
+        """A round's releases as every member holds them, with the signatures if there are any."""
+        key = (self._id, number, index)
+        query = f"SELECT digest, packed FROM releases WHERE {_ROUND} AND view = 'shared'"
+        proof = self._db.rows(f"SELECT salt, signatures FROM signatures WHERE {_ROUND}", *key)
+        return SignedTotal(*self._db.rows(query, *key)[0], *(proof[0] if proof else (b"", b"")))
+
+    def take_in(self, number: int, index: int, total: SignedTotal) -> None:
+        """Store what another member's `export` gave."""
+        key = (self._id, number, index)
+        with self.ledger.transaction():
+            self._put("releases", *key, "shared", total.digest, total.packed, replace=True)
+            self._put("signatures", *key, total.salt, total.signatures, replace=True)
+
+    def digest(self, number: int, index: int) -> bytes:
+        """Of a round's total."""
+        query = f"SELECT digest FROM releases WHERE {_ROUND} AND view = 'shared'"
+        return self._db.value(query, self._id, number, index)
+
+    def digests(self, record: Record) -> list[bytes]:
+        """Of every common total of these syncs, in order."""
+        return [self.digest(*key) for key in _common(record)]
+
+    def prior(self, view: Literal["shared", "others"], before: int = 2**62) -> Prior:
+        """The earlier syncs' releases: the common ones, or for this member's model, all it holds.
+
+        Totals that came from a peer have the shared view only.
+        """
+        query = "SELECT sync, round, view FROM releases WHERE federation = ? AND sync < ?"
+        held = set(self._db.rows(query, self._id, before))
+        rounds = {(number, index) for number, index, _ in held}
+        releases: list[StoredRelease] = []
+        for key in sorted(rounds & set(_common(self.record())) if view == "shared" else rounds):
+            best = view if (*key, view) in held else "shared"
+            query = f"SELECT packed FROM releases WHERE {_ROUND} AND view = ?"
+            releases += releases_in(self._db.value(query, self._id, *key, best))
+        return Prior(self.terms.catalogue, self.terms.scales, tuple(releases))
+
+    def outcome(self) -> tuple[bytes | None, bytes | None]:
+        """The packed neighbours and memory of the latest run of a paper's protocol."""
+        query = "SELECT neighbours, memory FROM outcomes WHERE federation = ?"
+        return next(iter(self._db.rows(query, self._id)), (None, None))
+
+    def keep_outcome(self, neighbours: bytes, memory: bytes) -> None:
+        self._put("outcomes", self._id, neighbours, memory, replace=True)
+
+
+def _common(record: Record) -> list[tuple[int, int]]:
+    return [(number, index) for number, sync in record.items() for index in range(sync.totals)]

@@ -1,0 +1,102 @@
+"""A node's key files, which are checked against its ledger, and the change of its signing key."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from kinhash.data.files import write_private
+from kinhash.errors import KinhashError
+from kinhash.federation.ledger import Ledger
+from kinhash.privacy.keys import Identity, new_secret
+from kinhash.protocol.statements import ActionNeededError
+
+CARD = "member.json"
+
+_SIGNING, _NEXT, _TAGGING = "secret.key", "secret.key.next", "users.key"
+
+
+def create(folder: Path, secret: bytes, identity: Identity) -> None:
+    write_private(folder / _SIGNING, secret)
+    write_private(folder / _TAGGING, identity.tagging)
+
+
+def load(folder: Path, ledger: Ledger) -> Identity:
+    """The node's keys, if they are the ledger's."""
+    tagging = _tagging(folder, ledger)
+    with ledger.transaction():  # so that no rotation is under way
+        for name in (_SIGNING, _NEXT):
+            with suppress(OSError, KinhashError):
+                identity = Identity((folder / name).read_bytes(), tagging)
+                if [identity.public] == ledger.public_keys()[-1:]:
+                    if name == _NEXT:  # The ledger has taken the new key.
+                        (folder / _NEXT).replace(folder / _SIGNING)
+                    return identity
+    raise ActionNeededError(
+        f"{folder / _SIGNING} is missing, damaged or not the ledger's key; restore it from a "
+        "backup, or replace it with `kinhash node rotate-key --lost`"
+    )
+
+
+def _tagging(folder: Path, ledger: Ledger) -> bytes:
+    with suppress(OSError):
+        key = (folder / _TAGGING).read_bytes()
+        # HMAC pads a key with zeros, so its length is checked apart.
+        if len(key) == 32 and ledger.is_tagged_by(Identity(key, key)):
+            return key
+    raise ActionNeededError(
+        f"{folder / _TAGGING} is missing, damaged or not the ledger's key for users' ids; restore "
+        "it from any backup of this node"
+    )
+
+
+def from_version_1(folder: Path, ledger: Ledger) -> None:
+    """Give the key for users' ids, which was derived from the signing key, a file of its own."""
+    if (folder / _TAGGING).exists():
+        return
+    try:
+        identity = Identity((folder / _SIGNING).read_bytes())
+        if not ledger.accepted() and identity.public not in (folder / CARD).read_text():
+            raise KinhashError(f"it is not the key in {CARD}")
+        ledger.check_keys(identity)
+    except (OSError, ValueError, KinhashError) as error:
+        raise ActionNeededError(
+            f"{folder / _SIGNING} is missing, damaged or not this node's key; restore it from a "
+            "backup"
+        ) from error
+    write_private(folder / _TAGGING, identity.tagging)
+
+
+def write_card(folder: Path, name: str, identity: Identity) -> None:
+    """Make the public card say what the keys do."""
+    card = (json.dumps({"name": name, "key": identity.public}, indent=2) + "\n").encode()
+    with suppress(OSError):
+        if (folder / CARD).read_bytes() == card:
+            return
+    write_private(folder / CARD, card)
+
+
+def rotate(folder: Path, ledger: Ledger, lost: bool) -> list[Path]:
+    """Take a new signing key. Gives the files of the amendments that the others must accept.
+
+    The ledger's transaction decides: before it the old key holds, and after it the new.
+    """
+    secret, paths = new_secret(), []
+    new = Identity(secret, _tagging(folder, ledger))
+    with ledger.transaction():
+        old, public = None if lost else load(folder, ledger), ledger.public_keys()[-1]
+        write_private(folder / _NEXT, secret)
+        for terms in ledger.latest_agreements():
+            name = next(name for name, key in terms.members.items() if key == public)
+            amended = terms.with_key(name, new.public, old).signed_by(new)
+            withdrawn = terms.federation in ledger.withdrawn()
+            ledger.accept(amended)
+            if withdrawn:
+                ledger.withdraw(terms.federation)
+            else:
+                paths.append(folder / f"amendment-{amended.fingerprint[:16]}.json")
+                amended.save(paths[-1])
+        ledger.note_key(new)
+    load(folder, ledger)
+    return paths

@@ -1,0 +1,177 @@
+"""Budgets that are spent in parts, and whose rows and clocks decide it."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from federation_rig import Rig, crowd, moment, play, recover
+
+from kinhash import KinhashError
+from kinhash.data.interactions import Schema
+from kinhash.data.rows import log_of
+from kinhash.federation.ledger import Cap, Ledger
+from kinhash.federation.member import Member
+from kinhash.federation.methods import METHODS, Method
+from kinhash.privacy.accounting import BOUND, UNIT, cost_at, norm_for
+from kinhash.privacy.keys import Identity, new_secret
+
+
+def users_at_a(rig, period=None):
+    return rig.sync(period)["a"].summary["users"]
+
+
+@pytest.mark.parametrize("cost", [20_000, 310_838_000, 4 * 10**14])
+def test_a_user_pays_for_the_largest_norm_that_they_can_afford(cost):
+    left = np.random.default_rng(0).integers(0, 2 * cost, 200)
+    norms = norm_for(left, cost)
+    assert norms.tolist() == [min(BOUND, math.isqrt(BOUND**2 * int(x) // cost)) for x in left]
+    assert (cost_at(norms, cost) <= left).all()
+
+
+def test_the_users_of_a_pilot_take_part_again_on_what_it_left(monkeypatch):
+    rig = Rig(method="factors")
+    monkeypatch.setitem(METHODS, "factors", Method(lambda census: {}))  # It ends after the census.
+    (census,) = rig.sync()["a"].summed
+    rig.add("a", crowd("new", users=3))
+    entrants = rig.sync()["a"].sending.entrants
+    reduced = math.floor(BOUND * math.sqrt(1 - census.round.share))
+    assert [(norm, len(events.users)) for norm, events in entrants.by_norm] == [
+        (reduced, 8),
+        (BOUND, 3),
+    ]
+    first, second = (entry.rho for entry in rig["a"].log("a0"))
+    assert second == pytest.approx(first * (1 - census.round.share), rel=1e-3)
+
+
+def test_a_user_with_under_a_twentieth_of_the_cost_left_stays_out():
+    for epsilon, users in [(3.87, 8), (3.92, 0)]:
+        rig = Rig(epsilon=epsilon)
+        rig.sync()
+        rig.accept(replace(rig.terms, epsilon=4))
+        assert users_at_a(rig) == users
+        assert rig["a"].spent("a0") <= 4
+
+
+@pytest.mark.parametrize("cap", [Cap(), Cap(period="month")])
+def test_max_syncs_spreads_one_budget_over_a_users_first_active_periods(cap):
+    rig = Rig(cap=cap, period="month", max_syncs=2)
+    rig.events["a"] = crowd("regular", 2, "2025-01-05").extended(crowd("rare", 3, "2025-01-05"))
+    for month in (2, 3, 4):
+        rig.add("a", crowd("regular", 2, f"2025-0{month}-05"))
+    rig.add("a", crowd("rare", 3, "2025-04-05"))
+    assert [users_at_a(rig, f"2025-0{month}") for month in (1, 2, 3, 4)] == [5, 2, 0, 3]
+    assert 3.99 < rig["a"].spent("regular0") == rig["a"].spent("rare0") <= 4
+    assert (
+        sum(entry.rho for entry in rig["a"].log() if entry.sync == 1) <= rig.terms.budget / UNIT / 2
+    )
+    assert rig["a"].guarantee(rig.terms).epsilon_so_far <= 4
+    with pytest.raises(KinhashError, match="a period has only one"):
+        rig.sync("2025-02")
+    if cap.period:  # It was charged to every period.
+        rig.add("a", crowd("rare", 3, "2025-05-05"))
+        rig.accept(replace(rig.terms, max_syncs=None))
+        assert users_at_a(rig, "2025-05") == 0
+
+
+def test_under_max_syncs_a_missed_sync_is_charged_whatever_a_users_dates(tmp_path):
+    rig = Rig(folder=tmp_path, period="month", max_syncs=1)
+    rig.events["a"] = crowd("a", at="2025-06-05")
+    rig.back_up("a")
+    rig.sync()
+    rig.restore("a")
+    recover(rig, "a")
+    rig.now, rig.events["a"] = moment("2025-09-10"), crowd("a", at="2025-08-05")
+    assert users_at_a(rig) == 0
+
+
+def test_a_peers_clock_decides_neither_who_takes_part_nor_whom_a_recovery_charges(tmp_path):
+    rig = Rig(folder=tmp_path)
+    rig["b"]._clock = lambda: moment("2035-07-10")
+    rig.add("a", crowd("later", users=3, at="2025-08-01"))
+    rig.back_up("a")
+    sync = rig.sync()["a"]
+    assert (sync.summary["users"], sync.sending.planned.until) == (8, rig.now)
+    rig.restore("a")
+    rig.now = moment("2025-09-01")
+    recover(rig, "a")
+    assert users_at_a(rig) == 3
+
+
+@pytest.mark.parametrize("signed_as", ["c", "nobody"])
+def test_a_peer_cannot_claim_a_charge_that_a_member_did_not_sign(signed_as):
+    rig = Rig()
+    rig.sync()
+    sync = rig.account("c").sync(1)
+    forged = sync.receipts["c"]
+    receipts = {"a": forged} if signed_as == "c" else {}
+    rig.account("c")._write(2, sync.changed(receipts=receipts, totals=0, state="abandoned"))
+    with pytest.raises(KinhashError, match="cannot be true") if receipts else nullcontext():
+        rig.sync()
+    assert 2 not in {entry.sync for entry in rig["a"].log()}
+    assert rig["a"].behind() == []
+
+
+def test_a_peer_cannot_open_a_sync_of_a_period_that_the_others_did_not_ask_for():
+    rig = Rig(cap=Cap(period="month"), period="month")
+    rig.events["a"] = crowd("a", at="2025-01-05")
+    rig.sync("2025-03")
+    begun = rig.account("c").sync(1).unbegun().changed(state="open")
+    january = replace(begun.span, start=moment("2025-01-01"), end=moment("2025-02-01"))
+    rig.account("c").note_run(1)
+    rig.account("c")._write(2, begun.changed(span=january, until=january.end))
+    assert rig.sync()["a"].span.start == moment("2025-06-01")
+    assert rig["a"].spent("a0") == 0
+
+
+def test_windows_end_at_a_date_that_has_passed():
+    rig = Rig(cap=Cap(period="month"), period="month")
+    with pytest.raises(KinhashError, match="must have passed"):
+        rig.start("a", "2025-07")
+    assert rig.sync()["a"].sending.planned.until == moment("2025-07-01")
+    rig = Rig()
+    with pytest.raises(KinhashError, match="must have passed"):
+        rig["a"].sync(rig.terms, None, until="2025-07-11")
+
+
+def test_a_return_cancels_only_within_its_period_and_guests_need_the_operators_word():
+    rig = Rig(cap=Cap(period="month"), period="month", kind="implicit", value_range=None)
+    rows = [
+        ("kept", 1, 1, "2025-05-30", "o1"),
+        ("kept", 1, -1, "2025-06-02", "o2"),
+        ("returned", 1, 1, "2025-05-03", "o3"),
+        ("returned", 1, -1, "2025-05-09", "o4"),
+        (None, 2, 1, "2025-05-09", "o5"),
+    ]
+    users, items, counts, days, orders = map(list, zip(*rows, strict=True))
+    times = np.array([moment(day) for day in days])
+    log = log_of(Schema("implicit"), users, items, np.array(counts, float)[:, None], times, orders)
+    rig.events = {"a": log.settled(), "b": log, "c": None}
+    rig.members["b"] = Member(rig["b"].identity, rig["b"].ledger, lambda: rig.now, guests=True)
+    may = rig.sync("2025-05")
+    assert list(may["a"].sending.entrants.events.users) == ["kept"]
+    assert may["b"].summary["users"] == 2
+    assert users_at_a(rig, "2025-06") == 0
+
+
+def test_a_ledger_is_refused_under_other_keys():
+    own, ledger = Identity(secret := new_secret()), Ledger.create(None, Cap())
+    Member(own, ledger)
+    for other in (Identity(new_secret(), own.tagging), Identity(secret, new_secret())):
+        with pytest.raises(KinhashError, match="other keys"):
+            Member(other, ledger)
+
+
+def test_withdrawing_ends_the_open_sync_and_keeps_its_charges_and_totals():
+    rig = Rig()
+    processes = rig.start_all()
+    play(
+        processes, lambda: "round 2 roll call" in rig.steps(-3) and rig["a"].shared(rig.terms).prior
+    )
+    rig["a"].withdraw(rig.terms)
+    with pytest.raises(KinhashError, match=r"withdrawn|abandoned"):
+        play(processes)
+    assert (len(rig["a"].log()), rig["a"].agreements()) == (1, [])
+    assert 0 < rig["a"].spent("a0") < 2
+    assert rig["a"].shared(rig.terms).prior.releases
