@@ -166,23 +166,13 @@ def _own_class(file: str, name: str) -> "type[Model[Any]]":
 
 def _show(found: "Comparison", n: int) -> None:
     from kinhash.evaluation.splitting import HELD_OUT
-    from kinhash.evaluation.task import label
+    from kinhash.evaluation.task import ERRORS, LISTS, label
 
     tables = {
-        "Predictions (lower is better)": ["rmse", "mae", "fallback"],
-        "Lists (higher is better, but for fallbacks)": [
-            "ndcg",
-            "recall",
-            "hits",
-            "coverage",
-            "list_fallback",
-        ],
-        "Lists of repeats alone; those above are of new items": [
-            "ndcg_repeats",
-            "recall_repeats",
-            "hits_repeats",
-        ],
-        "Lists of new items and repeats together": ["ndcg_all", "recall_all", "hits_all"],
+        "Predictions (lower is better)": [*ERRORS, "fallback"],
+        "Lists (higher is better, but for fallbacks)": [*LISTS, "coverage", "list_fallback"],
+        "Lists of repeats; those above are of new items": [f"{key}_repeats" for key in LISTS],
+        "Lists of new items and repeats together": [f"{key}_all" for key in LISTS],
         "Seconds": ["fit_seconds", "answer_seconds"],
     }
     for title, keys in tables.items():

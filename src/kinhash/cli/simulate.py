@@ -1,6 +1,7 @@
 """`kinhash simulate`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -68,15 +69,16 @@ def simulate(
     """Measure each platform's accuracy by a simple rule, alone, together, and with data pooled."""
     from kinhash.evaluation.audit import audit as audit_run
     from kinhash.evaluation.gains import Scenario
-    from kinhash.evaluation.splitting import HELD_OUT, split_as_asked
+    from kinhash.evaluation.splitting import HELD_OUT, share_or_duration
     from kinhash.evaluation.verdict import caveat, gain_tables, rules_in_words, verdict_of
     from kinhash.protocol.agreement import Agreement
-    from kinhash.scoring.splits import Split
 
     if platforms and platform_by:
         raise KinhashError("give --platforms or --platform-by, not both")
     if others and (platforms or platform_by):
         raise KinhashError("each file is one platform; leave out --platforms and --platform-by")
+    if others and test and share_or_duration(test) is None:
+        raise KinhashError("a test file does not say each user's platform; give a share or a time")
     if output and output.suffix.lower() not in (".html", ".htm"):
         raise KinhashError(f"the report is a web page; end the name of {output} with .html")
     check_output(output, source.location, *(others or ()), users, items, test)
@@ -89,30 +91,24 @@ def simulate(
         data, platform, names = _divided(source, platforms, platform_by, tables[0])
 
     with cluster(scheduler) as executor, progress("Simulating") as advance:
-        split, events = split_as_asked(data, split, read_test(test, source, data), seed)
-        events = Split(*(part.over(data.users) for part in events))  # Others have no platform.
-        scenario = Scenario(events, platform, names, seed, *tables, executor)
+        scenario = Scenario.of(data, platform, names, split, read_test(test, source, data), seed)
+        scenario = replace(scenario, users=tables[0], items=tables[1], executor=executor)
         study = scenario.study(terms)
         exposure = audit_run(study.run, seed=seed) if audit else None
         if output:
             from kinhash.evaluation.report import report
 
-            write_private(output, report(scenario, study, split, advance).encode())
+            write_private(output, report(scenario, study, advance).encode())
     run, verdict = study.run, verdict_of(study)
     if as_json:
-        gains = {
-            "platforms": study.platforms,
-            "overall": study.overall,
-            "verdict": verdict,
-            "rules": study.rules,
-            "split": split,
-        }
-        show_json(gains | {"guarantee": run.guarantee, "taken": run.taken, "audit": exposure})
+        shown: dict[str, Any] = {"platforms": study.platforms, "overall": study.overall}
+        shown |= {"split": scenario.how, "verdict": verdict, "guarantee": run.guarantee}
+        show_json(shown | {"rules": study.rules, "taken": run.taken, "audit": exposure})
     else:
         for metric, (title, rows) in zip(study.metrics, gain_tables(study).items(), strict=True):
             show_table(rows, title)
             say(f"{rules_in_words(study, metric)}\n")
-        say(f"The test is on {HELD_OUT[split]}.\n")
+        say(f"The test is on {HELD_OUT[scenario.how]}.\n")
         say("\n\n".join(map(str, filter(None, [verdict, run.guarantee, exposure]))))
     note(caveat(run))
     if output:

@@ -13,6 +13,7 @@ import numpy as np
 from kinhash.data.attributes import Attributes
 from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
+from kinhash.evaluation.splitting import split_as_asked
 from kinhash.evaluation.task import ERRORS, Scores, Task, total
 from kinhash.federation.home import unfitted
 from kinhash.federation.simulation import Run, simulate
@@ -88,6 +89,16 @@ class Scenario:
     users: Attributes | None = None
     items: Attributes | None = None
     executor: Executor | None = None
+    how: str = "random"  # the split's name
+
+    @staticmethod
+    def of(
+        data: Interactions, platform: Ints, names: list[str], how: str | None, test: Any, seed: int
+    ) -> Scenario:
+        """With the split that a caller asks for. Users who are not in `data` have no platform."""
+        how, parts = split_as_asked(data, how, test, seed)
+        split = splits.Split(*(part.over(data.users) for part in parts))
+        return Scenario(split, platform, names, seed, how=how)
 
     @cached_property
     def training(self) -> dict[str, Interactions]:

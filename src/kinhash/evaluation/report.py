@@ -62,7 +62,7 @@ class _Axis:
         return round(float(np.interp(change, [self.ticks[0], self.ticks[-1]], [0, 100])), 2)
 
 
-def report(scenario: Scenario, study: Study, split: str, advance: Advance = silent) -> str:
+def report(scenario: Scenario, study: Study, advance: Advance = silent) -> str:
     """The page's HTML. It repeats the study at other epsilons and in the other modes."""
     terms = study.run.terms
     method = terms.method
@@ -105,7 +105,7 @@ def report(scenario: Scenario, study: Study, split: str, advance: Advance = sile
         rules_in_words=partial(rules_in_words, study),
         curve=curve,
         modes=modes,
-        split=HELD_OUT[split],
+        split=HELD_OUT[scenario.how],
         events=len(scenario.split.train) + len(scenario.split.test),
         held_out=len(scenario.split.test),
         axis=lambda rows, metric: _Axis.over(row.gains[metric] for row in rows),

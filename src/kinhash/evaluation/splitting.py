@@ -1,6 +1,7 @@
 """From a caller's `split=` and `test=` to training and test events."""
 
 from contextlib import suppress
+from datetime import timedelta
 from numbers import Real
 from typing import Any
 
@@ -20,12 +21,11 @@ HELD_OUT = {
 
 def share_or_duration(test: Any) -> float | str | None:
     """`test` as a number or as a duration such as "30d", or None if it is neither."""
-    if isinstance(test, Real | str):
-        with suppress(ValueError):
-            return float(test)
+    if isinstance(test, Real | str | timedelta):
+        with suppress(TypeError, ValueError):
+            return float(test)  # type: ignore[arg-type]
         with suppress(KinhashError):
-            seconds(test)
-            return str(test)
+            return f"{seconds(test):f}s"
     return None
 
 

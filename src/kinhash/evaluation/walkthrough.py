@@ -12,7 +12,7 @@ from kinhash.data import synthetic
 from kinhash.data.ids import Id, Ids
 from kinhash.data.interactions import Interactions
 from kinhash.evaluation.gains import Scenario
-from kinhash.evaluation.splitting import HELD_OUT, split_as_asked
+from kinhash.evaluation.splitting import HELD_OUT
 from kinhash.evaluation.verdict import caveat, gain_tables, verdict_of
 from kinhash.federation.simulation import Run
 from kinhash.kernels.arrays import Floats, Mask
@@ -31,7 +31,7 @@ _SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Step:
+class DemoStep:
     """One step, in words and tables."""
 
     title: str
@@ -39,7 +39,7 @@ class Step:
     tables: Tables = field(default_factory=dict)
 
 
-def walk(terms: Agreement, data: Interactions | None) -> list[Step]:
+def walk(terms: Agreement, data: Interactions | None) -> list[DemoStep]:
     """Run a collaboration on the data, or on generated ratings, and tell what happened."""
     if data is None:
         sizes, items, length = _PAPER_SIZES if terms.privacy == "paper" else _SIZES
@@ -50,9 +50,7 @@ def walk(terms: Agreement, data: Interactions | None) -> list[Step]:
     else:
         platform = splits.in_turn(data, len(_NAMES))
         origin = "The users of your data are dealt in turn to three platforms"
-    how, events = split_as_asked(data, None, None, terms.seed)
-    events = splits.Split(*(part.over(data.users) for part in events))
-    scenario = Scenario(events, platform, _NAMES, terms.seed)
+    scenario = Scenario.of(data, platform, _NAMES, None, None, terms.seed)
     study = scenario.study(terms)
     run = study.run
     held = [
@@ -62,9 +60,9 @@ def walk(terms: Agreement, data: Interactions | None) -> list[Step]:
     home = list(run.models)[-1]
     model, user = run.models[home], _typical_user(run.data[home])
     return [
-        Step("The data", f"{origin}. The test is on {HELD_OUT[how]}.", {"": held}),
+        DemoStep("The data", f"{origin}. The test is on {HELD_OUT[scenario.how]}.", {"": held}),
         *(_published(run, home) if terms.privacy == "paper" else _summed(run)),
-        Step("What it gained", str(verdict_of(study)), gain_tables(study)),
+        DemoStep("What it gained", str(verdict_of(study)), gain_tables(study)),
         *_served(model, home, user),
     ]
 
@@ -75,7 +73,7 @@ def _typical_user(events: Interactions) -> Id:
     return list(events.users)[order[len(order) * 9 // 10]]
 
 
-def _summed(run: Run) -> list[Step]:
+def _summed(run: Run) -> list[DemoStep]:
     noise = " adds noise," * (run.terms.privacy == "dp")
     sent = [{"platform": name, "kB sent": size // 1000} for name, size in run.bytes_sent.items()]
     text = (
@@ -84,12 +82,12 @@ def _summed(run: Run) -> list[Step]:
         f"{len(run.rounds)} rounds. No user's id, hash or row left a platform."
     )
     return [
-        Step("Hash and share", text, {"": sent}),
-        Step("The promise", f"{run.guarantee} {caveat(run)}"),
+        DemoStep("Hash and share", text, {"": sent}),
+        DemoStep("The promise", f"{run.guarantee} {caveat(run)}"),
     ]
 
 
-def _published(run: Run, home: str) -> list[Step]:
+def _published(run: Run, home: str) -> list[DemoStep]:
     terms, events, neighbours = run.terms, run.entered[home], run.neighbours[home]
     search = search_for(terms.method, terms.seed, terms.refine, terms.settings)
     some = np.arange(min(3, len(events.users)))
@@ -111,15 +109,15 @@ def _published(run: Run, home: str) -> list[Step]:
     hashing = "Each platform hashes its own users in the same way, and publishes the index."
     asking = "Each finds its users' neighbours in the index and asks for their rows."
     return [
-        Step("Index", hashing, {f"Some of {home}'s entries": index}),
-        Step("Neighbours", f"{asking} {run.guarantee}", {f"What {home} received": received}),
+        DemoStep("Index", hashing, {f"Some of {home}'s entries": index}),
+        DemoStep("Neighbours", f"{asking} {run.guarantee}", {f"What {home} received": received}),
     ]
 
 
-def _served(model: Model[Any], home: str, user: Id) -> list[Step]:
+def _served(model: Model[Any], home: str, user: Id) -> list[DemoStep]:
     before = model.recommend(user, _SHOWN)
     if not before.ids:
-        return [Step("Recommend", f"User {user} of {home} already has every item.")]
+        return [DemoStep("Recommend", f"User {user} of {home} already has every item.")]
     why = model.explain(user)
     text = (
         f"Platform {home} answers for its user {user} at home, without asking another. "
@@ -131,8 +129,8 @@ def _served(model: Model[Any], home: str, user: Id) -> list[Step]:
     after = model.update(event).recommend(user, _SHOWN)
     updating = f"User {user} {news}. The model takes that in at once, and nothing is sent."
     return [
-        Step("Recommend", text, {title: rows for title, rows in tables.items() if rows}),
-        Step("Update", updating, {f"For {user}": _listed(after)}),
+        DemoStep("Recommend", text, {title: rows for title, rows in tables.items() if rows}),
+        DemoStep("Update", updating, {f"For {user}": _listed(after)}),
     ]
 
 

@@ -39,7 +39,7 @@ _GOOD_SERVICES = 0.2
 
 
 @dataclass(frozen=True, eq=False)
-class Errors:
+class ErrorScores:
     """How far predictions fall from held-out values."""
 
     mae: Score
@@ -49,7 +49,7 @@ class Errors:
 
 
 @dataclass(frozen=True, eq=False)
-class Lists:
+class ListScores:
     """How well lists find the held-out items that users liked."""
 
     ndcg: Score
@@ -68,14 +68,14 @@ def check_values(kind: Kind) -> None:
         )
 
 
-def errors(model: Model[Any], test: Interactions, column: int = 0) -> Errors:
+def errors(model: Model[Any], test: Interactions, column: int = 0) -> ErrorScores:
     """Predict one value of every held-out pair that has it."""
     check_values(test.schema.kind)
     pairs, users = test.pairs.measured(column), len(test.users)
     asked = test.users.column(pairs.user), test.items.column(pairs.item)
     predicted, fallback = model.estimate(*asked, value=model.schema.names[column])
     error = predicted - pairs.values[:, 0]
-    return Errors(
+    return ErrorScores(
         metrics.mae(error, pairs.user, users),
         metrics.rmse(error, pairs.user, users),
         metrics.mean_of(fallback, pairs.user, users),
@@ -89,7 +89,7 @@ def lists(
     n: int = 10,
     liked: float | None = None,
     among: Among = "new",
-) -> Lists:
+) -> ListScores:
     """Score the top `n` of every user who has a relevant held-out item.
 
     An implicit event of positive weight is relevant, and so is a rating of `liked` or better, by
@@ -104,7 +104,7 @@ def lists(
         relevant = relevant_items(model.data, test, among, liked)
         top, fallback = _top_lists(model, test, np.flatnonzero(relevant.lengths), n, among)
     hit, scored = metrics.hits(top, relevant), np.sign(relevant.lengths)
-    return Lists(
+    return ListScores(
         metrics.ndcg(hit, relevant.lengths),
         metrics.recall(hit, relevant.lengths),
         Score(np.sign(hit.sum(axis=1)), scored),

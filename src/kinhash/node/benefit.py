@@ -23,7 +23,7 @@ _LEAST_USERS = 20
 
 
 @dataclass(frozen=True)
-class Gain:
+class MetricChange:
     """One metric without and with the totals. `gain` is positive where they help."""
 
     metric: str
@@ -41,7 +41,7 @@ class Benefit:
 
     events: int
     users: int
-    gains: list[Gain]
+    gains: list[MetricChange]
     split: str
     rules: dict[str, dict[str, float]]  # the same metrics, for each simple rule
 
@@ -98,20 +98,15 @@ def _divide(
         unused = ~np.isin(keys, keys[~unused])
     else:  # The totals must not know of anything later than a test event.
         unused = unused & ~(events.times <= np.fmax.reduce(events.times[~unused], initial=-np.inf))
-    fresh = events.take(unused)
-    if how == "last":
-        train, test = splits.by_last(fresh, share or 1, seed)
-    elif how == "time":
-        train, test = splits.by_time(fresh, share or 0.5)
-    else:
-        train, test = splits.by_pair(fresh, share or 0.5, seed)
+    share = share or (1 if how == "last" else 0.5)
+    train, test = splits.named(events.take(unused), how, share, seed)
     return splits.returning(splits.Split(events.take(~unused).followed_by([train]), test))
 
 
-def _gain(metric: str, sign: int, alone: Score, shared: Score) -> Gain:
+def _gain(metric: str, sign: int, alone: Score, shared: Score) -> MetricChange:
     gain, low, high = shared.minus(alone).times(sign)
     verdict = "better" if low > 0 else "worse" if high < 0 else "no clear difference"
-    return Gain(metric, alone.value, shared.value, gain, low, high, verdict)
+    return MetricChange(metric, alone.value, shared.value, gain, low, high, verdict)
 
 
 def _scores(model: Model[Any], test: Interactions, repeats: bool) -> dict[str, tuple[int, Score]]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kinhash.data.interactions import Interactions, fingerprints
+from kinhash.data.limits import whole
 from kinhash.data.recency import seconds
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints, Mask
@@ -48,10 +49,9 @@ def by_time(data: Interactions, test: float | str = 0.2) -> Split:
         order = np.unique(rows.order ^ rows.users.hashes[rows.user], return_inverse=True)[1]
         time = np.where(rows.order > 0, _greatest(order, time), time)
     times, counts = np.unique(time[~np.isnan(time)], return_counts=True)
-    if not len(times):
-        raise KinhashError("the data has no times; name the time column, or split at random")
     if len(times) < 2:
-        raise KinhashError("all events have the same time; split at random")
+        lack = "all events have the same time" if len(times) else "the data has no times"
+        raise KinhashError(f"{lack}; name the time column, or split at random")
     if isinstance(test, str):
         return _divide(rows, time > times[-1] - seconds(test))
     _check_share("the test share", test)
@@ -83,20 +83,23 @@ def check(how: str, test: float | str | None) -> None:
         raise KinhashError(f'split is {how!r}; give "time", "last" or "random"')
     if isinstance(test, str):
         if how != "time":
-            raise KinhashError(f'test is "{test}", which needs the split by time; give a share')
+            raise KinhashError("a test of a duration needs the split by time; give a share")
     elif test is not None and (how, test) != ("last", 1):
         _check_share("the test share", test)
 
 
+def named(data: Interactions, how: str, test: float | str, seed: int) -> Split:
+    """One of the three splits, by its name in `NAMES`."""
+    check(how, test)
+    if how == "time":
+        return by_time(data, test)
+    return (by_last if how == "last" else by_pair)(data, float(test), seed)
+
+
 def hold_out(data: Interactions, how: str, test: float | str | None = None, seed: int = 0) -> Split:
     """The split that a user names. By time, only users with earlier events are tested."""
-    check(how, test)
-    if how == "last":
-        return by_last(data, 1.0 if test is None else float(test), seed)
-    test = 0.2 if test is None else test
-    if how == "random":
-        return by_pair(data, float(test), seed)
-    if not len((split := returning(by_time(data, test))).test):
+    split = named(data, how, (1 if how == "last" else 0.2) if test is None else test, seed)
+    if how == "time" and not len((split := returning(split)).test):
         raise KinhashError('no user has events on both sides of the cut; use the split "last"')
     return split
 
@@ -179,9 +182,7 @@ def numbered(platforms: int) -> list[str]:
 
 
 def _generator(seed: int) -> np.random.Generator:
-    if seed < 0:
-        raise KinhashError(f"seed is {seed}; give a whole number from 0 up")
-    return np.random.default_rng(seed)
+    return np.random.default_rng(whole("seed", seed))
 
 
 def _check_share(name: str, share: float) -> None:

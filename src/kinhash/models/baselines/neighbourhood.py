@@ -35,17 +35,17 @@ class Nearest(Pairwise):
         whole("neighbours", self.neighbours, least=1)
 
 
-class Table(NamedTuple):
+class RatingMatrix(NamedTuple):
     """The same entries, listed both ways."""
 
     by_user: Pairs
     by_item: Pairs
 
 
-def around_user_means(data: Interactions, column: int) -> Table:
+def around_user_means(data: Interactions, column: int) -> RatingMatrix:
     """Each value less its user's mean."""
     rows = centred(data.pairs.measured(column))[0]
-    return Table(rows, transposed(rows))
+    return RatingMatrix(rows, transposed(rows))
 
 
 def pearson(targets: Pairs, others: Pairs) -> Floats:
@@ -59,7 +59,13 @@ def block_size(others: int) -> int:
 
 
 def over_users(
-    similarity: Similarity, table: Table, rows: Pairs, own: Ints, row: Ints, item: Ints, limit: int
+    similarity: Similarity,
+    table: RatingMatrix,
+    rows: Pairs,
+    own: Ints,
+    row: Ints,
+    item: Ints,
+    limit: int,
 ) -> Floats:
     """For each pair, the weighted mean over those of the item's raters most like the row.
 
@@ -69,7 +75,7 @@ def over_users(
 
 
 def over_items(
-    similarity: Similarity, table: Table, rows: Pairs, row: Ints, item: Ints, limit: int
+    similarity: Similarity, table: RatingMatrix, rows: Pairs, row: Ints, item: Ints, limit: int
 ) -> Floats:
     """For each pair, the weighted mean over those of the row's items most like the item."""
     # Only the items in these rows can be neighbours, which for one user is few.

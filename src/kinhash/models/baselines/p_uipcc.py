@@ -11,7 +11,7 @@ from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.sparse import Pairs
-from kinhash.models.baselines.neighbourhood import Nearest, Table, over_items, over_users
+from kinhash.models.baselines.neighbourhood import Nearest, RatingMatrix, over_items, over_users
 from kinhash.models.baselines.pairwise import Nothing, means, uniform
 from kinhash.models.baselines.pcc import own_mean_or, possible
 from kinhash.models.state import Query, State
@@ -55,9 +55,9 @@ def _sent(rows: Pairs, items: Ids, seed: int) -> tuple[Pairs, Floats, Floats]:
     return replace(rows, values=(scores + noise)[:, None]), mean, spread
 
 
-def _sent_by_all(data: Interactions, column: int, seed: int) -> Table:
+def _sent_by_all(data: Interactions, column: int, seed: int) -> RatingMatrix:
     rows = _sent(data.pairs.measured(column), data.items, seed)[0]
-    return Table(rows, transposed(rows))
+    return RatingMatrix(rows, transposed(rows))
 
 
 def _cosine(targets: Pairs, others: Pairs) -> Floats:

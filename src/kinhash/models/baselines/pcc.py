@@ -12,7 +12,7 @@ from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.sparse import Pairs
 from kinhash.models.baselines.neighbourhood import (
     Nearest,
-    Table,
+    RatingMatrix,
     around_user_means,
     over_items,
     over_users,
@@ -87,6 +87,6 @@ def own_mean_or(general: Floats, state: State[Nothing], user: Ints, column: int)
     return general
 
 
-def _around_item_means(data: Interactions, column: int) -> Table:
+def _around_item_means(data: Interactions, column: int) -> RatingMatrix:
     columns = centred(transposed(data.pairs.measured(column)))[0]
-    return Table(transposed(columns), columns)
+    return RatingMatrix(transposed(columns), columns)
