@@ -35,6 +35,7 @@ def test_a_return_takes_from_the_latest_earlier_purchase_of_the_same_user():
     events = log(*rows[::-1], (8, "mug", -1, 5), (9, "mug", -1, 6), (9, "mug", 1, 6)).ordered
     assert (events.values[:, 0].tolist(), events.time.tolist()) == ([1, 5], [1, 4])
     assert list(events.trimmed().users) == [7]
+    assert totals(log((7, "mug", 1, 1), (7, "mug", 2, 1), (7, "mug", -1, 2))) == {(7, "mug"): 2}
 
 
 def test_undated_rows_count_in_the_order_that_they_came():

@@ -27,6 +27,17 @@ def test_popularity_and_histories_are_skewed():
         assert np.sort(counts)[-len(counts) // 10 :].sum() > 0.3 * len(pairs)
 
 
+def test_dated_purchases_have_repeats_baskets_and_trends():
+    sales = synthetic.implicit(1000, 200, times=True).ordered
+    frame = sales.to_frame()
+    assert len(sales) == 30_000
+    assert 0.6 < len(sales.pairs) / len(sales) < 0.8
+    assert frame.select("user", "time").is_duplicated().mean() > 0.25
+    spring, autumn = (frame.filter(frame["time"].dt.quarter() == q)["item"] for q in (1, 3))
+    best = [set(items.value_counts(sort=True)["item"][:10]) for items in (spring, autumn)]
+    assert len(best[0] & best[1]) < 5
+
+
 def test_about_the_asked_share_of_calls_fail():
     calls = synthetic.qos(300, 300, values=["rt", "tp"], failures=0.1)
     assert 0.06 < (calls.values[:, 0] < 0).mean() < 0.14

@@ -73,6 +73,9 @@ def fit(
         with progress("Fitting"):
             model = fitting(data, users=source.attributes(users), items=source.attributes(items))
     model.save(output)
+    duplicates = len(data) - len(model.data) if reading else 0
+    if duplicates:
+        note(f"{duplicates:,} events are given twice with the same time, and count once.")
     if repeats := len(model.data) - len(model.data.pairs):
         note(f"{repeats:,} events repeat a pair; {REPEATS[data.schema.kind]}.")
     if outliers := beyond(model.data):
@@ -80,8 +83,13 @@ def fit(
     seconds = time.perf_counter() - start
     sizes = {"events": len(data), "users": len(data.users), "items": len(data.items)}
     if as_json:
-        facts = {"model": str(output), "method": model.name, "kind": data.schema.kind}
-        show_json(facts | sizes | (account(reading) if reading else {}) | {"seconds": seconds})
+        facts: dict[str, Any] = {
+            "model": str(output),
+            "method": model.name,
+            "kind": data.schema.kind,
+        }
+        facts |= {"duplicates": duplicates, **account(reading)} if reading else {}
+        show_json(facts | sizes | {"seconds": seconds})
     else:
         counted = ", ".join(f"{count:,} {name}" for name, count in sizes.items())
         say(f"Fitted {model.name} on {data.schema}: {counted}, in {seconds:.1f} s. Saved {output}.")

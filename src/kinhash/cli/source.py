@@ -105,16 +105,16 @@ def in_words(account: dict[str, Any]) -> dict[str, str]:
     columns = dict(account["columns"])
     unused = columns.pop("unused", [])
     counts = {
-        "returns": "rows, taken off their users' earlier purchases",
-        "guests": "orders with no user",
-        "unwanted": "events with a negative weight",
-        "unrated": "events that are seen and have no rating",
+        "returns": ", taken off their users' earlier purchases",
+        "guests": ", one for each order with no user",
+        "unwanted": ", with a negative weight",
+        "unrated": ", which count as seen",
     }
     subjects = {
         "columns": "; ".join(f"{r}: {', '.join(names)}" for r, names in columns.items() if names),
         "passed over": ", ".join(unused),
-        "skipped": "; ".join(f"{n:,} rows {cause}" for cause, n in account["dropped"].items()),
-    } | {name: f"{account[name]:,} {words}" for name, words in counts.items() if account[name]}
+        "skipped rows": "; ".join(f"{n:,} {cause}" for cause, n in account["dropped"].items()),
+    } | {name: f"{account[name]:,}{words}" for name, words in counts.items() if account[name]}
     return {name: words for name, words in subjects.items() if words}
 
 
@@ -207,9 +207,6 @@ def located(location: str) -> str:
     if not (found := os.environ.get(location[4:])):
         raise KinhashError(f"the environment variable {location[4:]} is not set")
     return found
-
-
-_located = located
 
 
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:

@@ -343,6 +343,8 @@ class Interactions(Keeping):
         twice &= (values[alike[1:]] == values[alike[:-1]]).all(axis=1)
         # Two orders make two events, but a copy that was read without `order=` does not.
         twice &= (np.diff(orders[alike]) == 0) | (orders[alike[:-1]] == 0)
+        if self.returns is not None and twice.any():  # A part return can make two lines alike.
+            twice &= ~np.isin(keys[alike[1:]], self.returns.over(self.users, self.items)._keys())
         keep = np.ones(len(order), dtype=bool)
         keep[events[alike[1:][twice]]] = False
         return order[keep[order]]

@@ -34,7 +34,7 @@ def in_orders(events: Interactions, orders: Ids, order: Ints) -> Interactions:
     return replace(events, order=hashes[order], sequence=np.arange(len(events)))
 
 
-def weighed(events: Interactions, weights: Floats | None) -> Interactions:
+def weighed(events: Interactions, weights: Floats | None = None) -> Interactions:
     """A log, from rows of counts and the weight of each row's type. A negative count is a return.
 
     Returning what was unwanted means nothing, so such a row gets 0 like any other non-event.
@@ -88,7 +88,7 @@ def log_of(
 
 def type_key(name: object) -> str:
     """A type of event as `Schema.weights` has it. Case and spaces around it make no difference."""
-    return str(name).strip().lower()
+    return str(name).strip().lower().removesuffix(".0")
 
 
 def check_row(

@@ -1,6 +1,6 @@
 """Generated events that behave like real ones, for demos, documentation, tests and benchmarks.
 
-Users and items have hidden tastes. Popularity and history lengths are skewed, and users mostly
+Users and items have latent factors. Popularity and history lengths are skewed, and users mostly
 choose what they like. The same arguments always give the same events.
 """
 
@@ -21,6 +21,9 @@ _RANK = 8
 _NICHES = 24
 _BLOCK_EVENTS = 1 << 18
 _YEAR_START, _YEAR = 1_735_689_600, 365 * 86_400  # 2025, in seconds
+_SEASON = 0.08  # the mean distance of an event from its item's peak, in years
+_REPEATS = 0.3  # the share of a shop's lines that buy an item again
+_TRIPS = 4  # a year's stretches, in each of which a user shops a niche at most once
 _QOS: dict[str, Better] = {"rt": "lower", "tp": "higher"}
 
 
@@ -38,10 +41,10 @@ def ratings(
     Args:
         users: How many users. Each has at least one event.
         items: The catalogue's size. An item that nobody chose is left out.
-        events: How many events, each of a different pair. By default 30 a user, or as many as
-            fill a quarter of the matrix.
-        seed: Picks the tastes and the events.
-        times: Date the events within 2025.
+        events: How many events, each of a different pair unless they are a shop's. By default
+            30 a user, or as many as fill a quarter of the matrix.
+        seed: Picks the latent factors and the events.
+        times: Date the events within 2025, mostly in each item's own season.
         text_ids: Use ids such as "u7" and "i12" in place of numbers from 0.
     """
     world = _World.of(users, items, seed)
@@ -63,7 +66,11 @@ def implicit(
     times: bool = False,
     text_ids: bool = False,
 ) -> Interactions:
-    """Clicks or purchases, each counting 1. The arguments are those of `ratings`."""
+    """Clicks or purchases, each counting 1. The arguments are those of `ratings`.
+
+    With `times` they are a shop's: lines with one time are a basket of things that go together,
+    users buy some items again, and each item has a season in which it sells best.
+    """
 
     def count(rng: np.random.Generator, user: Ints, item: Ints) -> Floats:
         return np.ones((len(user), 1))
@@ -111,13 +118,14 @@ class _World:
     """Item `i` lies in niche `i % niches`, and is less popular the larger `i` is."""
 
     seed: int
-    tastes: Floats  # (users, rank)
+    factors: Floats  # (users, rank)
     niches: Floats  # (niches, rank)
     traits: Floats  # (items, rank)
     user_bias: Floats
     item_bias: Floats
     activity: Floats  # (users,)
     item_ids: Ints  # shuffled, so that an id says nothing of niche or popularity
+    seasons: Floats  # (items,), the share of the year at which each sells best
 
     @staticmethod
     def of(users: int, items: int, seed: int) -> _World:
@@ -128,18 +136,19 @@ class _World:
         own = rng.standard_normal((items, _RANK), dtype=np.float32)
         return _World(
             seed,
-            tastes=rng.standard_normal((users, _RANK), dtype=np.float32) / _RANK**0.5,
+            factors=rng.standard_normal((users, _RANK), dtype=np.float32) / _RANK**0.5,
             niches=niches,
             traits=0.85 * niches[np.arange(items) % len(niches)] + 0.5 * own,
             user_bias=rng.standard_normal(users),
             item_bias=rng.standard_normal(items),
             activity=rng.lognormal(0, 0.9, users),
             item_ids=rng.permutation(items).astype(np.int32),
+            seasons=rng.random(items),
         )
 
     def match(self, user: Ints, item: Ints) -> Floats:
         """How well each item suits its user, with a variance of about 1."""
-        return np.einsum("er,er->e", self.tastes[user], self.traits[item])
+        return np.einsum("er,er->e", self.factors[user], self.traits[item])
 
     def events(
         self,
@@ -149,15 +158,18 @@ class _World:
         times: bool,
         text_ids: bool,
     ) -> Interactions:
-        users, items = len(self.tastes), len(self.traits)
+        users, items = len(self.factors), len(self.traits)
         lengths = self._lengths(users * min(30, -(-items // 4)) if count is None else count)
 
         def block(first: int, last: int) -> tuple[Ints, Ints, Floats, Floats]:
             rng = np.random.default_rng([self.seed, first, 1])
-            user, item = self._choose(rng, first, lengths[first:last])
-            values = measure(rng, user, item)
-            time = _YEAR_START + rng.integers(0, _YEAR, len(user) if times else 0)
-            return user, self.item_ids[item], values, time.astype(np.float64)
+            if times and schema.kind == "implicit":
+                user, item, when = self._shop(rng, first, lengths[first:last])
+                values = measure(rng, user, item)
+            else:
+                user, item = self._choose(rng, first, lengths[first:last])
+                values, when = measure(rng, user, item), self._in_season(rng, item)
+            return user, self.item_ids[item], values, _YEAR_START + np.floor(when * _YEAR)
 
         size = max(1, _BLOCK_EVENTS * users // int(lengths.sum()))
         user, item, values, time = map(
@@ -169,8 +181,31 @@ class _World:
             return replace(data, users=_named("u", data.users), items=_named("i", data.items))
         return data
 
+    def _in_season(self, rng: np.random.Generator, item: Ints) -> Floats:
+        """When each item is chosen, as a share of the year."""
+        return (self.seasons[item] + rng.laplace(0, _SEASON, len(item))) % 1
+
+    def _shop(
+        self, rng: np.random.Generator, first: int, lengths: Ints
+    ) -> tuple[Ints, Ints, Floats]:
+        """A block of users' order lines, with when each was bought as a share of the year."""
+        firsts = np.ceil(lengths * (1 - _REPEATS)).astype(np.int64)
+        user, item = self._choose(rng, first, firsts)
+        # A user buys the items of one niche and season together, when the first of them is due.
+        when = self._in_season(rng, item)
+        trips = np.stack([user, item % len(self.niches), when * _TRIPS // 1], axis=1)
+        _, lead, basket = np.unique(trips, axis=0, return_index=True, return_inverse=True)
+        when = when[lead][basket]
+        # What is bought again is among the user's few staples, and their most popular items first.
+        owner = np.repeat(np.arange(len(lengths)), lengths - firsts)
+        again = (np.cumsum(firsts) - firsts)[owner] + (
+            firsts[owner] * rng.random(len(owner)) ** 3
+        ).astype(int)
+        later = when[again] + (1 - when[again]) * rng.random(len(again))
+        return np.append(user, user[again]), np.append(item, item[again]), np.append(when, later)
+
     def _lengths(self, count: int) -> Ints:
-        users, items = len(self.tastes), len(self.traits)
+        users, items = len(self.factors), len(self.traits)
         if not users <= count <= users * items:
             raise KinhashError(
                 f"{users:,} users and {items:,} items allow {users:,} to {users * items:,} "
@@ -187,16 +222,16 @@ class _World:
     def _choose(self, rng: np.random.Generator, first: int, lengths: Ints) -> tuple[Ints, Ints]:
         """Different items for each user of a block, drawn until each has enough."""
         items, niches, block = len(self.traits), len(self.niches), np.arange(len(lengths))
-        liking = np.exp(1.5 * np.einsum("ur,nr->un", self.tastes[first + block], self.niches))
-        liking = liking.astype(np.float64)
-        liking /= liking.sum(axis=1, keepdims=True)
+        preference = np.exp(1.5 * np.einsum("ur,nr->un", self.factors[first + block], self.niches))
+        preference = preference.astype(np.float64)
+        preference /= preference.sum(axis=1, keepdims=True)
         depth = -(-items // niches)
         done, keys, short = [], np.empty(0, dtype=np.int64), lengths
         attempt = 0
         while len(active := np.flatnonzero(short)):
             user = np.repeat(active, short[active])
             if attempt < 8:
-                counts = rng.multinomial(short[active], liking[active]).ravel()
+                counts = rng.multinomial(short[active], preference[active]).ravel()
                 niche = np.repeat(np.tile(np.arange(niches), len(active)), counts)
                 place = ((depth + 1) ** rng.random(len(user)) - 1).astype(np.int64)  # Zipf's law
                 item = (place * niches + niche) % items

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections import Counter
+import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -47,7 +47,7 @@ def read_delimited(name: str, raw: bytes, given: Format) -> Table:
     if not sample.strip():
         return Table(name, [], None, str)
     if given.layout == "lists":
-        return _lines(name, raw.decode(), given.separator or _list_separator(sample))
+        return _lines(name, raw.decode(), sample, given.separator)
     shape = sniff(sample, given)
     if shape.width > limits.COLUMNS:
         raise KinhashError(
@@ -143,20 +143,21 @@ def _rows(name: str, text: str, separator: str) -> Iterator[tuple[int, list[str]
         raise KinhashError(f"{name}, line {line}: {error}; check the separator") from error
 
 
-def _list_separator(sample: str) -> str:
-    """The separator that most lines with more than one word hold, or else spaces."""
-    lines = re.sub('"[^"\n]*"', "_", sample).splitlines()
-    found = (next((s for s in (*SEPARATORS, SPACES) if s in line.strip()), None) for line in lines)
-    return (Counter(filter(None, found)).most_common(1) or [(",", 0)])[0][0]
-
-
-def _lines(name: str, text: str, separator: str) -> Table:
-    """A table of one column, whose cells are the lists of each line's cells."""
+def _lines(name: str, text: str, sample: str, separator: str | None) -> Table:
+    """A table of one column, which holds each line's cells as a list."""
+    if separator is None:  # That of most lines, which is spaces only where they hold no other.
+        lines = re.sub('"[^"\n]*"', "_", sample).splitlines()
+        found = (next((s for s in (*SEPARATORS, SPACES) if s in x.strip()), None) for x in lines)
+        separator = statistics.mode([*filter(None, found), ","])
     text, character = with_one_character(text, separator)
-    text = _well_quoted(name, text.encode(), character).decode()
-    lines, rows = zip(*_rows(name, text, character), strict=True)
-    column = pl.Series(rows, dtype=pl.List(pl.String))
-    return Table(name, [column], None, lambda row: f"{name}, line {lines[row]}", separator)
+    mark = f"\\x{ord(character):02x}"
+    cells = (pl.Series(text.split("\n")) + character).str.extract_all(
+        rf'\s*"([^"]|"")*"\s*{mark}|[^{mark}]*{mark}'
+    )
+    cell = pl.element().str.strip_suffix(character).str.strip_chars()
+    inside = cell.str.extract('^"(.*)"$').str.replace_all('""', '"')
+    lists = cells.list.eval(inside.fill_null(cell))
+    return Table(name, [lists], None, lambda row: f"{name}, line {row + 1}", separator)
 
 
 def _too_many(place: str, width: int) -> KinhashError:

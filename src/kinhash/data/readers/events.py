@@ -13,7 +13,7 @@ import numpy as np
 
 from kinhash.data.interactions import Interactions, Kind, Schema
 from kinhash.data.readers.cells import marks
-from kinhash.data.readers.kinds import weights_of
+from kinhash.data.readers.kinds import checked_weights
 from kinhash.data.readers.lists import from_lists
 from kinhash.data.readers.long import Reading as Reading
 from kinhash.data.readers.long import from_long
@@ -32,6 +32,7 @@ _UNFIT = {
     "lists": _ONLY_LONG | {"user_ids", "item_ids", "value", "better"},
     "baskets": _ONLY_LONG | {"user_ids", "item_ids", "value", "better"},
 }
+_OF_THE_FORMAT = {"encoding", "separator", "header", "sheet", "query"}
 _KIND_OF = {"failed": "qos", "timeout": "qos", "unrated": "ratings", "events": "implicit"}
 
 
@@ -137,7 +138,7 @@ def _by_layout(
     columns = [options.get(role) for role in ("user", "item", "time", "order", "event")]
     columns += [keep, *options.get("value", ()), *(like.names + like.headings[:3] if like else ())]
     given = Format(
-        *(options.get(name) for name in ("encoding", "separator", "header", "sheet", "query")),
+        **{name: options[name] for name in options.keys() & _OF_THE_FORMAT},
         names=tuple(name for name in columns if isinstance(name, str) and not name.isdecimal()),
         missing=marks(options.get("missing")),
         layout=layout.replace("baskets", "lists"),
@@ -155,7 +156,7 @@ def _by_layout(
         )
         return Reading(replace(events, schema=like or events.schema), table)
     try:
-        return from_long(table, options, like, keep, shared)
+        return from_long(table, options, like, shared)
     except KinhashError as error:
         if table.header or "layout" in options or "events=" in str(error):
             raise
@@ -186,7 +187,7 @@ def _checked(given: Mapping[str, Any], like: Schema | None, keep: Column | None)
     if isinstance(options.get("value"), str | int):
         options["value"] = [options["value"]]
     if "events" in options:
-        options["events"] = weights_of(options["events"])
+        options["events"] = checked_weights(options["events"])
     if not isinstance(where := options.get("where", {}), Mapping):
         raise KinhashError(
             f"name cells by their column, as in {option('where', {'Country': 'Peru'})}"

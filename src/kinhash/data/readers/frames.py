@@ -18,7 +18,7 @@ def as_table(name: str, names: Sequence[object], columns: Iterable[Any]) -> Tabl
     """Columns that are only numbered, as pandas and Polars number them, have no header."""
     header = tuple(map(str, names))
     unnamed = all(label in (str(at), f"column_{at}") for at, label in enumerate(header))
-    series = list(map(as_series, columns))
+    series = list(map(_series, columns))
     return Table(name, series, None if unnamed else header, lambda row: f"{name}, row {row + 1}")
 
 
@@ -33,7 +33,7 @@ def from_memory(source: Any, row_labels: bool) -> Table:
     if isinstance(source, np.ndarray) and source.ndim == 2:
         return as_table("the array", [], source.T)
     if isinstance(source, Mapping):
-        if not all(map(_is_row, source.values())) or len(set(map(len, source.values()))) > 1:
+        if not all(map(is_row, source.values())) or len(set(map(len, source.values()))) > 1:
             raise KinhashError(
                 'a dict is read as columns of equal length: {"user": [...], "item": [...]}; '
                 "put single rows in a list"
@@ -51,7 +51,8 @@ def from_memory(source: Any, row_labels: bool) -> Table:
     return _from_rows(list(source) if getattr(source, "ndim", 1) else [])
 
 
-def _is_row(cells: Any) -> bool:
+def is_row(cells: Any) -> bool:
+    """Whether something holds several cells."""
     return hasattr(cells, "__len__") and not isinstance(cells, str | bytes | Mapping)
 
 
@@ -89,7 +90,7 @@ def _from_rows(rows: list[Any]) -> Table:
         keys = list(dict.fromkeys(key for row in rows for key in row))
         return as_table("the list", keys, ([row.get(key) for row in rows] for key in keys))
     fields = getattr(rows[0], "_fields", []) if rows else []
-    rows = [row if _is_row(row) else [row] for row in rows]
+    rows = [row if is_row(row) else [row] for row in rows]
     for at, row in enumerate(rows):
         if len(row) != len(rows[0]):
             raise KinhashError(
@@ -99,7 +100,7 @@ def _from_rows(rows: list[Any]) -> Table:
     return as_table("the list", fields, zip(*rows, strict=True))
 
 
-def as_series(cells: Any) -> pl.Series:
+def _series(cells: Any) -> pl.Series:
     """A typed column if the cells are of one type. Otherwise each cell keeps its own."""
     if isinstance(cells, pl.Series):
         return cells

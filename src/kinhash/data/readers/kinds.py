@@ -49,8 +49,8 @@ def schema_for(source: str, names: list[str], options: Mapping[str, Any]) -> Sch
     return Schema(kind or "ratings", tuple(names), ways, timeout=timeout and float(timeout))
 
 
-def weights_of(events: Any) -> dict[str, float]:
-    """The option `events`, checked."""
+def checked_weights(events: Any) -> dict[str, float]:
+    """The option `events`, as `Schema.weights` holds it."""
     if not isinstance(events, Mapping) or not events or not all(map(_is_number, events.values())):
         raise KinhashError(f"give each type a number, as in {option('events', {'view': 1})}")
     return {type_key(name): float(weight) for name, weight in events.items()}

@@ -42,22 +42,26 @@ TIMES = _spellings("time timestamp ts date datetime", _UNIT, _DEED) | _spellings
 )
 EVENTS = _spellings("event action behavior behaviour interaction", "type name")
 
+ANY_TIME = TIMES | _spellings("day created updated t")
+
 # For each role, the names that mean it, the surest first.
 NAMES = {
-    "user": (USERS, EMAILS, _spellings("site session", _ID)),
-    "item": (ITEMS,),
+    "user": (USERS, EMAILS, _spellings("site session src", _ID)),
+    "item": (ITEMS, _spellings("title target host url page app destination dst", _ID)),
     "value": (RATINGS, MEASURES | COUNTS | QUANTITIES | YES_OR_NO | {"value"}),
-    "time": (TIMES, _spellings("day created updated t")),
+    "time": (TIMES, ANY_TIME),
 }
-# These mean a user or an item only where every other column has a role.
-ENDS = {
-    "user": _spellings("source src profile author", _ID),
-    "item": _spellings("title target host url page app provider destination dst", _ID),
+# Types of event that are known by their own names, with the weights that a question suggests.
+TYPES = {
+    **dict.fromkeys(["view", "click", "pv", "watch", "viewitem", "like"], 1),
+    **dict.fromkeys(["cart", "addtocart", "fav", "favorite", "wishlist"], 3),
+    **dict.fromkeys(["purchase", "buy", "transaction"], 8),
+    **dict.fromkeys(["dislike", "skip", "hide", "removefromcart", "refund", "return"], -1),
 }
 # Names that mark a header in lists, item maps and attribute tables.
-_KEYS = "id key code local catalogue catalog shared from to ours theirs name available"
+_KEYS = "id key code local catalogue catalog shared from to ours theirs name available source"
 _KNOWN = _spellings(_KEYS, "id item itemid sku").union(
-    ORDERS, EVENTS, *ENDS.values(), *(names for tiers in NAMES.values() for names in tiers)
+    ORDERS, EVENTS, *(names for tiers in NAMES.values() for names in tiers)
 )
 
 

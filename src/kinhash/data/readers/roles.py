@@ -7,143 +7,94 @@ but it cannot change a column's role.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
-
-import polars as pl
+from typing import Any, TypeAlias
 
 from kinhash.data.readers import names
-from kinhash.data.readers.cells import NO, YES, as_text, as_words, is_number
-from kinhash.data.readers.names import ENDS, NAMES, is_label, plain
-from kinhash.data.readers.table import Column, Table, listed, option
+from kinhash.data.readers.cells import NO, YES, as_text, as_words, is_filled, is_number
+from kinhash.data.readers.names import NAMES, TYPES, is_label, plain
+from kinhash.data.readers.table import Table, listed, option
 from kinhash.data.readers.times import looks_like_time
 from kinhash.errors import KinhashError
+
+Roles: TypeAlias = dict[str, list[int]]  # A role that is settled as absent has no columns.
 
 LAYOUTS = (
     f"if this is a matrix of users by items, pass {option('layout', 'wide')}; if a line is a user "
     f"and then their items, {option('layout', 'lists')} with {option('user', 0)}; if it is a "
     f"basket, {option('layout', 'baskets')}"
 )
-# Types of event that are known by their own names, with the weights that a question suggests.
-_TYPES = {
-    **dict.fromkeys(["view", "click", "pv", "watch", "viewitem", "like"], 1),
-    **dict.fromkeys(["cart", "addtocart", "fav", "favorite", "wishlist"], 3),
-    **dict.fromkeys(["purchase", "buy", "transaction"], 8),
-    **dict.fromkeys(["dislike", "skip", "hide", "removefromcart", "refund", "return"], -1),
-}
-_IMPLICIT = (names.COUNTS | names.QUANTITIES | names.YES_OR_NO, *NAMES["value"])
 _SAMPLE = 10_000  # rows of a column that is passed over, which is enough for a question
 
 
-@dataclass
-class Roles:
-    """Columns by position. `of` holds those of the user, item, time, order and event."""
-
-    of: dict[str, int] = field(default_factory=dict)
-    values: list[int] | None = None
-    sign: int | None = None  # a quantity that is not the value, and still marks the returns
-
-    def unused(self, table: Table) -> list[int]:
-        taken = {*self.of.values(), *(self.values or ())}
-        return [at for at in range(len(table.columns)) if at not in taken]
-
-
-def assign(table: Table, given: Mapping[str, Any], ignored: Sequence[Column] = ()) -> Roles:
+def assign(table: Table, given: Mapping[str, Any]) -> Roles:
     """By name where there is a header, else in the order user, item, value, time.
 
-    `given` holds the options of `read`, with `value` as a list. No role is guessed for `ignored`.
+    `given` holds the options of `read`, with `value` as a list.
     """
     if len(table.columns) < 2:
-        raise KinhashError(
-            f"{table.name} has one column, and needs a user and an item; "
-            f"if its cells are separated in an unusual way, pass {option('separator')}"
-        )
-    roles = Roles(values=None if "value" not in given else list(map(table.find, given["value"])))
-    for role in ("user", "item", "time", "order", "event"):
-        if given.get(role, False) is not False:
-            roles.of[role] = table.find(given[role])
-    if len(roles.unused(table)) + len(roles.of) + len(roles.values or ()) > len(table.columns):
+        advice = f"if its cells are separated in an unusual way, pass {option('separator')}"
+        raise KinhashError(f"{table.name} has one column, and needs a user and an item; {advice}")
+    roles = {"value": list(map(table.find, given["value"]))} if "value" in given else {}
+    for role in given.keys() & {"user", "item", "time", "order", "event"}:
+        roles[role] = [] if given[role] is False else [table.find(given[role])]
+    if len(unused(table, roles)) + sum(map(len, roles.values())) > len(table.columns):
         raise KinhashError("one column is named for two roles; give each role its own")
-    skipped = list(map(table.look_up, ignored))
-    if table.header is None:
-        free = roles.unused(table)
-        _by_position(table, roles, given, free[:2] + [at for at in free[2:] if at not in skipped])
-    else:
-        _by_name(table, roles, given, skipped)
-    if not roles.values and len(signs := table.named(names.QUANTITIES)) == 1:
-        roles.sign = signs[0]
-    return roles
+    # A column that only picks or groups rows is no value.
+    aside = [table.look_up(name) for name in (given.get("keep", -1), *given.get("where", ()))]
+    (_by_name if table.header else _by_position)(table, roles, given, aside)
+    return {role: roles.get(role, []) for role in (*NAMES, "order", "event")}
 
 
-def _by_name(table: Table, roles: Roles, given: Mapping[str, Any], skipped: list[Any]) -> None:
-    def free() -> list[int]:
-        return [at for at in roles.unused(table) if table.label(at) != str(at)]
+def unused(table: Table, roles: Roles) -> list[int]:
+    """The columns that have no role."""
+    return sorted(set(range(len(table.columns))).difference(*roles.values()))
 
-    def find(role: str, tiers: Sequence[frozenset[str]]) -> list[int]:
-        for tier in tiers:
-            fits = [at for at in table.named(tier) if at in free()]
-            if role in ("user", "item"):  # `product_id` beats `product_name`.
-                fits = [at for at in fits if not plain(table.label(at)).endswith("name")] or fits
-            elif given.get("later"):
-                fits = [at for at in fits if at not in skipped]
-            if len(fits) > 1:
-                raise KinhashError(
-                    f"{table.name}: the {role} could be any of {table.listed(fits)}; "
-                    f"pick one with {option(role, table.label(fits[0]))}"
-                )
-            if fits:
-                return fits
-        return []
 
+def _by_name(table: Table, roles: Roles, given: Mapping[str, Any], aside: list[Any]) -> None:
     for role in ("user", "item", "time"):
-        if role not in given and (found := find(role, NAMES[role])):
-            roles.of[role] = found[0]
-    _find_types(table, roles, given, free())
-    if roles.values is None and "event" not in roles.of:
-        tiers = _IMPLICIT if given.get("kind") == "implicit" else NAMES["value"]
-        roles.values = find("value", tiers) or None
-    for role, other in (("item", "user"), ("user", "item")):
-        if role in roles.of:
+        _recognise(table, roles, role, NAMES[role])
+    rated = table.named(names.RATINGS | names.MEASURES) and given.get("kind") != "implicit"
+    _find_types(table, roles, given, bool(rated))
+    counts = [names.COUNTS | names.QUANTITIES | names.YES_OR_NO] * (given.get("kind") == "implicit")
+    _recognise(table, roles, "value", [*counts, *NAMES["value"]])
+    rest = [at for at in unused(table, roles) if table.label(at) != str(at) and at not in aside]
+    orders = table.named(names.ORDERS)
+    for role in ("item", "user"):
+        if role in roles or (role == "user" and "order" in roles):
             continue
-        rest = [at for at in free() if at not in skipped and at not in table.named(ENDS[other])]
-        pair = len(table.columns) == 2 and other in roles.of
-        if len(rest) == 1 and (pair or rest[0] in table.named(ENDS[role])):
-            roles.of[role] = rest[0]
-        elif role == "item" or "order" not in roles.of:
-            orders = table.named(names.ORDERS) if role == "user" else []
-            guests = (
-                f"if orders have no customer, pass {option('order', table.label(orders[0]))}; "
-                if orders
-                else ""
-            )
+        if len(table.columns) > 2 or len(rest) != 1 or orders:
+            guests = [f"for guests' orders, {option('order', table.label(at))}; " for at in orders]
             raise KinhashError(
                 f"cannot tell which column of {table.name} holds the {role}: it has "
-                f"{table.listed()}; name it with {option(role)}; {guests}if that row is data, "
-                f"pass {option('header', False)}; {LAYOUTS}"
+                f"{table.listed()}; name it with {option(role)}; {''.join(guests[:1])}if that row "
+                f"is data, pass {option('header', False)}; {LAYOUTS}"
             )
-    if roles.values is None and "event" not in roles.of:
-        rest = [at for at in free() if at not in skipped and not is_label(table.label(at))]
-        roles.values = _unnamed_value(table, rest, given.get("kind"))
+        roles[role] = [rest.pop()]
+    if "value" not in roles:
+        rest = [at for at in rest if not is_label(table.label(at))]
+        roles["value"] = _unnamed_value(table, rest, given.get("kind"))
 
 
-def _find_types(table: Table, roles: Roles, given: Mapping[str, Any], free: list[int]) -> None:
-    """Find the column that `events=` weighs. Without it, ask where types would all count alike."""
-    if "event" not in given:
-        rated = table.named(names.RATINGS | names.MEASURES) and given.get("kind") != "implicit"
-        fits = [at for at in table.named(names.EVENTS) if at in free]
-        fits = fits or [
-            at for at in free if len(set(map(plain, _types(table, at))) & _TYPES.keys()) > 1
-        ]
-        if "events" in given and len(fits) == 1:
-            roles.of["event"] = fits[0]
-        elif "events" in given and not (given.get("later") and not fits):
-            raise KinhashError(f"name the column that events= weighs with {option('event')}")
-        elif not fits or len(_types(table, fits[0], len(table))) < 2 or given.get("kind") == "qos":
-            return
-        elif not (rated or roles.values) or fits[0] in table.named(names.RATINGS):
-            raise _weights_needed(table, fits[0])
-    elif "event" in roles.of and "events" not in given:
-        raise _weights_needed(table, roles.of["event"])
+def _recognise(table: Table, roles: Roles, role: str, tiers: Sequence[frozenset[str]]) -> None:
+    for tier in tiers:
+        fits = [at for at in table.named(tier) if at in unused(table, roles) and role not in roles]
+        # `product_id` beats `product_name`.
+        fits = [at for at in fits if not plain(table.label(at)).endswith("name")] or fits
+        if len(fits) > 1:
+            cells = {at: as_text(table.columns[at].head(_SAMPLE)) for at in fits}
+            fullest = max(fits, key=lambda at: (is_filled(cells[at]).sum(), cells[at].n_unique()))
+            raise KinhashError(
+                f"{table.name}: the {role} could be any of {table.listed(fits)}; "
+                f"pick one with {option(role, table.label(fullest))}"
+            )
+        if fits:
+            roles[role] = fits
+
+
+def type_columns(table: Table, among: Sequence[int]) -> list[int]:
+    """The columns that are named for types of event, or else those that hold known types."""
+    named = [at for at in table.named(names.EVENTS) if at in among]
+    return named or [at for at in among if len(TYPES.keys() & map(plain, _types(table, at))) > 1]
 
 
 def _types(table: Table, at: int, rows: int = _SAMPLE) -> list[str]:
@@ -151,16 +102,24 @@ def _types(table: Table, at: int, rows: int = _SAMPLE) -> list[str]:
     return as_words(cells).drop_nulls().unique(maintain_order=True).to_list()
 
 
-def _weights_needed(table: Table, at: int) -> KinhashError:
-    types = _types(table, at, len(table))
-    weights = {name[:60]: _TYPES.get(plain(name), 0) for name in types[:20]}
-    weights = weights if any(weights.values()) else dict.fromkeys(weights, 1)
-    return KinhashError(
-        f"{table.name}: column {table.listed([at])} holds the types {listed(types)}; weigh them, "
-        f"as in {option('event', table.label(at))} with {option('events', weights)}, where 0 "
-        f"leaves a type out and less means unwanted; or count all alike with "
-        f"{option('event', False)}"
-    )
+def _find_types(table: Table, roles: Roles, given: Mapping[str, Any], rated: bool) -> None:
+    """Find the column that `events=` weighs. Without it, ask where types would all count alike."""
+    fits = roles["event"] if "event" in roles else type_columns(table, unused(table, roles))
+    if "events" in given:
+        if len(fits) != 1:
+            raise KinhashError(f"name the column that events= weighs with {option('event')}")
+        roles["event"], roles["value"] = fits, roles.get("value", [])
+    elif fits and (types := _types(table, fits[0], len(table)))[0 if "event" in roles else 1 :]:
+        valued = rated or given.get("kind") in ("ratings", "qos")
+        if "event" in roles or not valued or fits[0] in table.named(names.RATINGS):
+            weights = {name[:60]: TYPES.get(plain(name), 0) for name in types[:20]}
+            weights = weights if any(weights.values()) else dict.fromkeys(weights, 1)
+            raise KinhashError(
+                f"{table.name}: column {table.listed(fits[:1])} holds the types {listed(types)}; "
+                f"weigh them, as in {option('event', table.label(fits[0]))} with "
+                f"{option('events', weights)}, where 0 leaves a type out and less means unwanted; "
+                f"or count all alike with {option('event', False)}"
+            )
 
 
 def _unnamed_value(table: Table, rest: list[int], kind: str | None) -> list[int]:
@@ -171,53 +130,51 @@ def _unnamed_value(table: Table, rest: list[int], kind: str | None) -> list[int]
             raise KinhashError(
                 f"{table.name}: column {table.listed([at])} holds yes or no; if only a yes is an "
                 f"event, pass {option('value', table.label(at))} with "
-                f"{option('kind', 'implicit')}, and if every row is one, {option('value', [])}"
+                f"{option('kind', 'implicit')}; or count every row with {option('value', [])}"
             )
-    if kind == "implicit":
-        return []
-    if len(table.columns) == 3 and rest and (numbers := is_number(table.columns[rest[0]])).any():
-        if numbers.fill_null(False).all() or kind is not None:
-            return rest
-    elif not (
-        rest := [at for at, words in cells.items() if 2 * is_number(words).sum() > len(words)]
-    ):
+    fits = [at for at, words in cells.items() if 2 * is_number(words).sum() > len(words)]
+    if len(table.columns) == 3 and kind != "implicit":
+        fits = [at for at in rest if is_number(table.columns[at]).any()]
+        if (
+            not fits
+            or kind is not None
+            or is_number(table.columns[fits[0]]).all(ignore_nulls=False)
+        ):
+            return fits
+    if kind == "implicit" or not fits:
         return []
     raise KinhashError(
-        f"{table.name}: the value could be {table.listed(rest)}; pick one with "
-        f"{option('value', table.label(rest[0]))}, or pass {option('kind', 'implicit')} for none"
+        f"{table.name}: the value could be {table.listed(fits)}; pick one with "
+        f"{option('value', table.label(fits[0]))}, or pass {option('kind', 'implicit')} for none"
     )
 
 
-def _by_position(table: Table, roles: Roles, given: Mapping[str, Any], free: list[int]) -> None:
-    named = bool(roles.of) and roles.values is not None
-    if table.ragged and not named and "layout" not in given:
-        raise KinhashError(
-            f"{table.name} has lines of different lengths; if each is one event, pass "
-            f"{option('layout', 'long')}"
-        )
+def _by_position(table: Table, roles: Roles, given: Mapping[str, Any], aside: list[Any]) -> None:
+    stated = "value" in roles and len(roles) > 1
+    if table.ragged and not stated and "layout" not in given:
+        advice = f"if each is one event, pass {option('layout', 'long')}"
+        raise KinhashError(f"{table.name} has lines of different lengths; {advice}")
     for role in ("user", "item"):
-        if role not in roles.of and free:
-            roles.of[role] = at = free.pop(0)
-            fractions = as_text(table.columns[at].head(_SAMPLE)).str.contains(r"^-?\d*[.,]\d*[1-9]")
-            if fractions.any() and is_number(table.columns[at].head(_SAMPLE)).all():
-                table.refuse(fractions, at, f"is no {role}; name its column with {option(role)}")
-    if "item" not in roles.of:
-        raise KinhashError(f"{table.name} has no column left for the item")
-    _find_types(table, roles, given, free)
-    free = [at for at in free if at != roles.of.get("event")]
-    needs_value = roles.values is None and given.get("kind") in ("ratings", "qos")
-    if "time" not in given and len(free) > needs_value:
-        dated: pl.Series = looks_like_time(table.columns[free[-1]])
-        if dated.any():
-            advice = (
-                f"name the column with {option('time', free[-1])} or {option('value', free[-1])}"
+        if not roles.setdefault(role, unused(table, roles)[:1]):
+            raise KinhashError(f"{table.name} has no column left for the {role}")
+        cells = as_text(table.columns[roles[role][0]].head(_SAMPLE))
+        if role not in given and is_number(cells).all():
+            fractions = cells.str.contains(r"^-?\d*[.,]\d*[1-9]\d*$")
+            table.refuse(
+                fractions, roles[role][0], f"is no id; name the column with {option(role)}"
             )
-            rare = ~dated if 2 * dated.sum() > dated.count() else dated
-            table.refuse(rare, free[-1], f"stands among both times and other cells; {advice}")
-            roles.of["time"] = free.pop()
-    if roles.values is None and "event" not in roles.of:
-        roles.values, free = free[:1], free[1:]
-    if free and not named and "time" not in given:
+    _find_types(table, roles, given, rated=False)
+    free = [at for at in unused(table, roles) if at not in aside]
+    needs_value = "value" not in roles and given.get("kind") in ("ratings", "qos")
+    if "time" not in roles and len(free) > needs_value:
+        dated = looks_like_time(table.columns[free[-1]])
+        rare = ~dated if 2 * dated.sum() > dated.count() else dated
+        advice = f"name the column with {option('time', free[-1])} or {option('value', free[-1])}"
+        table.refuse(rare, free[-1], f"stands among both times and other cells; {advice}")
+        roles["time"] = [free.pop()] if dated.any() else []
+    if "value" not in roles:
+        roles["value"], free = free[:1], free[1:]
+    if free and not stated and "time" not in given:
         raise KinhashError(
             f"{table.name} has no header, and {len(table.columns)} columns that do not read as "
             f"user, item, value and time; give positions from 0 with {option('user')}, "

@@ -85,8 +85,11 @@ def read_pairs(
     """The user and the item of each row, in order. Other columns are passed over."""
     named = {role: name for role, name in (("user", user), ("item", item)) if name is not None}
     table = _filled(source, Format(encoding, names=tuple(map(str, named.values()))))
-    roles = assign(table, named | {"value": [], "time": False, "event": False}).of
-    (users, user_at), (items, item_at) = ids_of(table, roles["user"]), ids_of(table, roles["item"])
+    roles = assign(table, named | {"value": [], "time": False, "event": False})
+    (users, user_at), (items, item_at) = (
+        ids_of(table, *roles["user"]),
+        ids_of(table, *roles["item"]),
+    )
     return users.column(user_at), items.column(item_at)
 
 

@@ -123,8 +123,6 @@ def shape_of(rows: list[list[str]], separator: str, given: Format) -> Shape:
 
 def _start(rows: list[list[str]], filled: list[int], given: Format) -> int:
     """The first row below any titles. Only a header makes a row of several cells a title."""
-    if given.layout == "lists":
-        return 0
     usual = Counter(_extent(rows[at]) for at in filled[::-1][: FIRST_ROWS // 2]).most_common(1)[0][
         0
     ]

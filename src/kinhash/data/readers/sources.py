@@ -21,7 +21,7 @@ from kinhash.data import limits
 from kinhash.data.readers import database
 from kinhash.data.readers.cells import as_text
 from kinhash.data.readers.delimited import as_utf8, read_delimited
-from kinhash.data.readers.frames import as_table, from_memory
+from kinhash.data.readers.frames import as_table, from_memory, is_row
 from kinhash.data.readers.names import NAMES, plain
 from kinhash.data.readers.table import POLARS_ERRORS, Format, Table, option
 from kinhash.errors import KinhashError
@@ -57,12 +57,12 @@ def open_tables(source: Any, given: Format) -> list[Table]:
         if isinstance(contents := source.read(), str):
             contents, given = contents.encode(), replace(given, encoding=None)
         return [_from_bytes(str(getattr(source, "name", "the file")), contents, given)]
-    if (
-        given.layout == "lists"
-        and isinstance(source, list)
-        and not any(isinstance(r, dict) for r in source)
-    ):
-        return [as_table("the list", [], [pl.Series(source, dtype=pl.Object)])]
+    if given.layout == "lists" and isinstance(source, list) and all(map(is_row, source)):
+        source = {
+            "0": pl.Series(
+                [[str(cell) for cell in row] for row in source], dtype=pl.List(pl.String)
+            )
+        }
     return [from_memory(source, row_labels=given.layout == "wide")]
 
 

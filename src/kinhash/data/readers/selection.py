@@ -1,0 +1,106 @@
+"""The rows of a table that can be events, and why each of the others is dropped."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from kinhash.data.readers import names
+from kinhash.data.readers.cells import Notation, as_text, as_words, is_filled, is_marked, numbers_of
+from kinhash.data.readers.roles import Roles
+from kinhash.data.readers.table import Table, listed, option, quoted
+from kinhash.errors import KinhashError
+
+_BOUNDS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
+_UNDONE = "^(wc-)?(cancel|refund|fail|void|return)"  # in an order's status
+
+
+def selected(
+    table: Table, roles: Roles, options: Mapping[str, Any], sales: bool
+) -> tuple[Table, Counter[str]]:
+    """The rows that `where=` and `events=` keep and that have their ids, and the others' causes."""
+    dropped = Counter[str]()
+
+    def only(rows: pl.Series, cause: str) -> Table:
+        dropped[cause] += len(rows) - int(rows.sum())
+        return table.where(rows)
+
+    def filled(role: str) -> pl.Series:
+        cells = [is_filled(table.columns[at]) for at in roles[role]]
+        return cells[0] if cells else pl.repeat(False, len(table), eager=True)
+
+    wanted = {table.find(name): cells for name, cells in options.get("where", {}).items()}
+    for at, cells in wanted.items():
+        table = only(_matching(table, roles, at, cells), "left out by where=")
+    for at in roles["event"]:
+        table = only(weights_of(table, at, options["events"]) != 0, "of a type with no weight")
+    for at in range(len(table.columns)) if sales else ():
+        if names.plain(table.label(at)).endswith("status") and at not in wanted:
+            _check_status(table, at)
+    for at in roles["user"]:
+        table = _without_guest_marks(table, at, options.get("guest"))
+    orders = [] if roles["order"] else table.named(names.ORDERS)
+    for role in ("item", "user"):
+        named = filled(role) | (filled("order") & (role == "user"))
+        cause = f"with no {role}"
+        advice = f"the id is missing; fill it in, or skip such rows with {option('missing', '')}"
+        if role == "user" and orders:
+            cause += f", which {option('order', table.label(orders[0]))} would read as guests'"
+        elif "" not in Notation.of(options).missing:
+            advice += f"; or for guests, name the column of orders with {option('order')}"
+            table.refuse(~named, (roles[role] or roles["order"])[0], advice)
+        table = only(named, cause)
+    return table, dropped
+
+
+def weights_of(table: Table, at: int, weights: dict[str, float]) -> pl.Series:
+    """Each row's weight, which is 0 for a type that has none."""
+    return types_of(table, at).replace_strict(weights, default=0, return_dtype=pl.Float64)
+
+
+def types_of(table: Table, at: int) -> pl.Series:
+    """Each row's type, as `rows.type_key` spells it."""
+    return as_words(table.columns[at]).str.strip_suffix(".0")
+
+
+def _matching(table: Table, roles: Roles, at: int, wanted: tuple[str, ...]) -> pl.Series:
+    """The cells that equal any of these. A lone bound such as ">0" compares numbers."""
+    if len(wanted) == 1 and (bound := re.fullmatch(r"([<>]=?)\s*(-?\d+\.?\d*)", wanted[0])):
+        return pl.Series(_BOUNDS[bound[1]](numbers_of(table, at, Notation()), float(bound[2])))
+    cells, basket = table.columns[at], roles["order"] or roles["time"]
+    if basket and cells.has_nulls():  # Shops write an order's status on its first line alone.
+        keys = [as_text(table.columns[key]) for key in roles["user"] + basket]
+        frame = pl.DataFrame({str(n): column for n, column in enumerate([as_text(cells), *keys])})
+        cells = frame.select(pl.first().forward_fill().over(frame.columns[1:])).to_series()
+    return is_marked(cells, wanted)
+
+
+def _check_status(table: Table, at: int) -> None:
+    """Ask before a cancelled or refunded order counts as a purchase."""
+    states = as_words(table.columns[at]).fill_null("").unique().sort()
+    if (undone := states.str.contains(_UNDONE)).any():
+        advice = option("where", {table.label(at): states.filter(~undone).head(20).to_list()})
+        raise KinhashError(
+            f"{table.name}: {quoted(table.label(at))} marks rows as "
+            f"{listed(states.filter(undone))}; name the states that count, as in {advice}"
+        )
+
+
+def _without_guest_marks(table: Table, at: int, guest: tuple[str, ...] | None) -> Table:
+    """With an empty user where `guest=` says so. WooCommerce gives every guest the customer 0."""
+    columns, emails = list(table.columns), table.named(names.EMAILS)
+    if guest is not None:
+        columns[at] = Notation(missing=guest).blanked(columns[at])
+    elif emails or names.plain(table.label(at)).startswith("customeruser"):
+        zero = is_marked(columns[at], ("0",))
+        if not emails or as_text(columns[emails[0]]).filter(zero).n_unique() > 1:
+            orders = [f" with {option('order', table.label(o))}" for o in table.named(names.ORDERS)]
+            advice = f"{option('guest', 0)}{''.join(orders[:1])}; or else {option('guest', '')}"
+            table.refuse(zero, at, f"may stand for every guest; if so, pass {advice}")
+    return replace(table, columns=columns)
