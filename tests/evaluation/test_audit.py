@@ -55,6 +55,12 @@ def test_missing_clipping_is_caught(monkeypatch):
     assert bound(run) > 4
 
 
+def test_the_canary_meets_only_the_noise_that_colluders_cannot_remove():
+    run = simulated()
+    noise = canary._noise(run, run.rounds[-1], 20_000, np.random.default_rng(0))
+    assert noise.var() == pytest.approx(run.rounds[-1].noise.safe_variance, rel=0.05)
+
+
 def test_the_bound_follows_epsilon():
     assert bound(simulated(epsilon=0.1)) < 0.1 < 2 < bound(simulated(epsilon=16)) < 16
 
@@ -127,7 +133,7 @@ def test_a_run_with_nobody_to_attack_is_refused():
     with pytest.raises(kh.KinhashError, match="no user of another platform"):
         kh.audit(simulated(platforms=1))
     with pytest.raises(kh.KinhashError, match="no user of another platform"):
-        kh.audit(simulated().sync())
+        kh.audit(simulated(privacy="aggregate").sync())
     with pytest.raises(kh.KinhashError, match="no platform"):
         kh.audit(simulated(), member="nobody")
 

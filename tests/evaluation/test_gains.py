@@ -35,6 +35,22 @@ def test_a_platforms_figures_are_its_own_users_under_each_of_the_three_models():
     assert sum(map(len, study.run.data.values())) == len(split.train)
 
 
+def test_a_platform_alone_sees_no_other_platforms_attributes(monkeypatch):
+    data, seen, fit = synthetic.ratings(30, 60), set(), kh.Model.fit
+
+    def watched(model, events, *, users=None, **rest):
+        seen.add((len(events.users), len(users.ids)))
+        return fit(model, events, users=users, **rest)
+
+    monkeypatch.setattr(kh.Model, "fit", watched)
+    table = read_attributes(pl.DataFrame({"id": range(30), "age": ["young", "old"] * 15}))
+    names = ["a", "b", "c"]
+    Scenario(splits.by_pair(data), splits.in_turn(data, 3), names, users=table).study(
+        kh.Agreement()
+    )
+    assert seen == {(10, 10), (30, 30)}
+
+
 def platform_with(*changes, name="p", over_rule=0.1):
     spans = [Estimate(v, v - margin, v + margin) for v, margin in changes]
     rule = Estimate(over_rule, over_rule - 0.01, over_rule + 0.01)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn import metrics as reference
@@ -32,13 +34,23 @@ def test_lists_are_scored_as_scikit_learn_scores_those_of_recommend(make):
     assert found.ndcg.value == pytest.approx(reference.ndcg_score(truth[some], scores[some], k=5))
     unknown = model.data.users.positions(test.users) < 0
     assert found.fallback.value == unknown[some].mean() > 0
+    assert found.hits.value == (truth * scores)[some].any(axis=1).mean()
     assert found.coverage == scores[some].any(axis=0).mean()
 
 
-def test_an_item_bought_again_is_not_expected_in_a_list_that_hides_it():
-    rows = [("a", "x", 1), ("b", "x", 2), ("b", "y", 3), ("a", "x", 8), ("a", "y", 9)]
-    train, test = splits.by_time(kh.read(rows, user=0, item=1, value=[], time=2), 0.4)
-    assert held_out.lists(Popularity().fit(train), test).recall.value == 1
+def test_new_items_repeats_and_both_each_have_their_own_list_and_relevant_items():
+    earlier = [("a", "x"), ("b", "x"), ("c", "x"), ("b", "y"), ("c", "y"), ("a", "z")]
+    rows = [(*pair, 1) for pair in earlier] + [("a", "z", 9), ("a", "y", 9)]
+    train, test = splits.by_time(kh.read(rows, user=0, item=1, value=[], time=2), 0.25)
+    model, second = Popularity().fit(train), 1 / np.log2(3)
+    found = [held_out.lists(model, test, among=a).ndcg.value for a in ("new", "repeats", "all")]
+    assert found == pytest.approx([1, second, (second + 0.5) / (1 + second)])
+
+
+def test_an_unwanted_item_is_not_relevant():
+    data = kh.read([("a", "x"), ("b", "y"), ("b", "z")])
+    test = replace(data.take([1, 2]), user=np.zeros(2, np.int32), values=np.array([[1.0], [-1]]))
+    assert held_out.relevant_items(data, test, "new").item.tolist() == [1]
 
 
 @pytest.mark.parametrize("better", ["lower", "higher"])

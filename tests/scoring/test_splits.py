@@ -101,6 +101,12 @@ def test_a_cut_keeps_orders_whole_later_returns_out_of_training_and_guests_out_o
     assert not splits.by_pair(data, 0.7, seed=1).test.to_frame()["user"].has_nulls()
 
 
+def test_a_named_split_by_time_tests_no_newcomer(data):
+    data = replace(data, time=data.time + 3000 * (data.user == 7))
+    assert 7 in splits.by_time(data).test.user
+    assert set(splits.hold_out(data, "time").test.user) == set(range(50)) - {7}
+
+
 def test_lists_without_dates_are_split_by_their_last_item(data):
     lists = replace(data, time=None, sequence=data.time.astype(int))
     assert splits.usual(lists) == "last"
