@@ -1,12 +1,14 @@
-"""`kinhash relay`, but it wrongs one member in the way that the file FAULT names."""
+"""`kinhash relay`, but it wrongs members in the way that the file FAULT names."""
 
+import json
 import os
 import sys
 from pathlib import Path
 
 from kinhash.cli.main import main
 from kinhash.protocol.messages import Message
-from kinhash.relay.mailbox import Mailbox, Page
+from kinhash.protocol.relaying import Page
+from kinhash.relay.mailbox import Mailbox
 
 PROGRAM = [sys.executable, __file__]
 VICTIM = "south"
@@ -16,10 +18,18 @@ honest = Mailbox.page
 
 def page(mailbox, agreement, member, after, run):
     found, file = honest(mailbox, agreement, member, after, run), Path(os.environ["FAULT"])
-    if member != VICTIM or not file.exists():
-        return found
-    fault, _, substitute = file.read_bytes().partition(b" ")
+    fault, _, substitute = (file.read_bytes() if file.exists() else b"").partition(b" ")
     messages = [Message.read(raw) for raw in found.messages]
+    if fault == b"choose":  # Each member is shown only some senders.
+        seen = json.loads(substitute)[member]
+        shown = tuple(message.raw for message in messages if message.sender in seen)
+        return (
+            page(mailbox, agreement, member, found.last, run)
+            if messages and not shown
+            else Page(found.last, shown)
+        )
+    if member != VICTIM or not fault:
+        return found
     shown = [message.raw for message in messages]
     step = "hello" if fault == b"split" else "round 1 total"
     at = next((at for at, m in enumerate(messages) if m.step == step and m.sender == "north"), None)

@@ -3,8 +3,11 @@
 import contextlib
 import io
 import json
-from contextlib import ExitStack
+import os
+import sqlite3
+from contextlib import ExitStack, closing
 
+import pytest
 import watched_node
 from node_processes import PATIENCE, Process
 
@@ -12,8 +15,12 @@ from kinhash import Agreement
 from kinhash.cli.main import main
 from kinhash.federation.ledger import Account
 from kinhash.node.folder import Node
+from kinhash.protocol.messages import Message
 
 NAMES = ("east", "north", "south")
+RHO = 0.3109  # epsilon 4 at delta 1e-6
+
+slow = pytest.mark.skipif(not os.environ.get("KINHASH_SLOW"), reason="set KINHASH_SLOW=1")
 
 
 def command(*arguments):
@@ -85,6 +92,10 @@ class Network(ExitStack):
     def sync(self, names, *options):
         for process in [self.start_sync(name, *options) for name in names]:
             process.finish()
+
+    def relayed(self):
+        with closing(sqlite3.connect(self.folder / "relay" / "messages.sqlite")) as db:
+            return [Message.read(raw) for (raw,) in db.execute("SELECT message FROM messages")]
 
     def releases(self, name):
         return Account(self.node(name).member().ledger, self.terms).prior("shared").releases

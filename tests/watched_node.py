@@ -1,9 +1,13 @@
-"""`kinhash`, keeping a tally that owes nothing to the ledger in the file that TALLY names."""
+"""`kinhash`, keeping a tally that owes nothing to the ledger in the file that TALLY names.
+
+Its clock stands at the time in the file that CLOCK names, if there is one.
+"""
 
 import hashlib
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +29,12 @@ def tally_in(path):
     return [made[vector] | line for vector, line in sent.items()]
 
 
+def attempts_in(path):
+    """Each time that a vector entered a secure sum."""
+    lines = path.read_text().split("\n") if path.exists() else []
+    return [json.loads(line) for line in lines if line.endswith("}") and '"context"' in line]
+
+
 def watch():
     contribution, draw, secure_total = Round.contribution, Noise.draw, sending.secure_total
     last = {}
@@ -36,7 +46,8 @@ def watch():
 
     def drawing(self, size, key):
         variance = 2 * self.rate * (self.members - self.colluders)
-        last.update(vector=draw(self, size, key), variance=variance, users=[])
+        variances = {"variance": variance, "own_variance": 2 * self.rate}
+        last.update(vector=draw(self, size, key), variance=variance, variances=variances, users=[])
         return last["vector"].copy()
 
     def contributing(self, events, norm):
@@ -46,11 +57,11 @@ def watch():
         users = {*zip(events.users.values[events.user].tolist(), months.tolist(), strict=True)}
         last["users"] += [(*user, rho) for user in users]
         last["vector"] += (sums := contribution(self, events, norm))
-        write(last["vector"], users=last["users"], variance=last["variance"])
+        write(last["vector"], users=last["users"], **last["variances"])
         return sums
 
     def summing(talk, label, vector, collector):
-        write(vector, round=label)
+        write(vector, round=label, context=talk.context.hex(), members=talk.present)
         return secure_total(talk, label, vector, collector)
 
     Round.contribution, Noise.draw, sending.secure_total = contributing, drawing, summing
@@ -58,4 +69,6 @@ def watch():
 
 if __name__ == "__main__":
     watch()
+    if clock := os.environ.get("CLOCK"):
+        time.time = lambda: float(Path(clock).read_text())
     sys.exit(main())

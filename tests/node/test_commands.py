@@ -1,10 +1,13 @@
 """A node by itself."""
 
 import json
+import re
 import shutil
 import stat
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from datetime import date
 from functools import partial
 
 import httpx
@@ -18,8 +21,12 @@ import kinhash as kh
 from kinhash.cli.main import main
 from kinhash.data import synthetic
 from kinhash.data.ids import Ids
+from kinhash.federation.ledger import Ledger
+from kinhash.federation.simulation import carry
+from kinhash.node import keyring, monitor
 from kinhash.node.folder import Node
 from kinhash.node.outside import to_share
+from kinhash.protocol.periods import period_at
 
 SALES = "user,item\nann,a\nann,b\nbob,a\nbob,c\ncarol-to-erase,b\ncarol-to-erase,c\n"
 
@@ -225,3 +232,72 @@ def test_a_dry_run_says_when_no_event_matches(node, capsys):
     accept(node, items=["SKU-1"], kind="implicit")
     assert main(["node", "sync", str(node), "--dry-run"]) == 0
     assert "no event is both in the catalogue" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_new_key_keeps_spending_and_erasures(node, refusal, lost):
+    accept(node, items=["a", "b", "c"], kind="implicit")
+    command("node", "import", node, "sales.csv")
+    command("node", "forget", node, "carol-to-erase")
+    opened = Node.open(node)
+    first = opened.terms()
+    carry({"north": opened.member().sync(first, opened.holdings(first).events)})
+    spent = opened.member().spent("ann")
+    if lost:
+        (node / "secret.key").unlink()
+        assert "rotate-key --lost" in refusal("node", "rotate-key", node)
+    rotated = command("node", "rotate-key", node, *["--lost"] * lost)
+    (amended,) = map(kh.Agreement.load, rotated["amendments"])
+    assert amended.members["north"] == rotated["key"] != first.members["north"]
+    assert amended.keeps_parties(first) != lost
+    assert json.loads((node / "member.json").read_text())["key"] == rotated["key"]
+    assert opened.terms().fingerprint == amended.fingerprint
+    assert opened.member().spent("ann") == spent > 0
+    assert opened.member().forgotten(Ids.of(["carol-to-erase"])).all()
+    assert command("node", "import", node, "sales.csv", "--replace")["erased"] == 2
+
+
+@pytest.mark.parametrize("dies_in", ["note_key", "load"])
+def test_a_rotation_that_is_cut_short_leaves_one_key_or_the_other(node, monkeypatch, dies_in):
+    accept(node, items=["a"], kind="implicit")
+    old = command("node", "status", node)["key"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Ledger if dies_in == "note_key" else keyring, dies_in, lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            keyring.rotate(node, Ledger(node / "ledger.sqlite"), lost=True)
+    opened = Node.open(node)
+    assert opened.terms().members["north"] == opened.identity.public
+    assert (opened.identity.public == old) == (dies_in == "note_key")
+
+
+@pytest.mark.parametrize("name", ["secret.key", "users.key", "node.json"])
+def test_a_changed_key_or_setting_is_refused_by_name(node, refusal, name):
+    whole = (node / name).read_bytes()
+    changed = whole.replace(b"false", b"true") if name == "node.json" else whole[::-1]
+    for contents in (changed, whole[:20], b""):
+        (node / name).write_bytes(contents)
+        assert re.search(f"{name} .*backup", refusal("node", "status", node))
+
+
+def test_old_events_are_dropped_and_settings_can_be_changed(node, tmp_path, refusal):
+    rows = f"user,item,time\nann,a,2001-01-01\nbob,a,{date.today()}\n"
+    (tmp_path / "dated.csv").write_text(rows)
+    assert "keep is 'ages'" in refusal("node", "configure", node, "--keep", "ages")
+    command("node", "configure", node, "--keep", "2y", "--share-guests")
+    command("node", "import", node, "dated.csv", "--regularly")
+    status = command("node", "status", node)
+    assert (status["events"], status["share_guests"]) == (1, True)
+    assert status["sources"] == [str(tmp_path / "dated.csv")]
+    address = "postgresql://reader:hunter2@localhost/shop"
+    assert "env:NAME" in refusal("node", "import", node, address, "--regularly")
+    settings = command("node", "configure", node, "--keep", "none", "--no-sources")
+    assert (settings["keep"], settings["sources"], settings["share_guests"]) == (None, [], True)
+
+
+def test_a_sync_that_is_overdue_needs_a_person(node, capsys):
+    accept(node, items=["a"], kind="implicit", period="month", max_syncs=4)
+    assert main(["node", "status", str(node), "--check"]) == 0
+    opened = Node.open(node)
+    monitor.note_scheduled(opened.ledger, opened.terms(), period_at("month", 1.7e9))
+    assert main(["node", "status", str(node), "--check"]) == 1
+    assert "due since 2023-12-02 00:00: check that" in capsys.readouterr().out

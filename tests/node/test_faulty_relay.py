@@ -1,11 +1,14 @@
 """A relay that misbehaves stops a sync. It never changes a total."""
 
+import json
 import shutil
+from collections import defaultdict
 
 import faulty_relay
 import numpy as np
 import pytest
-from node_network import NAMES, Network
+import watched_node
+from node_network import NAMES, RHO, Network, slow
 
 import kinhash as kh
 from kinhash.data import synthetic
@@ -22,8 +25,8 @@ DEADLINE = 6
     ("fault", "cause"),
     [
         ("drop", "round 1 total: nothing valid came from north"),
-        ("delay", "round 1 total: nothing valid came from north"),
-        ("replay", "round 1 total: nothing valid came from north"),
+        pytest.param("delay", "round 1 total: nothing valid came from north", marks=slow),
+        pytest.param("replay", "round 1 total: nothing valid came from north", marks=slow),
         ("alter", "'north' has a wrong signature"),
         ("split", "cannot be decrypted|has seen other keys"),
     ],
@@ -58,3 +61,49 @@ def test_the_sync_stops_clearly_and_resumes_to_the_right_totals(tmp_path, fault,
         for name in NAMES:
             for real, simulated in zip(network.releases(name), expected, strict=True):
                 assert np.array_equal(real.total, simulated.total)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("groups", "ahead"),
+    [
+        ({"abcdefg": "abcde"}, "abcde"),
+        ({"abcde": "abcde", "fg": "cdefg"}, "abcde"),
+        ({"abcd": "abcde", "efg": "cdefg"}, ""),
+        ({"abcd": "abcd", "efg": "efg"}, ""),
+    ],
+    ids=["chooses", "two quorums", "different sets", "splits"],
+)
+def test_a_relay_that_chooses_who_is_present_gets_no_less_noise(tmp_path, groups, ahead):
+    names, sees = "abcdefg", {name: seen for group, seen in groups.items() for name in group}
+    with Network(tmp_path, watched=True) as network:
+        network.start_relay(program=faulty_relay.PROGRAM, env={"FAULT": str(tmp_path / "fault")})
+        for name in names:
+            network.join(name, FRAMES["north"])
+        network.agree(names, items=DATA.items, kind="implicit", wait="10s")
+        (tmp_path / "fault").write_text(f"choose {json.dumps(sees)}")
+        syncs = {
+            name: network.start_sync(name, "--deadline", 90 if name in ahead else 30)
+            for name in names
+        }
+        for name, process in syncs.items():
+            process.finish(0 if name in ahead else 2)
+        assert "".join(name for name in names if network.run("log", name)) == ahead
+        (tmp_path / "fault").unlink()
+        network.sync(names)
+
+    totals, sums = defaultdict(set), defaultdict(dict)
+    for name in names:
+        for attempt in watched_node.attempts_in(tmp_path / f"{name}.tally"):
+            sums[attempt["context"]][name] = attempt["vector"]
+    drawn = {one["vector"]: one for name in names for one in network.tally(name)}
+    costs = defaultdict(float)
+    for vectors in {frozenset(vectors.items()) for vectors in sums.values()}:
+        # What is left when the three members with the most noise remove theirs.
+        left = sum(sorted(drawn[vector]["own_variance"] for _, vector in vectors)[:-3])
+        for name, vector in vectors:
+            totals[vector].add(vectors)
+            assert left == drawn[vector]["variance"]
+            costs[name] += max((rho for *_, rho in drawn[vector]["users"]), default=0)
+    assert {len(found) for found in totals.values()} == {1}
+    assert 0 < max(costs.values()) <= RHO

@@ -10,7 +10,7 @@ from collections import Counter
 import httpx
 import numpy as np
 import pytest
-from node_network import NAMES, Network
+from node_network import NAMES, RHO, Network
 from node_processes import PATIENCE, TOKEN
 from node_rows import rows_of
 
@@ -21,7 +21,6 @@ from kinhash.scoring.splits import in_turn, to_platforms
 DATA = synthetic.implicit(300, 30, times=True, text_ids=True)
 PARTS = to_platforms(DATA, in_turn(DATA, 3), NAMES)
 TERMS = {"items": DATA.items, "kind": "implicit"}
-RHO = 0.3109  # epsilon 4 at delta 1e-6
 
 
 def kill_when(process, moment, jitter):
@@ -102,6 +101,28 @@ def the_relay(network, chance):
     a_sync(network, chance, "relay")
 
 
+def a_member_for_good(network, chance):
+    """The other three have a quorum, and finish on what the lost rounds have left."""
+    names = [*NAMES, "west"]
+    network.start_relay()
+    for name in names:
+        network.join(name, PARTS.get(name, PARTS["east"]).to_frame())
+    network.agree(names, wait="5s", **TERMS)
+    syncs, messages = {name: network.start_sync(name) for name in names}, chance.randint(1, 45)
+
+    def moment():
+        return network.relay.errors.count('"posted"') >= messages
+
+    kill_when(syncs.pop(chance.choice(names)), moment, chance.uniform(0, 0.05))
+    for name, process in syncs.items():
+        process.finish()
+        spent = Counter()
+        for vector in network.tally(name):
+            spent.update({(user, month): rho for user, month, rho in vector["users"]})
+        assert 0 < max(spent.values()) <= RHO
+        assert network.run("status", name)["agreements"][0]["syncs"] == 1
+
+
 def a_server(network, chance):
     network.join("north", PARTS["north"].to_frame())
     server = network.start("serve", network.folder / "north", "--port", 0)
@@ -136,7 +157,7 @@ def a_server(network, chance):
     assert not any(answer.json()["fallback"])
 
 
-TARGETS = (a_nodes_sync, an_import, the_relay, a_server, a_nodes_sync)
+TARGETS = (a_nodes_sync, an_import, the_relay, a_server, a_member_for_good)
 
 
 @pytest.mark.parametrize("trial", range(int(os.environ.get("KINHASH_KILL_TRIALS", 4))))

@@ -1,8 +1,6 @@
 """Real nodes and a real relay, each in a process of its own."""
 
 import itertools
-import sqlite3
-from contextlib import closing
 
 import numpy as np
 import polars as pl
@@ -14,7 +12,6 @@ from node_rows import files_holding
 import kinhash as kh
 from kinhash.cli.main import main
 from kinhash.data import synthetic
-from kinhash.protocol.messages import Message
 from kinhash.scoring.splits import in_turn, to_platforms
 
 DATA = synthetic.ratings(240, 40, text_ids=True)
@@ -34,11 +31,6 @@ def network(tmp_path):
         yield network
 
 
-def relayed(network):
-    with closing(sqlite3.connect(network.folder / "relay" / "messages.sqlite")) as db:
-        return [Message.read(raw) for (raw,) in db.execute("SELECT message FROM messages")]
-
-
 def assert_same_answers(network, run):
     for name in NAMES:
         real, simulated = kh.load(network.folder / name / "model.kinhash"), run.models[name]
@@ -51,7 +43,7 @@ def assert_relay_learns_nothing(network):
     """No id, and no sum of a round's vectors, with or without the collector's, is a total."""
     assert not files_holding(network.folder / "relay", "customer-")
     rounds = {}
-    for message in relayed(network):
+    for message in network.relayed():
         if message.step.endswith(("vector", "total")):
             words = np.frombuffer(message.body, np.int64)
             rounds.setdefault(message.step.rpartition(" ")[0], []).append(words)
@@ -84,14 +76,14 @@ def test_a_papers_protocol_gives_the_simulations_answers_and_later_sends_changes
     run = kh.simulate(FRAMES, network.terms)
     assert_same_answers(network, run)
 
-    first = len(relayed(network))
+    first = len(network.relayed())
     more = pl.DataFrame({"user": "customer-new", "item": ["i1", "i2"], "rating": [5.0, 1.0]})
     network.feed("north", more)
     network.sync(NAMES)
     assert_same_answers(network, run.sync({"north": more}))
     before, after = (
         sum(message.body.nbytes for message in messages if "index" in message.step)
-        for messages in (relayed(network)[:first], relayed(network)[first:])
+        for messages in (network.relayed()[:first], network.relayed()[first:])
     )
     assert 0 < after < before / 2
 
@@ -104,7 +96,7 @@ def test_a_papers_protocol_gives_the_simulations_answers_and_later_sends_changes
 def test_a_private_sync_is_logged_and_leaves_out_a_user_erased_while_it_waits(network):
     network.agree(NAMES, **TERMS)
     assert network.run("sync", "north", "--dry-run")["eligible"] == 80
-    assert not relayed(network)
+    assert not network.relayed()
 
     gone = FRAMES["north"]["user"][0]
     early = network.start_sync("north")

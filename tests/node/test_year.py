@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import httpx
 import numpy as np
 import polars as pl
-from node_network import Network, accept, command
+from node_network import RHO, Network, accept, command
 from node_processes import TOKEN, eventually
 from node_rows import files_holding
 
@@ -19,7 +19,6 @@ from kinhash.federation.member import Member
 from kinhash.federation.simulation import carry
 from kinhash.privacy.keys import digest
 
-RHO = 0.3109  # epsilon 4 at delta 1e-6
 REGULARS, NORTH = 30, 280  # north's customers before its sale, and in all
 START, END = (datetime(*month, 1, tzinfo=UTC).timestamp() for month in ((2025, 1), (2026, 2)))
 

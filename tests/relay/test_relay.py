@@ -1,6 +1,9 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+from functools import partial
 from types import SimpleNamespace
 
 import httpx
@@ -181,3 +184,26 @@ def test_a_pinned_certificate_is_never_replaced_quietly(tmp_path):
     assert certificate.own_certificate(tmp_path, ["relay.example.org"])[0].read_text() == first
     with pytest.raises(KinhashError, match=r"not other\.example\.org"):
         certificate.own_certificate(tmp_path, ["other.example.org"])
+
+
+def test_a_failing_relay_is_tried_ever_more_slowly_and_when_it_asks(terms, monkeypatch):
+    later = format_datetime(datetime.now(UTC) + timedelta(seconds=100), usegmt=True)
+    answers = [(500, {})] * 9 + [(429, {"Retry-After": "70"}), (503, {"Retry-After": later})]
+    answers, pauses = iter([*answers, (204, {}), (429, {})]), []
+
+    def answer(request):
+        status, headers = next(answers)
+        return httpx.Response(status, headers=headers, stream=httpx.ByteStream(b""))
+
+    async def sleep(seconds):
+        pauses.append(seconds)
+
+    mock = partial(httpx.AsyncClient, base_url=terms.relay, transport=httpx.MockTransport(answer))
+    monkeypatch.setattr(RelayClient, "_client", lambda self: mock())
+    monkeypatch.setattr("kinhash.node.relay_client.asyncio.sleep", sleep)
+    carry(terms)
+    assert pauses[:7] == sorted(pauses[:7])
+    assert pauses[0] <= 0.25 < 15 <= pauses[7] != pauses[8] <= 30
+    assert 70 < pauses[9] <= 100 < pauses[10] <= 130
+    with pytest.raises(KinhashError, match="refuses: 429"):  # Its room for this member is full.
+        carry(terms)

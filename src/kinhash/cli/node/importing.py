@@ -12,7 +12,7 @@ from typer import Option
 from kinhash.cli.node.common import Folder, open_node
 from kinhash.cli.options import ItemTable, Json, UserTable
 from kinhash.cli.output import progress, say, show_json
-from kinhash.cli.source import Source, _located, reads_data
+from kinhash.cli.source import Source, located, reads_data
 from kinhash.errors import KinhashError, NoRowsError
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def import_feed(node: "Node", feed: "Feed") -> None:
     """Add the events of a source in the node's settings. One without rows has none to add."""
     from kinhash.node.store import Tables
 
-    source = Source(_located(feed.location), cast("ReadOptions", feed.options))
+    source = Source(located(feed.location), cast("ReadOptions", feed.options))
     with suppress(NoRowsError):
         node.add(_files(source, node.store.schema()), Tables(), anew=False)
 
