@@ -39,12 +39,16 @@ Basket = Annotated[list[str] | None, repeated("--basket", "ITEM", "An item in th
 
 
 def open_model(path: Path) -> "Model[Any]":
-    """The model in a file, or a node's."""
+    """A file's or a node's model, with what a server has stored or erased since its fit."""
     if path.is_dir():
         from kinhash.node.folder import Node
 
-        return Node.open(path).load()[0]
-    from kinhash.models.registry import load
+        return Node.open(path).current()
+    if Path(f"{path}.events").exists():
+        from kinhash.node.origin import Origin
+
+        return Origin(path).current()
+    from kinhash.models.registry import load  # It loads far less than a node does.
 
     return load(path)
 

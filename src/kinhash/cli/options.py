@@ -22,9 +22,6 @@ Refine = Annotated[bool, Option("--refine", help="Improve on a paper's method.")
 HalfLife = Annotated[
     str | None, Option(metavar="TIME", help="Halve the weight of events this old, as in 30d.")
 ]
-SplitBy = Annotated[
-    str, Option(metavar="random|time", help="Hold out random pairs, or the latest events.")
-]
 ModelFile = Annotated[
     Path, Argument(metavar="MODEL", help="A file that `kinhash fit` wrote, or a node's folder.")
 ]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.errors import KinhashError
-from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.arrays import Floats, Ints, scattered
 from kinhash.kernels.threads import in_blocks
 from kinhash.schema import stored
 
@@ -53,6 +53,12 @@ class Averages:
             np.min([part[4] for part in parts], axis=0),
             np.max([part[5] for part in parts], axis=0),
         )
+
+    def widened(self, at: Ints, count: int) -> Averages:
+        """Over `count` items, of which these are `at` some positions and the rest have no event."""
+        means = np.tile(self.mean, (count, 1))
+        means[at] = self.item_means
+        return replace(self, popularity=scattered(self.popularity, at, count), item_means=means)
 
     def guess(self, item: Ints, column: int) -> Floats:
         """Each item's mean, or the overall mean for position -1."""

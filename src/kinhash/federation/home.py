@@ -10,7 +10,7 @@ from kinhash.algorithms.neighbours.received import Neighbours
 from kinhash.data.interactions import Interactions
 from kinhash.data.packing import unpack
 from kinhash.errors import KinhashError
-from kinhash.federation.account import Account
+from kinhash.federation.ledger import Account
 from kinhash.federation.methods import method_of
 from kinhash.federation.shareable import check_schema, in_agreed_order
 from kinhash.models.registry import model_class

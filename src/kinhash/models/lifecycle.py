@@ -188,9 +188,10 @@ class Lifecycle(Algorithm[L]):
 
     def _with_items(self, now: Snapshot[L], items: Ids, table: Attributes | None) -> Snapshot[L]:
         """The same fit and overlay, over more items."""
-        data = now.state.data.over(items=items).ordered
-        inputs = replace(now.state.inputs, data=data, item_table=table)
-        wider = self._continued(now.state, inputs, Ids.of([]))
+        old = now.state
+        inputs = replace(old.inputs, data=old.data.over(items=items).ordered, item_table=table)
+        averages = old.averages.widened(items.positions(old.data.items), len(items))
+        wider = self._continued(old, inputs, averages, Ids.of([]))
         return replace(wider, overlay=now.overlay.over(items))
 
     def _with_events(self, now: Snapshot[L], rows: Interactions, refit: bool) -> Snapshot[L]:
@@ -223,10 +224,12 @@ class Lifecycle(Algorithm[L]):
             inputs, changed = replace(inputs, data=data), changed.union(rows.users)
         if not len(inputs.data):
             raise KinhashError("no events would be left to learn from; a model needs at least one")
-        return self._continued(now.state, inputs, changed)
+        return self._continued(now.state, inputs, Averages.of(inputs.data), changed)
 
-    def _continued(self, old: State[L], inputs: Inputs, changed: Ids) -> Snapshot[L]:
-        averages, users = Averages.of(inputs.data), inputs.data.users.positions(changed)
+    def _continued(
+        self, old: State[L], inputs: Inputs, averages: Averages, changed: Ids
+    ) -> Snapshot[L]:
+        users = inputs.data.users.positions(changed)
         with serial_blas():
             learned = self._relearn(old, inputs, averages, users[users >= 0])
         inputs.data.release()

@@ -1,3 +1,0 @@
-"""Re-exports `Account` for `home.py`."""
-
-from kinhash.federation.ledger import Account as Account
