@@ -15,7 +15,7 @@ def draw(real, users, seed=0):
     from kinhash.rounds.context import Context
 
     real, rng = real.trimmed().ordered, np.random.default_rng(seed)
-    predictor = fit(real, 0, Context(), Averages.of(real))
+    predictor = fit(real, 0, Context(), Averages.of(real)).fitted
     people, items = predictor.users.mean, predictor.model.items.mean
     strength = people.var(axis=0) * items.var(axis=0)
     places = [0, 1, *(2 + np.argsort(-strength[2:])[:RANK])]  # both biases, then the factors

@@ -100,8 +100,7 @@ def test_a_few_events_move_their_user_at_once_and_the_items_later(ratings):
     model.update([("grump", item, 1.0) for item in items[:20]])
     assert model.predict("grump", items[20:]).mean() < others[20:].mean() - 1
     np.testing.assert_array_equal(model.predict(user, items), others)
-    for crowd in range(4):
-        model.update([(f"{crowd}-{n}", items[0], 1.0) for n in range(30)])
+    model.update([(f"new-{n}", items[0], 1.0) for n in range(len(ratings.train) // 15)])
     assert model.predict(user, items[0]) < others[0]
 
 

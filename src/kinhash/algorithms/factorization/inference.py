@@ -81,14 +81,19 @@ def run_on(steps: Steps[R], data: Shards) -> R:
         return stop.value
 
 
+def link(schema: Schema, column: int) -> Steps[Transform]:
+    """A QoS column's link."""
+    if column == len(schema.names):
+        return Transform(column)
+    count, logs = (yield SumRequest(passes.logs, (column,), (), ((1, 2),)))[0][0]
+    return Transform(column, settings.LOG_SHIFT * float(np.exp(logs / max(count, 1))))
+
+
 def measure(source: Source, schema: Schema, rough: Transform) -> Steps[tuple[Transform, int]]:
     """A column's transform, and how many pairs have a value.
 
-    `rough` is a guess at the centre and spread, which keeps the sums within their precision.
+    `rough` has the link, and a guess at the centre and spread that keeps the sums precise.
     """
-    if schema.kind == "qos" and rough.column < len(schema.names):
-        count, logs = (yield SumRequest(passes.logs, (rough.column,), (), ((1, 2),)))[0][0]
-        rough = Transform(rough.column, settings.LOG_SHIFT * float(np.exp(logs / max(count, 1))))
     count, *sums = (yield SumRequest(passes.moments, (source, rough), (), ((1, 3),)))[0][0].tolist()
     mean, square = (total / max(count, 1) for total in sums)
     centre, spread = rough.centre + mean * rough.spread, max(square - mean**2, 1e-12) ** 0.5

@@ -15,12 +15,25 @@ from kinhash.algorithms.factorization.posterior import Factorization, ImplicitFe
 from kinhash.algorithms.factorization.priors import Features, PriorStatistics
 from kinhash.algorithms.factorization.transform import Transform, freshness, pair_weights
 from kinhash.data.ids import Ids, mix
-from kinhash.data.interactions import Interactions
-from kinhash.kernels.arrays import Floats, Ints, as_rows, new_rows
+from kinhash.data.interactions import Interactions, fingerprints
+from kinhash.kernels.arrays import Array, Floats, Ints, as_rows, new_rows
 
 
 def _token() -> str:
     return secrets.token_hex(8)
+
+
+@dataclass(frozen=True, eq=False)
+class Adjusted:
+    """Other values for some calls, in units of the link. NaN keeps a call out of the fit."""
+
+    fingerprints: Array  # ascending
+    values: Floats
+
+    def of_events(self, events: Interactions, link: Transform) -> Floats:
+        wanted = fingerprints(events.ordered)
+        at = np.searchsorted(self.fingerprints, wanted).clip(max=len(self.values) - 1)
+        return np.where(self.fingerprints[at] == wanted, self.values[at], link.of_events(events))
 
 
 @dataclass(frozen=True)
@@ -29,6 +42,7 @@ class Source:
 
     seed: int = 0
     fading: Callable[[Interactions], Floats] | None = field(default=None, compare=False)
+    adjusted: Adjusted | None = field(default=None, compare=False)
     token: str = field(default_factory=_token)
 
 
@@ -65,7 +79,9 @@ class Sweep:
 def logs(part: Interactions, column: int) -> tuple[Floats]:
     """How many positive measurements there are, and the sum of their logarithms."""
     values = part.values[:, column]
-    values = values[values > 0]
+    values = values[values > 0].clip(
+        max=part.schema.bounds[column][1] if part.schema.bounds else np.inf
+    )
     return (np.array([[len(values), np.log(values).sum()]]),)
 
 
@@ -77,7 +93,8 @@ def moments(part: Interactions, source: Source, transform: Transform) -> tuple[F
 
 
 def _values(part: Interactions, source: Source, transform: Transform) -> tuple[Floats, Floats]:
-    return transform.of_pairs(part, source.fading and source.fading(part))
+    adjusted = source.adjusted.of_events(part, transform) if source.adjusted else None
+    return transform.of_pairs(part, source.fading and source.fading(part), adjusted)
 
 
 class _Values:
@@ -218,13 +235,16 @@ def curvatures(
 
 
 def validate(part: Interactions, sweep: Sweep) -> Floats:
-    """Three rows: the held-out pairs' values, their predictions, and their errors' scales."""
+    """Four rows for the held-out pairs, or else for all that have a value: their values, their
+    predictions, their errors' scales and their items."""
     matrix, _, rows, _ = _solved(part, sweep)
     held = part.kept(_Values, sweep.population.source, sweep.model.transform).held
+    held = held if sweep.held_out else np.flatnonzero(matrix.by_user.weight)
     user = np.searchsorted(matrix.pairs.starts, held, side="right") - 1
     users, items = rows.take(user), sweep.model.items.take(matrix.pairs.item[held])
     predicted = np.einsum("ij,ij->i", users.mean, items.mean)
-    return np.stack([matrix.by_user.value[held], predicted, sweep.model.scale(users, items)])
+    scale = np.sqrt(sweep.model.variances(users, items).sum(axis=0))
+    return np.stack([matrix.by_user.value[held], predicted, scale, matrix.pairs.item[held]])
 
 
 def user_rows(part: Interactions, sweep: Sweep) -> tuple[Ids, Posterior]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -99,14 +101,16 @@ class Factorization:
     user_prior: RegressionPrior
     precision: float  # tau
 
-    def of_items(self, at: Ints) -> Factorization:
+    def of_items(self, at: Ints, attributes: Sequence[Any] = ()) -> Factorization:
         """For the items at these positions. One at -1 is new, and starts from the prior."""
         known, old = at >= 0, self.feedback
         feedback = replace(
             old, popularity=old.popularity[at] * known, embedding=old.embedding[at] * known[:, None]
         )
-        features = Features(feedback.of_items())
-        items = Posterior.unseen(self.item_prior, self.item_prior.expected(features))
+        features = Features([*feedback.of_items(), *attributes])
+        items = Posterior.unseen(
+            self.item_prior, self.item_prior.regrouped(features.group).expected(features)
+        )
         items.put(np.flatnonzero(known), self.items.take(at[known]))
         return replace(self, feedback=feedback, items=items)
 
@@ -115,16 +119,16 @@ class Factorization:
         mean, variance, precision = self.items.arrays
         return mean, variance, precision * np.float32(self.precision)
 
-    def scale(self, users: Posterior, items: Posterior) -> Floats:
-        """The predictive standard deviation for each pair of rows."""
+    def variances(self, users: Posterior, items: Posterior) -> Floats:
+        """Two rows: for each pair of rows, the variance of their product and that of the noise."""
         noise = 1 / (self.precision * users.noise_precision * items.noise_precision)
-        return np.sqrt(noise + product_variance(users, items))
+        return np.stack([product_variance(users, items), noise])
 
-    def scale_of_all(self, users: Posterior) -> Floats:
-        """`scale` as a users x items array."""
+    def variances_of_all(self, users: Posterior) -> Floats:
+        """`variances` as a (2, users, items) array."""
         mean, variance, precision = self.item_arrays()
         product = (users.mean**2 + users.variance) @ variance.T + users.variance @ (mean**2).T
-        return np.sqrt(1 / np.outer(users.noise_precision, precision) + product)
+        return np.stack([product, 1 / np.outer(users.noise_precision, precision)])
 
     def fold_in(
         self, item: Ints, value: Floats, weight: Floats, offset: Floats | float = 0

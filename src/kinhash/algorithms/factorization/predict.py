@@ -6,22 +6,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
+from typing import TypeAlias
 
 import numpy as np
 
 from kinhash.algorithms.factorization.posterior import Factorization, Posterior
 from kinhash.algorithms.factorization.transform import freshness, pair_weights
 from kinhash.data.interactions import Interactions
-from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.arrays import Floats, Ints, Mask
 from kinhash.kernels.threads import in_blocks
 from kinhash.schema import stored
 
 # The probabilities at which the errors' distribution is kept.
 LEVELS = (np.arange(400) + 0.5) / 400
+Shape: TypeAlias = Callable[[Floats | float], Floats]  # an error's quantile function
 _BLOCK = 2048  # pairs whose rows stay in the processor's cache
 
 
-@stored("model", "users", "offsets", "errors", "limits", "shared", "swept")
+@stored("model", "users", "offsets", "errors", "limits", "shared", "swept", "measured")
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """A fitted value. All that it gives is standard; `model.transform` turns it back."""
@@ -30,9 +32,10 @@ class Predictor:
     users: Posterior
     offsets: Floats | None  # (users, WIDTH): what attributes add to a user's prior mean
     errors: Floats  # the quantiles at `LEVELS` of held-out error / its expected scale
-    limits: tuple[float, float]  # of any answer, in the value's own unit
+    limits: tuple[float, float]  # the least and the greatest value, in its own unit
     shared: bool  # whether the prior passed the check on held-out pairs
     swept: int  # how many events the items have taken in
+    measured: Mask  # (items,): whether any value, here or at another member, stands behind it
 
     @cached_property
     def unknown_user(self) -> Posterior:
@@ -44,10 +47,10 @@ class Predictor:
         return self.model.of_items(np.array([-1])).items
 
     def visitor(
-        self, at: int, events: Interactions, fading: Floats | None
+        self, at: int, events: Interactions, fading: Floats | None, values: Floats | None = None
     ) -> tuple[Posterior, Floats]:
         """`Factorization.fold_in` for one user's events. `at` is their position, or -1."""
-        values, measurements = self.model.transform.of_pairs(events, fading)
+        values, measurements = self.model.transform.of_pairs(events, fading, values)
         offset = self.offsets[at] if self.offsets is not None and at >= 0 else 0
         weights = pair_weights(measurements / freshness(events, fading))
         return self.model.fold_in(events.pairs.item, values, weights, offset)
@@ -65,29 +68,68 @@ class Predictor:
                 users[user < 0], items[item < 0] = self.unknown_user.mean, self._new_item.mean
             return np.einsum("ij,ij->i", users, items)
 
-        return _in_blocks(predicted, user, item)
+        return _in_blocks(predicted, user, item, np.empty(len(user)))
 
-    def scale_of_pairs(self, user: Ints, item: Ints) -> Floats:
-        """The scale of the error of each of `of_pairs`."""
+    def variances_of_pairs(self, user: Ints, item: Ints) -> Floats:
+        """`Factorization.variances` for each of `of_pairs`."""
 
-        def scale(user: Ints, item: Ints) -> Floats:
+        def variances(user: Ints, item: Ints) -> Floats:
             users, items = self.users.take(user), self.model.items.take(item)
             if min(user.min(), item.min()) < 0:
                 users.put(np.flatnonzero(user < 0), self.unknown_user)
                 items.put(np.flatnonzero(item < 0), self._new_item)
-            return self.model.scale(users, items)
+            return self.model.variances(users, items)
 
-        return _in_blocks(scale, user, item)
+        return _in_blocks(variances, user, item, np.empty((2, len(user))))
 
 
-def _in_blocks(work: Callable[[Ints, Ints], Floats], user: Ints, item: Ints) -> Floats:
-    found = np.empty(len(user))
-
+def _in_blocks(work: Callable[[Ints, Ints], Floats], user: Ints, item: Ints, out: Floats) -> Floats:
     def fill(start: int, stop: int) -> None:
-        found[start:stop] = work(user[start:stop], item[start:stop])
+        out[..., start:stop] = work(user[start:stop], item[start:stop])
 
     in_blocks(fill, len(user), _BLOCK)
-    return found
+    return out
+
+
+@dataclass(frozen=True, eq=False)
+class Predictive:
+    """The predictive distribution of some cells' next value, in standard units."""
+
+    centre: Floats
+    errors: Shape  # of the model's error, which further values would reduce
+    error_scale: Floats
+    jitter: Shape  # of a call's own noise
+    jitter_scale: Floats
+
+    def quantile(self, level: Floats | float) -> Floats:
+        """The two sources' quantiles add as deviations do, which is exact for normal ones."""
+        error, jitter = (
+            self.errors(level) * self.error_scale,
+            self.jitter(level) * self.jitter_scale,
+        )
+        square = error * np.abs(error) + jitter * np.abs(jitter)
+        return self.centre + np.sign(square) * np.sqrt(np.abs(square))
+
+    def chance_under(self, limit: float) -> Floats:
+        """The inverse of `quantile`, by bisection."""
+        level = np.full(len(self.centre), 0.5)
+        for step in range(2, 13):
+            level += np.where(self.quantile(level) <= limit, 1, -1) * 0.5**step
+        return level
+
+
+def at_level(shape: Floats, level: Floats | float) -> Floats:
+    """The quantile of a distribution that is kept at `LEVELS`."""
+    return np.asarray(np.interp(level, LEVELS, shape))
+
+
+def between_levels(shapes: Floats, centres: Floats, centre: Floats) -> Shape:
+    """For each cell, the mixture of the two shapes whose `centres` enclose its own."""
+    parts = [
+        (np.interp(centre, centres, unit), s)
+        for unit, s in zip(np.eye(len(centres)), shapes, strict=True)
+    ]
+    return lambda level: np.sum([weight * at_level(shape, level) for weight, shape in parts], 0)
 
 
 def similarity_vectors(rows: Floats, others: Floats) -> Floats:

@@ -84,14 +84,18 @@ class RegressionPrior:
     @staticmethod
     def start(fixed: int, group: Ints) -> RegressionPrior:
         empty = np.zeros((0, WIDTH), dtype=np.float32)
-        return RegressionPrior(fixed, group[:0], empty, empty, first_precision()).widened(group)
+        return RegressionPrior(fixed, group[:0], empty, empty, first_precision()).regrouped(group)
 
-    def widened(self, group: Ints) -> RegressionPrior:
-        """With further features after the present ones."""
-        extra = np.ones((len(group) - len(self.group), WIDTH), dtype=np.float32)
-        ridge = np.vstack([self.ridge, extra * settings.RIDGE])
+    def regrouped(self, group: Ints) -> RegressionPrior:
+        """For other features. A group that is new, or has another size, starts afresh."""
+        weights = np.zeros((len(group), WIDTH), dtype=np.float32)
+        ridge = weights + np.float32(settings.RIDGE)
+        for number in np.unique(group):
+            old, new = self.group == number, group == number
+            if old.sum() == new.sum():
+                weights[new], ridge[new] = self.weights[old], self.ridge[old]
         ridge[0] = 1
-        return replace(self, group=group, weights=np.vstack([self.weights, extra * 0]), ridge=ridge)
+        return replace(self, group=group, weights=weights, ridge=ridge)
 
     @property
     def free(self) -> Floats:
@@ -146,7 +150,7 @@ def column_sums(rows: Floats) -> Floats:
 
 
 def first_precision() -> Floats:
-    """Where a side's precision starts. Later factors start narrower, as most data's do."""
-    precision = np.full((1, WIDTH), 6, dtype=np.float32)
-    precision[0, FACTORS] = np.geomspace(5, 18, WIDTH - 2)
+    """Where a side's precision starts."""
+    precision = np.full((1, WIDTH), settings.BIAS_PRECISION, dtype=np.float32)
+    precision[0, FACTORS] = settings.FACTOR_PRECISION
     return precision

@@ -1,13 +1,15 @@
-"""What to expect of the next call to a service, from the model and the user's own measurements."""
+"""One column's fit, and what a site's own calls say where they have no times."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from kinhash.algorithms.factorization import settings
-from kinhash.algorithms.factorization.predict import LEVELS, Predictor, quantiles
+from kinhash.algorithms.factorization.drift import Drift
+from kinhash.algorithms.factorization.predict import Predictive, Predictor, at_level, quantiles
 from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats, Ints
@@ -35,6 +37,11 @@ class OwnCalls:
                 gaps**2 * (1 if fading is None else fading), events.pair_starts
             )
         return OwnCalls(*(np.append(array, 0) for array in (mean, calls, squares)))
+
+    @property
+    def share(self) -> Floats:
+        """How much of an answer comes from them."""
+        return self.calls / (self.calls + settings.MODEL_CALLS)
 
     def at(self, pair: Floats) -> OwnCalls:
         """For these pairs, where -1 is one that was not measured."""
@@ -64,6 +71,23 @@ class Jitter:
         shape = quantiles(gaps / scales / np.sqrt(1 + 1 / (calls - 1)))
         return Jitter(variances, float(1 - inverses.sum() / max(pairs.sum(), 1)), shape)
 
+    def next_call(
+        self, predictor: Predictor, modelled: Floats, scale: Floats, item: Ints, own: OwnCalls
+    ) -> Predictive:
+        """From the model's median with its error's scale, and the user's own calls."""
+        share, errors = own.share, predictor.errors - np.median(predictor.errors)
+        # A model's error was measured on pairs' means, which hold part of the jitter already.
+        spread = share**2 * (1 + 1 / own.calls.clip(1)) + (1 - share**2) * self.averaged
+        deviation = _deviation(self.variances[item], own.squares, own.calls) * np.sqrt(spread)
+        centre, shape = modelled + share * (own.mean - modelled), partial(at_level, self.shape)
+        return Predictive(centre, partial(at_level, errors), (1 - share) * scale, shape, deviation)
+
+    def worth_of_model(self, predictor: Predictor) -> float:
+        """How many of a pair's own calls the model's rate is worth: few, if pairs differ."""
+        within = self.variances[-1]
+        between = 1 / predictor.model.precision - within * (1 - self.averaged)
+        return float(np.clip(within / max(between, 1e-9), 1, settings.SUCCESS_CALLS))
+
 
 def _repeats(part: Interactions, transform: Transform) -> tuple[Floats, Floats]:
     """Sums by item over its pairs, and a sample of the calls of repeated pairs."""
@@ -85,61 +109,20 @@ def _deviation(usual: Floats, squares: Floats, calls: Floats) -> Floats:
     )
 
 
+@stored("predictor", "drift", "jitter")
 @dataclass(frozen=True, eq=False)
-class Predictive:
-    """The predictive distribution of some pairs' next value, in standard units."""
+class ColumnFit:
+    """All that was learned of one value. Ratings have a predictor alone."""
 
-    centre: Floats
-    errors: Floats  # the shape of the model's error, and its scale for each pair
-    error_scale: Floats
-    jitter: Floats  # the same for a call's own noise
-    jitter_scale: Floats
+    predictor: Predictor | None  # None for `success`, if no call has failed
+    drift: Drift | None = None
+    jitter: Jitter | None = None  # for QoS without times
 
-    @staticmethod
-    def of_rating(predictor: Predictor, predicted: Floats, scale: Floats) -> Predictive:
-        return Predictive(predicted, predictor.errors, scale, predictor.errors, scale * 0)
+    @property
+    def fitted(self) -> Predictor:
+        assert self.predictor is not None
+        return self.predictor
 
-    @staticmethod
-    def of_call(
-        predictor: Predictor,
-        jitter: Jitter,
-        predicted: Floats,
-        scale: Floats,
-        item: Ints,
-        own: OwnCalls,
-    ) -> Predictive:
-        # Errors are skewed, and the median is the best guess under absolute error.
-        median, share = np.median(predictor.errors), own_share(own)
-        centre = share * own.mean + (1 - share) * (predicted + median * scale)
-        # A model's error was measured on pairs' means, which hold part of the jitter already.
-        spread = share**2 * (1 + 1 / own.calls.clip(1)) + (1 - share**2) * jitter.averaged
-        deviation = _deviation(jitter.variances[item], own.squares, own.calls) * np.sqrt(spread)
-        return Predictive(
-            centre, predictor.errors - median, (1 - share) * scale, jitter.shape, deviation
-        )
-
-    def quantile(self, level: Floats | float) -> Floats:
-        """The two sources' quantiles add as deviations do, which is exact for normal ones."""
-        error = np.interp(level, LEVELS, self.errors) * self.error_scale
-        jitter = np.interp(level, LEVELS, self.jitter) * self.jitter_scale
-        square = error * np.abs(error) + jitter * np.abs(jitter)
-        return self.centre + np.sign(square) * np.sqrt(np.abs(square))
-
-    def chance_under(self, limit: float) -> Floats:
-        """The inverse of `quantile`, by bisection."""
-        level = np.full(len(self.centre), 0.5)
-        for step in range(2, 13):
-            level += np.where(self.quantile(level) <= limit, 1, -1) * 0.5**step
-        return level
-
-
-def own_share(own: OwnCalls) -> Floats:
-    """How much of an answer comes from the user's own measurements."""
-    return own.calls / (own.calls + settings.MODEL_CALLS)
-
-
-def success_strength(predictor: Predictor, jitter: Jitter) -> float:
-    """How many of a pair's own calls the model's success rate is worth: few, if pairs differ."""
-    within = jitter.variances[-1]
-    between = 1 / predictor.model.precision - within * (1 - jitter.averaged)
-    return float(np.clip(within / max(between, 1e-9), 1, settings.SUCCESS_CALLS))
+    @property
+    def is_dated(self) -> bool:
+        return self.drift is not None and self.drift.span > 0

@@ -27,14 +27,18 @@ class Likelihood:
 
 # People differ a little in how noisily they rate.
 RATINGS = Likelihood(inverse_dof=0.0, user_noise_prior=30, item_noise_prior=100, sweeps=10)
-# Calls stall, so the tails are heavy, and sites and services differ widely in their noise.
-MEASUREMENTS = Likelihood(inverse_dof=0.15, user_noise_prior=10, item_noise_prior=12, sweeps=40)
+# Calls stall, so the tails are heavy.
+MEASUREMENTS = Likelihood(inverse_dof=0.15, user_noise_prior=30, item_noise_prior=30, sweeps=40)
 # A failure is no outlier, and a service that never failed is not free of noise.
 SUCCESSES = Likelihood(inverse_dof=0.0, user_noise_prior=1e4, item_noise_prior=1e4, sweeps=16)
 
 # QoS values are fitted as log(value + shift), with a shift of this many geometric means. Plain
 # logarithms would spend the fit on the gaps between values that are all small.
-LOG_SHIFT = 0.6
+LOG_SHIFT = 1.2
+# Without times, a call that was cut off counts as this many time-outs.
+TIMEOUT_MULTIPLE = 2
+# Below this many pairs, QoS ends with a step of median polish, whose weight fades out by here.
+POLISHED_PAIRS = 3_000
 
 # The start of a fit.
 SUBSPACE_STEPS = 3  # for the embedding; more change nothing
@@ -42,6 +46,7 @@ SPECTRAL_FACTORS = 8  # start from the values' eigenvectors; the later ones are 
 EMBEDDING_START = 0.55  # the norm of the other factors, which start from the embedding
 FEW_PAIRS = 30_000  # below this, QoS needs the values' eigenvectors to find any factor
 FIRST_PRECISION = 12.0  # of the noise; a lower one would shrink all factors away in one sweep
+BIAS_PRECISION, FACTOR_PRECISION = 3.0, 10.0  # of the priors, until the evidence sets them
 RIDGE = 100.0  # of the priors' weights, until the evidence sets it
 
 # The sweeps.
@@ -62,6 +67,30 @@ MODEL_CALLS = 0.1
 JITTER_CALLS = 3
 # The most calls that the model's success rate is worth.
 SUCCESS_CALLS = 20.0
+
+# Where the search for a column's drift starts. The rows of four are for a service, a site, a pair
+# and what lasts of a pair. Measurements are in logarithms, and `success` is in probits.
+MEASUREMENT_DYNAMICS = (
+    (0.005, 0.005, 0.005, 0.005),  # the stationary variance
+    (1.5, 1.5, 2, 0),  # how many times a state is renewed in the data's span
+    (0.14, 0.05, 0.14, 0),  # the odds that a renewal is a jump
+    (1.5, 0.01),  # the variance of a jump, and of a call's noise
+    (0.15, 0.4, 0.5),  # the odds, the mean and the variance of a spike
+)
+SUCCESS_DYNAMICS = (
+    (0.05, 0.05, 0.05, 0.2),
+    (1.5, 1.5, 2, 0),
+    (0.1, 0.05, 0.05, 0),
+    (25, 1),
+    (0, 0, 1),
+)
+DYNAMICS_RANGE = 3.0  # how far the search may move a number's logarithm
+LEAST_JUMP_ODDS = 0.002  # at any call, so that an outage is followed where none was ever seen
+RAREST_FAILURE = 0.002  # no success rate is taken to be nearer than this to 0 or 1
+ABSOLUTE_WEIGHT = 3  # of the log absolute error in the search, against the log-likelihood
+LATE_SHARE = 0.25  # of the calls: the latest, on which dynamics and intervals are learned
+MOST_CALLS, SEARCH_CALLS = 1_000_000, 30_000  # bound the filter's memory, and the search's time
+MOST_LEVELS, CALLS_A_LEVEL = 5, 500  # for the errors' shapes; fewer calls give noisy tails
 
 # The "dp" sketch. Its first rounds search for the factors' directions, and models use the rest.
 SEARCH_SHARES, KEPT_SHARES = (0.03, 0.03, 0.04, 0.05, 0.06, 0.07), (0.18,) * 4

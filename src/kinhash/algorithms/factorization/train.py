@@ -1,51 +1,119 @@
-"""Fitting and updating a `Predictor`."""
+"""Fitting and updating one value column."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from kinhash.algorithms.factorization import absorb as released
-from kinhash.algorithms.factorization import inference, passes, settings
+from kinhash.algorithms.factorization import absorb, inference, passes, settings, tracking
 from kinhash.algorithms.factorization.inference import Inference, run_on
-from kinhash.algorithms.factorization.passes import Population, Source, Sweep
+from kinhash.algorithms.factorization.passes import Adjusted, Population, Source
 from kinhash.algorithms.factorization.posterior import Factorization, Posterior
 from kinhash.algorithms.factorization.predict import Predictor, quantiles
-from kinhash.algorithms.factorization.priors import Features
+from kinhash.algorithms.factorization.priors import ITEM_BIAS, Features
+from kinhash.algorithms.factorization.qos import ColumnFit, Jitter
 from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.averages import Averages
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.data.partitions import Partitions
 from kinhash.hashing.hyperplanes import hyperplanes
-from kinhash.kernels.arrays import WIDTH, Floats, Ints, new_rows
+from kinhash.kernels.arrays import WIDTH, Floats, as_rows, grouped, new_rows
 from kinhash.rounds.context import Context
 from kinhash.rounds.releases import Prior
 
 Events = Interactions | Partitions
 
 _FIRST_SWEEPS = 2
-_STALE = 0.002  # the share of events that the items may lag behind
 
 
-def column_count(data: Shards, prior: Prior | None) -> int:
-    """How many values to fit. QoS adds `success` once a call has failed, here or elsewhere."""
-    count = len(data.schema.names)
+def fit(data: Events, column: int, context: Context, averages: Averages) -> ColumnFit:
+    """A column of ratings or measurements. The one after the last is QoS's `success`."""
+    factorize = partial(_factorize, data, column, context, averages)
     if data.schema.kind != "qos":
-        return count if data.schema.kind == "ratings" else 0
-    return count + (any(data.map(_has_failure)) or released.tells_of_failures(prior, count))
+        return ColumnFit(factorize(None, None))
+    link = run_on(inference.link(data.schema, column), data)
+    fails = column < len(data.schema.names) or _has_failures(data, context.prior, column)
+    if not (dated := tracking.dated_log(data, link, None)):
+        return _undated(data, column, factorize(link, None) if fails else None)
+    if not fails:
+        return ColumnFit(None, dated[1])
+    return ColumnFit(*tracking.fit(*dated, partial(factorize, link)))
+
+
+def update(
+    old: ColumnFit,
+    before: Shards,
+    data: Interactions,
+    context: Context,
+    averages: Averages,
+    column: int,
+) -> ColumnFit:
+    """Go on from a fit, with its hyperparameters fixed.
+
+    Args:
+        old: The fit.
+        before: What it was fitted on.
+        data: That and the new events.
+        context: As for `fit`, over the new ids.
+        averages: Of `data`.
+        column: Which value.
+    """
+    if old.predictor is None:
+        return fit(data, column, context, averages) if _has_failure(data) else old
+    moved = moved_to(old, before, data, context)
+    resume = partial(_resume, moved.fitted, data, context, averages)
+    if old.drift is None:
+        return ColumnFit(resume(None))
+    if not (dated := tracking.dated_log(data, old.predictor.model.transform.unscaled, None)):
+        return _undated(data, column, resume(None))
+    if not old.is_dated:
+        return fit(data, column, context, averages)
+    drift = replace(dated[1], dynamics=old.drift.dynamics, calibration=old.drift.calibration)
+    return ColumnFit(*tracking.update(dated[0], drift, moved.fitted, resume))
+
+
+def moved_to(old: ColumnFit, before: Shards, data: Shards, context: Context) -> ColumnFit:
+    """The same fit over more ids. New ones have their prior, with what their attributes say."""
+    if (predictor := old.predictor) is None:
+        return old
+    user, item = before.users.positions(data.users), before.items.positions(data.items)
+    users = predictor.users.take(user)
+    users.put(np.flatnonzero(user < 0), predictor.unknown_user)
+    model = predictor.model.of_items(item, context.item_features)
+    offsets, measured = _offsets(model, data, context), predictor.measured[item] & (item >= 0)
+    predictor = replace(predictor, model=model, users=users, offsets=offsets, measured=measured)
+    jitter = old.jitter and replace(old.jitter, variances=old.jitter.variances[np.append(item, -1)])
+    return ColumnFit(predictor, old.drift, jitter)
+
+
+def _undated(data: Shards, column: int, predictor: Predictor | None) -> ColumnFit:
+    drift = tracking.undated(data.schema, column, predictor)
+    return ColumnFit(predictor, drift, Jitter.of(data, predictor) if predictor else None)
+
+
+def _has_failures(data: Shards, prior: Prior | None, column: int) -> bool:
+    """Whether a call has failed, here or elsewhere."""
+    return any(data.map(_has_failure)) or absorb.tells_of_failures(prior, column)
 
 
 def _has_failure(part: Interactions) -> bool:
     return bool((part.values < 0).any())
 
 
-def fit(data: Events, column: int, context: Context, averages: Averages) -> Predictor:
+def _factorize(
+    data: Events,
+    column: int,
+    context: Context,
+    averages: Averages,
+    link: Transform | None,
+    adjusted: Adjusted | None,
+) -> Predictor:
     """Sweep with some pairs held out, keep the prior if it helps on them, then take them in."""
-    source, rough = Source(context.seed, context.fading), Transform(column)
-    if data.schema.kind == "ratings":
-        rough = Transform(column, None, averages.mean[column], averages.spread[column])
+    source = Source(context.seed, context.fading, adjusted)
+    rough = link or Transform(column, None, averages.mean[column], averages.spread[column])
     transform, pairs = run_on(inference.measure(source, data.schema, rough), data)
     random = hyperplanes(data.items, WIDTH, context.seed)
     held_out = min(settings.VALIDATION_SHARE, settings.MOST_VALIDATION / max(pairs, 1))
@@ -64,58 +132,36 @@ def fit(data: Events, column: int, context: Context, averages: Averages) -> Pred
     first = inference.start(likelihood, transform, embedded, random, population, features)
     runs = [Inference(first, population, features)]
     if context.prior and (
-        shared := released.start(context.prior, data.items, first, context.embedding)
+        shared := absorb.start(context.prior, data.items, first, context.embedding)
     ):
         runs.insert(0, _inference(*shared, population.anew(), context))
 
-    run, (value, predicted, scale) = _select(runs, data, likelihood.sweeps, held_out)
+    run, (value, predicted, scale, _) = _select(runs, data, likelihood.sweeps, held_out)
     run.converged = True
     run_on(run.sweeps(settings.LAST_SWEEPS), data)
-    errors = quantiles((value - predicted) / scale)
-    limits = _limits(data, column, context, averages)
-    return _finished(run, data, context, errors, limits, shared=run is not runs[-1])
+    errors = quantiles((value - predicted) / scale if held_out else np.zeros(0))
+    return _finished(run, data, context, averages, errors, shared=run is not runs[-1])
 
 
-def update(
+def _resume(
     old: Predictor,
-    before: Shards,
     data: Interactions,
-    changed: Ints,
     context: Context,
     averages: Averages,
+    adjusted: Adjusted | None,
 ) -> Predictor:
-    """Go on from a fit, with what it learned of noise and priors fixed.
-
-    The changed users' rows are renewed at once. The items' are once enough events have gathered, or
-    when there is a new item.
-
-    Args:
-        old: The fit.
-        before: What it was fitted on.
-        data: That and the new events.
-        changed: The users of the new events.
-        context: As for `fit`, over the new ids.
-        averages: Of `data`.
-    """
-    model, change = old.model, max(len(data) - old.swept, 1) / len(data)
-    limits = _limits(data, model.transform.column, context, averages)
-    known = before.users.positions(data.users)
-    users = old.users.take(known)
-    users.put(np.flatnonzero(known < 0), old.unknown_user)
-    population = Population(
-        Source(context.seed, context.fading), data.users, tuple(context.user_features), users
+    """Sweep on from a predictor over the same ids, for longer the more the data has changed."""
+    source, model = Source(context.seed, context.fading, adjusted), old.model
+    population = Population(source, data.users, tuple(context.user_features), old.users)
+    remote = (
+        absorb.item_likelihood(context.prior, data.items, model)
+        if old.shared and context.prior
+        else None
     )
-    if change < _STALE and len(data.items) == len(before.items):
-        sweep = Sweep(population, model, held_out=0.0, number=1, gaussian=False)
-        users.put(changed, passes.user_rows(data.of_users(changed), sweep)[1])
-        return replace(old, users=users, offsets=_offsets(model, data, context), limits=limits)
-
-    model, remote = model.of_items(before.items.positions(data.items)), None
-    if old.shared and context.prior:
-        remote = released.item_likelihood(context.prior, data.items, model)
     run = _inference(model, remote, True, population, context)
+    change = max(len(data) - old.swept, 1) / len(data)
     run_on(run.sweeps(math.ceil(model.likelihood.sweeps * min(1.5 * change**0.5, 1))), data)
-    return _finished(run, data, context, old.errors, limits, old.shared)
+    return _finished(run, data, context, averages, old.errors, old.shared)
 
 
 def _inference(
@@ -128,8 +174,8 @@ def _inference(
     features = Features([*model.feedback.of_items(), *context.item_features])
     model = replace(
         model,
-        item_prior=model.item_prior.widened(features.group),
-        user_prior=model.user_prior.widened(inference.user_groups(model.feedback, population)),
+        item_prior=model.item_prior.regrouped(features.group),
+        user_prior=model.user_prior.regrouped(inference.user_groups(model.feedback, population)),
     )
     return Inference(model, population, features, remote, converged)
 
@@ -150,11 +196,13 @@ def _select(
         if lead.sum() > 3 * np.sqrt(lead @ lead):
             runs = runs[:1]
     checks = [swept(run, sweeps) for run in runs]
-    losses = [_losses(one.model, check).sum() for one, check in zip(runs, checks, strict=True)]
+    shared, alone = (_losses(runs[at].model, checks[at]) for at in (0, -1))
+    # More data is the better bet, so the fit alone must win by a standard error.
+    margin = np.sqrt(np.sum((shared - alone) ** 2))
     if runs[0].model.transform.column == len(data.schema.names):
         # A platform that has seen few failures cannot tell that others' warnings are right.
-        losses[-1] += 0.002 * checks[-1].shape[1]
-    best = int(np.argmin(losses))
+        margin += settings.RAREST_FAILURE * len(alone)
+    best = -1 if held_out and alone.sum() + margin < shared.sum() else 0
     return runs[best], checks[best]
 
 
@@ -168,16 +216,39 @@ def _finished(
     run: Inference,
     data: Events,
     context: Context,
+    averages: Averages,
     errors: Floats,
-    limits: tuple[float, float],
     shared: bool,
 ) -> Predictor:
     count = len(data.users)
     users = Posterior(new_rows(count), new_rows(count), np.ones(count, dtype=np.float32))
     for ids, rows in data.map(passes.user_rows, run.orders()):
         users.put(data.users.positions(ids), rows)
-    offsets = _offsets(run.model, data, context)
-    return Predictor(run.model, users, offsets, errors, limits, shared, len(data))
+    model = run.model
+    measured = model.item_prior.shares(model.items.variance)[:, ITEM_BIAS] > 0.1
+    measured = (measured & shared) | (averages.popularity > 0)
+    weight = 1 - (averages.popularity.sum() / settings.POLISHED_PAIRS) ** 2
+    if model.likelihood.inverse_dof and weight > 0 and not shared:
+        model, errors = _polished(run, data, weight), errors - weight * np.median(errors)
+    limits = _limits(data, model.transform.column, context, averages)
+    offsets = _offsets(model, data, context)
+    return Predictor(model, users, offsets, errors, limits, shared, len(data), measured)
+
+
+def _polished(run: Inference, data: Shards, weight: float) -> Factorization:
+    """With each item's bias moved toward its median residual (Tukey's median polish).
+
+    A few services are far slower than the rest. On little data, the Gaussian prior shrinks them
+    so much that their plain medians would predict better.
+    """
+    value, predicted, _, item = np.hstack(list(data.map(passes.validate, run.orders())))
+    items, order, starts = grouped(item.astype(np.int64))
+    residuals, mean = (
+        np.split((value - predicted)[order], starts[1:-1]),
+        as_rows(run.model.items.mean),
+    )
+    mean[items, ITEM_BIAS] += weight * np.array([np.median(own) for own in residuals])
+    return replace(run.model, items=replace(run.model.items, mean=mean))
 
 
 def _offsets(model: Factorization, data: Shards, context: Context) -> Floats | None:
@@ -188,13 +259,11 @@ def _offsets(model: Factorization, data: Shards, context: Context) -> Floats | N
 
 
 def _limits(data: Shards, column: int, context: Context, averages: Averages) -> tuple[float, float]:
-    """Ratings stay on their scale. A measurement may well pass the few seen so far."""
+    """The range seen, widened to that of an agreement."""
     if column == len(data.schema.names):
         return 0.0, 1.0
     low, high = float(averages.low[column]), float(averages.high[column])
-    if data.schema.kind == "qos":
-        return low / 10, high * 10
     if context.prior:
         scale = context.prior.scales[column]
-        return min(low, scale.low), max(high, scale.high)
+        return low if data.schema.kind == "qos" else min(low, scale.low), max(high, scale.high)
     return low, high

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinhash.data.interactions import Interactions
+from kinhash.algorithms.factorization import settings
+from kinhash.data.interactions import Interactions, Schema
 from kinhash.kernels.arrays import Floats
 from kinhash.kernels.sparse import row_maxima
 from kinhash.schema import stored
@@ -32,13 +33,13 @@ class Transform:
         return replace(self, centre=0.0, spread=1.0)
 
     def standard(self, values: Floats) -> Floats:
-        product = values if self.shift is None else np.log(values + self.shift)
-        return (product - self.centre) / self.spread
+        linked = values if self.shift is None else np.log(values + self.shift)
+        return (linked - self.centre) / self.spread
 
     def natural(self, standard: Floats) -> Floats:
         """The inverse of `standard`."""
-        product = standard.astype(np.float64) * self.spread + self.centre
-        return product if self.shift is None else np.exp(product.clip(max=700)) - self.shift
+        linked = standard.astype(np.float64) * self.spread + self.centre
+        return linked if self.shift is None else np.exp(linked.clip(max=700)) - self.shift
 
     def of_events(self, events: Interactions) -> Floats:
         """Each ordered QoS event's standard value, NaN where it has none."""
@@ -46,17 +47,25 @@ class Transform:
         if self.column == values.shape[1]:
             called = ~np.isnan(values).all(axis=1)
             return self.standard(np.where(called, 1.0 - (values < 0).any(axis=1), np.nan))
-        return self.standard(np.where(values[:, self.column] < 0, np.nan, values[:, self.column]))
+        values = np.where(values[:, self.column] < 0, np.nan, values[:, self.column])
+        timeout = timeout_of(events.schema, self.column)
+        cut_off = values >= timeout
+        if events.schema.bounds:
+            values = values.clip(max=events.schema.bounds[self.column][1])
+        return self.standard(np.where(cut_off, settings.TIMEOUT_MULTIPLE * timeout, values))
 
-    def of_pairs(self, events: Interactions, fading: Floats | None = None) -> tuple[Floats, Floats]:
+    def of_pairs(
+        self, events: Interactions, fading: Floats | None = None, values: Floats | None = None
+    ) -> tuple[Floats, Floats]:
         """Each pair's standard value and how many measurements it is worth. Both are 0 without one.
 
         Args:
             events: Any events.
             fading: A weight for each of the ordered events.
+            values: For QoS, these in place of `of_events`.
         """
         if events.schema.kind == "qos":
-            values = self.of_events(events)
+            values = self.of_events(events) if values is None else values
         else:
             values = self.standard(events.pairs.values[:, self.column])
             if fading is not None and len(fading):
@@ -69,6 +78,13 @@ class Transform:
         sums = np.add.reduceat(values * weights, events.pair_starts)
         weights = np.add.reduceat(weights, events.pair_starts)
         return sums / np.where(weights > 0, weights, 1), weights
+
+
+def timeout_of(schema: Schema, column: int) -> float:
+    """The value at which a column's calls were cut off, or infinity."""
+    if schema.timeout is None or column != schema.better.index("lower"):
+        return np.inf
+    return schema.timeout
 
 
 def freshness(events: Interactions, fading: Floats | None) -> Floats | float:

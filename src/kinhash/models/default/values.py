@@ -3,37 +3,40 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
-from kinhash.algorithms.factorization.forecast import Bound, Cells, Forecast, ask_pairs, ask_rows
+from kinhash.algorithms.factorization.cells import PairCells, RowCells
+from kinhash.algorithms.factorization.forecast import Bound, Forecast
 from kinhash.algorithms.factorization.predict import Predictor, similarity_vectors
-from kinhash.algorithms.factorization.qos import Jitter
+from kinhash.algorithms.factorization.qos import ColumnFit
 from kinhash.data.averages import Averages
 from kinhash.data.interactions import Interactions
 from kinhash.data.partitions import Partitions
 from kinhash.data.recency import Recency
-from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.arrays import Array, Floats, Ints, Mask
+from kinhash.models.default import values_evidence
+from kinhash.models.default.values_evidence import Tally
 from kinhash.models.lists import Weights, weights_in_force
 from kinhash.models.state import Query, State
 from kinhash.rounds.context import Context, Fading
 from kinhash.schema import stored
 
 
-@stored("predictors", "jitters", "recency")
+@stored("columns", "tally", "recency")
 @dataclass(frozen=True, eq=False)
 class ValueFit:
     """What the default model has learned of the values."""
 
-    predictors: tuple[Predictor, ...]  # the last is `success` if any call failed
-    jitters: tuple[Jitter, ...]  # for QoS
+    columns: tuple[ColumnFit, ...]  # for QoS, the last is `success`
+    tally: Tally | None  # for QoS
     recency: Recency | None
 
     @property
-    def valuers(self) -> tuple[Predictor, ...]:
-        return self.predictors
+    def predictors(self) -> list[Predictor]:
+        return [fit.predictor for fit in self.columns if fit.predictor]
 
     @property
     def fading(self) -> Fading:
@@ -43,7 +46,7 @@ class ValueFit:
 ValueState: TypeAlias = State[ValueFit]
 
 # Raise this when `ValueFit` changes, and older files are refitted from their events.
-FIT_VERSION = 2
+FIT_VERSION = 3
 
 
 def fit(
@@ -53,49 +56,57 @@ def fit(
     old: ValueState | None,
     changed: Ints,
 ) -> ValueFit:
-    """Fit each value, or go on from `old` with the new events of the `changed` users."""
+    """Fit each value, or go on from `old`. Where no user has `changed`, only items have joined."""
     from kinhash.algorithms.factorization import train
     from kinhash.algorithms.ranking.absorb import embedding
 
+    if old and not len(changed):
+        moved = (train.moved_to(one, old.data, data, context) for one in old.learned.columns)
+        tally = old.learned.tally and old.learned.tally.moved(old.data.items.positions(data.items))
+        return ValueFit(tuple(moved), tally, context.recency)
     if context.prior:
         context = replace(context, embedding=partial(embedding, context.prior, data.items))
-    predictors = []
-    for column in range(train.column_count(data, context.prior)):
+    is_qos, columns = data.schema.kind == "qos", []
+    for column in range(len(data.schema.names) + is_qos):
         if isinstance(data, Interactions):
             data.release()  # What the fit before this one kept is of no use to it.
-        if old and column < len(old.learned.predictors):
+        if old:
             assert isinstance(data, Interactions)
-            before = old.learned.predictors[column], old.data
-            predictors.append(train.update(*before, data, changed, context, averages))
+            before = old.learned.columns[column], old.data
+            columns.append(train.update(*before, data, context, averages, column))
         else:
-            predictors.append(train.fit(data, column, context, averages))
-    jitters = tuple(
-        Jitter.of(data, predictor) for predictor in predictors if data.schema.kind == "qos"
-    )
-    return ValueFit(tuple(predictors), jitters, context.recency)
+            columns.append(train.fit(data, column, context, averages))
+    return ValueFit(tuple(columns), Tally.of(data) if is_qos else None, context.recency)
 
 
 def follow(state: ValueState, events: Interactions) -> ValueFit:
-    """Take in a few new events over the fit's items, at a cost that depends on them alone."""
-    return state.learned
+    """Take in a few new events over the fit's items. Calls move their services for every site."""
+    from kinhash.algorithms.factorization import tracking
 
-
-def _forecast(state: ValueState, cells: Cells) -> Forecast:
-    learned = state.learned
-    return Forecast(state.data.schema, state.averages, learned.predictors, learned.jitters, cells)
+    old = state.learned
+    if old.tally is None:
+        return old
+    columns = [tracking.follow(one, at, state.data, events) for at, one in enumerate(old.columns)]
+    return replace(old, columns=tuple(columns), tally=old.tally.joined(Tally.of(events)))
 
 
 def of_pairs(state: ValueState, user: Ints, item: Ints) -> Forecast:
     """Values for single pairs, where -1 stands for an unknown user or item."""
-    return _forecast(state, ask_pairs(state.of_users, state.learned.fading, user, item))
+    cells = PairCells(user, item, state.of_users, state.learned.fading)
+    return Forecast(state.data, state.learned.columns, cells)
+
+
+def _row_cells(state: ValueState, query: Query) -> RowCells:
+    events, news = (
+        partial(state.events, query),
+        (query.history is not None, query.given is not None),
+    )
+    return RowCells(query.users, state.data.items, events, state.learned.fading, *news)
 
 
 def of_rows(state: ValueState, query: Query) -> Forecast:
     """Every item's values for a query's users."""
-    events, width = cache(lambda: state.events(query)), len(state.data.items)
-    return _forecast(
-        state, ask_rows(query.users, events, state.learned.fading, query.history is None, width)
-    )
+    return Forecast(state.data, state.learned.columns, _row_cells(state, query))
 
 
 def chance(state: ValueState, query: Query, bounds: list[Bound]) -> Floats:
@@ -105,7 +116,8 @@ def chance(state: ValueState, query: Query, bounds: list[Bound]) -> Floats:
 
 def rank(state: ValueState, query: Query, weights: Weights) -> Floats:
     """The users x items array by which lists are sorted."""
-    merit = of_rows(state, query).merit(weights_in_force(state.data.schema, weights))
+    weighed = weights_in_force(state.data.schema, weights)
+    merit = of_rows(state, query).merit(weighed, _measured(state, query))
     return merit.reshape(len(query.users), -1)
 
 
@@ -113,7 +125,49 @@ def rank_unknown(state: ValueState, weights: Weights) -> Floats:
     """`rank`'s one row for a user of whom nothing is known."""
     items = np.arange(len(state.data.items))
     forecast = of_pairs(state, np.full_like(items, -1), items)
-    return forecast.merit(weights_in_force(state.data.schema, weights))
+    return forecast.merit(weights_in_force(state.data.schema, weights), _measured(state, None))
+
+
+def _measured(state: ValueState, query: Query | None) -> Mask | None:
+    """For QoS, the services that somebody has called: here, at another member or in the query."""
+    if (tally := state.learned.tally) is None:
+        return None
+    measured: Mask = (tally.calls > 0) | state.learned.predictors[0].measured
+    if query and query.given is not None:
+        measured |= Tally.of(query.given).calls > 0
+    return measured
+
+
+def remark(state: ValueState, query: Query, top: Ints) -> str | None:
+    """What a caller should know of a list."""
+    if (measured := _measured(state, query)) is None or measured[top].all():
+        return None
+    return f"Nobody has measured {np.sum(~measured[top])} of these services; they are guesses."
+
+
+def evidence(state: ValueState, query: Query, items: Ints) -> dict[str, Array]:
+    """For some services, each forecast with its 5% to 95% interval, and the calls behind it."""
+    everyone, measured = state.learned.tally, _measured(state, query)
+    if everyone is None or measured is None:
+        return {}
+    forecast, names, found = of_rows(state, query), state.data.schema.names, {}
+    for column, name in enumerate(names):
+        found[name] = forecast.value(column)
+        found[f"{name}_low"], found[f"{name}_high"] = (
+            forecast.quantile(column, q) for q in (0.05, 0.95)
+        )
+    found["success"] = forecast.value(len(names))
+    clocks = [one.drift.now for one in state.learned.columns if one.drift and one.is_dated]
+    now = max(clocks, default=np.fmax.reduce(everyone.latest))
+    if query.given is not None:
+        everyone = everyone.joined(Tally.of(query.given))
+    found |= values_evidence.columns(everyone, Tally.of(state.events(query)), measured, now)
+    return {name: column[items] for name, column in found.items()}
+
+
+def probes(state: ValueState, query: Query, excluded: Mask | None) -> Floats:
+    """For one site, how much a call to each service would improve its choice among them."""
+    return of_rows(state, query).probe_gains(weights_in_force(state.data.schema, None), excluded)
 
 
 def user_vectors(fit: ValueFit) -> Floats:
@@ -128,12 +182,8 @@ def item_vectors(fit: ValueFit) -> Floats:
 
 def effects(state: ValueState, query: Query, item: int) -> Floats:
     """How far each of one user's pairs moves the prediction for an item, in the value's unit."""
-    predictor, fading, events = (
-        state.learned.predictors[0],
-        state.learned.fading,
-        state.events(query),
-    )
-    row, moves = predictor.visitor(int(query.users[0]), events, fading and fading(events))
+    fit, cells = state.learned.columns[0], _row_cells(state, query)
+    (row, moves), predictor, events = cells.folded_in(fit), fit.fitted, cells.events
     towards, transform = predictor.model.items.mean[item], predictor.model.transform
     modelled = row.mean @ towards
     moved = transform.natural(modelled) - transform.natural(modelled - moves @ towards)

@@ -69,8 +69,9 @@ def _fit(
         run = Inference(model, population, features, remote, converged=census.users < users)
         yield from run.sweeps(_LATER_SWEEPS if run.converged else model.likelihood.sweeps // 2)
         return run
-    rough = Transform(column)
-    if schema.kind == "ratings":
+    if schema.kind == "qos":
+        rough = yield from inference.link(schema, column)
+    else:
         rough = Transform(
             column, None, scales[column].low, scales[column].high - scales[column].low
         )

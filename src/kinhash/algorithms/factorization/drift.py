@@ -1,0 +1,249 @@
+"""How services, sites and pairs stand right now, against what the factorisation expects of them.
+
+A call has four states: its service's, its site's, and two of its pair, of which one passes and one
+lasts. `kalman` moves them, and `tracking` learns their dynamics. They are in units of the link:
+logarithms for a measurement, and probits for `success`.
+"""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinhash.algorithms.factorization import kalman, settings
+from kinhash.algorithms.factorization.kalman import CALLS, FIELDS, MEAN, SQUARES, TIME, VARIANCE
+from kinhash.algorithms.factorization.transform import Transform, timeout_of
+from kinhash.data.ids import Ids, mix
+from kinhash.data.interactions import Interactions, fingerprints
+from kinhash.kernels.arrays import Array, Floats, Ints
+from kinhash.schema import stored
+
+SERVICE, SITE, PAIR, LASTING = range(4)
+
+_PROBIT = 1.702  # The logistic function of this times x is within 0.01 of the normal distribution.
+_UNCOMPILED = 100  # So few calls are quicker in plain Python than loading the compiler is.
+_GROWTH = 8  # Each layer of states is at least this many times the size of the next.
+
+
+class Calls(NamedTuple):
+    """Calls in the order of their times."""
+
+    user: Ints  # positions in the fit, or -1
+    item: Ints
+    site: Array  # the user's hash
+    fingerprint: Array
+    time: Floats
+    value: Floats  # through the link, or 1 and 0 for `success`
+    side: Floats  # 1 for a time-out; for `success`, 1 and -1
+
+    @staticmethod
+    def of(events: Interactions, transform: Transform, users: Ids) -> Calls:
+        """Those of some events that have the column's value. `users` are the fit's."""
+        events, column = events.ordered, transform.column
+        value = transform.unscaled.of_events(events)
+        side = 2 * value - 1 if transform.shift is None else np.zeros(len(value))
+        if (timeout := timeout_of(events.schema, column)) < np.inf:
+            side[events.values[:, column] >= timeout] = 1
+            value[side > 0] = transform.unscaled.standard(np.array(timeout))
+        who = users.positions(events.users)[events.user], events.item
+        hashes = events.users.hashes[events.user], fingerprints(events)
+        return Calls(*who, *hashes, events.times, value, side).take(~np.isnan(value))
+
+    def take(self, calls: Array | slice) -> Calls:
+        return Calls(*(array[calls] for array in self))
+
+    def joined(self, other: Calls) -> Calls:
+        return Calls(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def in_order(self, latest: float, span: float) -> Calls:
+        """Sorted, with undated and misdated calls put at `latest`.
+
+        A date is wrong if it lies both in the future and a whole `span` after the others.
+        """
+        dated = self.time <= max(latest + span, time.time())
+        calls = self._replace(time=np.where(dated, self.time, latest))
+        # Calls of one time are shuffled, so that no site always comes last.
+        return calls.take(np.lexsort((mix(calls.site + calls.item.astype(np.uint64)), calls.time)))
+
+
+def probit(rate: Floats) -> Floats:
+    rate = rate.clip(settings.RAREST_FAILURE, 1 - settings.RAREST_FAILURE)
+    return np.log(rate / (1 - rate)) / _PROBIT
+
+
+def moved_rate(rate: Floats, shift: Floats, variance: Floats | float = 0.0) -> Floats:
+    """A success rate after an uncertain shift of its probit."""
+    before = probit(rate)
+    after = (before + shift) / np.sqrt(1 + variance)
+    return rate + (np.tanh(_PROBIT * after / 2) - np.tanh(_PROBIT * before / 2)) / 2
+
+
+def hashes_at(ids: Ids, positions: Ints) -> Array:
+    """The ids' hashes, and one that no id has for position -1."""
+    return np.where(positions >= 0, ids.hashes[positions], np.uint64(2**63 + 1))
+
+
+def keys_of(site: Array, service: Array) -> Array:
+    """(cells, 4) keys of the states. They follow from ids, so new ids move none of them."""
+    site = mix(~site)
+    pair = mix(site ^ service) | np.uint64(1)
+    return np.stack([service, site, pair, pair ^ np.uint64(1)], axis=1)
+
+
+@stored("numbers")
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """How the states move, as one array in the order of `settings.MEASUREMENT_DYNAMICS`."""
+
+    numbers: Floats
+
+    @property
+    def variances(self) -> Floats:
+        return self.numbers[:4]
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """As the filter takes them."""
+        by_state, rest = self.numbers[:12].reshape(3, 4), self.numbers[12:].tolist()
+        return *by_state, *rest, settings.LEAST_JUMP_ODDS
+
+    def unseen(self, count: int) -> Floats:
+        """(count, 4, FIELDS) rows before their first call."""
+        rows = np.zeros((count, 4, FIELDS))
+        rows[..., VARIANCE], rows[..., TIME] = self.variances, np.nan
+        return rows
+
+    def at(self, rows: Floats, moment: Floats | float) -> Beliefs:
+        """What some cells' rows say of a later moment."""
+        variances, rates, jumps, jump_size = self.arguments[:4]
+        age = (np.reshape(moment, (-1, 1)) - rows[..., TIME]).clip(0)
+        unseen = np.isnan(age)
+        kept = np.exp(-rates * np.where(unseen, 0, age))
+        odds = jumps * np.where(unseen, 1, 1 - kept)
+        excess = kept**2 * (rows[..., VARIANCE] - variances)
+        variance = (variances + excess + jump_size * odds / (1 + odds)).sum(axis=1)
+        return Beliefs(
+            kept * rows[..., MEAN], variance, excess, rows[..., CALLS], rows[..., SQUARES]
+        )
+
+
+class Beliefs(NamedTuple):
+    """Some cells' states at one moment. All but `variance` have a column for each state."""
+
+    mean: Floats
+    variance: Floats  # of their sum, with that of jumps that may have come
+    excess: Floats  # how far each one's variance exceeds the stationary one
+    calls: Floats
+    squares: Floats
+
+    def jitter(self, usual: float, pseudo_calls: float) -> Floats:
+        """The pair's mean squared error, shrunk to its service's, and that to the `usual` one."""
+        shrunk = np.array(usual)
+        for state in (SERVICE, PAIR):
+            calls = self.calls[:, state] + pseudo_calls
+            shrunk = (self.squares[:, state] + pseudo_calls * shrunk) / calls
+        return shrunk
+
+
+@stored("levels", "shapes", "median", "usual", "pseudo_calls")
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """The errors of forecasting the latest calls from a fit that had not seen them."""
+
+    levels: Floats  # some typical forecasts, ascending
+    shapes: Floats  # (levels, `LEVELS`): quantiles of error / scale near each, less their median
+    median: float
+    usual: float  # these two are for `Beliefs.jitter`
+    pseudo_calls: float
+
+
+@stored("dynamics", "now", "span", "step", "calibration", "layers")
+@dataclass(frozen=True, eq=False)
+class Drift:
+    """One column's states. Without times, they only follow the events that come after the fit."""
+
+    dynamics: Dynamics
+    now: float = 0.0  # the time of the latest call
+    span: float = 0.0  # of the fitted calls; 0 without times
+    step: float = 0.0  # the usual gap between times, and so how far ahead a forecast looks
+    calibration: Calibration | None = None
+    # Sorted keys with their rows. A later layer hides an earlier one, so that an update need not
+    # copy them all.
+    layers: tuple[tuple[Array, Floats], ...] = ()
+
+    def _rows(self, keys: Array, unseen: Floats) -> Floats:
+        """The rows of some keys, written over those that they would have before any call."""
+        for known, rows in self.layers:
+            at = np.searchsorted(known, keys).clip(max=len(known) - 1)
+            found = known[at] == keys
+            unseen[found] = rows[at[found]]
+        return unseen
+
+    def beliefs(self, site: Array, service: Array, variance: Floats | float = 0.0) -> Beliefs:
+        """At the next call. `variance` is the factorisation's own, for a pair without calls."""
+        unseen = self.dynamics.unseen(len(site))
+        unseen[:, LASTING, VARIANCE] += variance
+        return self.dynamics.at(self._rows(keys_of(site, service), unseen), self.now + self.step)
+
+    def after(self, calls: Calls, keys: Array, residual: Floats, variances: Floats) -> Drift:
+        """With further calls taken in.
+
+        Args:
+            calls: As `in_order` gives them.
+            keys: (calls, 4), of their states.
+            residual: Each value less what the factorisation expects.
+            variances: (calls, 4), what the factorisation's own variance adds to a new state's.
+        """
+        problem = Filtering.of(calls, keys, residual, variances)
+        rows = self._rows(problem.keys, problem.unseen(self.dynamics))
+        problem.run(self.dynamics, rows)
+        layers = [*self.layers, (problem.keys, rows)]
+        while len(layers) > 1 and len(layers[-2][0]) < _GROWTH * len(layers[-1][0]):
+            keys, rows = map(np.concatenate, zip(layers.pop(), layers.pop(), strict=True))
+            keys, latest = np.unique(keys, return_index=True)
+            layers.append((keys, rows[latest]))
+        return replace(self, now=max(self.now, float(calls.time[-1])), layers=tuple(layers))
+
+
+@dataclass(frozen=True, eq=False)
+class Filtering:
+    """Some calls laid out for the filter, with a row for each of their distinct states."""
+
+    keys: Array
+    state: Ints  # which of the four each row is
+    variance: Floats  # beyond the stationary one, before its first call
+    slots: Ints  # (calls, 4)
+    observed: tuple[Floats, Floats, Floats]
+
+    @staticmethod
+    def of(calls: Calls, keys: Array, residual: Floats, variances: Floats) -> Filtering:
+        distinct, first, slots = np.unique(keys.ravel(), return_index=True, return_inverse=True)
+        observed = calls.time, residual.astype(np.float64), calls.side
+        return Filtering(
+            distinct, first % 4, variances.ravel()[first], slots.reshape(-1, 4), observed
+        )
+
+    def unseen(self, dynamics: Dynamics) -> Floats:
+        rows = dynamics.unseen(1)[0].take(self.state, 0)
+        rows[:, VARIANCE] += self.variance
+        return rows
+
+    def backward(self) -> Filtering:
+        """With time reversed, which gives the other half of a smoother."""
+        times, residual, side = (array[::-1].copy() for array in self.observed)
+        return replace(self, slots=self.slots[::-1].copy(), observed=(-times, residual, side))
+
+    def run(
+        self, dynamics: Dynamics, rows: Floats | None = None, before: Floats | None = None
+    ) -> Floats:
+        """The filter's findings for each call, from `rows` or else from the start."""
+        rows = self.unseen(dynamics) if rows is None else rows
+        found, run = np.empty((len(self.slots), 4)), kalman.run
+        if len(found) < _UNCOMPILED:
+            run = run.__wrapped__  # type: ignore[attr-defined]
+        before = np.empty((0, 4, FIELDS)) if before is None else before
+        run(self.observed, self.slots, dynamics.arguments, rows, before, found)
+        return found

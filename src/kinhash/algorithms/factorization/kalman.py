@@ -1,0 +1,105 @@
+"""The Kalman filter behind `drift`, for a sum of states that wander and sometimes jump.
+
+A call's residual is the sum of its states, plus noise. Each state is an Ornstein-Uhlenbeck process.
+A surprise has rival explanations: noise, a spike in that one call, or a jump of one state. The
+filter weighs them, and keeps the mean and variance of their mixture (assumed-density filtering;
+Harrison and Stevens 1976, "Bayesian forecasting").
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.compiling import kernel
+
+# A state's row. `JUMPED` is the probability that its last call was the first after a jump, and
+# `SQUARES` the sum of its calls' squared forecast errors. `TIME` is NaN before its first call.
+MEAN, VARIANCE, TIME, JUMPED, CALLS, SQUARES = range(6)
+FIELDS = 6
+
+# Past this many deviations every explanation is wrong, and the widest must not win by that alone.
+_FARTHEST = 6.0
+
+
+@kernel
+def run(
+    calls: Any, slots: Ints, dynamics: Any, rows: Floats, before: Floats, found: Floats
+) -> None:
+    """Take in calls one by one. It also runs uncompiled, as `run.__wrapped__`.
+
+    Args:
+        calls: Arrays of time, residual and side. The side is 0 for an exact residual, 1 where the
+            true one is above it, and -1 where it is below.
+        slots: (calls, states), the rows of each call's states.
+        dynamics: `Dynamics.arguments`.
+        rows: (rows, FIELDS), changed in place.
+        before: Receives (calls, states, FIELDS), each call's rows as it found them, unless empty.
+        found: Receives (calls, 4): the forecast, the log-likelihood, the expected true residual,
+            and the sum of the first two states afterwards.
+    """
+    times, residuals, sides = calls
+    variances, rates, jumps, jump_size, noise, spikes, spike_mean, spike_size, floor = dynamics
+    states = slots.shape[1]
+    spike, plain = states, states + 1  # the explanations that follow the states' jumps
+    mean, variance, relevance = np.empty(states), np.empty(states), np.empty(states)
+    odds, slope, bend = np.empty(states + 2), np.empty(states + 2), np.empty(states + 2)
+    for call in range(len(times)):
+        forecast, spread = 0.0, noise
+        for k in range(states):
+            slot = slots[call, k]
+            if len(before):
+                before[call, k] = rows[slot]
+            age = times[call] - rows[slot, TIME]
+            kept = math.exp(-rates[k] * abs(age)) if age != 0 and not math.isnan(age) else 1.0
+            # A call that arrives late says less of the present, the older it is.
+            kept, relevance[k] = (1.0, kept) if age < 0 else (kept, 1.0)
+            mean[k] = kept * rows[slot, MEAN]
+            variance[k] = variances[k] + kept * kept * (rows[slot, VARIANCE] - variances[k])
+            odds[k] = jumps[k] * (1.0 if math.isnan(age) else 1 - kept)
+            if rates[k]:  # A suspected jump stays suspected, so that a few calls can confirm it.
+                odds[k] += floor + kept * rows[slot, JUMPED]
+            forecast, spread = forecast + mean[k], spread + variance[k]
+        odds[spike], odds[plain] = spikes, 1.0
+
+        # Each explanation's likelihood, and its first two derivatives in the forecast over it.
+        error, side = residuals[call] - forecast, sides[call]
+        prior = likelihood = expected = 0.0
+        for h in range(states + 2):
+            size = spread + (0.0 if h == plain else spike_size if h == spike else jump_size)
+            shift, deviation = spike_mean if h == spike else 0.0, math.sqrt(size)
+            z = (error - shift) / deviation
+            near = z if h == plain else min(max(z, -_FARTHEST), _FARTHEST)
+            fit = math.exp(-0.5 * near * near) / math.sqrt(2 * math.pi)
+            if side:
+                beyond = 0.5 * math.erfc(side * near / math.sqrt(2))
+                slope[h] = side * fit / (beyond + 1e-300) / deviation
+                fit, bend[h] = beyond, near * slope[h] / deviation
+            else:
+                fit, slope[h], bend[h] = fit / deviation, z / deviation, (z * z - 1) / size
+            prior, odds[h] = prior + odds[h], odds[h] * fit
+            likelihood += odds[h]
+            expected += odds[h] * (shift + size * slope[h])
+        gradient = curvature = 0.0
+        for h in range(states + 2):
+            odds[h] /= likelihood
+            gradient, curvature = gradient + odds[h] * slope[h], curvature + odds[h] * bend[h]
+
+        for k in range(states):
+            slot, own, jump = slots[call, k], variance[k], odds[k] * jump_size
+            move = own * gradient + jump * slope[k]
+            change = jump + own * own * curvature + jump * (2 * own + jump_size) * bend[k]
+            # Forecasts are medians, so an unlikely jump moves the state by less than its mean.
+            decided = odds[k] ** 2 / (odds[k] ** 2 + (1 - odds[k]) ** 2)
+            step = own * gradient + decided * jump_size * slope[k]
+            rows[slot, MEAN] = mean[k] + relevance[k] * step
+            rows[slot, VARIANCE] = own + relevance[k] * max(change - move * move, -own)
+            rows[slot, JUMPED] += relevance[k] * (odds[k] - rows[slot, JUMPED])
+            if not rows[slot, TIME] > times[call]:
+                rows[slot, TIME] = times[call]
+            rows[slot, CALLS] += 1
+            rows[slot, SQUARES] += (expected / likelihood) ** 2
+        found[call, 0], found[call, 1] = forecast, math.log(likelihood / prior)
+        found[call, 2] = forecast + expected / likelihood
+        found[call, 3] = rows[slots[call, 0], MEAN] + rows[slots[call, 1], MEAN]

@@ -1,0 +1,184 @@
+"""Following services over time: planted outages, uncertainty, evidence and probes."""
+
+import copy
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+
+import kinhash as kh
+
+SITES, SLICES, START = 24, 30, 1.7e9
+SPEEDS = {f"m{n}": 0.1 * 1.25**n for n in range(10)}
+OTHERS = [f"s{n}" for n in range(12, SITES)]  # They take no part in what is planted.
+
+
+def read(rows, **options):
+    frame = pl.DataFrame(rows, schema=["user", "item", "rt", "time"], orient="row")
+    return kh.read(frame, kind="qos", better="lower", value="rt", **options)
+
+
+def world(slices=SLICES, change=lambda site, mirror, at, rt: rt, stalls=0.05, share=0.3):
+    rng = np.random.default_rng(0)
+    rows = [
+        (f"s{site}", mirror, speed * (1 + site % 3 / 4) * rng.lognormal(0, 0.1), at)
+        for at in range(slices)
+        for site in range(SITES)
+        for mirror, speed in SPEEDS.items()
+        if rng.random() < share
+    ]
+    rows = [(s, m, change(s, m, at, rt + 2 * (rng.random() < stalls)), at) for s, m, rt, at in rows]
+    return [(s, m, rt, START + 900 * at) for s, m, rt, at in rows if rt is not None]
+
+
+@pytest.fixture(scope="module", params=[0, 0.05], ids=["steady", "with stalls"])
+def fitted(request):
+    return kh.Recommender().fit(read(world(stalls=request.param)))
+
+
+@pytest.fixture
+def model(fitted):
+    return copy.copy(fitted)
+
+
+def report(model, at, calls):
+    for site, mirror, rt in calls:
+        model.update(read([(site, mirror, rt, START + 900 * at)]))
+
+
+@pytest.mark.parametrize("outage", [5.0, -1.0], ids=["slow", "failing"])
+def test_an_outage_and_a_recovery_reach_sites_that_did_not_measure(model, outage):
+    def firsts():
+        return {model.recommend(site, 1).ids[0] for site in [*OTHERS, "a new site"]}
+
+    assert firsts() == {"m0"}
+    report(model, SLICES, [(f"s{n}", "m0", outage) for n in range(5)])
+    assert firsts() == {"m1"}
+    if outage > 0:
+        assert model.predict(OTHERS, "m0").min() > 2.5
+    else:
+        assert model.predict(OTHERS, "m0", value="success").max() < 0.5
+    report(model, SLICES + 1, [(f"s{n}", "m0", 0.12) for n in range(5, 11)])
+    assert model.predict(OTHERS, "m0").max() < 0.25
+    assert model.predict(OTHERS, "m0", value="success").min() > 0.8
+
+
+@pytest.mark.parametrize("outage", [5.0, -1.0], ids=["slow", "failing"])
+def test_a_fit_knows_which_outage_is_over(outage):
+    def change(site, mirror, at, rt):
+        down = (mirror == "m0" and at >= SLICES - 2) or (mirror == "m1" and 10 <= at < SLICES - 3)
+        return outage if down else rt
+
+    model = kh.Recommender().fit(read(world(change=change)))
+    for site in OTHERS:
+        assert model.recommend(site).ids[-1] == "m0"
+    assert model.predict(OTHERS, "m1").max() < 0.25
+    assert model.predict(OTHERS, "m1", value="success").min() > 0.85
+
+
+@pytest.mark.parametrize("site", ["s0", "a new site"])
+def test_a_site_s_own_trouble_does_not_blame_the_services(model, site):
+    before = model.predict(OTHERS[0], list(SPEEDS))
+    report(model, SLICES, [(site, mirror, 20 * SPEEDS[mirror]) for mirror in list(SPEEDS)[:8]])
+    np.testing.assert_allclose(model.predict(OTHERS[0], list(SPEEDS)), before, rtol=0.3)
+    assert model.predict(site, "m9" if site == "s0" else "m7") > 3 * before[-1]
+
+
+def test_a_broken_route_is_followed_by_its_site_alone(model):
+    for at in range(SLICES, SLICES + 4):
+        report(model, at, [("s0", "m0", 5.0), ("s0", "m1", 0.125), (f"s{at % 9 + 1}", "m0", 0.12)])
+    assert model.predict("s0", "m0") > 2
+    assert model.predict(OTHERS, "m0").max() < 0.25
+
+
+def test_one_stall_changes_little():
+    model = kh.Recommender().fit(read(world()))
+    report(model, SLICES, [("s0", "m0", 2.1)])
+    assert model.predict(["s0", *OTHERS], "m0").max() < 0.2
+
+
+def test_an_outage_without_times_reaches_other_sites():
+    rows = [row[:3] for row in world()]
+    model = kh.Recommender().fit(kh.read(rows, kind="qos", better="lower"))
+    for site in range(6):
+        model.update([(f"s{site}", "m0", 5.0)])
+    assert all(model.recommend(site).ids.index("m0") >= 8 for site in OTHERS)
+
+
+def test_a_history_counts_without_being_stored(model):
+    assert model.recommend("s0", history={"m0": 5.0}).ids[-1] == "m0"
+    assert model.recommend("s0").ids[0] == "m0"
+
+
+def test_intervals_widen_with_age():
+    def change(site, mirror, at, rt):
+        number = int(mirror[1:])
+        return None if mirror == "m4" and at > 8 else rt * 3 ** (at // (5 + number) % 2)
+
+    model = kh.Recommender().fit(read(world(change=change, stalls=0)))
+
+    def width(mirror):
+        low, high = (model.predict("s20", mirror, quantile=level) for level in (0.05, 0.95))
+        return high - low
+
+    stale = width("m4")
+    assert stale > width("m5")
+    report(model, SLICES - 1, [(f"s{n}", "m4", 0.3) for n in range(6)])
+    assert width("m4") < 0.8 * stale
+
+
+def test_a_misdated_call_ages_nothing(model):
+    before = model.predict(OTHERS, "m3", quantile=0.95)
+    model.update(read([("s0", "m9", 0.75, 2.9e9)]))
+    np.testing.assert_allclose(model.predict(OTHERS, "m3", quantile=0.95), before, rtol=1e-6)
+
+
+def test_a_fit_takes_in_many_updates_and_a_file_keeps_them(model, tmp_path):
+    later = [row for row in world(SLICES + 4) if row[3] >= START + 900 * SLICES]
+    model.update(read([(s, m, 4.0 if m == "m0" else rt, t) for s, m, rt, t in later]))
+    assert not model.unfitted
+    report(model, SLICES + 4, [("s0", "a new mirror", 0.5), ("s1", "m1", 0.2)])
+    assert model.predict(OTHERS, "m0").min() > 2
+    model.save(tmp_path / "model")
+    assert kh.load(tmp_path / "model").recommend_all().equals(model.recommend_all())
+
+
+def test_a_query_on_a_saved_model_loads_no_compiler(fitted, tmp_path):
+    fitted.save(tmp_path / "model")
+    script = """
+import sys, kinhash as kh
+model = kh.load(sys.argv[1])
+model.recommend("s0", require={"rt": "<=1"}).evidence
+model.recommend(history={"m0": 1})
+print(*{"numba", "scipy", "polars"} & set(sys.modules))
+"""
+    assert not subprocess.check_output([sys.executable, "-c", script, tmp_path / "model"]).strip()
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_a_time_out_means_at_least_that_long(dated):
+    def change(site, mirror, at, rt):
+        return {"m8": 0.93 + rt / 50, "m9": 1.0}.get(mirror, min(rt, 1.0))
+
+    rows = [row if dated else row[:3] for row in world(change=change, stalls=0)]
+    data = read(rows, timeout=1) if dated else kh.read(rows, kind="qos", better="lower", timeout=1)
+    model = kh.Recommender().fit(data)
+    assert model.recommend("s0").ids[-2:] == ["m8", "m9"]
+    assert model.predict("s0", "m9") == model.predict("s0", "m9", quantile=0.95) == 1
+    assert set(SPEEDS) - set(model.recommend("s0", require={data.schema.names[0]: "<=5"}).ids) == {
+        "m9"
+    }
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_one_absurd_value_does_no_harm(dated):
+    def predictions(rows):
+        data = read(rows) if dated else kh.read([r[:3] for r in rows], kind="qos", better="lower")
+        return kh.Recommender().fit(data).predict("s20", list(SPEEDS))
+
+    rows = world(10)
+    np.testing.assert_allclose(
+        predictions([*rows, ("s0", "m0", 1.7e9, START + 900 * 5)]), predictions(rows), rtol=0.15
+    )
