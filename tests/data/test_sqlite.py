@@ -3,9 +3,11 @@ import random
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import pytest
+from node_rows import files_holding
 
 from kinhash.data.sqlite import DamagedError, Database, Format, StorageError
 
@@ -119,3 +121,19 @@ Database(pathlib.Path(sys.argv[1]), Format("", "")).rewrite()
     environment = os.environ | {"SQLITE_TMPDIR": str(elsewhere)}
     subprocess.run([sys.executable, "-c", script, path], env=environment, check=True)
     assert elsewhere.stat().st_mtime == 0
+
+
+def test_the_log_begins_when_no_other_writes_and_a_rewrite_waits_to_empty_it(tmp_path):
+    database, other = made(path := tmp_path / "db", SECOND), Database(path, SECOND)
+    with other.transaction(write=True):
+        assert not database.write_ahead()
+    assert database.write_ahead()
+    with ThreadPoolExecutor(1) as pool:
+        with other.transaction():
+            other.rows("SELECT * FROM spent")
+            database.rows("DELETE FROM spent WHERE user = 'u2'")
+            assert not database.checkpoint()
+            rewriting = pool.submit(database.rewrite)
+            assert wait([rewriting], 0.1).not_done
+        rewriting.result()
+    assert not files_holding(tmp_path, "\x02" * 40)

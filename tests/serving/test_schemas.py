@@ -13,7 +13,7 @@ from schemathesis.specs.openapi.checks import response_schema_conformance, statu
 
 import kinhash as kh
 from kinhash.data import synthetic
-from kinhash.relay.mailbox import ACCESS
+from kinhash.protocol.relaying import ACCESS
 
 CHECKS = [not_a_server_error, status_code_conformance, response_schema_conformance]
 

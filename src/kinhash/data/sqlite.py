@@ -6,10 +6,11 @@ import fcntl
 import os
 import sqlite3
 import threading
+import time
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from kinhash.errors import KinhashError
 
 Step = Callable[[sqlite3.Connection], object]
 
-_PATIENCE_MS = 600_000  # for another process's transaction
+_PATIENCE = 600  # seconds to wait for another process's transaction
 _PRAGMAS = (
     "synchronous = EXTRA",
     "fullfsync = ON",  # On macOS a plain fsync leaves the data in the drive's cache.
@@ -76,14 +77,11 @@ class Database:
     migrates the file. A missing or empty one is an error: only `create` makes a file.
     """
 
-    def __init__(self, path: Path | None, layout: Format | int, tables: str = "") -> None:
-        self.path = path
-        self._format = Format(tables, "delete it") if isinstance(layout, int) else layout
+    def __init__(self, path: Path | None, layout: Format) -> None:
+        self.path, self._format = path, layout
         self._lock = threading.RLock()
         self._db: sqlite3.Connection | None = None
         self._inode = 0
-        if tables:  # the mailbox's way, until it gives a Format
-            self.create()
 
     def create(self, fill: Step | None = None) -> bool:
         """Make the file in one step, with the rows that `fill` adds. False if there is one."""
@@ -144,25 +142,32 @@ class Database:
         """The first value that a query gives, or None."""
         return next((row[0] for row in self.rows(statement, *values)), None)
 
-    def write_ahead(self) -> None:
-        """From now on commit to a log beside the file, which is quicker and stalls no reader."""
-        self.rows("PRAGMA journal_mode = WAL")
+    def write_ahead(self) -> bool:
+        """Commit to a log beside the file from now on, which is quicker and stalls no reader.
 
-    def checkpoint(self, wait: bool) -> None:
-        """Move what that log holds into the file, and empty it."""
+        False if that cannot begin just now. SQLite does not wait for another writer here.
+        """
+        with self.connection() as db, suppress(sqlite3.OperationalError):
+            return bool(db.execute("PRAGMA journal_mode = WAL").fetchone()[0] == "wal")
+        return False
+
+    def checkpoint(self) -> bool:
+        """Move what that log holds into the file and empty it, unless another process uses it."""
         with self.connection() as db:
-            db.execute(f"PRAGMA busy_timeout = {_PATIENCE_MS * wait}")
+            db.execute("PRAGMA busy_timeout = 0")
             try:
-                busy = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+                return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
             finally:
-                db.execute(f"PRAGMA busy_timeout = {_PATIENCE_MS}")
-        if busy and wait:
-            raise BusyError(f"another process is reading {self.path}; try again when it ends")
+                db.execute(f"PRAGMA busy_timeout = {_PATIENCE * 1000}")
 
     def rewrite(self) -> None:
         """Copy the rows to new pages: moving a row within the file can leave a stale copy."""
         self.rows("VACUUM")
-        self.checkpoint(wait=True)
+        end = time.monotonic() + _PATIENCE
+        while not self.checkpoint():
+            if time.monotonic() > end:
+                raise BusyError(f"another process is reading {self.path}; try again when it ends")
+            time.sleep(0.005)
 
     @contextmanager
     def connection(self) -> Iterator[sqlite3.Connection]:
@@ -243,7 +248,7 @@ class Database:
 
 def _connect(address: str) -> sqlite3.Connection:
     db = sqlite3.connect(
-        address, _PATIENCE_MS / 1000, isolation_level=None, check_same_thread=False, uri=True
+        address, _PATIENCE, isolation_level=None, check_same_thread=False, uri=True
     )
     db.create_function("row_crc", -1, _row_crc, deterministic=True)
     return db

@@ -17,10 +17,6 @@ def count_undated(events: Interactions) -> int:
     return int(np.isnan(events.log().times).sum())
 
 
-def check_spelling(reading: object) -> None:
-    """Nothing is left to check: the id 7.0 is now 7 in every file."""
-
-
 def first_of_each(prints: Array) -> Mask:
     """Where each number occurs for the first time."""
     import polars as pl

@@ -171,15 +171,13 @@ class EventStore:
             return changed_rows(db, change)
 
     def _quick_transaction(self) -> AbstractContextManager[sqlite3.Connection]:
-        if not self._logs_ahead:
-            self._database.write_ahead()
-            self._logs_ahead = True
+        self._logs_ahead = self._logs_ahead or self._database.write_ahead()
         return self._database.transaction(write=True)
 
     def checkpoint(self) -> None:
         """Bring the file itself up to date with what `record` has logged beside it."""
         if self._logs_ahead:
-            self._database.checkpoint(wait=False)
+            self._database.checkpoint()
 
     def compact(self, through: int) -> None:
         """Merge the requests up to a batch, so that they load quickly. Writers hardly wait."""
@@ -259,7 +257,10 @@ class EventStore:
             batches, tables, revision = _batches(db, "true"), _changed_tables(db), _revision(db)
             arrivals = db.execute("SELECT arrived FROM batches ORDER BY number")
             sizes = [(len(batch), when) for batch, (when,) in zip(batches, arrivals, strict=True)]
-        return Contents(joined(batches), tables, revision, sizes)
+            events, schema = joined(batches), _note(db, "schema", Schema)
+        if events is not None and schema is not None:
+            events = replace(events, schema=schema)
+        return Contents(events, tables, revision, sizes)
 
     def recorded_after(self, batch: int) -> tuple[Interactions | None, int]:
         """The events of later requests, and the last batch's number."""

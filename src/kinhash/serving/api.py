@@ -169,7 +169,7 @@ class Api:
         self._serving()
         return {"status": "ok"}
 
-    async def metrics(self) -> Response:
+    def metrics(self) -> Response:
         """Metrics in Prometheus's text format."""
         return Response(generate_latest(self._metrics.registry), media_type=CONTENT_TYPE_LATEST)
 

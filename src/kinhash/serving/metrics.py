@@ -13,6 +13,9 @@ import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from kinhash.errors import KinhashError
+from kinhash.node.folder import Node
+from kinhash.node.monitor import progress_of
 from kinhash.serving.live import LiveModel
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
@@ -88,3 +91,27 @@ class Metrics:
         for outcome in ("ok", "failed"):
             outcomes.add_metric([outcome], refits.outcomes[outcome])
         yield outcomes
+        if isinstance(live.origin, Node):
+            yield from _sync_gauges(live.origin)
+
+
+def _sync_gauges(node: Node) -> list[Metric]:
+    last, due, absent, stuck = families = [
+        GaugeMetricFamily(f"kinhash_sync_{name}", meaning, labels=["agreement"])
+        for name, meaning in (
+            ("last_timestamp_seconds", "When the last finished sync began"),
+            ("next_timestamp_seconds", "When the next is due"),
+            ("absent_members", "From the last sync"),
+            ("needs_person", "1 if syncs have stopped until an operator acts"),
+        )
+    ]
+    try:
+        for one in progress_of(node):
+            label = [one.fingerprint[:16]]
+            last.add_metric(label, one.last_sync or math.nan)
+            due.add_metric(label, one.next_sync or math.nan)
+            absent.add_metric(label, len(one.absent))
+            stuck.add_metric(label, one.needs_person)
+    except KinhashError:  # A damaged ledger must not take the other metrics with it.
+        stuck.add_metric([""], 1)
+    return list(families)

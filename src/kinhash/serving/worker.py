@@ -19,6 +19,7 @@ from typing import Any
 from kinhash.data.ids import Id, Ids
 from kinhash.data.sqlite import StorageError
 from kinhash.errors import KinhashError
+from kinhash.node.folder import Node
 from kinhash.node.origin import Origin
 
 _IDLE_SECONDS = 60  # after which it ends, and gives its memory back
@@ -26,11 +27,7 @@ _IDLE_SECONDS = 60  # after which it ends, and gives its memory back
 
 def origin_of(source: Path) -> Origin:
     """A model file or a node's folder."""
-    if not source.is_dir():
-        return Origin(source)
-    from kinhash.node.folder import Node
-
-    return Node.open(source)
+    return Node.open(source) if source.is_dir() else Origin(source)
 
 
 class Worker:

@@ -10,6 +10,8 @@ import numpy as np
 from kinhash.data.ids import Id, as_id
 from kinhash.data.interactions import Interactions, latest_time
 from kinhash.models.results import Ranking
+from kinhash.node.folder import Node
+from kinhash.node.monitor import progress_of
 from kinhash.node.origin import Origin
 from kinhash.serving.answers import NOBODY
 from kinhash.serving.live import Serving
@@ -54,7 +56,17 @@ def overview(origin: Origin, serving: Serving) -> dict[str, Any]:
         "unavailable": 0 if unavailable is None else int(unavailable.sum()),
         "latest": latest if np.isfinite(latest := latest_time(data)) else None,
         "node": None,
-    }
+    } | (_collaboration(origin) if isinstance(origin, Node) else {})
+
+
+def _collaboration(node: Node) -> dict[str, Any]:
+    member = node.member()
+    federations = [
+        {"terms": terms, "progress": progress, "guarantee": member.guarantee(terms)}
+        for terms, progress in zip(member.agreements(), progress_of(node), strict=False)
+    ]
+    last_rounds = {(entry.agreement, entry.sync): entry for entry in member.log()}
+    return {"node": node, "federations": federations, "syncs": list(last_rounds.values())}
 
 
 def user(serving: Serving, form: Form, is_erased: Callable[[Id], bool]) -> dict[str, Any]:

@@ -69,7 +69,10 @@ class Console:
             return self._page("sign-in", 401)
         if (serving := self._live.serving) is None:
             return self._page("page", 503, error="No model is left to show; see the server's log.")
-        return await page(serving, request)
+        try:
+            return await page(serving, request)
+        except KinhashError as error:  # as from a damaged ledger
+            return self._page("page", 507, error=str(error))
 
     async def _sign_in(self, request: Request) -> Response:
         form = parse_qs((await web.read_body(request, _FORM_BYTES)).decode(errors="replace"))
