@@ -150,7 +150,7 @@ def test_merging_requests_keeps_each_for_a_reader_that_lags(store, monkeypatch):
     rows = [("a", "x", 1.0, float(second)) for second in range(12)]
     numbers = [store.record(events_of([row]))[1] for row in rows]
     store.compact(numbers[-1])
-    assert len(store.contents().batches) == 4
+    assert len(store.contents().batches) == 3
     assert rows_of(store.contents().events) == rows
     for at, number in enumerate(numbers[:-1]):
         assert set(rows[at + 1 :]) <= set(rows_of(store.recorded_after(number)[0]))

@@ -11,7 +11,7 @@ from contextlib import suppress
 import httpx
 import pytest
 from node_processes import Process, eventually
-from node_rows import rows_of
+from node_rows import events_of, rows_of
 from serving.served import ask, connected, metric, shop
 
 import kinhash as kh
@@ -122,7 +122,14 @@ def test_a_node_keeps_changes_to_items_under_its_own_ids(tmp_path):
     assert dear(live) == (["i1"], ["Product 1"])
     assert node.refit()
     assert kh.load(node.model_path).recommend(where={"price": 99}).ids == ["A"]
-    assert "i1" in answers.similar(live.serving, bodies.Similar(item="i2", n=99))["ids"]
+    similar = answers.similar(live.serving, bodies.Similar(item="i1"))["ids"]
+    assert similar == live.serving.model.similar_items("A").ids != []
+
+    # A restart waits for no refit, unless an import was cut short.
+    node.store.record(events_of([("ann", "i1", 1.0, time.time())], "implicit"))
+    assert LiveModel(node.folder).serving.new_events == 1
+    node.add([events_of([("bob", "i1", 1.0, time.time())], "implicit")], Tables(), anew=False)
+    assert len(LiveModel(node.folder).serving.model.history("bob")) == 1
 
 
 def test_a_sites_services_come_with_the_librarys_evidence(tmp_path):

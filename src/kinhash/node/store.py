@@ -180,7 +180,10 @@ class EventStore:
             self._database.checkpoint()
 
     def compact(self, through: int) -> None:
-        """Merge the requests up to a batch, so that they load quickly. Writers hardly wait."""
+        """Merge the requests up to a batch, so that they load quickly. Writers hardly wait.
+
+        A reader that has got to the middle of a merged run reads its first events twice.
+        """
         run = (
             "number IN (SELECT number FROM batches WHERE source = 'request' AND number <= ?"
             " ORDER BY number LIMIT ?)"
@@ -189,13 +192,13 @@ class EventStore:
         while self._path.exists():
             with self._database.transaction() as db:
                 count, last, arrived = seen = db.execute(query, (through, _MERGE)).fetchone()
-                before = replace(_revision(db), batch=0)
-                batches = _batches(db, run, through, _MERGE) if count == _MERGE else []
+                before = replace(_revision(db), batch=0, items=0)
+                batches = _batches(db, run, through, _MERGE) if count > 1 else []
             if not batches:
                 return
             one = joined(batches) or batches[0]
             with self._database.transaction(write=True) as db:
-                unchanged = replace(_revision(db), batch=0) == before  # as by an erasure
+                unchanged = replace(_revision(db), batch=0, items=0) == before  # no erasure
                 if unchanged and db.execute(query, (through, _MERGE)).fetchone() == seen:
                     db.execute(f"DELETE FROM batches WHERE {run}", (through, _MERGE))
                     _insert(db, "requests", one, arrived, last)
@@ -267,6 +270,12 @@ class EventStore:
         with self._database.transaction() as db:
             batches = _batches(db, "number > ? AND source != 'import'", batch)
             return joined(batches), _last_batch(db)
+
+    def imported_since(self, revision: Revision) -> bool:
+        """Whether anything has come that `recorded_after` and `items_after` leave out."""
+        query = "SELECT 1 FROM batches WHERE number > ? AND source = 'import'"
+        imports = self._database.rows(query, revision.batch)
+        return bool(imports) or self.revision().tables != revision.tables
 
     def revision(self) -> Revision:
         if not (self._seen or self._path.exists()):

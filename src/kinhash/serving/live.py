@@ -21,6 +21,7 @@ from kinhash.data.sqlite import BusyError
 from kinhash.errors import KinhashError
 from kinhash.models.base import Model
 from kinhash.models.item_changes import merged
+from kinhash.node.folder import Node
 from kinhash.node.origin import Fitted
 from kinhash.node.store import Imported, Revision
 from kinhash.node.web import log
@@ -76,17 +77,20 @@ class LiveModel:
         self._refit_after, self._changed_at = refit_after, math.inf
         self._changing, self._swapping = asyncio.Lock(), asyncio.Lock()
         self._forgetting: Counter[str] = Counter()
-        self._unusable = False  # whether the newest file is damaged, or holds erased users
+        self._wanted = False  # a refit, as when the newest file is damaged or holds erased users
         self._commits = 0  # since the last refit, which merges their batches
         self.swaps, self.refits = 0, Refits()
         self.record = Grouped(partial(self._commit, self._recorded)).write
         self.change_items = Grouped(partial(self._commit, self._changed_items)).write
-        if source.is_dir():
-            self.origin.refit()  # A command that was killed may have left the model behind.
-            if not self.origin.model_path.exists():
+        if isinstance(node := self.origin, Node):
+            # A command that was killed may have left the model behind. Requests need no refit.
+            if node.store.imported_since(node.fitted().revision) or not node.model_path.exists():
+                node.refit()
+            if not node.model_path.exists():
                 raise KinhashError(
                     f"{source} has no events yet; add some with `kinhash node import`"
                 )
+            self._wanted = node.is_stale()
         self._stamp = self.origin.file_stamp()
         self.serving: Serving | None = self._prepared(*self.origin.load())
 
@@ -224,11 +228,11 @@ class LiveModel:
         except KinhashError as error:
             log("model not swapped", logging.ERROR, error=error)
             # A refit mends all but a damaged file of the operator's.
-            self._unusable = bool(new or self.source.is_dir() or self.origin.fitted().base)
+            self._wanted = bool(new or isinstance(self.origin, Node) or self.origin.fitted().base)
             if not self.origin.model_path.exists() and self.serving and self.serving.erased:
                 self.serving = None
         else:
-            self.swaps, self._unusable = self.swaps + 1, False
+            self.swaps, self._wanted = self.swaps + 1, False
             log("model swapped", events=len(new.data))
         self._stamp = stamp
 
@@ -252,7 +256,7 @@ class LiveModel:
             return False
         enough = np.clip(_NEW_SHARE * len(serving.data), *_NEW_EVENTS)
         return bool(
-            self._unusable
+            self._wanted
             or serving.erased
             or max(serving.new_events, self._commits) >= enough
             or now >= self._changed_at + self._refit_after
@@ -260,7 +264,7 @@ class LiveModel:
 
     async def _refit(self) -> None:
         refits, start = self.refits, time.time()
-        self._commits, self._unusable = 0, False
+        self._commits, self._wanted = 0, False
         try:
             await self._worker.run("refit")
             await self._refresh(wait=True)

@@ -80,7 +80,8 @@ class Worker:
 def _refit(origin: Origin) -> None:
     if not origin.refit():
         origin.load()
-    origin.store.compact(origin.fitted().revision.batch)
+    for revision in (origin.fitted().revision, origin.store.revision()):  # No run spans the fit.
+        origin.store.compact(revision.batch)
 
 
 def _forget(origin: Origin, users: list[Id]) -> int:
