@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs network-demo kill-trials bench pin
+.PHONY: demo test lint docs trials bench pin
 
 demo: .venv/product
 	$(BIN)/kinhash demo
@@ -18,11 +18,9 @@ lint: .venv/development
 docs: .venv/development
 	$(BIN)/mkdocs build --strict
 
-network-demo: .venv/product
-	$(BIN)/python examples/network_demo.py
-
-kill-trials: .venv/development
-	KINHASH_KILL_TRIALS=100 $(BIN)/pytest -n auto tests/node/test_kills.py
+# The slow tests of whole federations: a hundred kills, and a year of syncs.
+trials: .venv/development
+	KINHASH_SLOW=1 KINHASH_KILL_TRIALS=100 $(BIN)/pytest -n auto tests/node
 
 # TOPICS="hamming read" runs only those of benchmarks/speed_*.py.
 bench: .venv-bench/peers

@@ -2,26 +2,31 @@ site_name: kinhash
 theme: readthedocs
 nav:
   - index.md
-  - Use:
+  - Walk-throughs:
+      - shop.md
+      - choosing-services.md
+      - federation.md
+  - Reference:
       - data.md
-      - recommender.md
+      - lists.md
       - cli.md
       - evaluation.md
-  - Collaborate:
-      - privacy.md
-      - operating.md
       - serving.md
-      - protocol.md
+      - operating.md
+      - privacy.md
+      - scaling.md
+      - reference.md
+      - glossary.md
   - Methods:
       - ranking.md
+      - values.md
+      - sharing.md
+      - protocol.md
       - papers.md
       - reproduction.md
       - hashing.md
-  - Speed:
       - performance.md
-      - scaling.md
   - Develop:
-      - reference.md
       - architecture.md
       - contributing.md
 validation:
@@ -38,3 +43,4 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
+            inherited_members: true
