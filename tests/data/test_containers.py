@@ -174,9 +174,10 @@ def test_two_users_settle_a_shared_files_dates():
 def test_a_workbook_may_have_titles_and_several_sheets():
     rows = [[], ["Our sales"], [], ["user", "item", "rating"], ["a", "x", 4.5], ["b", "x", "soon"]]
     with pytest.raises(kh.KinhashError, match=r'"Sheet1", "Sheet3".*sheet='):
-        kh.read(workbook(rows, [], [["notes"]]))
+        kh.read(workbook(rows, [], [["item", "price"]]))
     with pytest.raises(kh.KinhashError, match='row 6, column "rating"'):
-        kh.read(workbook([["notes"]], rows), sheet="Sheet2")
+        kh.read(workbook([["item", "price"]], rows), sheet="Sheet2")
+    assert len(kh.read(workbook([["Read me"]], rows[:-1]))) == 1
     with pytest.raises(kh.KinhashError, match="rounded by a spreadsheet"):
         kh.read(workbook([["user", "item"], [12345678901234567890, "x"]]))
 

@@ -67,6 +67,11 @@ WEEKDAYS = "user,item,rating,Time\na,x,4,Weekday\n"
 LISTS = "0 11 12 13\n1 12\n"
 READ = {
     "returns": (SALES, IMPLICIT, [(9, "POT", 2)]),
+    "returns as accounts write them": (
+        SALES.replace("-6", "(6)").replace("-1", "1-"),
+        IMPLICIT,
+        [(9, "POT", 2)],
+    ),
     "returns with no header": (SALES.partition("\n")[2], IMPLICIT, [(9, "POT", 2)]),
     "returns with no value": (SALES.replace("9,POT,-1\n", ""), {"value": []}, [(9, "POT", 1)]),
     "guests": (INVOICES, {"order": "InvoiceNo"}, [(17850, "x", 1), (None, "x", 1), (None, "y", 1)]),
@@ -104,7 +109,7 @@ READ = {
         [(0, 11, 1), (0, 12, 1), (0, 13, 1), (1, 12, 1)],
     ),
     "baskets": (
-        'red wine,"a,b"\n\nmilk\n',
+        'sep=,\nred wine,"a,b"\n\nmilk\n',
         {"layout": "baskets"},
         [(0, "a,b", 1), (0, "red wine", 1), (1, "milk", 1)],
     ),

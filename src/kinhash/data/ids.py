@@ -140,13 +140,13 @@ def _plain(ids: Iterable[Any]) -> Any:
         with suppress(UnicodeEncodeError):
             return pl.Series(listed, dtype=pl.String)
     if types != {int}:
+        check_text(listed)
         listed = [as_id(value) for value in listed]
         types = set(map(type, listed))
     if types <= {int}:
         with suppress(OverflowError):
             if (numbers := np.frombuffer(array("q", listed), dtype=np.int64)).min(initial=0) >= 0:
                 return numbers
-    check_text(listed)
     return listed
 
 
@@ -168,6 +168,8 @@ class Ids:
     @staticmethod
     def encode(ids: Any) -> tuple[Ids, Ints]:
         """The distinct ids in a column, and each entry's position among them (int32)."""
+        if isinstance(ids, list) and len(ids) <= _FEW:
+            return Ids._of_objects(list(map(as_id, ids)))
         # A long Polars column comes in pieces, which would be slow to join.
         pieces = [_naturals(piece) for piece in getattr(ids, "get_chunks", lambda: [ids])()]
         if pieces and all(piece is not None for piece in pieces):
@@ -179,10 +181,18 @@ class Ids:
         if not isinstance(column, list):
             texts, positions = distinct_ids(column)
             return Ids(texts.to_numpy()), positions
-        first = {str(value): value for value in reversed(column)}
+        return Ids._of_objects(column)
+
+    @staticmethod
+    def _of_objects(ids: list[Id]) -> tuple[Ids, Ints]:
+        check_text(ids)
+        first = {str(value): value for value in reversed(ids)}
         order = sorted(first, key=lambda text: (len(text), text))
-        found = Ids(np.array([first[text] for text in order], dtype=object))
-        return found, found.positions(column)
+        values = [first[text] for text in order]
+        numeric = all(type(value) is int and 0 <= value <= _LARGEST for value in ids)
+        places = dict(zip(order, range(len(order)), strict=True))
+        positions = np.array([places[str(value)] for value in ids], dtype=np.int32)
+        return Ids(np.array(values, dtype=np.int64 if numeric else object)), positions
 
     def __len__(self) -> int:
         return len(self.values)
@@ -282,7 +292,7 @@ class Ids:
 
     def without(self, other: Ids) -> Ids:
         """The ids that the other lacks."""
-        return self.take(other.positions(self) < 0)
+        return self.take(np.arange(0) if other is self else other.positions(self) < 0)
 
     def union(self, other: Ids) -> Ids:
         """The ids of both. One that both hold keeps this side's type."""
@@ -323,24 +333,20 @@ def _respelled_column(texts: pl.Series) -> pl.Series:
 
 def distinct_texts(column: pl.Series) -> tuple[pl.Series, Ints]:
     """The distinct values of a text column in the order of `Ids`, and each one's position."""
-    if len(column) > _BLOCK and len(column.head(1000).rle()) < 250:  # As when it is sorted.
-        runs = column.rle().struct
-        texts, codes = _sorted_texts(runs.field("value"))
-        return texts, np.repeat(codes, runs.field("len").to_numpy())
-    return _sorted_texts(column)
+    import polars as pl
 
-
-def _sorted_texts(column: pl.Series) -> tuple[pl.Series, Ints]:
     texts, codes = _numbered(column, slots=len(column) // 8)
-    order = texts.arg_sort().to_numpy()
+    # Numbers sort far faster than texts, so texts are compared only where eight bytes tie.
+    heads = (texts + "\0" * 8).cast(pl.Binary).bin.head(8)
+    keys = heads.bin.reinterpret(dtype=pl.UInt64, endianness="big").to_numpy()
+    order = np.argsort(keys)
+    same = np.flatnonzero(np.diff(keys[order]) == 0)
+    tied = np.flatnonzero(np.bincount(np.append(same, same + 1)))
+    order[tied] = order[tied][texts.gather(order[tied]).arg_sort().to_numpy()]
     order = order[np.argsort(texts.str.len_chars().to_numpy()[order], kind="stable")]
     places = np.empty(len(order), dtype=np.int32)
     places[order] = np.arange(len(order), dtype=np.int32)
-
-    def renumber(start: int, stop: int) -> None:
-        codes[start:stop] = places.take(codes[start:stop])
-
-    in_blocks(renumber, len(codes), _BLOCK)
+    in_blocks(lambda a, b: places.take(codes[a:b], out=codes[a:b], mode="clip"), len(codes), _BLOCK)
     return texts.gather(order), codes
 
 

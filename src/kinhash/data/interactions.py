@@ -180,7 +180,7 @@ class Interactions(Keeping):
             starts = np.searchsorted(returns.user, np.stack([at, at + 1], axis=1).ravel())
             rows = gather_rows(starts, 2 * np.arange(len(at)))[1]
             returns = returns.take(rows).trimmed() if len(rows) else None
-        return ordered._rows(events, users=ids, user=user, returns=returns)
+        return ordered._rows(events, users=ids, user=user, returns=returns).known_ordered()
 
     @property
     def recorded_users(self) -> Ids:
@@ -201,7 +201,7 @@ class Interactions(Keeping):
     def trimmed(self) -> Interactions:
         """Without the ids that have no event. Always a new object, so `kept` is not shared."""
         used = _used(self.users, self.user), _used(self.items, self.item)
-        return replace(self)._renumbered(*used)
+        return self.with_schema(self.schema)._renumbered(*used)
 
     def over(self, users: Ids | None = None, items: Ids | None = None) -> Interactions:
         """The same events under other ids. Those of users or items not among them are dropped."""
@@ -210,7 +210,8 @@ class Interactions(Keeping):
             return moved
         lost = self.users.without(moved.users), self.items.without(moved.items)
         rest = self.returns.users.without(lost[0]), self.returns.items.without(lost[1])
-        return replace(moved, returns=self.returns.over(*rest).trimmed() or None)
+        returns = self.returns.over(*rest).trimmed() if any(lost) else self.returns
+        return moved if returns is self.returns else replace(moved, returns=returns or None)
 
     def _renumbered(self, users: Ids | None, items: Ids | None) -> Interactions:
         moved = self
@@ -218,9 +219,27 @@ class Interactions(Keeping):
             moved = replace(moved, users=users, user=users.positions(self.users)[self.user])
         if items is not None and items is not self.items:
             moved = replace(moved, items=items, item=items.positions(self.items)[self.item])
-        if moved is self or min(moved.user.min(initial=0), moved.item.min(initial=0)) >= 0:
-            return moved
-        return moved._rows((moved.user >= 0) & (moved.item >= 0))
+        if moved is self:
+            return self
+        if min(moved.user.min(initial=0), moved.item.min(initial=0)) < 0:
+            return moved._rows((moved.user >= 0) & (moved.item >= 0))._ordered_like(self)
+        if "pairs" in self.__dict__ and self._reordered is None and moved.users is self.users:
+            item = moved.item if len(self.pairs) == len(self) else moved.item[self.pair_starts]
+            moved.__dict__["pairs"] = replace(self.pairs, item=item, item_count=len(moved.items))
+        return moved._ordered_like(self)
+
+    def with_schema(self, schema: Schema) -> Interactions:
+        """`replace`, after which ordered events need no sorting again."""
+        return replace(self, schema=schema)._ordered_like(self)
+
+    def known_ordered(self) -> Interactions:
+        """These events, which the caller knows to be `ordered`, as those of a model file are."""
+        self.__dict__["_reordered"] = None
+        return self
+
+    def _ordered_like(self, origin: Interactions) -> Interactions:
+        """Ids are sorted, so a change of ids or of the schema keeps events in order."""
+        return self.known_ordered() if origin.__dict__.get("_reordered", 0) is None else self
 
     def extended(self, later: Interactions) -> Interactions:
         """These events followed by later ones, over the ids of both, with returns settled."""
@@ -311,17 +330,14 @@ class Interactions(Keeping):
     def _reordered(self) -> Interactions | None:
         if self.is_return is not None:
             return self.settled().ordered
-        return None if self._is_plain else self._sorted()
+        return None if self._is_plain else self._sorted().known_ordered()
 
     def _sorted(self) -> Interactions:
         keys = self._keys()
         order = _stable_order(keys)
         if self.time is not None:
             order = self._by_time(order, keys[order], self.time)
-        ordered = self._rows(order)
-        if ordered.is_return is None:
-            ordered.__dict__["_reordered"] = None
-        return ordered
+        return self._rows(order)
 
     def _keys(self) -> Ints:
         return self.user.astype(np.int64) * len(self.items) + self.item

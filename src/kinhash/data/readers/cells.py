@@ -35,7 +35,7 @@ def is_filled(column: pl.Series) -> pl.Series:
     """The cells that are not empty."""
     if column.dtype.is_numeric():
         return (column.fill_nan(None) if column.dtype.is_float() else column).is_not_null()
-    return as_text(column).fill_null("") != ""
+    return (as_text(column) != "").fill_null(False)
 
 
 def is_number(column: pl.Series) -> pl.Series:
@@ -160,6 +160,7 @@ def _parsed(table: Table, at: int, text: pl.Series, notation: Notation) -> pl.Se
         if numbers.null_count() == text.null_count() and numbers.is_finite().all():
             return numbers
     words = as_words(text).str.replace("\N{MINUS SIGN}", "-", literal=True)
+    words = words.str.replace(r"^\((.+)\)$|^(.+)-$", "-$1$2")  # as accounts write a return
     words = words.replace(dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0"))
     mark = notation.decimal or _decimal_mark(table, at, words)
     grouped = words.str.contains(_grouped(mark)).fill_null(False)

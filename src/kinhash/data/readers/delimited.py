@@ -54,7 +54,9 @@ def read_delimited(name: str, raw: bytes, given: Format) -> Table:
             f"{name} has {shape.width:,} columns, past the limit of {limits.COLUMNS:,}; "
             "write one row for each user and item"
         )
-    limits.check_rows(name, raw.count(b"\n"), shape.width)
+    # Short rows are padded to the full width, so in a wide table each of them counts.
+    lines = raw.count(b"\n") if shape.width > 20 else len(raw) * sample.count("\n") // len(sample)
+    limits.check_rows(name, lines, shape.width)
     if (separator := with_one_character("", shape.separator)[1]) != shape.separator:
         raw = with_one_character(raw.decode(), shape.separator)[0].encode()
     raw = _well_quoted(name, raw, separator)
@@ -146,14 +148,13 @@ def _rows(name: str, text: str, separator: str) -> Iterator[tuple[int, list[str]
 def _lines(name: str, text: str, sample: str, separator: str | None) -> Table:
     """A table of one column, which holds each line's cells as a list."""
     if separator is None:  # That of most lines, which is spaces only where they hold no other.
-        lines = re.sub('"[^"\n]*"', "_", sample).splitlines()
+        lines = re.sub('"[^"\n]*"|(?m:^# .*)', "_", sample).splitlines()
         found = (next((s for s in (*SEPARATORS, SPACES) if s in x.strip()), None) for x in lines)
         separator = statistics.mode([*filter(None, found), ","])
     text, character = with_one_character(text, separator)
     mark = f"\\x{ord(character):02x}"
-    cells = (pl.Series(text.split("\n")) + character).str.extract_all(
-        rf'\s*"([^"]|"")*"\s*{mark}|[^{mark}]*{mark}'
-    )
+    rows = pl.Series(text.split("\n")).str.replace("^(# |sep=|```).*", "") + character
+    cells = rows.str.extract_all(rf'\s*"([^"]|"")*"\s*{mark}|[^{mark}]*{mark}')
     cell = pl.element().str.strip_suffix(character).str.strip_chars()
     inside = cell.str.extract('^"(.*)"$').str.replace_all('""', '"')
     lists = cells.list.eval(inside.fill_null(cell))
@@ -171,7 +172,9 @@ def text_table(name: str, body: pl.DataFrame, shape: Shape, place: Callable[[int
     """Without blank rows, repeats of the header, totals, and empty unnamed columns at the ends."""
     header = (*shape.rows[shape.start], *[""] * body.width) if shape.header else None
     titles = sum(map(any, shape.rows[: shape.start]))
-    ragged = len({len(row) for row in shape.rows[shape.start :] if any(row)}) > 1
+    ragged = (
+        len({len(row) for row in shape.rows[shape.start :] if any(row) and row[0] != "```"}) > 1
+    )
     table = Table(name, body.get_columns(), header, place, shape.separator, titles, ragged)
     used = [at for at, column in enumerate(body) if column.count() or (header and header[at])]
     if not used:

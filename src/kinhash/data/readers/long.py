@@ -156,7 +156,8 @@ def _ids(table: Table, column: list[int]) -> tuple[Ids, Ints]:
     """`ids_of`, with -1 for each empty cell, and throughout if there is no column."""
     if column and (filled := is_filled(table.columns[column[0]])).all():
         return ids_of(table, column[0])
-    ids, positions = Ids.of([]), np.full(len(table), -1, dtype=np.int32)
-    if column:
-        ids, positions[filled.to_numpy()] = ids_of(table.where(filled), column[0])
+    if not column:
+        return Ids.of([]), np.broadcast_to(np.int32(-1), len(table))
+    positions = np.full(len(table), -1, dtype=np.int32)
+    ids, positions[filled.to_numpy()] = ids_of(table.where(filled), column[0])
     return ids, positions

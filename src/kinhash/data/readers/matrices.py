@@ -152,8 +152,8 @@ def _has_header(table: Table, notation: Notation) -> bool:
 
 def _id_column(table: Table, notation: Notation, listed: bool) -> int | None:
     header, cells = table.header, as_text(table.columns[0]).to_list()
-    if header and not header[0] and 1 in table.named(USERS):
-        return 1
+    if named := [at for at in table.named(USERS) if is_known(table.label(at))]:
+        return named[0]
     if (header and (not header[0] or is_known(header[0]))) or _are_words(cells, notation):
         return 0
     if listed or not header or not _could_be_ids(cells):

@@ -33,7 +33,9 @@ from kinhash.kernels.arrays import Floats, Ints, Mask
 
 # In an attribute, unlike in a value or an id, these say "unknown". "NA" is also Namibia.
 _UNKNOWN = Notation(missing=("null", "n/a", "nan", "#n/a", "\\n"))
-_UNKNOWN_NUMBER = Notation(missing=(*_UNKNOWN.missing, "na", "none", "-", "?"))
+_UNKNOWN_NUMBER = Notation(
+    missing=(*_UNKNOWN.missing, "na", "none", "-", "?", "#div/0!", "#value!")
+)
 _ID_NAMES = USERS | ITEMS | {"id"}
 _LOCAL_NAMES, _SHARED_NAMES = ("local", "our", "from"), ("catalog", "shared", "their", "to")
 

@@ -136,7 +136,7 @@ def _start(rows: list[list[str]], filled: list[int], given: Format) -> int:
             and (whole or not remark)
         ):
             # Words such as "customer" and "book" could be ids, unlike "user" and "sku_id".
-            sure = any(plain(cell).endswith(("user", "item", "id")) for cell in cells)
+            sure = any(plain(cell).endswith(("user", "item", "id", "catalogue")) for cell in cells)
             if not full or (
                 usual > 1 and (not any(rows[at - 1]) or (sure and full <= _FULL_TITLES))
             ):

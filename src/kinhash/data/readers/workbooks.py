@@ -36,13 +36,15 @@ def read_workbook(name: str, raw: bytes, given: Format) -> Table:
         )
     except (*_DAMAGE, *POLARS_ERRORS, ValueError) as error:
         raise KinhashError(f"{name} is a damaged or locked workbook; save it again") from error
-    filled = [title for title, frame in sheets.items() if frame.height]
-    if not filled:
+    frames = {title: trimmed(frame) for title, frame in sheets.items() if frame.height}
+    if not frames:
         return Table(name, [], None, str)
-    if (title := given.sheet or (filled[0] if len(filled) == 1 else None)) not in filled:
-        advice = f"pick one with {option('sheet', filled[0])}"
-        raise KinhashError(f"{name} has the sheets {listed(filled)}; {advice}")
-    frame = trimmed(sheets[title])
+    # A sheet of one column holds notes, unless it is the only one.
+    tables = [title for title, frame in frames.items() if frame.width > 1] or list(frames)
+    if (title := given.sheet or (tables[0] if len(tables) == 1 else None)) not in frames:
+        advice = f"pick one with {option('sheet', max(frames, key=lambda t: frames[t].height))}"
+        raise KinhashError(f"{name} has the sheets {listed(frames)}; {advice}")
+    frame = frames[title]
     shape = shape_of(list(map(list, frame.head(FIRST_ROWS).fill_null("").rows())), "", given)
     first = shape.start + shape.header
     return text_table(name, frame[first:], shape, lambda row: f"{name}, row {first + row + 1}")
