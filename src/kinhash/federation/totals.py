@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -54,7 +55,14 @@ def statement(
     kept: Iterable[StoredRelease],
 ) -> bytes:
     """What each member signs: the sync, the round's list of ids and the released numbers."""
-    numbers = [digest(f"{float(one.variance)}", one.total.astype("<f8").tobytes()) for one in kept]
+    numbers = [
+        digest(
+            json.dumps([float(one.variance), float(one.users), one.sync, one.total.shape]),
+            one.items.hashes.astype("<u8").tobytes(),
+            one.total.astype("<f8").tobytes(),
+        )
+        for one in kept
+    ]
     return digest(salt, sync.plan, f"{number} {index}", sync.lists[index], total, *numbers)
 
 

@@ -87,8 +87,9 @@ class Node(Origin):
         if not node.store_path.exists():  # An empty store would forget the erasures.
             raise KinhashError(f"{node.store_path} is missing; restore it from a backup")
         make_private(node.folder)  # A restored copy may have lost its modes.
-        if (config := node.config).version < VERSION:
+        if not node.ledger.public_keys():
             keyring.from_version_1(node.folder, node.ledger)
+        if (config := node.config).version < VERSION:
             config.changed(version=VERSION).write(node.folder)
         if not keyless:
             keyring.write_card(node.folder, node.name, node.identity)

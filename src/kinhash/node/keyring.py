@@ -53,19 +53,18 @@ def _tagging(folder: Path, ledger: Ledger) -> bytes:
 
 def from_version_1(folder: Path, ledger: Ledger) -> None:
     """Give the key for users' ids, which was derived from the signing key, a file of its own."""
-    if (folder / _TAGGING).exists():
-        return
     try:
         identity = Identity((folder / _SIGNING).read_bytes())
-        if not ledger.accepted() and identity.public not in (folder / CARD).read_text():
-            raise KinhashError(f"it is not the key in {CARD}")
-        ledger.check_keys(identity)
+        keys = [terms.members.values() for terms in ledger.accepted()]
+        if any(identity.public not in one for one in keys or [(folder / CARD).read_text()]):
+            raise KinhashError("it is another node's")
     except (OSError, ValueError, KinhashError) as error:
         raise ActionNeededError(
-            f"{folder / _SIGNING} is missing, damaged or not this node's key; restore it from a "
-            "backup"
+            f"{folder / _SIGNING} is missing, damaged or not the ledger's key; restore the whole "
+            "folder from a backup"
         ) from error
     write_private(folder / _TAGGING, identity.tagging)
+    ledger.check_keys(identity)
 
 
 def write_card(folder: Path, name: str, identity: Identity) -> None:

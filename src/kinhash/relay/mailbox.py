@@ -7,7 +7,6 @@ from pathlib import Path
 from kinhash.data.sqlite import Database, Format
 from kinhash.errors import KinhashError
 from kinhash.protocol.messages import Message
-from kinhash.protocol.relaying import ACCESS as ACCESS
 from kinhash.protocol.relaying import PAGE_BYTES, Page
 
 _TABLES = """

@@ -153,7 +153,7 @@ class Ledger:
     # Keys.
 
     def public_keys(self) -> list[str]:
-        """The node's, oldest first. A ledger of version 1 has none until `check_keys`."""
+        """The node's, oldest first. There is none until `check_keys`."""
         return self._column("SELECT public FROM keys ORDER BY number")
 
     def is_tagged_by(self, identity: Identity) -> bool:
@@ -163,10 +163,7 @@ class Ledger:
     def check_keys(self, identity: Identity) -> None:
         """Refuse other keys than the ledger's: under them, every user would seem to be new."""
         if not (known := self.public_keys()):
-            with self.transaction():
-                for terms in self.accepted():
-                    terms.name_of(identity)
-                self.note_key(identity)
+            self.note_key(identity)
         elif known[-1] != identity.public or not self.is_tagged_by(identity):
             raise ActionNeededError(f"{self._path} was written under other keys; {FORMAT.way_back}")
 
