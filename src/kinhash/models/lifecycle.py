@@ -144,7 +144,7 @@ class Lifecycle(Algorithm[L]):
         data = Partitions(inputs.files, inputs.data, executor) if inputs.files else inputs.data
         if (schema := outliers.bounded(data)).bounds != inputs.data.schema.bounds:
             data.release()
-            inputs = replace(inputs, data=replace(inputs.data, schema=schema).ordered)
+            inputs = replace(inputs, data=inputs.data.with_schema(schema))
             data = Partitions(inputs.files, inputs.data, executor) if inputs.files else inputs.data
         try:
             averages = Averages.of(data)
@@ -276,9 +276,10 @@ class Lifecycle(Algorithm[L]):
         )  # Version 1 has no overlay.
         shape = GenericAlias(tuple, (get_type_hints(cls), Inputs, *fit, *since))
         settings, inputs, averages, learned, *overlaid = stored.contents(shape)
+        inputs = replace(inputs, data=inputs.data.known_ordered())
         model, now = cls(**settings), Snapshot.of(State(inputs, averages, learned))
         if overlaid and overlaid[0] is not None:
-            histories = replace(overlaid[0], items=inputs.data.items)
+            histories = replace(overlaid[0], items=inputs.data.items).known_ordered()
             now = replace(now, overlay=now.overlay.with_histories(histories, overlaid[1]))
         model._fitted = now if current else model._fit_anew(now.inputs)
         if not current:
