@@ -1,7 +1,7 @@
 """Results that a frozen value keeps, so that they are worked out once."""
 
 from collections.abc import Callable, Hashable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 R = TypeVar("R")
 
@@ -15,3 +15,7 @@ class Keeping:
         if (derive, arguments) not in store:
             store[derive, arguments] = derive(self, *arguments)
         return store[derive, arguments]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy, or an executor's worker, works it out again.
+        return {name: value for name, value in vars(self).items() if name != "_kept"}

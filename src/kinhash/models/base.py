@@ -209,7 +209,8 @@ class Model(Lifecycle[L]):
         """The users most like this one. An unknown user gets an empty fallback."""
         now = self._now
         whole("n", n)
-        state = (now if now.overlay.history(user) is None else self._folded(now)).state
+        # Users are compared within a fit, so one with newer events needs a fit that holds them.
+        state = (now if now.overlay.history(user) is None else now.kept(self._folded)).state
         at = state.data.users.position(user)
         return self._similar_users(state, at, n) if at >= 0 else _unknown("user")
 

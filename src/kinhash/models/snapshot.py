@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from kinhash.data.interactions import Interactions, latest_time
+from kinhash.data.keeping import Keeping
 from kinhash.models.catalogue import Catalogue
 from kinhash.models.history import joined, read_history
 from kinhash.models.overlay import Overlay, merged
@@ -18,7 +19,7 @@ L = TypeVar("L")
 
 
 @dataclass(frozen=True, eq=False)
-class Snapshot(Generic[L]):
+class Snapshot(Keeping, Generic[L]):
     """A change makes a new snapshot, so a query in flight never sees half of one."""
 
     state: State[L]

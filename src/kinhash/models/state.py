@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass, fields, replace
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -119,10 +119,6 @@ class State(Keeping, Generic[L]):
         if query.history is not None or self.inputs.files:
             return self.events(query).pairs
         return self.data.pairs.of_users(query.users)
-
-    def __getstate__(self) -> dict[str, Any]:
-        # A copy, or an executor's worker, works out again what queries have kept.
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 def _on_part(part: Interactions, state: State[L], work: Callable[[State[L], Ints], R]) -> R:
