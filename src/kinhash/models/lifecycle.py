@@ -249,6 +249,10 @@ class Lifecycle(Algorithm[L]):
                 self._fitted = self._fit_anew(inputs.without(gone))
         return self
 
+    def prepare(self) -> Self:
+        """Do now what makes later lists quicker, as a server would. No answer changes."""
+        return self
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file. It holds the data, so only its owner can read it."""
         now = self._now
