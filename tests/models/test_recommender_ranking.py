@@ -143,6 +143,7 @@ def test_a_saved_model_gives_the_same_list_without_a_compiler(tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model"], text=True)
     assert printed.strip() == f"{list(top)} set()"
+    assert list(kh.load(tmp_path / "model").prepare().recommend(5)) == list(top)
 
 
 @pytest.mark.parametrize(("name", "least", "floor"), [("ml-1m", 4, 0.335), ("lastfm", 0, 0.25)])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.partitions import Partitions
 from kinhash.data.recency import Recency, seconds
 from kinhash.hashing.nearest import Directions
-from kinhash.kernels.arrays import Floats, Ints, Mask
+from kinhash.kernels.arrays import Array, Floats, Ints, Mask
 from kinhash.models.base import Model
 from kinhash.models.criteria import value_names
 from kinhash.models.default import ranking, reasons, values
@@ -50,6 +50,16 @@ class Recommender(Model[Parameters]):
         if self.half_life is not None:
             length = seconds(self.half_life)
             self.half_life = self.half_life if isinstance(self.half_life, str) else length
+
+    def prepare(self) -> Self:
+        """Load the compiled loops now, so that each later list is quicker, as it is after `fit`.
+
+        It takes about half a second, and changes no answer. A server calls it after `load`.
+        """
+        if ranker := self._state.learned.ranker:
+            ranker.prepare()
+            self.recommend(history=self._state.data.items.values[:1].tolist())
+        return self
 
     def _learn(self, inputs: Inputs, averages: Averages) -> Parameters:
         return self._fit(inputs, inputs.data, averages, None, np.arange(0))
@@ -126,6 +136,19 @@ class Recommender(Model[Parameters]):
             if fitted is state.learned.values
             else replace(state.learned, values=fitted)
         )
+
+    def _evidence(self, state: State[Parameters], query: Query, items: Ints) -> dict[str, Array]:
+        return values.evidence(value_state(state), query, items) if state.learned.values else {}
+
+    def _probes(self, state: State[Parameters], query: Query, excluded: Mask | None) -> Floats:
+        if state.data.schema.kind != "qos":
+            return super()._probes(state, query, excluded)
+        return values.probes(value_state(state), query, excluded)
+
+    def _remark(
+        self, state: State[Parameters], query: Query, request: Request, top: Ints
+    ) -> str | None:
+        return values.remark(value_state(state), query, top) if state.learned.values else None
 
     def _chance(self, state: State[Parameters], query: Query, bounds: list[Bound]) -> Floats:
         return values.chance(value_state(state), query, bounds)

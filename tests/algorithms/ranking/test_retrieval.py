@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from kinhash.algorithms.ranking import retrieval
+from kinhash.algorithms.ranking import cells, retrieval
 from kinhash.algorithms.ranking.fit import fit
-from kinhash.algorithms.ranking.ranker import Scorer, compress
+from kinhash.algorithms.ranking.ranker import Rows, Scorer, compress
 from kinhash.data import synthetic
 from kinhash.kernels.top_k import best_of_rows
 from kinhash.rounds.context import Context
@@ -25,7 +25,7 @@ def fitted():
     histories, lists = ranker.encoding.histories(data), ranker.neighbours
     views = [histories.matrix(view).toarray() for view in histories.views(ranker.views).T]
     logits = np.tile(ranker.level.astype(float), (len(data.users), 1))
-    for weight, view, strengths in zip(ranker.weights, views, lists.strengths.T, strict=False):
+    for weight, view, strengths in zip(ranker.weights, views, lists.strengths, strict=False):
         table = sparse.csr_array((strengths, lists.item, lists.starts), (len(data.items),) * 2)
         logits += weight * compress(view @ table)
     (factors,) = ranker.factors
@@ -52,7 +52,7 @@ def test_lists_are_the_best_of_all_items_under_any_filter(fitted, seen, share):
     allowed = {"hide": ~own, "allow": True, "only": own}[seen] & ~excluded & (logits > -np.inf)
     expected = best_of_rows(np.where(allowed, logits, np.nan).astype(np.float32), 10)
     active = own.any(axis=1)
-    items, _ = retrieval.top(ranker, histories, 10, excluded, seen)
+    items, _ = retrieval.top(ranker, Rows.of(ranker, histories, seen == "hide"), 10, excluded, seen)
     np.testing.assert_array_equal(items[active], expected[active])
     for user in np.flatnonzero(active)[:40]:
         found = scorer(fitted, user).top(10, excluded, seen)[0]
@@ -64,7 +64,7 @@ def test_single_cells_get_the_same_logits(fitted):
     item = np.random.default_rng(0).integers(
         logits.shape[1], size=(len(logits), 60), dtype=np.int32
     )
-    found = retrieval.logits_at(ranker, histories, np.arange(len(logits) + 1) * 60, item.ravel())
+    found = cells.logits(ranker, histories, np.arange(len(logits) + 1) * 60, item.ravel())
     np.testing.assert_allclose(found, np.take_along_axis(logits, item, 1).ravel(), atol=1e-5)
     np.testing.assert_allclose(scorer(fitted, 3).logits(item[3]), logits[3, item[3]], atol=1e-5)
 

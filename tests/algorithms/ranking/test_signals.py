@@ -64,7 +64,8 @@ def test_neighbours_are_the_largest_cells_of_each_row(data, parts, monkeypatch):
 
 def test_transitions_run_forward_and_fade_with_each_basket():
     data = events([0, 0, 0, 0, 1], [0, 1, 2, 3, 0], time=DAY * np.array([0, 1, 2, 2, 3]))
-    found = transitions.signals(data, folds_of(data)[0], np.zeros(4))["taken next"].matrix
+    found = transitions.signals(data, folds_of(data)[0], np.ones(4))["taken next"].matrix
+    found *= 2 ** (settings.SOURCE_POWER + settings.TARGET_POWER)
     half = 2**-0.25  # each of a basket's two items
     expected = [[0, 1, 0.6 * half, 0.6 * half], [0, 0, half, half], [0] * 4, [0] * 4]
     np.testing.assert_allclose(found.toarray(), expected, atol=1e-3)

@@ -12,15 +12,22 @@ from functools import cached_property
 
 import numpy as np
 
-from kinhash.algorithms.ranking import retrieval, settings, softmax
+from kinhash.algorithms.ranking import cells, retrieval, settings, softmax
 from kinhash.algorithms.ranking.histories import Histories
 from kinhash.algorithms.ranking.neighbours import arrays, merged
-from kinhash.algorithms.ranking.ranker import LatentFactors, NeighbourLists, Ranker, RepeatModel
+from kinhash.algorithms.ranking.ranker import (
+    LatentFactors,
+    NeighbourLists,
+    Ranker,
+    RepeatModel,
+    Rows,
+    Seen,
+)
 from kinhash.algorithms.ranking.signals import repeats
 from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Level, LowRank, Signals, of_kind
 from kinhash.algorithms.ranking.softmax import LINEAR, Choices, Weights
 from kinhash.algorithms.ranking.validation import Cases, Fold
-from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.arrays import Floats, Ints, Mask
 from kinhash.kernels.sparse import find
 
 _POPULAR, _LATENT, _CARRY = "popular now", "latent", "as a new item"
@@ -44,6 +51,8 @@ class Evidence:
     fold: Fold
     signals: Signals
     degrees: Floats
+    # The items that signals know of. Others are in the catalogue only because they are taken later.
+    known: Mask
 
     @cached_property
     def views(self) -> tuple[str, ...]:
@@ -102,6 +111,7 @@ class Evidence:
             [[new[v].get(n, 0) / unit for v in views] for n, (_, unit) in self._tables.items()]
         )
         weights = np.array([new[LINEAR][group] for group in (*views, _LATENT)])
+        weights[:-1] *= mix.any(axis=0)
         tables = [table.matrix for table, _ in self._tables.values()]
         lists = NeighbourLists(*merged(tables, mix, self.degrees), tuple(self._tables))
         factors = []
@@ -111,7 +121,8 @@ class Evidence:
                 if owner == name:
                     gains[view] += new[_LATENT].get(key, 0) * band
             emphasis = np.sqrt(signal.gains(self.degrees)[-1], dtype=np.float32)
-            factors.append(LatentFactors(name, signal.vectors, signal.inward, gains, emphasis))
+            vectors, gains, emphasis = map(_padded, (signal.vectors, gains, emphasis))
+            factors.append(LatentFactors(name, vectors, signal.inward, gains, emphasis))
         return Ranker(
             self.fold.encoding,
             self.views,
@@ -132,14 +143,16 @@ class Evidence:
 
     def popular_choices(self, cases: Cases) -> Choices:
         """All held-out events, as one user's choices from the whole catalogue."""
-        taken = cases.counts[None][: int(cases.counts.any())]
-        inputs = {name: level[None][: len(taken)] for name, level in self._levels.items()}
-        return Choices({LINEAR: inputs}, taken, np.zeros(taken.shape))
+        taken = cases.counts * self.known
+        rows = slice(int(taken.any()))
+        inputs = {name: level[None][rows] for name, level in self._levels.items()}
+        offset = np.where(self.known, 0, -np.inf)
+        return Choices({LINEAR: inputs}, taken[None][rows], offset[None][rows])
 
     def new_choices(self, cases: Cases, blend: Blend) -> Choices:
         """Every signal on shortlists of new items, for the users who took one of theirs."""
-        shown, items = cases.shown, np.flatnonzero(self.degrees >= min(self.degrees.max(), 1e-9))
-        lists = retrieval.top(self.ranker(blend), shown, settings.SHORTLIST, None, "hide")[0]
+        shown, items = cases.shown, np.flatnonzero(self.known)
+        lists = _top(self.ranker(blend), shown, settings.SHORTLIST, "hide", ~self.known)[0]
         random = np.random.default_rng(self.fold.seed).choice(items, size=(len(lists), _RANDOM))
         doubled = (random[:, :, None] == lists[:, None]).any(axis=2) | (_pairs(shown, random) >= 0)
         lists = np.hstack([lists, np.where(doubled, -1, random)], dtype=np.int32)
@@ -148,14 +161,14 @@ class Evidence:
         telling = taken.sum(axis=1) > 0
         shown, lists = shown.of_users(telling), lists[telling]
         item, views = lists.clip(0), shown.views(self.views)
-        cells = np.arange(len(lists) + 1) * lists.shape[1], item.ravel()
+        pattern = np.arange(len(lists) + 1) * lists.shape[1], item.ravel()
         levels = self._levels | {_POPULAR: self._log_popularity(blend)}
         inputs: dict[str, dict[str, Floats]] = {view: {} for view in (*self.views[:-1], _LATENT)}
         inputs[LINEAR] = {name: level[item] for name, level in levels.items()}
         for name, (table, unit) in self._tables.items():
             starts, neighbour, strength = arrays(table.matrix)
-            found = retrieval.follow(
-                shown, views[:, :-1] / unit, (starts, neighbour, strength[:, None]), *cells
+            found = cells.follow(
+                shown, views[:, :-1] / unit, (starts, neighbour, strength[None]), *pattern
             )
             for view, sums in zip(self.views, found, strict=False):
                 inputs[view][name] = sums.reshape(lists.shape)
@@ -164,18 +177,16 @@ class Evidence:
             signal = of_kind(self.signals, LowRank)[name]
             if (name, at) not in tastes:
                 weight = views[:, at] * signal.inward[shown.item]
-                tastes[name, at] = retrieval.fold_in(shown, weight, signal.vectors)
-            taste = (tastes[name, at] * gains).astype(np.float32)
-            inputs[_LATENT][key] = retrieval.dots(taste, signal.vectors, *cells).reshape(
-                lists.shape
-            )
+                tastes[name, at] = cells.fold_in(shown, weight, signal.vectors)
+            taste = tastes[name, at] * gains
+            inputs[_LATENT][key] = cells.dots(taste, signal.vectors, *pattern).reshape(lists.shape)
         return Choices(inputs, _shared_out(taken[telling]), np.where(lists >= 0, 0, -np.inf))
 
     def repeat_choices(self, cases: Cases, blend: Blend) -> Choices:
         """Shortlists of users' own items. The last place stands for their best new items."""
         shown, ranker, length = cases.shown, self.ranker(blend), settings.SHORTLIST
-        new, new_logits = retrieval.top(ranker, shown, length // 4, None, "hide")
-        own, logits = retrieval.top(ranker, shown, length, None, "only")
+        new, new_logits = _top(ranker, shown, length // 4, "hide")
+        own, logits = _top(ranker, shown, length, "only")
         taken = np.column_stack([_taken(cases.hidden, own), _taken(cases.hidden, new).sum(axis=1)])
         telling = taken.sum(axis=1) > 0
         pair, own = _pairs(shown, own)[telling], own[telling]
@@ -214,6 +225,18 @@ def learn(folds: Iterable[tuple[Evidence, Cases]]) -> Blend | None:
     # No repeat in so many ordered events makes one about that unlikely.
     events = sum(cases.counts.sum() for evidence, cases in used if evidence.fold.ordered)
     return replace(blend, again={LINEAR: usual.again[LINEAR] | {"seen": -float(np.log1p(events))}})
+
+
+def _padded(by_axis: Floats) -> Floats:
+    """The scan takes four axes at a time."""
+    extra = np.zeros((*by_axis.shape[:-1], -by_axis.shape[-1] % 4), dtype=by_axis.dtype)
+    return np.concatenate([by_axis, extra], axis=-1) if extra.size else by_axis
+
+
+def _top(
+    ranker: Ranker, histories: Histories, n: int, seen: Seen, excluded: Mask | None = None
+) -> tuple[Ints, Floats]:
+    return retrieval.top(ranker, Rows.of(ranker, histories, seen == "hide"), n, excluded, seen)
 
 
 def _pairs(histories: Histories, lists: Ints) -> Ints:

@@ -63,6 +63,8 @@ class _Builder:
             added = content.imagined(latent.vectors, context.item_features, degrees, slice(None))
             latent = replace(latent, vectors=latent.vectors + added)
         signals["latent factors"] = latent
-        if context.prior:
-            signals |= absorb.signals(context.prior, data, fold, degrees)
-        return Evidence(fold, signals, degrees)
+        shared = (
+            absorb.signals(context.prior, data, fold, degrees, signals) if context.prior else {}
+        )
+        known = (degrees > 0) | bool(shared or context.item_features or not degrees.any())
+        return Evidence(fold, signals | shared, degrees, known)

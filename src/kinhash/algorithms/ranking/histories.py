@@ -16,6 +16,8 @@ from kinhash.schema import stored
 
 # The standard score of an item that is listed without a rating, and under which one is poor.
 _UNRATED, _POOR = 0.5, -0.4
+# The "recent" view's weight by steps ago. It ends in 0, which spares work on long histories.
+_RECENT = np.append(settings.RECENT ** np.arange(10), 0)
 
 
 @stored("means", "spreads")
@@ -143,11 +145,9 @@ class Histories:
 
     def matrix(self, by_pair: Floats) -> Any:
         """A SciPy CSR array of users x items, without the zeros."""
-        from scipy import sparse
-
         kept = np.flatnonzero(by_pair)
         entries = by_pair[kept].astype(np.float32), self.item[kept], kept.searchsorted(self.starts)
-        return sparse.csr_array(entries, (self.user_count, self.item_count))
+        return csr(*entries, (self.user_count, self.item_count))
 
     @cached_property
     def preference(self) -> Floats:
@@ -196,7 +196,7 @@ class Histories:
 
     def views(self, names: tuple[str, ...]) -> Floats:
         """Pairs x views: the weights with which signals read each history."""
-        found = np.empty((len(self.item), len(names)))
+        found = np.empty((len(self.item), len(names)), dtype=np.float32)
         steps = self.of_pairs(np.minimum, self.steps_ago) if "recent" in names else None
         fading = None if self.fading is None else self.of_pairs(np.maximum, self.fading)
         for column, name in enumerate(names):
@@ -210,7 +210,7 @@ class Histories:
     def _share(self, view: str, steps: Any) -> Floats:
         match view:
             case "recent":
-                return settings.RECENT**steps
+                return _RECENT[np.minimum(steps, len(_RECENT) - 1)]
             case "last":
                 return (steps == 0) * 1.0
             case "cart" if self.cart is not None:
@@ -218,6 +218,16 @@ class Histories:
             case "cart":
                 return np.zeros(len(self.item))
         return np.ones(len(self.item))
+
+
+def csr(values: Floats, columns: Ints, starts: Ints, shape: tuple[int, int]) -> Any:
+    """A SciPy CSR array. Given wide `starts`, SciPy would widen the columns too."""
+    from scipy import sparse
+
+    index = np.int32 if len(values) < 2**31 else np.int64
+    return sparse.csr_array(
+        (values, columns.astype(index, copy=False), starts.astype(index)), shape
+    )
 
 
 def _rounded(scores: Floats) -> Floats:

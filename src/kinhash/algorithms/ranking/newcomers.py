@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.algorithms.ranking import retrieval
+from kinhash.algorithms.ranking import cells
 from kinhash.algorithms.ranking.ranker import Ranker
 from kinhash.algorithms.ranking.signals.content import design, ridge
 from kinhash.algorithms.ranking.validation import Fold, training
@@ -53,6 +53,6 @@ def _taste_sums(
     active = np.diff(histories.starts) > 0
     histories, at = histories.of_users(active), users.positions(part.users)[active]
     own = matrix[at].astype(np.float64)
-    found = retrieval.tastes(ranker, histories, histories.views(ranker.views))
+    found = cells.tastes(ranker, histories)
     squares = (own.T @ np.einsum("ij,ij->i", found, found))[0]
     return (own.T @ own).toarray(), own.T @ found, squares, at

@@ -10,14 +10,15 @@ adds what their repeats say. A score is the exponential of a logit.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from kinhash.algorithms.ranking.histories import Encoding, Histories
 from kinhash.algorithms.ranking.signals import repeats
+from kinhash.data.keeping import Keeping
 from kinhash.kernels.arrays import Array, Floats, Ints, Mask
 from kinhash.kernels.sparse import gather_rows
 from kinhash.kernels.top_k import best
@@ -41,7 +42,7 @@ class NeighbourLists:
 
     starts: Ints  # int64 (items + 1,)
     item: Ints  # int32 (entries,)
-    strengths: Floats  # float32 (entries, views)
+    strengths: Floats  # float32 (views, entries)
     source: Ints  # uint8 (entries,), the signal that does most for each entry
     names: tuple[str, ...]  # of those signals
 
@@ -86,7 +87,7 @@ class RepeatModel:
     "newcomer_tastes",
 )
 @dataclass(frozen=True, eq=False)
-class Ranker:
+class Ranker(Keeping):
     """It holds nothing of users' events, so a stored user and a visitor are scored alike."""
 
     encoding: Encoding
@@ -100,6 +101,13 @@ class Ranker:
     newcomers: Array  # ascending hashes of the users who have attributes and no events
     newcomer_tastes: Floats  # float32 (newcomers, rank)
 
+    # Whether single lists may use the compiled loops. No file holds it, so a first query is quick.
+    prepared = False
+
+    def prepare(self) -> Ranker:
+        object.__setattr__(self, "prepared", True)
+        return self
+
     @cached_property
     def vectors(self) -> Floats:
         """Those of all `factors`, side by side."""
@@ -110,16 +118,24 @@ class Ranker:
     def emphasis(self) -> Floats:
         return np.concatenate([factors.emphasis for factors in self.factors])
 
-    @cached_property
-    def lengths(self) -> Floats:
-        """The norm of each item's vector."""
-        return np.sqrt(np.einsum("ij,ij->i", self.vectors, self.vectors))
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy, or an executor's worker, works out again what queries have kept.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    @cached_property
-    def index(self) -> tuple[Ints, Floats]:
-        """The items by falling level, and the greatest of `lengths` from each of them on."""
-        order = np.argsort(-self.level, kind="stable").astype(np.int32)
-        return order, np.maximum.accumulate(self.lengths[order[::-1]])[::-1].copy()
+
+class Rows(NamedTuple):
+    """Users' pairs, as the compiled loops read them."""
+
+    starts: Ints
+    item: Ints
+    views: Floats  # (pairs, views)
+    offsets: Floats  # of `RepeatModel`; minus infinity keeps an own item out of the list
+
+    @staticmethod
+    def of(ranker: Ranker, histories: Histories, hide_seen: bool) -> Rows:
+        item = histories.item
+        offsets = np.full(len(item), -np.inf) if hide_seen else ranker.repeats.offsets(histories)
+        return Rows(histories.starts, item, histories.views(ranker.views), offsets)
 
 
 class Scorer:
@@ -128,14 +144,14 @@ class Scorer:
     def __init__(self, ranker: Ranker, history: Histories) -> None:
         self.ranker, self.history = ranker, history
         own, lists = history.item, ranker.neighbours
-        self.views = history.views(ranker.views)
+        self.views = history.views(ranker.views).astype(np.float64)
         self.taste = np.concatenate(
             [self._pulls(factors).sum(axis=0) for factors in ranker.factors]
         )
         starts, self.entries = gather_rows(lists.starts, own)
         self.pair = np.arange(len(own)).repeat(starts[1:] - starts[:-1])
         self.reached = lists.item[self.entries]
-        self.parts = lists.strengths[self.entries] * self.views[self.pair, :-1]
+        self.parts = lists.strengths[:, self.entries].T * self.views[self.pair, :-1]
         self.sums = np.array(
             [np.bincount(self.reached, part)[self.reached] for part in self.parts.T]
         )

@@ -1,232 +1,337 @@
-"""`Scorer`'s lists and logits for many users at once, by compiled loops.
+"""`Scorer`'s lists by compiled loops, exactly, without scoring the whole catalogue.
 
-A list is exact without scoring the whole catalogue. The items that a history's neighbour lists
-reach are tried first, and then the others by falling level. By Cauchy-Schwarz the latent factors
-add at most so much, and the scan stops once no later item can make the list (as in LEMP, Teflioudi
-et al. 2015).
+The items that a history's neighbour lists reach are tried first, and then the others in tiles, the
+most popular first. By Cauchy-Schwarz the latent factors add at most so much, and a scan stops once
+no later item can make the list (as in LEMP, Teflioudi et al. 2015). Items are sifted in float32,
+and those that pass are scored in float64.
 """
 
 from __future__ import annotations
 
+import threading
+from typing import Any
+
 import numpy as np
 
-from kinhash.algorithms.ranking import ranker as scoring
-from kinhash.algorithms.ranking.histories import Histories
-from kinhash.algorithms.ranking.ranker import Ranker, Seen
-from kinhash.kernels.arrays import Floats, Ints, Mask
+from kinhash.algorithms.ranking.neighbours import cut
+from kinhash.algorithms.ranking.ranker import ROUNDING, Ranker, Rows, Seen, compress
+from kinhash.kernels.arrays import WIDTH, Floats, Ints, Mask, aligned_zeros
 from kinhash.kernels.compiling import vector_kernel
-from kinhash.kernels.sparse import find
+from kinhash.kernels.simd import fill, load, store
 from kinhash.kernels.threads import in_blocks
 
-# A list is kept sorted as it fills, which costs the square of its length.
-LONGEST = 200
-_BLOCK = 256
+# Users for one thread, and for one scan, which reads each tile once for all of them.
+_BLOCK, _GROUP = 256, 32
 
-_compress = vector_kernel(scoring.compress)
+_NO_FILTER = np.zeros(0, dtype=bool)
+_compress = vector_kernel(compress)
+_scratch = threading.local()
 
 
 def top(
-    ranker: Ranker, histories: Histories, n: int, excluded: Mask | None, seen: Seen
+    ranker: Ranker, rows: Rows, n: int, excluded: Mask | None, seen: Seen
 ) -> tuple[Ints, Floats]:
     """Each user's best `n` items and their logits, with -1 after a list's end."""
-    users, views, lists = histories.user_count, histories.views(ranker.views), ranker.neighbours
-    items, logits = np.full((users, n), -1, np.int32), np.full((users, n), -np.inf, np.float32)
-    taste, own = tastes(ranker, histories, views), histories.item
-    offsets = np.full(len(own), -np.inf) if seen == "hide" else ranker.repeats.offsets(histories)
-    model = (
-        (lists.starts, lists.item, lists.strengths),
-        (ranker.level, ranker.vectors, ranker.lengths, *ranker.index),
-        ranker.weights,
-        ranker.repeats.carry,
-        np.zeros(len(ranker.level), dtype=bool) if excluded is None else excluded,
+    starts, *pairs = rows
+    best, logits = (
+        np.empty((len(starts) - 1, n), np.int32),
+        np.empty((len(starts) - 1, n), np.float32),
+    )
+    fixed = (
+        *pairs,
+        *ranker.kept(_arrays),
+        _NO_FILTER if excluded is None else excluded,
         seen == "only",
     )
 
     def block(start: int, stop: int) -> None:
-        rows = histories.starts[start : stop + 1], own, views, offsets
-        _top(rows, taste[start:stop], *model, items[start:stop], logits[start:stop])
+        # The loops leave these sums at zero, so a thread need not clear a catalogue's worth.
+        if len(getattr(_scratch, "sums", ())) < len(ranker.level):
+            _scratch.sums, _scratch.marks = (
+                np.zeros(len(ranker.level)),
+                np.zeros(len(ranker.level), np.uint8),
+            )
+        kernel: Any = _top
+        kernel(
+            starts[start : stop + 1],
+            *fixed,
+            _scratch.sums,
+            _scratch.marks,
+            best[start:stop],
+            logits[start:stop],
+        )
 
-    in_blocks(block, users, _BLOCK)
-    return items, logits
+    in_blocks(block, len(best), _BLOCK) if len(best) > _BLOCK else block(0, len(best))
+    return best, logits
 
 
-def logits_at(ranker: Ranker, histories: Histories, starts: Ints, item: Ints) -> Floats:
-    """The logits at the cells of a CSR pattern of users x items."""
-    views, lists = histories.views(ranker.views), ranker.neighbours
+def _arrays(ranker: Ranker) -> tuple[Any, ...]:
+    """The ranker as `_top` takes it. A tile holds `WIDTH` items' vectors, axis by axis."""
+    vectors, lists, (items, rank) = ranker.vectors, ranker.neighbours, ranker.vectors.shape
+    order = np.argsort(-ranker.popularity, kind="stable").astype(np.int32)
+    order = np.pad(order, (0, -items % WIDTH), mode="edge")
+    tiles = aligned_zeros(len(order) // WIDTH * rank, WIDTH)
+    _lay_out(vectors, order, tiles)
+    slots = np.array([ranker.level[order], np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[order]])
+    ceilings = np.maximum.accumulate(slots[:, ::-1], axis=1)[:, ::-1][:, ::WIDTH].copy()
+    inward = np.array([part.inward for part in ranker.factors])
+    edges = np.cumsum([0, *(part.vectors.shape[1] for part in ranker.factors)])
+    gains = np.hstack([part.gains for part in ranker.factors])
     table = lists.starts, lists.item, lists.strengths
-    sums = follow(histories, views[:, :-1], table, starts, item)
-    latent = dots(tastes(ranker, histories, views), ranker.vectors, starts, item)
-    found = ranker.level[item] + ranker.weights @ scoring.compress(np.vstack([sums, latent]))
-    user = np.repeat(np.arange(histories.user_count), np.diff(starts))
-    pair = find(histories.starts, histories.item, user, item)
-    if (own := pair >= 0).any():
-        found[own] = (
-            ranker.repeats.carry * found[own] + ranker.repeats.offsets(histories)[pair[own]]
-        )
-    return found
-
-
-def tastes(ranker: Ranker, histories: Histories, views: Floats) -> Floats:
-    """Users x axes: the vectors whose products with `Ranker.vectors` enter the logits."""
-    found = []
-    for factors in ranker.factors:
-        total = np.zeros((histories.user_count, factors.vectors.shape[1]))
-        for view, gains in zip(views.T, factors.gains, strict=True):
-            if gains.any() and view.any():
-                total += (
-                    fold_in(histories, view * factors.inward[histories.item], factors.vectors)
-                    * gains
-                )
-        found.append(total)
-    return np.hstack(found)
-
-
-def fold_in(histories: Histories, weight: Floats, vectors: Floats) -> Floats:
-    """For each user, the weighted sum of their items' vectors."""
-    found = np.zeros((histories.user_count, vectors.shape[1]))
-
-    def block(start: int, stop: int) -> None:
-        _fold_in(
-            histories.starts[start : stop + 1], histories.item, weight, vectors, found[start:stop]
-        )
-
-    in_blocks(block, len(found), _BLOCK)
-    return found
-
-
-def dots(left: Floats, right: Floats, starts: Ints, item: Ints) -> Floats:
-    """`left right'` at the cells of a CSR pattern."""
-    found = np.empty(len(item), dtype=left.dtype)
-    in_blocks(
-        lambda a, b: _dots(left[a:b], right, starts[a : b + 1], item, found), len(left), _BLOCK
+    index = order, slots, ceilings, tiles
+    return (
+        ranker.level,
+        vectors,
+        inward,
+        edges,
+        gains,
+        *table,
+        *index,
+        ranker.weights,
+        ranker.repeats.carry,
     )
-    return found
-
-
-def follow(
-    histories: Histories, views: Floats, table: tuple[Ints, Ints, Floats], starts: Ints, item: Ints
-) -> Floats:
-    """Views x cells: `x_v W_v` at a CSR pattern. The table has strengths for each view, or one."""
-    found, views = np.zeros((views.shape[1], len(item))), np.ascontiguousarray(views)
-
-    def block(start: int, stop: int) -> None:
-        rows = histories.starts[start : stop + 1], histories.item, views
-        _follow(rows, table, starts[start : stop + 1], item, found)
-
-    in_blocks(block, histories.user_count, _BLOCK)
-    return found
 
 
 @vector_kernel
-def _fold_in(starts: Ints, item: Ints, weight: Floats, vectors: Floats, out: Floats) -> None:
-    for user in range(len(out)):
-        for pair in range(starts[user], starts[user + 1]):
-            row, amount = item[pair], weight[pair]
-            for axis in range(out.shape[1]):
-                out[user, axis] += amount * vectors[row, axis]
-
-
-@vector_kernel
-def _dots(left: Floats, right: Floats, starts: Ints, item: Ints, out: Floats) -> None:
-    for row in range(len(left)):
-        for cell in range(starts[row], starts[row + 1]):
-            total, other = left.dtype.type(0), item[cell]
-            for axis in range(left.shape[1]):
-                total += left[row, axis] * right[other, axis]
-            out[cell] = total
-
-
-@vector_kernel
-def _follow(
-    rows: tuple[Ints, Ints, Floats],
-    table: tuple[Ints, Ints, Floats],
-    cells: Ints,
-    item: Ints,
-    out: Floats,
-) -> None:
-    (starts, own, views), (lists, neighbour, strengths) = rows, table
-    place, stride = np.zeros(len(lists) - 1, dtype=np.int64), np.int64(strengths.shape[1] > 1)
-    for user in range(len(starts) - 1):
-        for cell in range(cells[user], cells[user + 1]):
-            place[item[cell]] = cell + 1
-        for pair in range(starts[user], starts[user + 1]):
-            for entry in range(np.uint64(lists[own[pair]]), np.uint64(lists[own[pair] + 1])):
-                cell = place[np.uint32(neighbour[entry])] - 1
-                if cell >= cells[user]:
-                    for view in range(len(out)):
-                        out[view, cell] += views[pair, view] * strengths[entry, view * stride]
-        for cell in range(cells[user], cells[user + 1]):  # An item may be asked for twice.
-            for view in range(len(out)):
-                out[view, cell] = out[view, place[item[cell]] - 1]
-
-
-@vector_kernel
-def _insert(items: Ints, logits: Floats, item: int, logit: np.float32) -> None:
-    """Into a sorted list, in which a tie goes to the earlier item."""
-    place = len(items)
-    while place and (logits[place - 1], item) < (logit, items[place - 1]):
-        if place < len(items):
-            items[place], logits[place] = items[place - 1], logits[place - 1]
-        place -= 1
-    if place < len(items):
-        items[place], logits[place] = item, logit
+def _lay_out(vectors: Floats, order: Ints, tiles: Floats) -> None:
+    for slot in range(len(order)):
+        for axis in range(vectors.shape[1]):
+            tiles[slot // WIDTH * vectors.shape[1] + axis, slot % WIDTH] = vectors[
+                order[slot], axis
+            ]
 
 
 @vector_kernel
 def _top(
-    rows: tuple[Ints, Ints, Floats, Floats],
-    tastes: Floats,
-    table: tuple[Ints, Ints, Floats],
-    catalogue: tuple[Floats, Floats, Floats, Ints, Floats],
-    weights: Floats,
-    carry: float,
-    excluded: Mask,
-    only_seen: bool,
-    best: Ints,
-    logits: Floats,
+    starts: Ints, own: Ints, views: Floats, offsets: Floats,
+    level: Floats, vectors: Floats, inward: Floats, edges: Ints, gains: Floats,
+    lists: Ints, neighbour: Ints, strengths: Floats,
+    order: Ints, slots: Floats, ceilings: Floats, tiles: Floats,
+    weights: Floats, carry: float, excluded: Mask, only_own: bool,
+    sums: Floats, marks: Ints, best: Ints, logits: Floats,
+) -> None:  # fmt: skip
+    # Numba is quicker to take many arrays than a few tuples of them.
+    best[:], logits[:] = -1, -np.inf
+    table, index = (lists, neighbour, strengths), (order, slots, ceilings, tiles)
+    for first in range(0, len(best), _GROUP):
+        last = min(first + _GROUP, len(best))
+        tastes = np.zeros((last - first, vectors.shape[1]))
+        for user in range(first, last):
+            pairs, taste = slice(starts[user], starts[user + 1]), tastes[user - first]
+            _fold_in(own[pairs], views[pairs], vectors, inward, edges, gains, taste)
+            reached, partial = _reach(own[pairs], views[pairs], table, weights, level, sums, marks)
+            if only_own:
+                reached = reached[: len(own[pairs])]
+            repeats, found = (carry, offsets[pairs]), (best[user], logits[user])
+            _offer(reached, partial, taste, vectors, weights[-1], repeats, excluded, found)
+        if not only_own:
+            lists_so_far = best[first:last], logits[first:last]
+            _scan(
+                starts[first : last + 1],
+                own,
+                tastes,
+                vectors,
+                weights[-1],
+                index,
+                excluded,
+                lists_so_far,
+            )
+
+
+@vector_kernel
+def _fold_in(
+    own: Ints,
+    views: Floats,
+    vectors: Floats,
+    inward: Floats,
+    edges: Ints,
+    gains: Floats,
+    taste: Floats,
 ) -> None:
-    (starts, own, views, offsets), (lists, neighbour, strengths) = rows, table
-    level, vectors, lengths, order, longest = catalogue
-    place, reached = np.full(len(level), -1, dtype=np.int32), np.empty(len(level), dtype=np.int32)
-    sums = np.zeros((len(level), strengths.shape[1]))
-    for user in range(len(best)):
-        first, pairs = starts[user], starts[user + 1] - starts[user]
-        if not pairs:
-            continue
-        count, norm = pairs, np.sqrt(np.sum(tastes[user] ** 2))
-        for at in range(pairs):
-            place[own[first + at]], reached[at] = at, own[first + at]
-        for pair in range(first, first + pairs):
-            for entry in range(lists[own[pair]], lists[own[pair] + 1]):
-                item = neighbour[entry]
-                if place[item] < 0:
-                    place[item], reached[count] = count, item
-                    count += 1
-                for view in range(sums.shape[1]):
-                    sums[place[item], view] += views[pair, view] * strengths[entry, view]
-        for at in range(pairs if only_seen else count + len(order)):
-            item = reached[at] if at < count else order[at - count]
-            logit, floor = np.float64(level[item]), logits[user, -1] - scoring.ROUNDING
-            if at < count:
-                for view in range(sums.shape[1]):
-                    logit += weights[view] * _compress(sums[at, view])
-            elif logit + weights[-1] * _compress(norm * longest[at - count]) < floor:
-                break
-            elif place[item] >= 0:
+    for view in range(len(gains)):
+        for part in range(len(inward)):
+            axes = range(np.uint64(edges[part]), np.uint64(edges[part + 1]))
+            for pair in range(len(own) if gains[view, edges[part] : edges[part + 1]].any() else 0):
+                item, amount = own[pair], np.float64(views[pair, view]) * inward[part, own[pair]]
+                if amount:
+                    for axis in axes:
+                        taste[axis] += amount * gains[view, axis] * vectors[item, axis]
+
+
+@vector_kernel
+def _reach(
+    own: Ints,
+    views: Floats,
+    table: tuple[Ints, Ints, Floats],
+    weights: Floats,
+    level: Floats,
+    sums: Floats,
+    marks: Ints,
+) -> tuple[Ints, Floats]:
+    """One user's items and then their neighbours, with logits that lack the latent factors."""
+    (lists, neighbour, strengths), count, scored = table, len(own), 0
+    room = count + 1
+    for item in own:
+        room += lists[item + 1] - lists[item]
+    room = min(room, len(level) + 1)
+    reached, partial, totals = np.empty(room, np.uint32), np.empty(room), np.empty(room)
+    for pair in range(count):
+        marks[own[pair]], reached[pair] = 1, own[pair]
+    for view in range(len(strengths)):
+        strength, weight = strengths[view], weights[view]
+        for pair in range(len(own) if weight else 0):
+            amount, first, last = (
+                np.float64(views[pair, view]),
+                lists[own[pair]],
+                lists[own[pair] + 1],
+            )
+            for entry in range(np.uint64(first), np.uint64(last if amount else first)):
+                other = np.uint32(neighbour[entry])
+                reached[np.uint64(count)] = other
+                count += 1 - np.int64(marks[other])
+                marks[other] = 1
+                sums[other] += amount * strength[entry]
+        for at in range(np.uint64(scored), np.uint64(count)):
+            partial[at] = level[reached[at]]
+        scored = count
+        for at in range(count if weight else 0):
+            totals[at] = sums[reached[at]]
+            sums[reached[at]] = 0
+        for at in range(count if weight else 0):
+            partial[at] += weight * _compress(totals[at])
+    for at in range(count):
+        marks[reached[at]] = 0
+    return reached[:count], partial
+
+
+@vector_kernel
+def _offer(
+    reached: Ints,
+    partial: Floats,
+    taste: Floats,
+    vectors: Floats,
+    weight: float,
+    repeats: tuple[float, Floats],
+    excluded: Mask,
+    found: tuple[Ints, Floats],
+) -> None:
+    """Put the best of what `_reach` gave into one user's list."""
+    (carry, offsets), short = repeats, taste.astype(np.float32)
+    rough = np.zeros(len(reached), dtype=np.float32)
+    for at in range(len(reached)):
+        if at >= len(offsets) or offsets[at] > -np.inf:
+            total, item = np.float32(0), reached[at]
+            for axis in range(len(short)):
+                total += short[axis] * vectors[item, axis]
+            rough[at] = total
+    for at in range(len(reached)):
+        rough[at] = partial[at] + weight * _compress(rough[at])
+    for at in range(len(offsets)):
+        rough[at] = carry * rough[at] + offsets[at]
+    for at in range(len(reached) if len(excluded) else 0):
+        rough[at] = -np.inf if excluded[reached[at]] else rough[at]
+    # The best go in first, so that few of the others need to be scored again.
+    bar = cut(rough, len(found[0]))
+    for above in (True, False):
+        for at in range(len(reached)):
+            if rough[at] > found[1][-1] - ROUNDING and (rough[at] > bar) == above:
+                logit = partial[at] + weight * _latent(taste, vectors[reached[at]])
+                logit = carry * logit + offsets[at] if at < len(offsets) else logit
+                _insert(found[0], found[1], np.int32(reached[at]), np.float32(logit))
+
+
+@vector_kernel
+def _scan(
+    starts: Ints,
+    own: Ints,
+    tastes: Floats,
+    vectors: Floats,
+    weight: float,
+    index: tuple[Ints, Floats, Floats, Floats],
+    excluded: Mask,
+    found: tuple[Ints, Floats],
+) -> None:
+    """Offer some users every item without its neighbours, which would add nothing negative.
+
+    So an item that has been offered already cannot take a place that it did not get then.
+    """
+    (order, slots, ceilings, tiles), (best, logits) = index, found
+    rank, per_weight, short = vectors.shape[1], np.float32(1 / weight), tastes.astype(np.float32)
+    norms, active = np.sqrt((short * short).sum(axis=1)), np.flatnonzero(starts[1:] > starts[:-1])
+    levels, needed = np.empty(WIDTH, np.float32), np.empty(WIDTH, np.float32)
+    rough, left = np.empty((1, WIDTH), np.float32), len(active)
+    for tile in range(ceilings.shape[1]):
+        first, row, staying = np.uint64(tile * WIDTH), tile * rank, 0
+        for lane in range(np.uint64(WIDTH)):
+            levels[lane] = slots[0, first + lane]
+        for lane in range(np.uint64(WIDTH if len(excluded) else 0)):
+            levels[lane] = -np.inf if excluded[order[first + lane]] else levels[lane]
+        for turn in range(left):
+            user = np.uint64(active[turn])
+            floor, norm = np.float32(max(logits[user, -1] - ROUNDING, -1e30)), norms[user]
+            if norm * ceilings[1, tile] < _expand((floor - ceilings[0, tile]) * per_weight):
                 continue
-            if excluded[item] or (at < pairs and offsets[first + at] == -np.inf):
+            active[staying], hopeful = user, False
+            staying += 1
+            for lane in range(np.uint64(WIDTH)):
+                needed[lane] = _expand((floor - levels[lane]) * per_weight)
+                hopeful |= norm * slots[1, first + lane] > needed[lane]
+            if not hopeful:
                 continue
-            if at >= pairs and logit + weights[-1] * _compress(norm * lengths[item]) < floor:
-                continue
-            latent = 0.0
-            for axis in range(vectors.shape[1]):
-                latent += tastes[user, axis] * vectors[item, axis]
-            logit += weights[-1] * _compress(latent)
-            if at < pairs:
-                logit = carry * logit + offsets[first + at]
-            if logit >= floor:
-                _insert(best[user], logits[user], item, np.float32(logit))
-        for at in range(count):
-            place[reached[at]] = -1
-            for view in range(sums.shape[1]):
-                sums[at, view] = 0
+            a = b = c = d = fill(0)  # Four sums, so that no addition waits for the last.
+            for axis in range(0, rank, 4):
+                a = a + fill(short[user, np.uint64(axis)]) * load(tiles, row + axis)
+                b = b + fill(short[user, np.uint64(axis + 1)]) * load(tiles, row + axis + 1)
+                c = c + fill(short[user, np.uint64(axis + 2)]) * load(tiles, row + axis + 2)
+                d = d + fill(short[user, np.uint64(axis + 3)]) * load(tiles, row + axis + 3)
+            store(rough, 0, (a + b) + (c + d))
+            hopeful = False
+            for lane in range(np.uint64(WIDTH)):
+                hopeful |= rough[0, lane] > needed[lane]
+            for lane in range(np.uint64(WIDTH if hopeful else 0)):
+                item = order[first + lane]
+                if not rough[0, lane] > needed[lane] or _holds(best[user], item):
+                    continue
+                if not _holds(own[starts[user] : starts[user + np.uint64(1)]], item):
+                    logit = levels[lane] + weight * _latent(tastes[user], vectors[item])
+                    _insert(best[user], logits[user], item, np.float32(logit))
+        left = staying
+        if not left:
+            break
+
+
+@vector_kernel
+def _expand(compressed: np.float32) -> np.float32:
+    """The inverse of `compress`."""
+    root = np.float32(1) + np.abs(compressed) * np.float32(0.125)
+    root *= root
+    root *= root
+    return np.copysign(root * root - np.float32(1), compressed)
+
+
+@vector_kernel
+def _latent(taste: Floats, vector: Floats) -> float:
+    total = 0.0
+    for axis in range(len(taste)):
+        total += taste[axis] * vector[axis]
+    return _compress(total)
+
+
+@vector_kernel
+def _holds(items: Ints, item: np.int32) -> bool:
+    held = False
+    for at in range(len(items)):
+        held |= items[at] == item
+    return held
+
+
+@vector_kernel
+def _insert(best: Ints, logits: Floats, item: np.int32, logit: np.float32) -> None:
+    """Into a sorted list, in which a tie goes to the earlier item."""
+    place = len(best) - 1
+    if (logit, best[place]) <= (logits[place], item):
+        return
+    while place and (logits[place - 1], item) < (logit, best[place - 1]):
+        best[place], logits[place] = best[place - 1], logits[place - 1]
+        place -= 1
+    best[place], logits[place] = item, logit

@@ -32,6 +32,7 @@ class Fold:
     seed: int
     ordered: bool  # whether any user has two baskets, or the dates differ
     baskets: bool  # whether a basket is usually one of several, and has several items
+    length: float  # a user's mean number of events
     window: tuple[float, float] | None = None  # held out; later events are left out altogether
     tested: float = 0.0  # without a window, the share of users who have events held out
     number: int = 0
@@ -114,7 +115,7 @@ def _last_lot(held: Floats) -> float:
 def folds(data: Shards, encoding: Encoding, seed: int) -> Iterator[Fold]:
     """First the fold of all events, and then those that hold some out, the most telling first."""
     events, users, steps, later = np.sum(list(data.map(_sizes)), axis=0).tolist()
-    whole = Fold(encoding, seed, ordered=later > 0, baskets=later > 0 and events > 1.5 * steps)
+    whole = Fold(encoding, seed, later > 0, later > 0 and events > 1.5 * steps, events / users)
     times = np.sort(np.concatenate(list(data.map(_sampled_times, whole, _SAMPLE / events))))
     # Dates count if most events have one, and they differ.
     if len(times) > min(events, _SAMPLE) / 2 and times[0] < times[-1]:

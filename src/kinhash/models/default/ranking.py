@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from kinhash.algorithms.ranking import retrieval
 from kinhash.algorithms.ranking.histories import Histories, liking
-from kinhash.algorithms.ranking.ranker import Ranker, Scorer, newcomer_scores
+from kinhash.algorithms.ranking.ranker import Ranker, Rows, Scorer, newcomer_scores
 from kinhash.data.interactions import Shards
-from kinhash.kernels.arrays import Floats, Ints, grouped
+from kinhash.kernels.arrays import Floats, Ints, Mask, grouped
 from kinhash.models.default import values
 from kinhash.models.default.parameters import Parameters, value_state
 from kinhash.models.lists import Request, choose
@@ -18,11 +17,15 @@ from kinhash.models.state import Query, State
 from kinhash.rounds.context import Context
 
 # Raise this when `Ranker` changes, and older files are refitted from their events.
-FIT_VERSION = 3
+FIT_VERSION = 4
 # How many users' lists are made at once.
 BLOCK = 1024
 # Up to this many users are scored one by one in NumPy, which needs no compiler.
 _FEW = 16
+# The compiled loops keep a list sorted as it fills, which costs the square of its length.
+_LONGEST = 200
+# Stored users are made ready for single lists this many at a time, for little more than one.
+_KEPT = 32
 
 
 def fit(data: Shards, context: Context, old: State[Parameters] | None, changed: Ints) -> Ranker:
@@ -30,9 +33,10 @@ def fit(data: Shards, context: Context, old: State[Parameters] | None, changed: 
     from kinhash.algorithms.ranking import fit, widening
 
     if old is None or len(changed):
-        return fit.fit(data, context)
-    at = data.items.positions(old.data.items)
-    return widening.widened(ranker_of(old), at, len(data.items), context.item_features)
+        return fit.fit(data, context).prepare()  # A fit has loaded the compiled loops already.
+    before, at = ranker_of(old), data.items.positions(old.data.items)
+    wider = widening.widened(before, at, len(data.items), context.item_features)
+    return wider.prepare() if before.prepared else wider
 
 
 def ranker_of(state: State[Parameters]) -> Ranker:
@@ -75,7 +79,7 @@ def _scores(state: State[Parameters], query: Query, items: Ints) -> Floats:
 
 def _from_logits(logits: Floats) -> Floats:
     """Rounded first, so that the order of sums leaves no trace."""
-    return np.exp(logits.astype(np.float32), dtype=np.float64)
+    return np.exp(logits.astype(np.float32, copy=False), dtype=np.float64)
 
 
 def pair_scores(state: State[Parameters], user: Ints, item: Ints) -> Floats:
@@ -84,32 +88,59 @@ def pair_scores(state: State[Parameters], user: Ints, item: Ints) -> Floats:
     query, item, found = Query(users), item[order].astype(np.int32), np.empty(len(user))
     apart = np.arange(len(users))
     if len(users) > _FEW:
+        from kinhash.algorithms.ranking import cells
+
         many = histories(state, query)
-        found[order] = _from_logits(retrieval.logits_at(ranker_of(state), many, starts, item))
+        found[order] = _from_logits(cells.logits(ranker_of(state), many, starts, item))
         apart = np.flatnonzero(np.diff(many.starts) == 0)
     for row in apart:
-        cells = slice(starts[row], starts[row + 1])
-        found[order[cells]] = _scores(state, Query(users[[row]]), item[cells])
+        own = slice(starts[row], starts[row + 1])
+        found[order[own]] = _scores(state, Query(users[[row]]), item[own])
     return found
 
 
 def top(state: State[Parameters], query: Query, request: Request) -> tuple[Ints, Floats]:
     """The lists that `lists.choose` would make of `scores`."""
-    if len(query.users) == 1:
-        return _top_of_one(state, query, request)
-    shape = len(query.users), request.n
-    items, found, apart = np.empty(shape, np.int32), np.empty(shape), np.arange(shape[0])
-    if len(query.users) > _FEW and 0 < request.n <= retrieval.LONGEST:
-        many, wanted = histories(state, query), (request.n, request.excluded, request.seen)
-        items, logits = retrieval.top(ranker_of(state), many, *wanted)
-        newcomers = (np.diff(many.starts) == 0) & bool(len(ranker_of(state).newcomers))
-        found, apart = _from_logits(logits), np.flatnonzero(many.displeased | newcomers)
-    for row in apart:
-        items[row], found[row] = _top_of_one(state, Query(query.users[[row]]), request)
+    ranker, users, hide_seen = ranker_of(state), query.users, request.seen == "hide"
+    shape, apart = (len(users), request.n), np.arange(len(users))
+    if (ranker.prepared or len(users) > _FEW) and 0 < request.n <= _LONGEST:
+        from kinhash.algorithms.ranking import retrieval
+
+        if len(users) == 1 and query.history is None and not state.inputs.files:
+            block, at = divmod(int(users[0]), _KEPT)
+            rows, special = state.kept(_stored_rows, block, hide_seen)
+            rows, special = (
+                Rows(rows.starts[at : at + 2], *rows[1:]),
+                special[at : at + 1],
+            )
+        else:
+            rows, special = _rows(state, query, hide_seen)
+        items, logits = retrieval.top(ranker, rows, request.n, request.excluded, request.seen)
+        found, apart = _from_logits(logits), special.nonzero()[0]
+    else:
+        items, found = np.empty(shape, dtype=np.int32), np.empty(shape)
+    for row in apart.tolist():
+        items[row], found[row] = _top_in_numpy(state, replace(query, users=users[[row]]), request)
     return items, found
 
 
-def _top_of_one(state: State[Parameters], query: Query, request: Request) -> tuple[Ints, Floats]:
+def _rows(state: State[Parameters], query: Query, hide_seen: bool) -> tuple[Rows, Mask]:
+    """A query's users as the compiled loops read them, and those whom only `scores` can serve."""
+    ranker, found = ranker_of(state), histories(state, query)
+    special = found.displeased
+    if len(ranker.newcomers):
+        special |= np.diff(found.starts) == 0
+    return Rows.of(ranker, found, hide_seen), special
+
+
+def _stored_rows(state: State[Parameters], block: int, hide_seen: bool) -> tuple[Rows, Mask]:
+    users = np.arange(
+        block * _KEPT, min((block + 1) * _KEPT, len(state.data.users)), dtype=np.int32
+    )
+    return _rows(state, Query(users), hide_seen)
+
+
+def _top_in_numpy(state: State[Parameters], query: Query, request: Request) -> tuple[Ints, Floats]:
     history = histories(state, query)
     if not len(history.item) or history.displeased[0] or not request.n:
         return choose(state, query, request, scores(state, query))

@@ -24,7 +24,7 @@ from kinhash.rounds.releases import Prior, Total
 _MOST_PSEUDO_USERS = 160
 
 
-def signals(prior: Prior, data: Shards, fold: Fold, degrees: Floats) -> Signals:
+def signals(prior: Prior, data: Shards, fold: Fold, degrees: Floats, own: Signals) -> Signals:
     """What the totals add to one fold's own signals. `degrees` are that fold's."""
     users = max(spectrum.active_users(data, fold), 1)
     totals = Totals.of(prior, data.items, max(degrees.sum() / users, 1))
