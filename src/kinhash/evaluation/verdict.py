@@ -111,8 +111,8 @@ def caveat(run: Run) -> str:
     words = (
         "A simulation protects nothing and charges no real ledger; it shows what a run would give."
     )
-    if taken := " and the ".join(_TERMS.get(term, term) for term in run.taken):
-        words += f" It took the {taken} from the data, which real members must agree beforehand."
+    if taken := ", ".join(_TERMS.get(term, term) for term in run.taken):
+        words += f" Real members must agree beforehand on what it took from the data: {taken}."
     return words
 
 
