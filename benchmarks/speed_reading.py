@@ -13,29 +13,39 @@ import kinhash as kh
 from kinhash.data import synthetic
 
 
+def long_text(ids):
+    return ids.hash(1).cast(pl.String) + "-" + ids.hash(2).cast(pl.String).str.head(15)
+
+
+IDS = {
+    "short numbers": lambda ids: ids,
+    "short texts": lambda ids: "u" + ids.cast(pl.String),
+    "16-digit numbers": lambda ids: ids.hash() // 2000,
+    "36-character texts": long_text,
+}
+
+
 def reading(folder):
-    for rows, text_ids, shuffled in [
-        (10_000_000, False, False),
-        (10_000_000, False, True),
-        (10_000_000, True, False),
-        (10_000_000, True, True),
-    ]:
-        events = synthetic.ratings(rows // 100, rows // 500, rows, text_ids=text_ids)
-        if shuffled:
-            events = events.take(np.random.default_rng(0).permutation(rows))
+    rows, rng = 10_000_000, np.random.default_rng(0)
+    users, items = (pl.Series(rng.integers(0, count, rows)) for count in (100_000, 20_000))
+    for ids, spelled in IDS.items():
         path = folder / "ratings.csv"
-        events.to_frame().write_csv(path)
+        columns = {
+            "user": spelled(users),
+            "item": spelled(items),
+            "rating": rng.integers(1, 6, rows),
+        }
+        pl.DataFrame(columns).write_csv(path)
         contestants = {"ours": lambda p=path: kh.read(p), "polars": lambda p=path: pl.read_csv(p)}
         times, results = harness.race(contestants)
         assert len(results["ours"]) == len(results["polars"]) == rows
-        ids, order = "text" if text_ids else "number", "shuffled" if shuffled else "by user"
         yield harness.Row(
             "Read a CSV",
-            f"{rows:,} rows, {ids} ids, {order}",
+            f"{rows:,} rows, shuffled, with {ids} as ids",
             times["ours"],
             "Polars alone",
             times["polars"],
-            goal=0.5,
+            goal=1 / 3,
             megabytes=harness.peak(contestants["ours"]),
         )
 

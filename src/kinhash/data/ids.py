@@ -173,6 +173,10 @@ class Ids:
         # A long Polars column comes in pieces, which would be slow to join.
         pieces = [_naturals(piece) for piece in getattr(ids, "get_chunks", lambda: [ids])()]
         if pieces and all(piece is not None for piece in pieces):
+            if len(ids) > _BLOCK and hasattr(ids, "get_chunks") and ids.max() >= 8 * len(ids):
+                found, codes = _numbered(ids, slots=len(ids) // 8)  # quicker than sorting them all
+                distinct, places = distinct_numbers(found.to_numpy().astype(np.int64))
+                return Ids(distinct), places[codes]
             distinct, positions = distinct_numbers(*cast(list[Array], pieces))
             return Ids(distinct), positions
         if isinstance(column := _plain(ids), np.ndarray):
@@ -351,7 +355,7 @@ def distinct_texts(column: pl.Series) -> tuple[pl.Series, Ints]:
 
 
 def _numbered(column: pl.Series, slots: int, seed: int = 0) -> tuple[pl.Series, Ints]:
-    """Distinct texts in any order, and each row's number, faster than a Polars dictionary.
+    """Distinct cells in any order, and each row's number, faster than a Polars dictionary.
 
     One text claims each slot of a hash table. Rows that find another there go round again.
     """

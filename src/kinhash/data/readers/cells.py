@@ -11,31 +11,16 @@ import polars as pl
 
 from kinhash.data import limits
 from kinhash.data.ids import GUEST, Ids, as_id, check_id, distinct_ids
-from kinhash.data.readers.table import Table, option, quoted
+from kinhash.data.readers.table import Table, as_text, option, quoted
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints, Mask
 
 YES, NO = ("1", "1.0", "true", "yes", "y", "t"), ("0", "0.0", "false", "no", "n", "f")
 
 
-def as_text(column: pl.Series) -> pl.Series:
-    """Any column as text, with null for NaN."""
-    if column.dtype in (pl.Object, pl.Binary, pl.Duration) or column.dtype.is_nested():
-        cells = [None if cell is None or cell != cell else str(cell) for cell in column.to_list()]
-        return pl.Series(cells, dtype=pl.String)
-    return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
-
-
 def as_words(column: pl.Series) -> pl.Series:
     """Any column as trimmed text in lower case, with null where it is empty."""
     return as_text(column).str.strip_chars().str.to_lowercase().replace("", None)
-
-
-def is_filled(column: pl.Series) -> pl.Series:
-    """The cells that are not empty."""
-    if column.dtype.is_numeric():
-        return (column.fill_nan(None) if column.dtype.is_float() else column).is_not_null()
-    return (as_text(column) != "").fill_null(False)
 
 
 def is_number(column: pl.Series) -> pl.Series:
@@ -53,8 +38,8 @@ def is_marked(column: pl.Series, named: tuple[str, ...]) -> pl.Series:
     """The cells that hold one of these marks, in any case or as the same number. "" is empty."""
     numbers = pl.Series(named, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
     if column.dtype.is_numeric():
-        return column.cast(pl.Float64).is_in(numbers.implode()).fill_null(False) | (
-            ~is_filled(column) & ("" in named)
+        return (
+            column.cast(pl.Float64).fill_nan(None).is_in(numbers.implode()).fill_null("" in named)
         )
     text = as_text(column).fill_null("")
     cells = text.unique()
@@ -70,18 +55,38 @@ def ids_of(table: Table, at: int) -> tuple[Ids, Ints]:
     A text file cannot say whether 7 is a number, so a column of plain numbers is read as numbers.
     """
     column = table.columns[at]
-    table.refuse(~is_filled(column), at, "the id is missing; fill it in")
+    table.refuse(~table.filled(at), at, "the id is missing; fill it in")
     if column.dtype.is_float():
         exact = 2 ** (24 if column.dtype == pl.Float32 else 53)
         odd = (column != column.floor()) | (column.abs() >= exact)
         table.refuse(odd, at, "is not an id, which is text or a whole number")
         column = column.cast(pl.Int64)
+    elif table.separator and (numbers := _plain_numbers(column)) is not None:
+        column = numbers
     if column.dtype.is_integer() and column.dtype not in (pl.Int128, pl.UInt128):
         return Ids.encode(column)
     if column.dtype in (pl.String, pl.Decimal, pl.Categorical, pl.Enum):
         return _text_ids(table, at, *distinct_ids(as_text(column)))
     cells = column.to_list()
     return Ids.encode([_checked(table, row, at, cell) for row, cell in enumerate(cells)])
+
+
+def _cast(text: pl.Series, to: type[pl.DataType]) -> pl.Series:
+    """With null where a cell does not fit. Unlike `Series.cast`, it uses every core."""
+    query = text.to_frame().lazy().select(pl.first().cast(to, strict=False))
+    return query.collect(engine="streaming").to_series()
+
+
+def _plain_numbers(text: pl.Series) -> pl.Series | None:
+    """The column as whole numbers, if all are written so. Those are far quicker to tell apart."""
+    if not text.head(1).str.contains("^[0-9]+$").any():
+        return None
+    numbers = _cast(text, pl.Int64)
+    if numbers.has_nulls() or (numbers < 0).any():
+        return None
+    # Any sign or leading zero makes the texts longer than their numbers.
+    digits = len(text) + sum((numbers >= 10**n).sum() for n in range(1, len(str(numbers.max()))))
+    return numbers if digits == text.str.len_bytes().cast(pl.Int64).sum() else None
 
 
 def _checked(table: Table, row: int, at: int, cell: object) -> int | str:
@@ -156,7 +161,7 @@ def numbers_of(table: Table, at: int, notation: Notation, limit: float = limits.
 def _parsed(table: Table, at: int, text: pl.Series, notation: Notation) -> pl.Series:
     # Where semicolons separate cells, a point may well group thousands.
     if notation.decimal == "." or (notation.decimal is None and table.separator != ";"):
-        numbers = text.cast(pl.Float64, strict=False)
+        numbers = _cast(text, pl.Float64)
         if numbers.null_count() == text.null_count() and numbers.is_finite().all():
             return numbers
     words = as_words(text).str.replace("\N{MINUS SIGN}", "-", literal=True)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
+import mmap
 import re
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
+from typing import TypeAlias
 
 import polars as pl
 
@@ -22,32 +26,44 @@ _SAMPLE = 1 << 16
 _FOOTERS = ("total", "total:", "totals", "grand total", "```")
 
 
-def as_utf8(name: str, raw: bytes, encoding: str | None) -> bytes:
+Raw: TypeAlias = bytes | mmap.mmap
+
+
+def for_polars(name: str, raw: Raw) -> bytes | Path:
+    """A file that is only mapped here is opened by Polars itself, which saves a copy."""
+    return raw if isinstance(raw, bytes) else Path(name).absolute()
+
+
+def as_utf8(name: str, raw: Raw, encoding: str | None) -> Raw:
     """Text as Polars takes it: UTF-8, with no byte-order mark, and lines that end in LF."""
+    if encoding or raw[:3] == codecs.BOM_UTF8:
+        raw = _decoded(name, raw, encoding).removeprefix("\ufeff").encode(errors="replace")
+    return raw if raw.find(b"\n") >= 0 else raw[:].replace(b"\r", b"\n")
+
+
+def _decoded(name: str, raw: Raw, encoding: str | None = None) -> str:
     try:
-        if encoding or not raw.isascii():
-            raw = raw.decode(encoding or "utf-8").removeprefix("\ufeff").encode()
-        fault = raw.find(b"\0", 0, _SAMPLE)  # as UTF-16 has
+        text = str(raw, encoding or "utf-8")
+        if (fault := text.find("\0", 0, _SAMPLE)) < 0:  # UTF-16 is full of them.
+            return text
     except LookupError as error:
         raise KinhashError(f'there is no encoding {quoted(encoding)}; try "cp1252"') from error
     except UnicodeError as error:
         fault = getattr(error, "start", 0)
-    if fault >= 0:
-        line = raw.count(b"\n", 0, fault) + 1
-        raise KinhashError(
-            f"{name}, line {line}: the file is not {(encoding or 'utf-8').upper()} text; name its "
-            f'encoding, such as {option("encoding", "latin-1")}, "cp1252" or "utf-16"'
-        )
-    return raw if b"\n" in raw else raw.replace(b"\r", b"\n")
+    line = raw[:fault].count(b"\n") + 1
+    raise KinhashError(
+        f"{name}, line {line}: the file is not {(encoding or 'utf-8').upper()} text; name its "
+        f'encoding, such as {option("encoding", "latin-1")}, "cp1252" or "utf-16"'
+    )
 
 
-def read_delimited(name: str, raw: bytes, given: Format) -> Table:
+def read_delimited(name: str, raw: Raw, given: Format) -> Table:
     """Parse a file's UTF-8 bytes, with every cell as text."""
     sample = _sample(name, raw)
     if not sample.strip():
         return Table(name, [], None, str)
     if given.layout == "lists":
-        return _lines(name, raw.decode(), sample, given.separator)
+        return _lines(name, _decoded(name, raw), sample, given.separator)
     shape = sniff(sample, given)
     if shape.width > limits.COLUMNS:
         raise KinhashError(
@@ -55,14 +71,17 @@ def read_delimited(name: str, raw: bytes, given: Format) -> Table:
             "write one row for each user and item"
         )
     # Short rows are padded to the full width, so in a wide table each of them counts.
-    lines = raw.count(b"\n") if shape.width > 20 else len(raw) * sample.count("\n") // len(sample)
+    lines = (
+        raw[:].count(b"\n") if shape.width > 20 else len(raw) * sample.count("\n") // len(sample)
+    )
     limits.check_rows(name, lines, shape.width)
     if (separator := with_one_character("", shape.separator)[1]) != shape.separator:
-        raw = with_one_character(raw.decode(), shape.separator)[0].encode()
+        raw = with_one_character(_decoded(name, raw), shape.separator)[0].encode()
     raw = _well_quoted(name, raw, separator)
     try:
         frame = pl.read_csv(
-            raw,
+            for_polars(name, raw),
+            glob=False,
             has_header=False,
             separator=separator,
             schema=dict.fromkeys(map(str, range(shape.width)), pl.String),
@@ -71,15 +90,19 @@ def read_delimited(name: str, raw: bytes, given: Format) -> Table:
             raise_if_empty=False,
         )
     except POLARS_ERRORS as error:  # Polars names no line.
-        rows = islice(_rows(name, raw.decode(), separator), shape.start, None)
+        rows = islice(_rows(name, _decoded(name, raw), separator), shape.start, None)
         line = next((line for line, row in rows if len(row) > shape.width), 1)
         raise _too_many(f"{name}, line {line}", shape.width) from error
 
     def place(row: int) -> str:
-        rows = islice(_rows(name, raw.decode(), separator), shape.start + shape.header + row, None)
+        rows = islice(
+            _rows(name, _decoded(name, raw), separator), shape.start + shape.header + row, None
+        )
         return f"{name}, line {next(rows, (row,))[0]}"
 
-    padded = any(mark in raw for mark in {b" ", b"\t", b"\xa0", b'"'} - {separator.encode()})
+    padded = any(
+        raw.find(mark) >= 0 for mark in {b" ", b"\t", b"\xa0", b'"'} - {separator.encode()}
+    )
     return text_table(name, trimmed(frame) if padded else frame, shape, place)
 
 
@@ -88,7 +111,7 @@ def trimmed(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.select(pl.all().str.strip_chars().replace("", None))
 
 
-def _sample(name: str, raw: bytes) -> str:
+def _sample(name: str, raw: Raw) -> str:
     """The first whole lines."""
     end = _SAMPLE + (found.start() if (found := re.search(rb"\S", raw)) else 0)
     for _ in range(4):  # A wide file still shows a few rows.
@@ -99,22 +122,24 @@ def _sample(name: str, raw: bytes) -> str:
                 "check that it is a table with one row a line"
             )
         end = stop or len(raw)
-    return raw[:end].decode()
+    return _decoded(name, raw[:end])
 
 
-def _well_quoted(name: str, raw: bytes, separator: str) -> bytes:
+def _well_quoted(name: str, raw: Raw, separator: str) -> Raw:
     """The text with every quote as RFC 4180 has it. Each cell is judged by itself.
 
     A cell is quoted if it starts and ends with a quote, and doubles those between. In any other
     cell a quote is text. Polars would let a stray one swallow the rows that follow.
     """
-    if b'"' not in raw:
+    if raw.find(b'"') < 0:
         return raw
     mark = f"\\x{ord(separator):02x}"
     # Writers quote cells with line breaks between commas and semicolons, but often not elsewhere.
     inside = '[^"]' if separator in ",;" else r'[^"\n]'
     cell = rf'("({inside}|"")*"|[^"\n{mark}]*)'
-    if pl.Series([raw]).cast(pl.String).str.contains(rf"\A({cell}({mark}|\r?\n))*{cell}\z")[0]:
+    if pl.Series([text := _decoded(name, raw)]).str.contains(rf"\A({cell}({mark}|\r?\n))*{cell}\z")[
+        0
+    ]:
         return raw
 
     def mended(found: re.Match[str]) -> str:
@@ -131,7 +156,7 @@ def _well_quoted(name: str, raw: bytes, separator: str) -> bytes:
 
     whole = rf' *+("(?:[^"]++|"")*+") *+(?=[{mark}\r\n]|\Z)'
     stray = rf'[^"\n{mark}]*+"[^\r\n{mark}]*+'
-    return re.sub(rf"(?<![^\n{mark}])(?:{whole}|{stray})", mended, raw.decode()).encode()
+    return re.sub(rf"(?<![^\n{mark}])(?:{whole}|{stray})", mended, text).encode()
 
 
 def _rows(name: str, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -10,9 +10,9 @@ import polars as pl
 
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
-from kinhash.data.readers.cells import as_text, ids_of, is_marked
+from kinhash.data.readers.cells import ids_of, is_marked
 from kinhash.data.readers.names import is_known
-from kinhash.data.readers.table import Column, Format, Table, option
+from kinhash.data.readers.table import Column, Format, Table, as_text, option
 from kinhash.data.rows import with_guests
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Ints
@@ -38,7 +38,7 @@ def from_lists(
         cells, at = pl.col("item").list, int(user)
         others = cells.head(at).list.concat(cells.slice(at + 1))
         rows = rows.with_columns(user=cells.get(at, null_on_oob=True), item=others)
-    rows = rows.explode("item").with_columns(pl.col(pl.String).str.strip_chars())
+    rows = rows.explode("item").with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
     rows = rows.filter(~is_marked(rows["item"], ("", *given.missing)))
     place = table.place
     table = Table(

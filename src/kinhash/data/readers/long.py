@@ -15,11 +15,11 @@ import polars as pl
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.readers import names
-from kinhash.data.readers.cells import Notation, as_text, ids_of, is_filled, is_marked, numbers_of
+from kinhash.data.readers.cells import Notation, ids_of, is_marked, numbers_of
 from kinhash.data.readers.kinds import schema_for
 from kinhash.data.readers.roles import Roles, assign, type_columns, unused
 from kinhash.data.readers.selection import selected, types_of, weights_of
-from kinhash.data.readers.table import Table, listed, option, quoted
+from kinhash.data.readers.table import Table, as_text, listed, option, quoted
 from kinhash.data.readers.times import times_of
 from kinhash.data.rows import in_orders, weighed, with_guests
 from kinhash.errors import KinhashError
@@ -145,16 +145,14 @@ def _converted(
         return log
     advice = f"skip such rows with {option('missing', '')}, or count each once with"
     for at in roles["value"] if "" not in notation.missing else ():
-        table.refuse(
-            ~is_filled(table.columns[at]), at, f"the count is empty; {advice} {option('value', [])}"
-        )
+        table.refuse(~table.filled(at), at, f"the count is empty; {advice} {option('value', [])}")
     weights = [weights_of(table, at, schema.weights).to_numpy() for at in roles["event"]]
     return weighed(log, *weights)
 
 
 def _ids(table: Table, column: list[int]) -> tuple[Ids, Ints]:
     """`ids_of`, with -1 for each empty cell, and throughout if there is no column."""
-    if column and (filled := is_filled(table.columns[column[0]])).all():
+    if column and (filled := table.filled(column[0])).all():
         return ids_of(table, column[0])
     if not column:
         return Ids.of([]), np.broadcast_to(np.int32(-1), len(table))

@@ -12,13 +12,13 @@ import polars as pl
 from kinhash.data import limits
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
-from kinhash.data.readers.cells import Notation, as_text, ids_of, numbers_of
+from kinhash.data.readers.cells import Notation, ids_of, numbers_of
 from kinhash.data.readers.kinds import schema_for
 from kinhash.data.readers.names import USERS, is_known
 from kinhash.data.readers.side_tables import id_table
 from kinhash.data.readers.sniffing import is_data
 from kinhash.data.readers.sources import open_tables
-from kinhash.data.readers.table import Column, Format, Table, option, quoted
+from kinhash.data.readers.table import Column, Format, Table, as_text, option, quoted
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints
 
@@ -101,7 +101,7 @@ def _from_wide(
         index = bool(table.header and not table.header[0])
         table = table.select(at for at in range(index, len(table.columns)) if at != ids_at)
     if table.header is not None and items is None:
-        names = pl.Series(table.header, dtype=pl.String)
+        names = pl.Series(table.header, dtype=pl.String).replace("", None)
         items = _labels(Table(table.name, [names], None, lambda _: f"{table.name}, header", ","))
     shape = len(table), len(table.columns)
     if not all(shape):

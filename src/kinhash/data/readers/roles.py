@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from kinhash.data.readers import names
-from kinhash.data.readers.cells import NO, YES, as_text, as_words, is_filled, is_number
+from kinhash.data.readers.cells import NO, YES, as_words, is_number
 from kinhash.data.readers.names import NAMES, TYPES, is_label, plain
-from kinhash.data.readers.table import Table, listed, option
+from kinhash.data.readers.table import Table, as_text, listed, option
 from kinhash.data.readers.times import looks_like_time
 from kinhash.errors import KinhashError
 
@@ -82,7 +82,7 @@ def _recognise(table: Table, roles: Roles, role: str, tiers: Sequence[frozenset[
         fits = [at for at in fits if not plain(table.label(at)).endswith("name")] or fits
         if len(fits) > 1:
             cells = {at: as_text(table.columns[at].head(_SAMPLE)) for at in fits}
-            fullest = max(fits, key=lambda at: (is_filled(cells[at]).sum(), cells[at].n_unique()))
+            fullest = max(fits, key=lambda at: (table.filled(at).sum(), cells[at].n_unique()))
             raise KinhashError(
                 f"{table.name}: the {role} could be any of {table.listed(fits)}; "
                 f"pick one with {option(role, table.label(fullest))}"

@@ -12,9 +12,9 @@ from typing import Any
 import polars as pl
 
 from kinhash.data.readers import names
-from kinhash.data.readers.cells import Notation, as_text, as_words, is_filled, is_marked, numbers_of
+from kinhash.data.readers.cells import Notation, as_words, is_marked, numbers_of
 from kinhash.data.readers.roles import Roles
-from kinhash.data.readers.table import Table, listed, option, quoted
+from kinhash.data.readers.table import Table, as_text, listed, option, quoted
 from kinhash.errors import KinhashError
 
 _BOUNDS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
@@ -32,7 +32,7 @@ def selected(
         return table.where(rows)
 
     def filled(role: str) -> pl.Series:
-        cells = [is_filled(table.columns[at]) for at in roles[role]]
+        cells = [table.filled(at) for at in roles[role]]
         return cells[0] if cells else pl.repeat(False, len(table), eager=True)
 
     wanted = {table.find(name): cells for name, cells in options.get("where", {}).items()}

@@ -13,20 +13,11 @@ import polars as pl
 
 from kinhash.data.attributes import Attribute, Attributes
 from kinhash.data.ids import Id, Ids
-from kinhash.data.readers.cells import (
-    NO,
-    YES,
-    Notation,
-    as_text,
-    as_words,
-    ids_of,
-    is_number,
-    numbers_of,
-)
+from kinhash.data.readers.cells import NO, YES, Notation, as_words, ids_of, is_number, numbers_of
 from kinhash.data.readers.names import ITEMS, USERS, plain
 from kinhash.data.readers.roles import assign
 from kinhash.data.readers.sources import open_table
-from kinhash.data.readers.table import Column, Format, Table, quoted
+from kinhash.data.readers.table import Column, Format, Table, as_text, quoted
 from kinhash.data.readers.times import looks_like_time, times_of
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints, Mask

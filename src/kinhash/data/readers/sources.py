@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import gzip
 import io
+import mmap
 import os
 import re
 import zlib
@@ -19,11 +20,10 @@ import polars as pl
 
 from kinhash.data import limits
 from kinhash.data.readers import database
-from kinhash.data.readers.cells import as_text
-from kinhash.data.readers.delimited import as_utf8, read_delimited
+from kinhash.data.readers.delimited import Raw, as_utf8, for_polars, read_delimited
 from kinhash.data.readers.frames import as_table, from_memory, is_row
 from kinhash.data.readers.names import NAMES, plain
-from kinhash.data.readers.table import POLARS_ERRORS, Format, Table, option
+from kinhash.data.readers.table import POLARS_ERRORS, Format, Table, as_text, option
 from kinhash.errors import KinhashError
 
 # A folder is read as its files of the first of these kinds that it has.
@@ -87,8 +87,9 @@ def files_of(source: str | os.PathLike[str]) -> list[Path]:
 
 def _from_file(path: Path, given: Format) -> Table:
     try:
-        limits.check_memory(str(path), 2 * path.stat().st_size)
-        raw = path.read_bytes()
+        with path.open("rb") as file:
+            limits.check_memory(str(path), 2 * (size := path.stat().st_size))
+            raw = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else file.read()
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise KinhashError(f"cannot read {path}: {reason}") from error
@@ -103,27 +104,30 @@ def _from_file(path: Path, given: Format) -> Table:
     return table
 
 
-def _from_bytes(name: str, raw: bytes, given: Format) -> Table:
-    if raw.startswith(b"\x1f\x8b"):
+def _from_bytes(name: str, raw: Raw, given: Format) -> Table:
+    if raw[:16].startswith(b"\x1f\x8b"):
         raw = _unzipped(name, raw)
     for start, what in _UNREAD.items():
-        if raw.startswith(start):
+        if raw[:16].startswith(start):
             raise KinhashError(f"{name} is {what}")
-    if raw.startswith(b"PAR1"):
-        return _collected(name, "Parquet file", pl.scan_parquet(raw))
-    if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if raw[:16].startswith(b"PAR1"):
+        scan = pl.scan_parquet(for_polars(name, raw), glob=False, hive_partitioning=False)
+        return _collected(name, "Parquet file", scan)
+    if raw[:16].startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         from kinhash.data.readers.workbooks import read_workbook
 
-        return read_workbook(name, raw, given)
+        return read_workbook(name, raw[:], given)
     raw = as_utf8(name, raw, given.encoding)
     if re.match(rb'\s*\[\s*\{\s*"', raw):
         raise KinhashError(f"{name} is one JSON list; write it as JSON lines, with one row a line")
     if re.match(rb'\s*\{\s*"', raw):
-        return _collected(name, "file of JSON lines", pl.scan_ndjson(raw, infer_schema_length=None))
+        return _collected(
+            name, "file of JSON lines", pl.scan_ndjson(raw[:], infer_schema_length=None)
+        )
     return read_delimited(name, raw, given)
 
 
-def _unzipped(name: str, raw: bytes) -> bytes:
+def _unzipped(name: str, raw: Raw) -> bytes:
     packed, whole = io.BytesIO(raw), io.BytesIO()
     try:
         with gzip.GzipFile(fileobj=packed) as file:

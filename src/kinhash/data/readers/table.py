@@ -90,9 +90,15 @@ class Table:
         """Raise a fault that quotes the first cell under a mask, if there is one."""
         if rows.any():
             row = rows.arg_true()[0]
-            cell = self.columns[column][row]
-            empty = cell is None or cell != cell or cell == ""
-            raise self.fault(row, column, problem if empty else f"{quoted(cell)} {problem}")
+            cell = as_text(self.columns[column].slice(row, 1))[0]
+            raise self.fault(row, column, f"{quoted(cell)} {problem}" if cell else problem)
+
+    def filled(self, column: int) -> pl.Series:
+        """The cells that are not empty."""
+        cells = self.columns[column]
+        if self.separator is None and not cells.dtype.is_numeric():
+            return (as_text(cells) != "").fill_null(False)
+        return (cells.fill_nan(None) if cells.dtype.is_float() else cells).is_not_null()
 
     def settles(self, evidence: pl.Series) -> bool:
         """Whether these rows may decide how the rest of a column is read."""
@@ -117,6 +123,14 @@ class Table:
     def below_first(self) -> Table:
         """Without the first row."""
         return self.where(pl.int_range(len(self), eager=True) > 0)
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """Any column as text, with null for NaN."""
+    if column.dtype in (pl.Object, pl.Binary, pl.Duration) or column.dtype.is_nested():
+        cells = [None if cell is None or cell != cell else str(cell) for cell in column.to_list()]
+        return pl.Series(cells, dtype=pl.String)
+    return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
 
 
 def quoted(text: object) -> str:

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from kinhash.data.ids import distinct_texts
-from kinhash.data.readers.cells import Notation, as_text, numbers_of
-from kinhash.data.readers.table import Table, option, quoted
+from kinhash.data.readers.cells import Notation, numbers_of
+from kinhash.data.readers.table import Table, as_text, option, quoted
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats
 
