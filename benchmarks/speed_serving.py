@@ -1,10 +1,11 @@
 """The server on Complete Journey, under load from wrk, as ratios in one run.
 
-    python benchmarks/speed_serving.py [--seconds 5] [--soak 600] [--models FOLDER]
+    python benchmarks/speed_serving.py [--seconds 5] [--soak 600] [--overlay] [--models FOLDER]
 
 The empty route is an ordinary FastAPI POST behind the same token check, metrics and log. Users and
 items are drawn at random, so no request is repeated. The server refits only when it is told to,
 but for `--soak`, which instead watches its memory for that many seconds of reads and writes.
+`--overlay` instead compares the accuracy of a day's updates with that of a refit.
 """
 
 import argparse
@@ -22,10 +23,12 @@ from pathlib import Path
 import harness
 import httpx
 import numpy as np
+import protocols
 import psutil
 
 import kinhash as kh
 from kinhash.data import datasets
+from kinhash.models import held_out
 
 HEADERS = {"Authorization": "Bearer token"}
 SCRIPT = """
@@ -202,15 +205,39 @@ def soak_rows(model, seconds):
     )
 
 
+def overlay_rows():
+    """The last day of the training events through the overlay, hour by hour, against a refit."""
+    task = protocols.complete_journey()
+    train, options = task.train, {"items": task.items}
+    hour = (train.times - train.times.max()) // 3600
+    overlaid = kh.Recommender().fit(train.take(hour < -24), **options)
+    hours = [train.take(hour == one) for one in range(-24, 1)]
+    each = harness.timed(lambda: overlaid.update(hours.pop(0), refit=False), 25, warm=False)[0]
+    seconds, refitted = harness.timed(lambda: kh.Recommender().fit(train, **options), 1, warm=False)
+    for among in ("new", "all"):
+        scores = [
+            held_out.lists(m, task.test, among=among).ndcg.value for m in (overlaid, refitted)
+        ]
+        load, accuracy = (
+            f"Complete Journey, {among} items",
+            "nDCG@10 {:.4f}; {:.4f}".format(*scores),
+        )
+        yield harness.Row("An hour's events", load, each, "a refit", seconds, accuracy=accuracy)
+
+
 def rows():
     if shutil.which("wrk") is None:
         sys.exit("This benchmark needs wrk.")
     parser = argparse.ArgumentParser()
     parser.add_argument("--seconds", type=int, default=5)
     parser.add_argument("--soak", type=int)
+    parser.add_argument("--overlay", action="store_true")
     parser.add_argument("--models", type=Path, help="Where fitted models are kept between runs.")
     given = parser.parse_known_args()[0]
     harness.data_folder()
+    if given.overlay:
+        yield from overlay_rows()
+        return
     with tempfile.TemporaryDirectory() as name:
         tenth, whole = models(given.models or Path(name))
         if given.soak:

@@ -4,6 +4,7 @@ import sys
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,10 +18,12 @@ from kinhash.data import synthetic
 from kinhash.data.attributes import Attribute, Attributes
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Schema
+from kinhash.data.packing import unpack
 from kinhash.data.rows import log_of
 from kinhash.models.catalogue import Catalogue
 from kinhash.models.item_changes import merged
 from kinhash.node.store import EventStore, Imported, Tables
+from kinhash.privacy.keys import Identity
 
 
 @pytest.fixture
@@ -81,6 +84,8 @@ import pathlib, resource, sys
 from kinhash import KinhashError
 from kinhash.data import synthetic
 from kinhash.data.interactions import Schema
+from kinhash.data.packing import unpack
+from kinhash.privacy.keys import Identity
 from kinhash.data.rows import log_of
 from kinhash.models.catalogue import Catalogue
 from kinhash.models.item_changes import merged
@@ -194,9 +199,13 @@ def test_old_events_are_dropped_from_every_page_and_undated_ones_stay(store, tmp
     assert not files_holding(tmp_path, "long-ago")
 
 
-def test_an_erasure_that_a_misdated_event_stretched_in_version_1_is_cut_back(tmp_path):
+def version_1(folder):
     with zipfile.ZipFile(Path(__file__).parents[1] / "stored" / "0.1.0-nodes.zip") as archive:
-        store = EventStore(Path(archive.extract("served/model.kinhash.events", tmp_path)))
+        return Path(archive.extract("served/model.kinhash.events", folder))
+
+
+def test_an_erasure_that_a_misdated_event_stretched_in_version_1_is_cut_back(tmp_path):
+    store = EventStore(version_1(tmp_path))
     misdated = datetime(2062, 5, 1, 12, tzinfo=UTC).timestamp()
     assert not store.record(events_of([("u1", "i2", 4.0, misdated)]))[0].any()
     assert store.record(events_of([("u1", "i2", 4.0, time.time())]))[0].all()
@@ -218,3 +227,23 @@ def test_a_change_to_an_item_lasts_until_a_new_table_changes_that_cell(store):
     assert store.items_after(1) == [{"item": "b", "available": False}, {"item": 7}]
     store.add([], table(a | {"price": 5}, b))
     assert cells() == [(7, None, True), ("a", 5, True), ("b", 4, False)]
+
+
+def test_a_user_whom_version_1_erased_as_a_decimal_stays_erased(tmp_path):
+    path = version_1(tmp_path)
+    with closing(sqlite3.connect(path)) as db, db:
+        key = unpack(bytes, db.execute("SELECT value FROM notes WHERE name = 'key'").fetchone()[0])
+        (tag,) = Identity(key).tags(["7.0000000000"]).view(np.int64).tolist()
+        db.execute("INSERT INTO erased VALUES (?, 100)", (tag,))
+    rows = [(7, "x", 1.0, 50.0), (70, "x", 1.0, 50.0)]
+    assert EventStore(path).record(events_of(rows))[0].tolist() == [False, True]
+
+
+def test_a_process_that_runs_for_long_notices_damage(store, tmp_path, monkeypatch):
+    store.add([events_of([("someone", "x", 1.0, None)])])
+    with (tmp_path / "events.sqlite").open("r+b") as file:
+        file.seek(file.read().index(b"someone"))
+        file.write(b"S")
+    monkeypatch.setattr("kinhash.data.sqlite._CHECKED_FOR", 0)
+    with pytest.raises(KinhashError, match=r"events\.sqlite is damaged"):
+        store.contents()

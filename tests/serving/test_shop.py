@@ -136,9 +136,11 @@ def test_a_sites_services_come_with_the_librarys_evidence(tmp_path):
     model = kh.Recommender().fit(synthetic.qos(30, 20, text_ids=True))
     model.save(tmp_path / "model")
     serving = LiveModel(tmp_path / "model").serving
-    assert (
-        answers.recommend(serving, bodies.Recommend(user="u1")) == model.recommend("u1").as_dict()
-    )
+    answer = answers.recommend(serving, bodies.Recommend(user="u1"))
+    assert answer == model.recommend("u1").as_dict()
+    assert answer["evidence"]
+    probes = answers.probes(serving, bodies.Probes(user="u1", exclude=["i1"]))
+    assert probes == model.suggest_probes("u1", exclude=["i1"]).as_dict()
 
 
 def test_writes_that_wait_share_a_commit_and_its_failure():

@@ -21,6 +21,7 @@ from kinhash.errors import KinhashError
 Step = Callable[[sqlite3.Connection], object]
 
 _PATIENCE = 600  # seconds to wait for another process's transaction
+_CHECKED_FOR = 60  # seconds
 _PRAGMAS = (
     "synchronous = EXTRA",
     "fullfsync = ON",  # On macOS a plain fsync leaves the data in the drive's cache.
@@ -81,7 +82,7 @@ class Database:
         self.path, self._format = path, layout
         self._lock = threading.RLock()
         self._db: sqlite3.Connection | None = None
-        self._inode = 0
+        self._inode, self._checked = 0, 0.0
 
     def create(self, fill: Step | None = None) -> bool:
         """Make the file in one step, with the rows that `fill` adds. False if there is one."""
@@ -116,6 +117,12 @@ class Database:
             if self._db is not None:
                 self._db.close()
             self._db = None
+
+    def recheck(self) -> None:
+        """Have the next use check the whole file again, unless that was done a moment ago."""
+        with self._lock:
+            if self.path is not None and time.monotonic() > self._checked + _CHECKED_FOR:
+                self.close()
 
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
@@ -219,7 +226,7 @@ class Database:
                 if isinstance(error, UnicodeDecodeError):  # SQLite's message quotes the damage.
                     raise self.damaged("its tables cannot be read") from error
                 raise
-            self._db, self._inode = db, inode
+            self._db, self._inode, self._checked = db, inode, time.monotonic()
         return self._db
 
     def _open(self, db: sqlite3.Connection) -> None:

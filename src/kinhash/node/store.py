@@ -54,6 +54,8 @@ def _from_version_1(db: sqlite3.Connection) -> None:
     for statement in _SINCE_VERSION_2:
         db.execute(statement)
     cut_back(db)
+    if db.execute("SELECT 1 FROM erased").fetchone():
+        _keep(db, "erased in version 1", True)
 
 
 _FORMAT = Format(_TABLES, "restore it from a backup", (_from_version_1,), checksum_since=2)
@@ -256,6 +258,7 @@ class EventStore:
 
     def contents(self) -> Contents:
         """Every event in the order of arrival, in local ids, with the tables."""
+        self._database.recheck()
         with self._database.transaction() as db:
             batches, tables, revision = _batches(db, "true"), _changed_tables(db), _revision(db)
             arrivals = db.execute("SELECT arrived FROM batches ORDER BY number")
@@ -307,9 +310,9 @@ class EventStore:
 
 def _note(db: sqlite3.Connection, name: str, shape: type[T]) -> T | None:
     row = db.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
-    return (
-        None if row is None else (_kept if shape in (Schema, bytes) else _unpacked)(shape, row[0])
-    )
+    if row is None:
+        return None
+    return _kept(shape, row[0]) if shape is Schema else _unpacked(shape, row[0])
 
 
 def _keep(db: sqlite3.Connection, name: str, value: object) -> None:
@@ -319,12 +322,12 @@ def _keep(db: sqlite3.Connection, name: str, value: object) -> None:
 def _unpacked(shape: type[T], packed: bytes) -> T:
     try:
         return unpack(shape, packed)
-    except ValueError as error:
-        raise KinhashError(f"the event store is damaged: {error}; restore a backup") from error
+    except ValueError as error:  # It was damaged before it had a checksum.
+        raise sqlite3.DatabaseError(error) from error
 
 
-# Every commit reads the schema and the key, which would take as long as the rest of it.
-_kept: Callable[..., Any] = lru_cache(maxsize=8)(_unpacked)
+# Every commit reads the schema, which would take as long as the rest of it.
+_kept: Callable[[type[T], bytes], T] = lru_cache(maxsize=8)(_unpacked)
 
 
 def _count(db: sqlite3.Connection, name: str) -> None:
@@ -416,7 +419,7 @@ def _imported_before(db: sqlite3.Connection, prints: Array) -> int:
 
 
 def _erasures(db: sqlite3.Connection) -> Erasures:
-    return Erasures(db, _note(db, "key", bytes))
+    return Erasures(db, _note(db, "key", bytes), bool(_note(db, "erased in version 1", bool)))
 
 
 def _insert(

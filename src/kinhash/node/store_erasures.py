@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 import time
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from kinhash.privacy.keys import Identity
 
 # The times of erased events that lay in the future, which their user's erasure does not cover.
 MISDATED = "CREATE TABLE misdated (user INTEGER, time REAL, PRIMARY KEY (user, time))"
+# Version 1 may have erased the user 7 as a column of decimals spelled them.
+_DECIMALS = ".0", ".00", ".0000000000"
 _FEW = 500  # users who are quicker asked for by name
 
 
@@ -26,12 +29,12 @@ def cut_back(db: sqlite3.Connection) -> None:
 class Erasures:
     """Within one transaction. Users appear only as hashes under `key`, which is None until then."""
 
-    def __init__(self, db: sqlite3.Connection, key: bytes | None) -> None:
-        self._db, self._key = db, key
+    def __init__(self, db: sqlite3.Connection, key: bytes | None, since_version_1: bool) -> None:
+        self._db, self._key, self._since_version_1 = db, key, since_version_1
 
     def add(self, users: Ids, now: float) -> None:
         """Bar these users' events that are undated or dated before now."""
-        rows = [(tag, now) for tag in self._tags(users)]
+        rows = [(tag, now) for tag in self._tags(users.texts)]
         self._db.executemany("REPLACE INTO erased VALUES (?, ?)", rows)
 
     def add_misdated(self, events: Interactions, now: float) -> None:
@@ -43,14 +46,16 @@ class Erasures:
         """When each user was erased, or minus infinity."""
         if self._key is None:
             return np.full(len(users), -np.inf)
-        tags = self._tags(users)
+        ends = ("", *_DECIMALS) if self._since_version_1 else ("",)
+        tags = self._tags(text + end for end in ends for text in users.texts)
         if len(tags) <= _FEW:
             marks = ", ".join("?" * len(tags))
             rows = self._db.execute(f"SELECT * FROM erased WHERE user IN ({marks})", tags)
         else:
             rows = self._db.execute("SELECT * FROM erased")
         until = dict(rows)
-        return np.array([until.get(tag, -np.inf) for tag in tags], dtype=np.float64)
+        found: Floats = np.array([until.get(tag, -np.inf) for tag in tags], dtype=np.float64)
+        return np.max(found.reshape(len(ends), -1), axis=0)
 
     def barred(self, events: Interactions, margin: float = 0.0) -> Mask:
         """The events that may date from before their user's erasure."""
@@ -61,12 +66,12 @@ class Erasures:
             barred[later] = [mark in misdated for mark in self._marks(events.take(later))]
         return barred
 
-    def _tags(self, users: Ids) -> list[int]:
+    def _tags(self, ids: Iterable[str]) -> list[int]:
         assert self._key is not None
-        return Identity(self._key).tags(users.texts).view(np.int64).tolist()
+        return Identity(self._key).tags(ids).view(np.int64).tolist()
 
     def _marks(self, events: Interactions) -> list[tuple[int, float]]:
         """Each event's user, as a keyed hash, and its time."""
         events = events.trimmed()
-        tags = np.array(self._tags(events.users), dtype=np.int64)
+        tags = np.array(self._tags(events.users.texts), dtype=np.int64)
         return list(zip(tags[events.user].tolist(), events.times.tolist(), strict=True))

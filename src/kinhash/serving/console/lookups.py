@@ -82,6 +82,9 @@ def user(serving: Serving, form: Form, is_erased: Callable[[Id], bool]) -> dict[
         for title, options in wanted.items()
         if len(events) or not options
     }
+    if model.schema.kind == "qos" and model.name == "factors":
+        probes = model.suggest_probes(who, where=form.filters["where"])
+        lists["Worth measuring next"] = _listed(serving, probes)
     first = next(iter(lists.values()))["rows"]
     why, item = None, form.why or (first[0]["id"] if first else None)
     if item is not None and len(events):
