@@ -240,8 +240,8 @@ class LiveModel:
         saved, data = self.origin.saved_at(fitted), model.data
         serving = Serving(model, fitted, saved, data, fitted.revision.batch, fitted.revision.items)
         self._catch_up(serving)
-        # Lookups are built now, and not while a request waits.
-        model.recommend(user := data.users.values[0], 1)
+        # Kernels compile and lookups are built now, and not while a request waits.
+        model.prepare().recommend(user := data.users.values[0], 1)
         model.predict(user, data.items.values[0])
         return serving
 
