@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import polars as pl
 import pytest
-from federation_rig import crowd, events_of
+from federation_rig import crowd, events_of, moment
 
 import kinhash as kh
 from kinhash.data import synthetic
@@ -154,3 +154,19 @@ def test_platforms_names_come_back_as_they_went_in():
         assert list(field) == [0, 1, 2]
         assert field["1"] is field[1]
     assert run.sync({0: crowd("new", users=2)}).summaries[0]["users"] == 2
+
+
+def test_the_order_and_the_windows_end_are_taken_from_the_data_but_not_from_a_slip():
+    rows = {"a": crowd("a", at="2025-05-01T09:00"), "b": crowd("b", at="2062-05-01")}
+    run = kh.simulate(rows, kh.Agreement(method="lsh"), fit=False)
+    assert (run.terms.ordered, run.taken[-2:]) == (True, ("ordered", "date"))
+    assert run._federation.members["a"].record(run.terms)[1].until == moment("2025-05-02")
+    given = kh.simulate(rows, kh.Agreement(method="lsh", ordered=False), until="2025", fit=False)
+    assert given.taken == ("items", "value_range")
+
+
+def test_absent_platforms_must_leave_a_quorum():
+    run = kh.simulate(platforms(count=4), kh.Agreement(method="lsh"), absent=["p0"], fit=False)
+    assert list(run.priors) == list(run.rounds[0].vectors) == ["p1", "p2", "p3"]
+    with pytest.raises(kh.KinhashError, match="quorum of 3"):
+        run.sync(absent=["p0", "p1"])

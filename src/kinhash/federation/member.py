@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -55,7 +54,7 @@ class Member:
     ) -> None:
         ledger.check_keys(identity)
         self.identity, self.ledger, self._clock = identity, ledger, clock
-        self._supply = Supply(None, whole_since, guests)
+        self._whole_since, self._guests = whole_since, guests
 
     def _noise_key(self) -> bytes:
         return new_secret()
@@ -174,10 +173,13 @@ class Member:
         if self.ledger.unchecked() not in ({}, {terms.federation: "copy"}):
             raise BehindError
         check_current(terms, account.record())
+        supply = self._supplied(terms, events)
+        return Sync(account, self.identity, supply, offer, self._clock, self._noise_key)
+
+    def _supplied(self, terms: Agreement, events: Shards | None) -> Supply:
         if events is not None:
             check_schema(terms, events.schema)
-        supply = replace(self._supply, events=events)
-        return Sync(account, self.identity, supply, offer, self._clock, self._noise_key)
+        return Supply(events, self._whole_since, self._guests)
 
     def syncs(self, terms: Agreement) -> int:
         """How many of the federation's syncs have finished."""
@@ -203,9 +205,7 @@ class Member:
         record, span = account.record(), span_of(terms.period, period, now)
         if cohort := account.cohort(open_sync(record) or 0):
             span, now = record[cohort.sync].span, cohort.at
-        if events is not None:
-            check_schema(terms, events.schema)
-        survey = Shareable(terms, replace(self._supply, events=events), span, now).survey
+        survey = Shareable(terms, self._supplied(terms, events), span, now).survey
         tags = self._tags(survey.users)
         if cohort:
             norms = cohort.norms_of(tags) * ~self.ledger.forgotten(tags)

@@ -226,6 +226,10 @@ def _has_order(events: Events) -> bool:
     return any(events.map(attrgetter("has_order")))
 
 
+def _latest_by(part: Interactions, moment: float) -> float:
+    return float(part.times[part.times <= moment].max(initial=-math.inf))
+
+
 class _SeededMember(Member):
     """The only kind of member whose noise can be foreseen."""
 
@@ -233,16 +237,6 @@ class _SeededMember(Member):
 
     def _noise_key(self) -> bytes:
         return digest(self.seeds[0], str(next(self.seeds[1])))
-
-
-@dataclass
-class _Clock:
-    """Stands still after the latest event, so that none lies in the future."""
-
-    now: float = 0.0
-
-    def __call__(self) -> float:
-        return self.now
 
 
 @dataclass(eq=False)
@@ -256,7 +250,10 @@ class _Federation:
     fit: bool
     members: dict[str, Member] = field(default_factory=dict)
     data: dict[str, Events] = field(default_factory=dict)
-    clock: _Clock = field(default_factory=_Clock)
+    now: float = 0.0  # stands still after the latest event, so that none lies in the future
+
+    def clock(self) -> float:
+        return self.now
 
     def as_given(self, values: dict[str, V]) -> dict[Any, V]:
         return ByName({self.given[name]: value for name, value in values.items()})
@@ -269,7 +266,9 @@ class _Federation:
         absent: Collection[str],
     ) -> Run:
         terms, taken = self.terms, self.taken
-        latest = max(map(latest_time, data.values()))
+        final = max(map(latest_time, data.values()))
+        past = [at for events in data.values() for at in events.map(_latest_by, time.time())]
+        latest = max(past) if max(past, default=-1) >= 0 else final  # A slip sets no public date.
         dated, end = 0 <= latest < LAST_DATE, 0.0
         if terms.period:
             if not dated:
@@ -279,7 +278,7 @@ class _Federation:
         elif until is None and terms.window and dated:
             until, taken = (latest // DAY + 1) * DAY, (*taken, "date")
         end = end if until is None else moment_of(until)
-        self.data, self.clock.now = data, max(time.time(), latest, end)
+        self.data, self.now = data, max(time.time(), final, end)
 
         present = [name for name in self.members if name not in map(str, absent)]
         if len(present) + len(absent) != len(data) or len(present) < terms.needed:
