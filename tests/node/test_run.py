@@ -7,6 +7,7 @@ import shutil
 import signal
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -17,6 +18,7 @@ from node_network import RHO, Network, accept, command, slow
 from node_processes import TOKEN, eventually
 
 import kinhash as kh
+from kinhash.cli.main import main
 from kinhash.data import datasets, synthetic
 from kinhash.models import held_out
 from kinhash.protocol.periods import day_of
@@ -100,6 +102,7 @@ class Unattended(Network):
     def rotate(self, name):
         (path,) = self.run("rotate-key", name)["amendments"]
         self.amend(path, set(self.terms.members) - {name})
+        return Path(path)
 
     def check_spending(self):
         """From the noise that was drawn, the messages and the test's events. No ledger is read."""
@@ -122,7 +125,7 @@ class Unattended(Network):
         assert 0 < max(costs.values()) <= RHO
 
 
-def test_members_sync_each_month_through_an_absence_a_new_key_and_downtime(tmp_path):
+def test_members_sync_each_month_through_an_absence_a_new_key_downtime_and_a_restore(tmp_path):
     data = synthetic.implicit(200, 20, 3000, text_ids=True)
     times = np.random.default_rng(0).uniform(start_of("2025-01"), start_of("2025-06"), len(data))
     events = replace(data, time=times).to_frame()
@@ -134,6 +137,10 @@ def test_members_sync_each_month_through_an_absence_a_new_key_and_downtime(tmp_p
         url = f"{network.running['a'].url}/v1/recommend"
         assert httpx.post(url, json={}, headers=headers, trust_env=False, timeout=60).json()["ids"]
 
+        network.switch_off("c")
+        shutil.copytree(tmp_path / "c", tmp_path / "backup")
+        network.switch_on("c")
+
         # February: d's source fails, so it stays away, and says that a person is needed.
         (broken := tmp_path / "exports" / "d" / "broken.parquet").write_text("half an export")
         network.end_month()
@@ -143,16 +150,21 @@ def test_members_sync_each_month_through_an_absence_a_new_key_and_downtime(tmp_p
         status = network.start_node("status", "a", "--check").finish(0).output
         assert all(words in status for words in ("absent ", "2025-04-02 00:48"))
 
-        # Then b takes a new key, and all are down for two months.
-        network.rotate("b")
+        # Then b takes a new key, all are down for two months, and c loses its disk.
+        amendment = network.rotate("b")
         network.switch_off(*"abcd")
         broken.unlink()
+        shutil.rmtree(tmp_path / "c")
+        shutil.copytree(tmp_path / "backup", tmp_path / "c")
+        accept(tmp_path / "c", tmp_path / "relay" / "agreements" / amendment.name)
+        assert main(["node", "recover", str(tmp_path / "c"), "--no-erasures", "--deadline=0"]) == 2
         network.end_month()
         network.end_month()
         network.switch_on(*"abcd")
         network.await_sync()
         assert list(network.synced(network.node("d"))) == [f"2025-0{n}" for n in (1, 2, 3, 4)]
         assert not any(entry["period"].startswith("2025-02") for entry in network.run("log", "d"))
+        assert {entry["sync"] for entry in network.run("log", "c")} >= {1, 2, 3, 4}
         for ours, theirs in zip(network.releases("a"), network.releases("d"), strict=True):
             assert np.array_equal(ours.total, theirs.total)
         network.check_spending()

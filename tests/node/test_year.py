@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import httpx
 import numpy as np
 import polars as pl
-from node_network import RHO, Network, accept, command
+from node_network import RHO, Network, accept, command, slow
 from node_processes import TOKEN, eventually
 from node_rows import files_holding
 
@@ -98,6 +98,7 @@ class Year(Network):
         )
 
 
+@slow
 def test_a_year(tmp_path):
     with Year(tmp_path) as year:
         north, members = tmp_path / "north", ["east", "north", "south"]
@@ -220,4 +221,4 @@ def test_the_same_year_shows_no_gain_when_the_peers_item_ids_are_permuted(tmp_pa
                 }
             )
         (ranking,) = year.run("evaluate", "north")["gains"]
-        assert ranking["verdict"] != "better"
+        assert ranking["verdict"] != "better", ranking

@@ -9,7 +9,6 @@ from kinhash.data.packing import pack, unpack
 from kinhash.errors import KinhashError
 from kinhash.federation.ledger import Account, BehindError
 from kinhash.federation.totals import SignedTotal
-from kinhash.privacy.keys import new_secret
 from kinhash.protocol.conversation import Conversation, Steps
 from kinhash.protocol.record import Record, is_behind, merged, open_sync, view_of
 from kinhash.protocol.statements import Offer, Statement
@@ -23,7 +22,6 @@ class Opening:
     able: list[str]  # those of them whose ledgers are known to hold every charge
     everyone: bool  # whether all of the agreement's members gave their records
     public: Record  # A sync is open in it only if these members can resume it.
-    salt: bytes  # their secret
 
     @property
     def offers(self) -> dict[str, Offer]:
@@ -66,15 +64,15 @@ def open_run(talk: Conversation, account: Account, own: Statement, now: float) -
     ended = {number: sync for number, sync in public.items() if number != open_sync(public)}
     yield from _level_totals(talk, account, statements, ended)
     public |= ended
-    salt = yield from _share_salt(talk)
-    talk.bind(salt, *account.digests(ended))
+    yield from talk.share_salt()
+    talk.bind(*account.digests(ended))
     yield from talk.roll_call("agreed")
 
     with account.ledger.transaction():
         _adopt(account, talk.name, own.record, public, now)
         if everyone:
             account.note_checked()
-    return Opening(statements, able, everyone, public, salt)
+    return Opening(statements, able, everyone, public)
 
 
 def _adopt(account: Account, name: str, own: Record, public: Record, now: float) -> None:
@@ -115,14 +113,3 @@ def _level_totals(
             raise KinhashError(f"{holder!r} sent a total that cannot be read") from error
         total.check(number, index, ended[number])
         account.take_in(number, index, total)
-
-
-def _share_salt(talk: Conversation) -> Steps[bytes]:
-    """A secret for the context, which the relay sees, so that it cannot test guesses of a total."""
-    first = talk.present[0]
-    if talk.name != first:
-        return (yield from talk.collect_encrypted("salt", [first]))[first]
-    salt = new_secret()
-    for peer in talk.others:
-        talk.send_encrypted("salt", salt, to=peer)
-    return salt

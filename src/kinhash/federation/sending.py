@@ -76,7 +76,6 @@ class Sending:
     account: Account
     number: int
     planned: SyncRecord
-    salt: bytes
     entrants: Entrants
     noise_key: Callable[[], bytes]
     watch: Callable[[Summed | Opened], None]
@@ -115,13 +114,11 @@ class Sending:
             history = digest(history, account.digest(number, index))
             if plan.round is None:
                 talk.bind(history)
-                return (yield from close(talk, account, number, self.salt, shared))
+                return (yield from close(talk, account, number, shared))
             if index >= settled:
                 step = f"round {index + 1} signed"
-                signatures = yield from _signatures(
-                    talk, account, step, number, index, self.salt, shared
-                )
-                account.note_signed(number, index, self.salt, signatures)
+                signatures = yield from _signatures(talk, account, step, number, index, shared)
+                account.note_signed(number, index, talk.salt, signatures)
             index += 1
         return None
 
@@ -197,7 +194,7 @@ class Sending:
                     step = next(steps) if heard is None else steps.send(heard)
             except StopIteration as stop:
                 account.keep_outcome(pack(stop.value.neighbours), pack(stop.value.memory))
-                return (yield from close(talk, account, self.number, self.salt))
+                return (yield from close(talk, account, self.number))
             for peer in talk.others:
                 talk.send_encrypted(f"paper {step.name}", step.payload_for(peer), to=peer)
             heard = yield from talk.collect_encrypted(f"paper {step.name}", talk.others)
@@ -206,26 +203,22 @@ class Sending:
 
 
 def close(
-    talk: Conversation,
-    account: Account,
-    number: int,
-    salt: bytes,
-    last: list[StoredRelease] | None = None,
+    talk: Conversation, account: Account, number: int, last: list[StoredRelease] | None = None
 ) -> Steps[None]:
     """Nobody leaves until all have signed the last total, since a retry would need every member.
 
     A member that restarts here finishes from the ledger and the messages at the relay.
     """
-    account.note_run(talk.run, closing=talk.context + salt)
+    account.note_run(talk.run, closing=talk.context + talk.salt)
     if talk.terms.privacy == "paper":
         yield from talk.roll_call("done")
         account.end(number, "finished")
         return
     index = account.sync(number).sent - 1
     last = releases_in(account.export(number, index).packed) if last is None else last
-    signatures = yield from _signatures(talk, account, "done", number, index, salt, last)
+    signatures = yield from _signatures(talk, account, "done", number, index, last)
     with account.ledger.transaction():
-        account.note_signed(number, index, salt, signatures)
+        account.note_signed(number, index, talk.salt, signatures)
         account.end(number, "finished")
 
 
@@ -235,12 +228,11 @@ def _signatures(
     step: str,
     number: int,
     index: int,
-    salt: bytes,
     releases: list[StoredRelease],
 ) -> Steps[bytes]:
     """Every member's signature of a total, for those who are absent."""
     sync = account.sync(number)
-    words = statement(number, index, sync, salt, account.digest(number, index), releases)
+    words = statement(number, index, sync, talk.salt, account.digest(number, index), releases)
     shown = yield from talk.roll_call(step, talk.identity.sign(PURPOSE, words))
     for name, signature in shown.items():
         if not signed(sync.key_of(name), bytes(signature), PURPOSE, words):

@@ -100,7 +100,8 @@ class Sync:
             self.number, self.span = number, record[number].span
             self._talk = talk = Conversation(self._terms, self._identity, run)
             talk.present, talk.context = list(record[number].members), closing[:_CONTEXT_BYTES]
-            self._follow(close(talk, self._account, number, closing[_CONTEXT_BYTES:]))
+            talk.salt = closing[_CONTEXT_BYTES:]
+            self._follow(close(talk, self._account, number))
         else:
             self._begin(run + 1)
         return self._flush()
@@ -231,7 +232,7 @@ class Sync:
         talk.narrow(planned.members)
         entrants = self._entrants(planned)
         self.sending = Sending(
-            talk, account, self.number, planned, opening.salt, entrants, self._noise_key, self.watch
+            talk, account, self.number, planned, entrants, self._noise_key, self.watch
         )
         if terms.privacy == "paper":
             yield from self.sending.published()

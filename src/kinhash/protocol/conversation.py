@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import TypeAlias, TypeVar
 
 from kinhash.errors import KinhashError
-from kinhash.privacy.keys import Ephemeral, Identity, digest, seal, unseal
+from kinhash.privacy.keys import Ephemeral, Identity, digest, new_secret, seal, unseal
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.messages import EVERYONE, Message, write
 
@@ -34,6 +34,7 @@ class Conversation:
         self.terms, self.run, self.name = terms, run, terms.name_of(identity)
         self.present = list(terms.members)
         self.context = digest(terms.fingerprint, str(run))
+        self.salt = b""  # a secret of the members, once they have shared one
         self.outbox: list[bytes] = []
         self.step = ""
         self.waiting_for: set[str] = set()
@@ -58,8 +59,11 @@ class Conversation:
             self._inbox.setdefault(message.step, {}).setdefault(message.sender, message)
 
     def bind(self, *facts: bytes | memoryview | str) -> None:
-        """Make every later message and mask depend on these facts."""
-        self.context = digest(self.context, *facts)
+        """Make every later message and mask depend on these facts.
+
+        The relay sees each context, so without the salt it could test guesses of a total on one.
+        """
+        self.context = digest(self.context, self.salt, *facts)
 
     def send(self, step: str, *body: bytes | memoryview, to: str = EVERYONE) -> None:
         """Broadcast a signed message, or address it to one member."""
@@ -146,8 +150,12 @@ class Conversation:
         return sorted(names)
 
     def secret_with(self, peer: str, purpose: str) -> bytes:
-        """A secret of this member and one other, under their latest keys and the context."""
-        return self._key.shared(self._keys[peer], purpose, self.context)
+        """A secret of this member and one other, under their latest keys and the context.
+
+        It covers their names, or a member that showed another's key would make two masks cancel.
+        """
+        pair = digest(self.context, *sorted([self.name, peer]))
+        return self._key.shared(self._keys[peer], purpose, pair)
 
     def send_encrypted(self, step: str, plain: bytes, to: str) -> None:
         """Send something that only its recipient can read."""
@@ -159,6 +167,15 @@ class Conversation:
             sender: unseal(self.secret_with(sender, f"seal {step}"), body)
             for sender, body in sealed.items()
         }
+
+    def share_salt(self) -> Steps[None]:
+        """The first member gives the others a new secret."""
+        if self.name != (first := self.present[0]):
+            self.salt = (yield from self.collect_encrypted("salt", [first]))[first]
+            return
+        self.salt = new_secret()
+        for peer in self.others:
+            self.send_encrypted("salt", self.salt, to=peer)
 
     def _check_context(self, message: Message) -> None:
         if message.context != self.context.hex():
