@@ -104,7 +104,7 @@ except KinhashError as error:
 
 def test_erasure_leaves_the_id_in_no_file(store, tmp_path):
     gone = "someone-to-erase"
-    store.add([events_of([(gone, "x", 1.0, 1.0), ("b", "x", 2.0, None)])])
+    store.add([events_of([(gone, "x", 1.0, None), ("b", "x", 2.0, None)])])
     for second in range(230):  # enough to split pages and to merge batches
         store.record(events_of([(gone if second % 3 == 0 else "b", "y", 1.0, float(second))]))
     store.compact(store.revision().batch)
@@ -115,6 +115,7 @@ def test_erasure_leaves_the_id_in_no_file(store, tmp_path):
     assert store.erase(Ids.of([gone])) == 78
     assert not files_holding(tmp_path, gone)
     assert not files_holding(tmp_path, "only-theirs")
+    assert Ids.of([gone]).hashes.tobytes() not in (tmp_path / "events.sqlite").read_bytes()
     assert [row[0] for row in rows_of(store.contents().events)] == ["b"] * 154
 
 
@@ -247,3 +248,19 @@ def test_a_process_that_runs_for_long_notices_damage(store, tmp_path, monkeypatc
     monkeypatch.setattr("kinhash.data.sqlite._CHECKED_FOR", 0)
     with pytest.raises(KinhashError, match=r"events\.sqlite is damaged"):
         store.contents()
+
+
+def test_which_undated_rows_are_new_depends_on_their_own_user_alone(store):
+    export = [(user, item, 1.0, None) for item in "xyx" for user in "abc"]
+    store.add([events_of(export)])
+    later = [*(row for row in export if row[0] != "a"), ("b", "x", 1.0, None)]
+    assert store.add([events_of(later)]) == Imported(added=1, repeated=6)
+    assert store.add([events_of(later), events_of(export)]) == Imported(repeated=16)
+
+
+def test_undated_files_that_version_1_imported_are_known_again(tmp_path):
+    with zipfile.ZipFile(Path(__file__).parents[1] / "stored" / "0.1.0.zip") as archive:
+        store = EventStore(Path(archive.extract("node/events.sqlite", tmp_path)))
+    events = store.contents().events
+    assert events.time is None
+    assert store.add([events]) == Imported(repeated=len(events))

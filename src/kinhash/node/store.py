@@ -20,25 +20,24 @@ from kinhash.data.packing import pack, unpack
 from kinhash.data.sqlite import Database, Format
 from kinhash.errors import KinhashError
 from kinhash.federation.shareable import in_agreed_order
-from kinhash.kernels.arrays import Array, Floats, Mask
+from kinhash.kernels.arrays import Floats, Mask
 from kinhash.models.item_changes import merged
 from kinhash.node.batches import first_of_each, joined
 from kinhash.node.item_map import ItemMap
 from kinhash.node.store_erasures import MISDATED, Erasures, cut_back
 from kinhash.node.store_items import CELLS, CELLS_BY_NUMBER, changed_rows, write_cells, yield_to
+from kinhash.node.store_undated import SUMS, forget_sums, imported_before, note_file
 from kinhash.privacy.keys import new_secret
 from kinhash.schema import stored
 
 T = TypeVar("T")
 
-_SINCE_VERSION_2 = MISDATED, CELLS, CELLS_BY_NUMBER
+_SINCE_VERSION_2 = MISDATED, CELLS, CELLS_BY_NUMBER, SUMS
 _TABLES = f"""
 CREATE TABLE batches (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     source TEXT,  -- 'import', 'request' (one commit of /v1/events) or 'requests' (many, merged)
     arrived REAL, earliest REAL, latest REAL, events BLOB);
-CREATE TABLE imports (  -- the number and the summed fingerprints of each file's events
-    count INTEGER, digest INTEGER, PRIMARY KEY (count, digest));
 CREATE TABLE erased (user INTEGER PRIMARY KEY, until REAL);
 CREATE TABLE counters (name TEXT PRIMARY KEY, count INTEGER);
 CREATE TABLE notes (name TEXT PRIMARY KEY, value BLOB);
@@ -56,6 +55,11 @@ def _from_version_1(db: sqlite3.Connection) -> None:
     cut_back(db)
     if db.execute("SELECT 1 FROM erased").fetchone():
         _keep(db, "erased in version 1", True)
+    # It kept one sum for a whole file. The next file may repeat one batch, or continue them all.
+    db.execute("DROP TABLE imports")
+    parts = [b.take(np.isnan(b.times)) for b in _batches(db, "source = 'import'")]
+    for part in filter(None, [*parts, joined(parts) if len(parts) > 1 else None]):
+        note_file(db, part, np.unique(part.user))
 
 
 _FORMAT = Format(_TABLES, "restore it from a backup", (_from_version_1,), checksum_since=2)
@@ -133,19 +137,19 @@ class EventStore:
         added = repeated = erased = 0
         with self._database.transaction(write=True) as db:
             if anew:
-                for rows_of in ("batches", "imports", "notes WHERE name = 'schema'"):
+                for rows_of in ("batches", "undated", "notes WHERE name = 'schema'"):
                     db.execute(f"DELETE FROM {rows_of}")
                 _keep(db, "replaced", time.time())
             for file in files:
                 events = _conformed(db, file.log())
                 _keep(db, "schema", _as_last_read(events.schema, file.schema))
                 gone = _erasures(db).barred(events, _TIME_ZONES)
-                new = _unseen(db, events) & ~gone
-                rows = np.flatnonzero(new)
+                events = events.take(~gone) if gone.any() else events
+                rows = np.flatnonzero(_unseen(db, events))
                 for start in range(0, len(rows), _BATCH):
                     _insert(db, "import", events.take(rows[start : start + _BATCH]), time.time())
                 added, erased = added + len(rows), erased + int(gone.sum())
-                repeated += int((~new & ~gone).sum())
+                repeated += len(events) - len(rows)
             if tables is not None:
                 _replace_tables(db, tables)
         return Imported(added, repeated, erased)
@@ -217,6 +221,7 @@ class EventStore:
                 _keep(db, "key", new_secret())
             erasures, now = _erasures(db), time.time()
             erasures.add(users, now)
+            forget_sums(db, users)
             if elsewhere is not None:
                 erasures.add_misdated(elsewhere.log().over(users), now)
             for (number,) in db.execute("SELECT number FROM batches").fetchall():
@@ -395,27 +400,15 @@ def _as_last_read(ours: Schema, theirs: Schema) -> Schema:
 
 def _unseen(db: sqlite3.Connection, events: Interactions) -> Mask:
     """The events of a file that the store does not hold yet."""
-    prints, times = fingerprints(events), events.times
-    new = np.arange(len(events)) >= _imported_before(db, prints)
-    if len(dated := np.flatnonzero(new & ~np.isnan(times))):
+    times, new = events.times, np.ones(len(events), dtype=bool)
+    if (undated := np.isnan(times)).any():
+        new[undated] = ~imported_before(db, events if undated.all() else events.take(undated))
+    if len(dated := np.flatnonzero(~undated)):
         span = times[dated].min(), times[dated].max()
         held = [fingerprints(b) for b in _batches(db, "latest >= ? AND earliest <= ?", *span)]
-        new[dated] = first_of_each(np.concatenate([*held, prints[dated]]))[-len(dated) :]
+        prints = np.concatenate([*held, fingerprints(events)[dated]])
+        new[dated] = first_of_each(prints)[-len(dated) :]
     return new
-
-
-def _imported_before(db: sqlite3.Connection, prints: Array) -> int:
-    """How many of a file's events came before as a file: all of it, or its start if it grew.
-
-    Two undated clicks may be alike and both real, so they are known only by their company.
-    """
-    if not len(prints):
-        return 0
-    sums = np.cumsum(prints).view(np.int64)
-    earlier = db.execute("SELECT count, digest FROM imports WHERE count <= ?", (len(sums),))
-    seen = max((count for count, digest in earlier if sums[count - 1] == digest), default=0)
-    db.execute("INSERT OR IGNORE INTO imports VALUES (?, ?)", (len(sums), int(sums[-1])))
-    return int(seen)
 
 
 def _erasures(db: sqlite3.Connection) -> Erasures:
