@@ -84,14 +84,17 @@ def test_nodes_go_on_syncing_and_no_charge_is_lost(federation, tmp_path):
         assert kh.load(node.model_path).recommend(before["events"][0][0], include_seen=True).ids
 
 
-def test_a_user_whose_id_was_read_with_decimals_gets_no_second_budget(tmp_path):
+@pytest.mark.parametrize("spelling", ["7.0", "7.0000", "7.0000000000", '"7"'])
+def test_a_user_whose_id_was_misread_gets_no_second_budget(tmp_path, spelling):
     folder = unpacked("ranking-synced", tmp_path) / "a"
-    tag = Identity(hashlib.sha256(b"a").digest()).tags(["7.0000000000"])
+    tag = Identity(hashlib.sha256(b"a").digest()).tags([spelling])
     with closing(sqlite3.connect(folder / "ledger.sqlite")) as db, db:
         db.execute("UPDATE cohorts SET tags = ?", (tag.tobytes(),))
     (folder / "secret.key").write_bytes(hashlib.sha256(b"a").digest())
     member = Node.open(folder).member()
     assert (member.spent(7) > 0, member.spent(8)) == (True, 0)
+    events = kh.read([(7, "i1"), (8, "i1")])
+    assert member.preview(member.agreement(), events).eligible == 1
 
 
 def test_a_ledger_of_version_1_is_not_opened_under_a_new_key(tmp_path):

@@ -1,7 +1,6 @@
 """Budgets that are spent in parts, and whose rows and clocks decide it."""
 
 import math
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +15,10 @@ from kinhash.federation.member import Member
 from kinhash.federation.methods import METHODS, Method
 from kinhash.privacy.accounting import BOUND, UNIT, cost_at, norm_for
 from kinhash.privacy.keys import Identity, new_secret
+from kinhash.protocol.periods import Span
+from kinhash.protocol.record import SyncRecord
+from kinhash.protocol.statements import Statement
+from kinhash.protocol.terms import FORMAT_1
 
 
 def users_at_a(rig, period=None):
@@ -99,18 +102,59 @@ def test_a_peers_clock_decides_neither_who_takes_part_nor_whom_a_recovery_charge
     assert users_at_a(rig) == 3
 
 
-@pytest.mark.parametrize("signed_as", ["c", "nobody"])
-def test_a_peer_cannot_claim_a_charge_that_a_member_did_not_sign(signed_as):
+@pytest.mark.parametrize("state", ["abandoned", "finished"])
+@pytest.mark.parametrize("signed", [True, False])
+def test_a_peer_cannot_claim_a_charge_that_a_member_did_not_sign(state, signed):
     rig = Rig()
     rig.sync()
     sync = rig.account("c").sync(1)
-    forged = sync.receipts["c"]
-    receipts = {"a": forged} if signed_as == "c" else {}
-    rig.account("c")._write(2, sync.changed(receipts=receipts, totals=0, state="abandoned"))
-    with pytest.raises(KinhashError, match="cannot be true") if receipts else nullcontext():
+    receipts = dict.fromkeys("abc", sync.receipt(2, rig["c"].identity, rig.now)) if signed else {}
+    rig.account("c")._write(2, sync.changed(receipts=receipts, totals=0, state=state))
+    with pytest.raises(KinhashError, match="cannot be true"):
         rig.sync()
-    assert 2 not in {entry.sync for entry in rig["a"].log()}
     assert rig["a"].behind() == []
+
+
+def test_no_claim_without_its_own_key_puts_a_joiner_or_a_new_ledger_behind():
+    rig = Rig(version=1, **FORMAT_1)
+    plan = {"agreement": rig.terms.fingerprint, "colluders": 1, "span": Span(), "costs": (9,)}
+    false = SyncRecord(
+        **plan, members=tuple("abc"), budget=rig.terms.budget, sent=1, state="abandoned"
+    )
+    rig.account("c")._write(1, false)
+    assert users_at_a(rig) == 8
+
+    false = false.changed(members=("d",), keys=(rig["c"].identity.public,), sent=0)
+    false = false.changed(receipts={"d": false.receipt(1, rig["c"].identity, rig.now)})
+    joiner = Statement(record={}, offer=None, trust="whole", keys=("0d",), from_version_1=False)
+    assert not joiner.is_behind("d", {1: false})
+
+
+def test_a_member_knows_its_signature_under_an_earlier_name(tmp_path):
+    rig = Rig(folder=tmp_path)
+    rig.back_up("a")
+    rig.sync()
+    rig.restore("a")
+    rig.members["z"], rig.events["z"] = rig["a"], rig.events["a"]
+    rig.accept(rig.terms.amend(remove=["a"], add={"z": rig["a"].identity.public}))
+    recover(rig, "z")
+    assert rig.sync()["z"].summary["users"] == 0
+
+
+def test_a_claimed_open_sync_gives_a_period_no_second_sync_under_max_syncs():
+    rig = Rig(period="month", max_syncs=4)
+    rig.sync()
+    rig.account("c").note_run(1)
+    rig.account("c")._write(2, rig.account("c").sync(1).unbegun().changed(state="open", run=9))
+    with pytest.raises(KinhashError, match="a period has only one"):
+        rig.sync()
+
+
+def test_the_guarantee_holds_against_the_fewest_colluders_of_any_sync():
+    rig = Rig()
+    rig.sync()
+    rig.accept(rig.terms.amend(add={name: rig.join(name) for name in "defg"}))
+    assert (rig.terms.tolerated, rig["a"].guarantee(rig.terms).colluders) == (3, 1)
 
 
 def test_a_peer_cannot_open_a_sync_of_a_period_that_the_others_did_not_ask_for():

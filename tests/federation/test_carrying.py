@@ -10,8 +10,10 @@ from federation_rig import Rig, crowd, honestly, play
 
 from kinhash import KinhashError
 from kinhash.federation import sending
-from kinhash.privacy.keys import Identity, new_secret
+from kinhash.privacy.keys import Ephemeral, Identity, digest, new_secret
 from kinhash.privacy.noise import Noise
+from kinhash.privacy.secure_sum import masked
+from kinhash.protocol.conversation import Conversation
 from kinhash.protocol.messages import Message, write
 from kinhash.protocol.periods import Span
 
@@ -274,3 +276,25 @@ def test_a_resumed_sync_still_takes_a_members_own_users_out_of_its_prior():
     rig.stop_at("round 3 roll call")
     rig.sync()
     assert {release.users for release in rig["a"].shared(rig.terms).prior.releases} == {16}
+
+
+def test_a_member_that_shows_anothers_key_does_not_make_a_thirds_masks_cancel():
+    rig = Rig()
+    talk = Conversation(rig.terms, rig["b"].identity, 1)
+    talk._keys = dict.fromkeys("ac", Ephemeral().public)
+    secrets = {peer: talk.secret_with(peer, "mask") for peer in "ac"}
+    assert masked(np.zeros(100, dtype=np.int64), "b", secrets).all()
+
+
+def test_no_context_after_the_opening_follows_from_what_the_relay_knows(monkeypatch):
+    """Not even if it guesses every total, and so every fact that is bound."""
+    bind, guessed = Conversation.bind, []
+
+    def binding(talk, *facts):
+        guesses = digest(talk.context, *facts), digest(talk.context, b"", *facts)
+        bind(talk, *facts)
+        guessed.append((talk.step, talk.context in guesses))
+
+    monkeypatch.setattr(Conversation, "bind", binding)
+    Rig(privacy="aggregate").sync()
+    assert {step for step, right in guessed if right} == {"hello", "records"}

@@ -108,3 +108,16 @@ def test_a_peer_cannot_begin_a_sync_whose_record_would_hide_a_later_restore(lie)
     rig.account("c")._write(1, false)
     with pytest.raises(KinhashError, match="cannot be true"):
         play(rig.start_all())
+
+
+def test_a_stamp_that_a_crash_left_does_not_vouch_for_a_backup(tmp_path, monkeypatch):
+    rig, other = in_two_federations(tmp_path)
+    rig.back_up("a")
+    with monkeypatch.context() as patch:
+        patch.setattr("pathlib.Path.unlink", lambda path: sys.exit())
+        with pytest.raises(SystemExit):
+            rig["a"].ledger.outdate_copies()
+    rig.sync()
+    rig.restore("a")
+    with pytest.raises(BehindError):
+        rig["a"].sync(other, rig.events["a"])

@@ -45,7 +45,7 @@ class Entrants:
 
     @cached_property
     def _tags(self) -> Array:
-        return self._account.ledger.tags(self._identity, self.shareable.survey.users)
+        return self._identity.tags(self.shareable.survey.users.texts)
 
     def _enrolled(self) -> Ints:
         """Each surveyed user's norm. The first call for a sync fixes them."""
@@ -54,7 +54,9 @@ class Entrants:
             if cohort := account.cohort(self._number):
                 return cohort.norms_of(tags) * ~ledger.forgotten(tags)
             survey = self.shareable.survey
-            norms = affordable(ledger, account.terms, self._planned.span, survey, tags)
+            norms = affordable(
+                ledger, self._identity, account.terms, self._planned.span, survey, tags
+            )
             account.enrol(self._number, self._planned, self._chosen_at, tags, norms)
             return norms
 

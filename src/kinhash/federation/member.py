@@ -60,7 +60,7 @@ class Member:
         return new_secret()
 
     def _tags(self, users: Ids) -> Array:
-        return self.ledger.tags(self.identity, users)
+        return self.identity.tags(users.texts)
 
     # Agreements.
 
@@ -210,7 +210,7 @@ class Member:
         if cohort:
             norms = cohort.norms_of(tags) * ~self.ledger.forgotten(tags)
         else:
-            norms = spending.affordable(self.ledger, terms, span, survey, tags)
+            norms = spending.affordable(self.ledger, self.identity, terms, span, survey, tags)
         chosen = norms > 0
         users, rows = int(chosen.sum()), int(survey.rows[chosen].sum())
         reduced = int(np.count_nonzero(chosen & (norms < BOUND)))
@@ -274,8 +274,10 @@ class Member:
 
     def _held(self, user: Id) -> list[tuple[Cohort, int]]:
         """The cohorts that held or may have held a user, each with the user's norm."""
-        tag = self._tags(Ids.of([user]))
-        return [(c, norm) for c in self.ledger.cohorts() if (norm := int(c.norms_of(tag)[0]))]
+        ids = Ids.of([user])
+        former = spending.former_tags(self.ledger, self.identity, ids)
+        tags = np.concatenate([self._tags(ids), *(old for _, old in former)])
+        return [(c, norm) for c in self.ledger.cohorts() if (norm := int(c.norms_of(tags).max()))]
 
     def unused(self, events: Interactions, arrived: Floats | None = None) -> Mask:
         """The events that no sync has used. `arrived` says when each was imported."""
@@ -294,4 +296,7 @@ class Member:
         """Which of these users have been forgotten."""
         if not self.ledger.has_forgotten_anyone():
             return np.zeros(len(users), dtype=bool)
-        return self.ledger.forgotten(self._tags(users))
+        gone = self.ledger.forgotten(self._tags(users))
+        for at, old in spending.former_tags(self.ledger, self.identity, users):
+            gone[at] |= self.ledger.forgotten(old)
+        return gone

@@ -10,7 +10,7 @@ from kinhash.errors import KinhashError
 from kinhash.federation.ledger import Account, BehindError
 from kinhash.federation.totals import SignedTotal
 from kinhash.protocol.conversation import Conversation, Steps
-from kinhash.protocol.record import Record, is_behind, merged, open_sync, view_of
+from kinhash.protocol.record import Record, merged, open_sync, view_of
 from kinhash.protocol.statements import Offer, Statement
 
 
@@ -38,7 +38,7 @@ def open_run(talk: Conversation, account: Account, own: Statement, now: float) -
     everyone = len(statements) == len(terms.members)
     public = merged(terms, [statement.record for statement in statements.values()])
 
-    behind = [name for name, one in statements.items() if is_behind(name, one.record, public)]
+    behind = [name for name, one in statements.items() if one.is_behind(name, public)]
     unaware = [name for name in behind if statements[name].trust != "recovering"]
     if talk.name in unaware:
         account.ledger.distrust("behind")
@@ -69,21 +69,23 @@ def open_run(talk: Conversation, account: Account, own: Statement, now: float) -
     yield from talk.roll_call("agreed")
 
     with account.ledger.transaction():
-        _adopt(account, talk.name, own.record, public, now)
+        _adopt(account, talk.name, own, public, now)
         if everyone:
             account.note_checked()
     return Opening(statements, able, everyone, public)
 
 
-def _adopt(account: Account, name: str, own: Record, public: Record, now: float) -> None:
+def _adopt(account: Account, name: str, own: Statement, public: Record, now: float) -> None:
     """Write the ended syncs as all know them, and charge what this member signed for and lacks."""
     for number, sync in public.items():
-        if number in own and not view_of(own, number, sync):
+        if number in own.record and not view_of(own.record, number, sync):
             account.vacate(number)
-        if sync.state != "open" and own.get(number) != sync:
-            # Release 0.1 signed no charge, and dated a sync by the latest of the members' clocks.
-            at = sync.receipts[name].at if name in sync.receipts else min(sync.at, now)
-            account.charge_missed(number, sync.span, at, sync.charged(name))
+        if sync.state == "open":
+            continue
+        if charge := own.charge_in(name, sync):
+            at = charge.at if sync.keys else min(charge.at, now)
+            account.charge_missed(number, sync.span, at, charge.costs)
+        if own.record.get(number) != sync:
             account.end(number, sync.state, sync)
 
 

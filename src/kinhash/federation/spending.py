@@ -3,27 +3,40 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from kinhash.data.ids import Ids
 from kinhash.federation.ledger import Cohort, Ledger
 from kinhash.federation.shareable import Survey
 from kinhash.kernels.arrays import Array, Ints
 from kinhash.privacy.accounting import BOUND, cost_at, norm_for
+from kinhash.privacy.keys import Identity
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.periods import Span
 from kinhash.protocol.record import LEAST_SHARE, open_sync
 
+_MOST_DECIMALS = 18
 
-def affordable(ledger: Ledger, terms: Agreement, span: Span, survey: Survey, tags: Array) -> Ints:
+
+def affordable(
+    ledger: Ledger, identity: Identity, terms: Agreement, span: Span, survey: Survey, tags: Array
+) -> Ints:
     """Each user's norm bound in a sync, or 0. It rests on that user's rows and spending alone."""
     chosen = ~ledger.forgotten(tags)
+    span = span if terms.budget_period else Span()
+    earlier = [c for c in ledger.cohorts() if c.privacy == terms.privacy and c.span.overlaps(span)]
+    if earlier or ledger.has_forgotten_anyone():
+        candidates = np.flatnonzero(chosen)
+        for at, old in former_tags(ledger, identity, survey.users.take(candidates)):
+            known = ledger.forgotten(old)
+            for cohort in earlier:
+                known |= cohort.tags is not None and cohort.norms_of(old) > 0
+            chosen[candidates[at[known]]] = False
     if terms.privacy == "paper":
         return chosen * BOUND
     chosen &= survey.rows >= terms.min_rows
-    span = span if terms.budget_period else Span()
-    earlier = [c for c in ledger.cohorts() if c.privacy == terms.privacy and c.span.overlaps(span)]
     if terms.privacy == "aggregate":
         for cohort in earlier:  # Two exact totals could be subtracted.
             if not _only_counted(ledger, cohort):
@@ -36,6 +49,20 @@ def affordable(ledger: Ledger, terms: Agreement, span: Span, survey: Survey, tag
     )
     chosen &= left >= LEAST_SHARE * terms.sync_budget
     return chosen * norm_for(left, terms.sync_budget)
+
+
+def former_tags(ledger: Ledger, identity: Identity, users: Ids) -> Iterator[tuple[Ints, Array]]:
+    """Some users' positions and tags, for each way in which release 0.1 could misread an id.
+
+    It read 7 as "7.00" from a column of decimals, and kept the quotes of a file with an odd cell.
+    """
+    if not ledger.from_version_1:
+        return
+    texts = users.texts
+    yield np.arange(len(texts)), identity.tags(f'"{text}"' for text in texts)
+    whole = np.flatnonzero([text.removeprefix("-").isdecimal() for text in texts])
+    for zeros in range(1, _MOST_DECIMALS + 1):
+        yield whole, identity.tags(f"{texts[at]}.{'0' * zeros}" for at in whole.tolist())
 
 
 def _only_counted(ledger: Ledger, cohort: Cohort) -> bool:

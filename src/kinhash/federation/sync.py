@@ -9,7 +9,7 @@ from itertools import pairwise
 from kinhash.errors import KinhashError
 from kinhash.federation.entrants import Entrants
 from kinhash.federation.ledger import Account
-from kinhash.federation.opening import Opening, open_run
+from kinhash.federation.opening import open_run
 from kinhash.federation.sending import Opened, Sending, Summed, close
 from kinhash.federation.shareable import Supply
 from kinhash.privacy.keys import Identity
@@ -205,7 +205,13 @@ class Sync:
         check_releases(greetings)
         unchecked = account.ledger.unchecked()
         trust: Trust = "recovering" if self._offer is None else "copy" if unchecked else "whole"
-        own = Statement(record=account.record(), offer=self._offer, trust=trust)
+        own = Statement(
+            record=account.record(),
+            offer=self._offer,
+            trust=trust,
+            keys=tuple(account.ledger.public_keys()),
+            from_version_1=account.ledger.from_version_1,
+        )
         opening = yield from open_run(talk, account, own, self._clock())
         if talk.name not in opening.able:
             missing = ", ".join(sorted(terms.members.keys() - greetings.keys()))
@@ -220,7 +226,12 @@ class Sync:
         if recovering := [name for name in opening.able if name not in offers]:
             yield from talk.collect("recovery", recovering)  # Their next sync opens a new run.
 
-        planned = public[number] if number else self._new_sync(opening)
+        if not opening.everyone and self._changes_parties(public):
+            raise KinhashError(
+                "the first sync after a change of members, keys or quorum needs every member; "
+                f"sync again when {', '.join(self.absent)} have accepted {terms.fingerprint[:16]}"
+            )
+        planned = public[number] if number else new_sync(terms, talk.run, offers, public)
         self.span = planned.span
         if talk.name not in planned.members:
             why = (
@@ -244,15 +255,6 @@ class Sync:
     def _entrants(self, planned: SyncRecord) -> Entrants:
         keys = self._account, self._identity
         return Entrants(*keys, self._supply, self.number, planned, self._clock())
-
-    def _new_sync(self, opening: Opening) -> SyncRecord:
-        terms, public = self._terms, opening.public
-        if not opening.everyone and self._changes_parties(public):
-            raise KinhashError(
-                "the first sync after a change of members, keys or quorum needs every member; "
-                f"sync again when {', '.join(self.absent)} have accepted {terms.fingerprint[:16]}"
-            )
-        return new_sync(terms, self._talk.run, opening.offers, public)
 
     def _changes_parties(self, public: Record) -> bool:
         """Whether a quorum under this agreement might miss one under the last that was used."""

@@ -55,8 +55,8 @@ def from_version_1(folder: Path, ledger: Ledger) -> None:
     """Give the key for users' ids, which was derived from the signing key, a file of its own."""
     try:
         identity = Identity((folder / _SIGNING).read_bytes())
-        keys = [terms.members.values() for terms in ledger.accepted()]
-        if any(identity.public not in one for one in keys or [(folder / CARD).read_text()]):
+        listings = [terms.to_text() for terms in ledger.accepted()]
+        if any(identity.public not in one for one in listings or [(folder / CARD).read_text()]):
             raise KinhashError("it is another node's")
     except (OSError, ValueError, KinhashError) as error:
         raise ActionNeededError(

@@ -57,6 +57,11 @@ class Runner:
         """
         node, sync = self.node, None
         with node.exclusive(), self._noting(terms):
+            if node.ledger.unchecked().get(terms.federation) == "copy":
+                self.report(
+                    "This node's folder is a copy. If it is a restored backup, repeat the erasures "
+                    "and withdrawals since then."
+                )
             if not self._lacks_only_refit(terms):
                 sync = self._synced(terms, begin, outside)
             if sync is None or sync.number:

@@ -24,7 +24,8 @@ class Guarantee:
         unit: What is protected.
         epsilon: With `delta`, the bound on what can be learned of one unit.
         delta: See `epsilon`.
-        colluders: How many members may pool what they know, with or without the relay.
+        colluders: How many members may pool what they know, with or without the relay. It is the
+            least of any sync so far.
         members: How many there are.
         epsilon_if_all_collude: The epsilon that holds if all the other members collude.
         epsilon_so_far: For a user who was in every sync so far, over all periods.
@@ -61,6 +62,8 @@ class Guarantee:
         spent = Counter[Span]()
         for sync in (record or {}).values():
             spent[sync.span if terms.budget_period else Span()] += sum(sync.costs)
+            if sync.sent:  # Its noise was sized for the colluders of its own agreement.
+                colluders = min(colluders, sync.colluders)
             sharers = max(sharers, len(sync.members) - sync.colluders)
         alone = rho_of(BOUND, variance_for(BOUND, terms.budget) / sharers)
         so_far = sum(min(terms.budget, cost) for cost in spent.values())
@@ -77,7 +80,7 @@ class Guarantee:
             terms.budget_period,
             quorum,
             math.sqrt(at_quorum),
-            2 * quorum >= members + colluders + 2,
+            2 * quorum >= members + terms.tolerated + 2,
         )
 
     def __str__(self) -> str:

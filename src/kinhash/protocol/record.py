@@ -89,12 +89,6 @@ class SyncRecord(Json):
             self.key_of(name), bytes.fromhex(receipt.signature), _CHARGE, self.plan, charged
         )
 
-    def charged(self, name: str) -> tuple[int, ...]:
-        """The costs of the rounds that a member is shown to have charged."""
-        if name in self.receipts:
-            return self.receipts[name].costs
-        return self.costs[: self.sent] if name in self.members and not self.keys else ()
-
 
 Record: TypeAlias = dict[int, SyncRecord]  # by the sync's number, from 1
 
@@ -142,16 +136,6 @@ def view_of(record: Record, number: int, sync: SyncRecord) -> SyncRecord | None:
     return record[number] if number in record and record[number].plan == sync.plan else None
 
 
-def is_behind(name: str, own: Record, public: Record) -> bool:
-    """Whether a member has lost a charge: a peer holds its signature on one that it lacks."""
-    for number, sync in public.items():
-        view = view_of(own, number, sync)
-        held = () if view is None else view.charged(name) if view.keys else view.costs
-        if len(sync.charged(name)) > len(held):
-            return True
-    return False
-
-
 def open_sync(record: Record) -> int | None:
     """The number of the sync that has begun and not ended, if there is one."""
     return next((number for number, sync in record.items() if sync.state == "open"), None)
@@ -164,8 +148,8 @@ def synced_periods(terms: PublicTerms, record: Record) -> list[Span]:
         if sync.state != "abandoned":
             return sync.state != "open"
         if terms.max_syncs or terms.privacy != "dp":
-            return bool(sync.costs)
-        return sum(sync.costs) > (1 - LEAST_SHARE) * sync.budget
+            return sync.sent > 0
+        return sum(sync.costs[: sync.sent]) > (1 - LEAST_SHARE) * sync.budget
 
     return [sync.span for sync in record.values() if is_last(sync)]
 

@@ -11,7 +11,16 @@ from pydantic import FiniteFloat, ValidationError
 
 from kinhash.errors import KinhashError
 from kinhash.protocol.periods import Span, is_period, period_at
-from kinhash.protocol.record import Json, Record, SyncRecord, check_current, synced_periods, view_of
+from kinhash.protocol.record import (
+    Hex,
+    Json,
+    Receipt,
+    Record,
+    SyncRecord,
+    check_current,
+    synced_periods,
+    view_of,
+)
 from kinhash.protocol.terms import PublicTerms
 from kinhash.version import VERSION
 
@@ -75,6 +84,8 @@ class Statement(Json):
     record: Record
     offer: Offer | None
     trust: Trust
+    keys: tuple[Hex, ...]  # all that it has had
+    from_version_1: bool  # whether its ledger is from before charges were signed
 
     @staticmethod
     def read(
@@ -101,12 +112,39 @@ class Statement(Json):
                 raise KinhashError(f"{sender!r} sent a record of sync {number} that cannot be true")
         return statement
 
+    def charge_in(self, name: str, sync: SyncRecord) -> Receipt | None:
+        """The most that a record shows this member to have charged in a sync."""
+        if not sync.keys:
+            # Release 0.1 signed no charge, and dated a sync by the latest of the members' clocks.
+            known = self.from_version_1 and name in sync.members
+            return (
+                Receipt(costs=sync.costs[: sync.sent], at=sync.at, signature="00")
+                if known
+                else None
+            )
+        for signer, receipt in sync.receipts.items():
+            # A restored ledger may have lost a change of keys, so its name counts too.
+            if sync.key_of(signer) in self.keys or (signer == name and self.trust != "whole"):
+                return receipt
+        return None
+
+    def is_behind(self, name: str, public: Record) -> bool:
+        """Whether this member has lost a charge that a peer holds its signature on."""
+        for number, sync in public.items():
+            view, shown = view_of(self.record, number, sync), self.charge_in(name, sync)
+            held = view and (self.charge_in(name, view) if view.keys else view)
+            if shown and len(shown.costs) > (len(held.costs) if held else 0):
+                return True
+        return False
+
     def can_resume(self, terms: PublicTerms, number: int, public: Record) -> bool:
         """Whether this member began an open sync itself, or would begin it now."""
         sync = public[number]
         if view_of(self.record, number, sync):
             return True
         if self.offer is None or not self.offer.takes(sync.span, terms, public):
+            return False
+        if terms.max_syncs and sync.span in synced_periods(terms, public):
             return False
         return bool(terms.period) or sync.until <= self.offer.until
 
@@ -117,13 +155,17 @@ def _is_possible(terms: PublicTerms, number: int, sync: SyncRecord) -> bool:
         sync.budget != terms.sync_budget
         or len(sync.keys) != len(sync.members)
         or (terms.period and sync.until != sync.span.end)
+        or not sync.totals <= len(sync.lists) == sync.sent
+        or (sync.state in ("finished", "spoiled") and not sync.sent)
+        # No vector leaves until every member has signed for its round.
+        or sum(len(one.costs) >= sync.sent for one in sync.receipts.values())
+        < (len(sync.members) if sync.sent else 0)
     ):
         return False
     return (
         is_period(sync.span, terms.period)
         and sum(sync.costs) <= sync.budget <= terms.budget
         and max(sync.sent, sync.totals) <= len(sync.costs)
-        and (not sync.keys or sync.totals <= len(sync.lists) == sync.sent)
         and all(sync.is_signed(number, name, one) for name, one in sync.receipts.items())
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import secrets
 import sqlite3
@@ -14,7 +15,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from kinhash.data.ids import Ids
 from kinhash.data.sqlite import Database, StorageError
 from kinhash.errors import KinhashError
 from kinhash.federation.ledger.tables import FORMAT, FROM_VERSION_1
@@ -167,18 +167,10 @@ class Ledger:
         elif known[-1] != identity.public or not self.is_tagged_by(identity):
             raise ActionNeededError(f"{self._path} was written under other keys; {FORMAT.way_back}")
 
-    def tags(self, identity: Identity, users: Ids) -> Array:
-        """The keyed hashes under which the ledger knows these users, or will."""
-        tags = identity.tags(users.texts)
-        if not self.note(FROM_VERSION_1):
-            return tags
-        # Release 0.1 could read the id 7 as "7.0". Such a user keeps that tag, and its spending.
-        tags, whole = tags.copy(), np.flatnonzero([text.isdecimal() for text in users.texts])
-        for decimals in (".0", ".00", ".0000000000"):
-            earlier = identity.tags(users.texts[at] + decimals for at in whole)
-            known = self.knows(earlier)
-            tags[whole[known]] = earlier[known]
-        return tags
+    @property
+    def from_version_1(self) -> bool:
+        """Whether release 0.1 began it."""
+        return bool(self.note(FROM_VERSION_1))
 
     def note_key(self, identity: Identity) -> None:
         self._put("keys", None, identity.public, _key_tag(identity))
@@ -317,10 +309,13 @@ class Ledger:
         try:
             with self.transaction():
                 stamp.touch(mode=0o600)
-                earlier = self._column("DELETE FROM stamp RETURNING name")
+                self._db.rows("DELETE FROM stamp")
                 self._put("stamp", stamp.name, stamp.stat().st_ctime_ns)
-            for name in earlier:
-                self._path.with_name(name).unlink(missing_ok=True)
+            with self.transaction():  # Any other stamp would vouch for a backup that names it.
+                current = self._db.value("SELECT name FROM stamp")
+                for path in self._path.parent.glob(f"{glob.escape(self._path.name)}.stamp-*"):
+                    if path.name != current:
+                        path.unlink()
         except OSError as error:
             raise StorageError(f"cannot write beside {self._path}: {error.strerror}") from error
 
