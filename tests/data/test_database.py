@@ -1,5 +1,7 @@
 import os
+import socket
 import sqlite3
+import struct
 import subprocess
 import sys
 import traceback
@@ -11,6 +13,7 @@ import pytest
 
 import kinhash as kh
 from kinhash.cli.main import main
+from kinhash.data.readers import database
 
 pytest.importorskip("connectorx")
 
@@ -86,3 +89,45 @@ def test_an_address_in_the_wrong_place_is_not_quoted_back(capsys):
     address = f"nosuchdb://me:{SECRET}@127.0.0.1/shop"
     assert main(["inspect", "a.csv", address]) == main(["explain", address, "a"]) == 2
     assert SECRET not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("address", "added"),
+    [
+        ("postgresql://me:pw@db.example.org/shop", "?sslmode=require"),
+        ("postgres://192.0.2.1:5432/shop?application_name=x", "&sslmode=require"),
+        ("postgresql+psycopg2://localhost/shop?host=db.example.org", "&sslmode=require"),
+        ("postgresql:///shop?hostaddr=192.0.2.1", "&sslmode=require"),
+        ("postgresql://localhost:5432,db.example.org:5432/shop", "?sslmode=require"),
+        ("redshift://db.example.org/shop", "?sslmode=require"),
+        ("postgresql://db.example.org/shop?sslmode=disable", ""),
+        ("postgresql://me@[::1]/shop", ""),
+        ("postgresql://localhost/shop", ""),
+        ("postgresql://%2Fvar%2Frun%2Fpostgresql/shop", ""),
+        ("sqlite://shop.db", ""),
+    ],
+)
+def test_postgresql_off_this_machine_needs_tls_unless_the_address_declines_it(address, added):
+    assert database.with_tls(address) == address + added
+
+
+def test_a_server_that_declines_tls_gets_no_login():
+    """A loopback server stands in for a distant one."""
+    program = """if True:
+        import sys
+        from kinhash.data.readers import database
+        database._is_local = lambda host: False
+        database.run_query(sys.argv[1], "select 1")
+    """
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(60)
+        address = f"postgresql://me:{SECRET}@127.0.0.1:{server.getsockname()[1]}/shop"
+        with subprocess.Popen([sys.executable, "-c", program, address]) as client:
+            try:
+                with server.accept()[0] as connection:
+                    request = connection.recv(100)
+                    connection.sendall(b"N")
+                    after = connection.recv(100)
+            finally:
+                client.kill()
+    assert (request, after) == (struct.pack(">II", 8, 80877103), b"")  # PostgreSQL's SSLRequest

@@ -106,6 +106,12 @@ def test_undated_orders_follow_each_other_and_keep_their_place():
     }  # fmt: skip
 
 
+def test_rows_without_an_order_follow_only_their_own_users_orders():
+    first = log(("a", "x", 1)).extended(log(("b", "x", 1), orders=[1]))
+    events = first.extended(log(("a", "y", 1), ("b", "y", 1), ("b", "z", 1)))
+    assert events.steps.tolist() == [0, 0, 0, 1, 1]
+
+
 def test_a_guest_is_no_customer():
     events = log((None, "x", 1), (7, "y", 1), (None, "z", 1), orders=[7, 8, 7])
     assert (events.users.guests.sum(), len(events.users)) == (1, 2)

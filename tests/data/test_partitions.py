@@ -84,12 +84,23 @@ def test_changed_or_missing_partitions_are_refused(tmp_path, threads):
     for change in (lambda: model.update([(1, 2)]), lambda: model.forget(1)):
         with pytest.raises(kh.KinhashError, match="refers to partitions"):
             change()
-    pl.read_parquet(folder / "0.parquet")[1:].write_parquet(folder / "0.parquet")
-    with pytest.raises(kh.KinhashError, match=r"0.parquet has changed"):
-        model.recommend_all()
+    rows = pl.read_parquet(folder / "0.parquet")
+    model.recommend(rows["user"][0])  # The file is now in the cache.
+    rows[1:].write_parquet(folder / "0.parquet")
+    for query in (model.recommend_all, lambda: model.recommend(rows["user"][0])):
+        with pytest.raises(kh.KinhashError, match=r"0.parquet has changed"):
+            query()
     (folder / "0.parquet").unlink()
     with pytest.raises(kh.KinhashError, match="cannot read the partition"):
         model.recommend_all()
+
+
+def test_returns_are_settled_in_partitions(tmp_path, threads):
+    for name, rows in {"a": [(1, 5, 2), (1, 6, 1)], "b": [(2, 6, 1)], "c": [(1, 5, -2)]}.items():
+        frame = pl.DataFrame(rows, ["user", "item", "quantity"], orient="row")
+        frame.write_parquet(tmp_path / f"{name}.parquet")
+    model = kh.Recommender().fit(read_partitions(tmp_path, threads, kind="implicit"))
+    assert model.recommend(1, only_seen=True).ids == [6]
 
 
 def test_files_that_share_a_user_stay_together(tmp_path, threads):

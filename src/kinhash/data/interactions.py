@@ -480,14 +480,19 @@ def _joined(parts: list[Interactions], name: str, filler: Any) -> Any:
 
 
 def _joined_sequence(parts: list[Interactions]) -> Ints | None:
-    """Each part's baskets after those of the part before. One with no sequence is one basket."""
+    """Each part's baskets after those of the part before, with -1 for a row that has no place.
+
+    Such rows make one further basket for a user who has an order so far, and otherwise stay
+    together. What other users have makes no difference.
+    """
     if all(part.sequence is None for part in parts):
         return None
-    columns, start = [], 0
+    columns, start, has_order = [], 0, np.zeros(len(parts[0].users), dtype=bool)
     for part in parts:
-        own = np.zeros(len(part), dtype=np.int64) if part.sequence is None else part.sequence
-        columns.append(own + start)
-        start += int(own.max(initial=0)) + 1
+        own = np.full(len(part), -1) if part.sequence is None else part.sequence
+        columns.append(np.where((own >= 0) | has_order[part.user], start + 1 + own, -1))
+        has_order[part.user[own >= 0]] = True
+        start += int(own.max(initial=0)) + 2
     return np.concatenate(columns)
 
 

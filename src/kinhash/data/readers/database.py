@@ -29,15 +29,19 @@ def public_name(address: str) -> str:
 def with_tls(address: str) -> str:
     """A PostgreSQL address that needs TLS, unless it is on this machine or has its own `sslmode`.
 
-    Without `sslmode`, ConnectorX would not even try TLS.
+    Without `sslmode`, ConnectorX may send the password and the rows in plain text.
     """
     parts = urlsplit(address)
     given = parse_qs(parts.query)
-    hosts = [parts.hostname or "", *given.get("host", []), *given.get("hostaddr", [])]
+    listed = parts.netloc.rpartition("@")[2].split(",")
+    hosts = [urlsplit(f"//{host}").hostname or "" for host in listed]
+    hosts += [*given.get("host", []), *given.get("hostaddr", [])]
     postgres = parts.scheme.startswith(("postgres", "redshift"))
     if not postgres or "sslmode" in given or all(map(_is_local, hosts)):
         return address
-    return parts._replace(query=f"{parts.query}&sslmode=require".lstrip("&")).geturl()
+    return (
+        f"{address.partition('#')[0].removesuffix('?')}{'&' if parts.query else '?'}sslmode=require"
+    )
 
 
 def _is_local(host: str) -> bool:

@@ -55,7 +55,8 @@ def from_lists(
         users, owner = _guests(items.hashes[item], line)
     events = Interactions(users, items, owner, item, np.ones((len(item), 1)), Schema("implicit"))
     sequence = np.arange(len(item)) if in_order else line.astype(np.int64)
-    return replace(events, sequence=sequence) if in_order or len(users) < lines else events
+    follows = user is not None and (lasting or len(users) < lines)
+    return replace(events, sequence=sequence) if in_order or follows else events
 
 
 def _guests(hashes: Ints, line: Ints) -> tuple[Ids, Ints]:
