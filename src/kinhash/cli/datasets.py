@@ -14,9 +14,10 @@ app = typer.Typer(help="List and fetch public data sets.", no_args_is_help=True)
 
 @app.command("list")
 def list_sets(as_json: Json = False) -> None:
-    """Show the data sets, and where each is on this machine."""
+    """Show the data sets, their files under KINHASH_DATA, and the copies on this machine."""
     rows = [
-        {"name": name, "contents": entry.contents, "terms": entry.terms, "here": _here(name)}
+        {"name": name, "contents": entry.contents, "terms": entry.terms}
+        | {"file": f"{entry.folder}/{entry.copies[0].path}", "here": _here(name)}
         for name, entry in datasets.SETS.items()
     ]
     show_json(rows) if as_json else show_table(rows)

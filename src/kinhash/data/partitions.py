@@ -211,11 +211,11 @@ def _stamp(path: str) -> str:
 
 
 def _survey(options: str, path: str) -> tuple[File, Interactions] | None:
-    from kinhash.data.readers.events import read
+    from kinhash.data.readers.events import understand
 
     stamp = _stamp(path)
     try:
-        events = read(path, **json.loads(options))
+        events = understand(path, json.loads(options), shared=True).data
     except NoRowsError:
         return None
     log = events.log()  # Its ids include those of returned purchases.
@@ -224,10 +224,10 @@ def _survey(options: str, path: str) -> tuple[File, Interactions] | None:
 
 
 def _read(file: File, options: str, schema: Schema) -> Interactions:
-    from kinhash.data.readers.events import read_like
+    from kinhash.data.readers.events import understand
 
     _check_unchanged(file)
-    return read_like(file.path, schema, **json.loads(options)).log()
+    return understand(file.path, json.loads(options), like=schema, shared=True).data.log()
 
 
 def _check_unchanged(file: File) -> None:
