@@ -5,14 +5,13 @@ A new method is one package in `algorithms`, a model of the same name, and one l
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from kinhash.algorithms.factorization.contribute.tasks import value_tasks
 from kinhash.algorithms.neighbours.contribute.sketch import bucket_tasks
-from kinhash.algorithms.ranking.contribute import sketch_tastes
+from kinhash.algorithms.ranking.contribute.tasks import ranking_task
 from kinhash.errors import KinhashError
 from kinhash.rounds.census import Census
 from kinhash.rounds.parts import Tasks
@@ -29,14 +28,16 @@ class Method:
 
 def _default_tasks(census: Census) -> Tasks:
     """Implicit data is ranked and QoS is predicted. Ratings are both."""
-    seed = census.terms.seed
     if census.terms.kind == "qos":
         return value_tasks(census, 1.0)
     if census.terms.kind == "implicit":
-        return {sketch_tastes(census, seed): 1.0}
+        return {ranking_task(census): 1.0}
     # Ranking learns from every choice, and so has enough long before the values do.
-    claim = float(np.interp(census.users / np.sqrt(census.noise + 1e-9), [4e3, 3e4], [0.3, 0.1]))
-    return {sketch_tastes(census, seed, claim): claim} | value_tasks(census, 1 - claim)
+    clarity = census.users / math.sqrt(census.noise + 1e-9)
+    claim = 0.3 - 0.2 * min(max((clarity - 4000) / 26_000, 0), 1)
+    if census.exact:  # The values' sums are exact, so only ranking's draw on the budget.
+        claim = 1 - 1e-6
+    return {ranking_task(census, claim): claim} | value_tasks(census, 1 - claim)
 
 
 METHODS = {

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from kinhash.federation.methods import method_of
 from kinhash.kernels.arrays import Ints
+from kinhash.privacy.noise import Noise
 from kinhash.rounds.census import Users, take_census
 from kinhash.rounds.parts import Round, Rounds, side_by_side
-from kinhash.rounds.releases import Prior, StoredRelease
+from kinhash.rounds.releases import Prior, StoredRelease, Total
 from kinhash.rounds.terms import Dates, Terms
 
 
@@ -23,7 +24,7 @@ class SyncPlan:
     """
 
     def __init__(self, terms: Terms, earlier: Prior, sync: int, dates: Dates | None = None) -> None:
-        self._catalogue, self._sync = earlier.items, sync
+        self._terms, self._catalogue, self._sync = terms, earlier.items, sync
         self._rounds = _rounds(terms, earlier, dates or Dates())
         self._users = [0.0, 0.0]
         self.users: Users | None = None  # the released number, once the first round has given it
@@ -54,11 +55,21 @@ class SyncPlan:
             views.append([replace(release, users=self._users[at]) for release in releases])
         kept = [at for at, part in enumerate(self.round.parts) if part.kept]
         try:
-            self.round = self._rounds.send(views[0])
+            self.round = self._rounds.send(self._as_planned(self.round, views[0]))
         except StopIteration:
             self.round = None
         shared, others = ([view[at].stored() for at in kept] for view in views)
         return shared, others
+
+    def _as_planned(self, round_: Round, totals: list[Total]) -> list[Total]:
+        """With the variance that all members would add, so that no plan depends on who came."""
+        terms = self._terms
+        if round_.exact and not round_.blur:
+            return totals
+        bound, cost = round_.blur or (round_.bound, max(1, int(round_.share * terms.sync_budget)))
+        variance = Noise.sized(bound, cost, len(terms.members), terms.tolerated).variance
+        parts = zip(round_.parts, totals, strict=True)
+        return [replace(one, variance=variance / round_.unit(part) ** 2) for part, one in parts]
 
 
 def _rounds(terms: Terms, earlier: Prior, dates: Dates) -> Rounds[None]:

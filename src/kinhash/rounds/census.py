@@ -61,8 +61,7 @@ def take_census(terms: Terms, earlier: Prior, dates: Dates) -> Rounds[Census | N
     """The rounds that count, and their totals. None where nothing else may be sent."""
     size, exact = len(earlier.items), terms.privacy == "aggregate"
     users = Part("users", None, 1, _one, _USERS_WEIGHT, release=Users, kept=True)
-    presence = partial(_presence, exact, None)
-    counts = Part("counts", np.arange(size), 1, presence, release=Counts, kept=True)
+    counts = counts_part(earlier, exact)
     # A column for each value, with QoS's `success` last. Implicit data has one.
     allowed = np.ones((size, max(len(terms.scales), 1) + (terms.kind == "qos")), dtype=bool)
     if not exact:
@@ -83,6 +82,12 @@ def take_census(terms: Terms, earlier: Prior, dates: Dates) -> Rounds[Census | N
         for column in range(len(terms.scales)):
             allowed[items, column] = enough(terms, *totals[2 * column : 2 * column + 2])[:, 0]
     return Census(terms, dates, earlier, counted, allowed, left=1.0)
+
+
+def counts_part(earlier: Prior, exact: bool) -> Part:
+    """Each item's number of users."""
+    presence = partial(_presence, exact, None)
+    return Part("counts", np.arange(len(earlier.items)), 1, presence, release=Counts, kept=True)
 
 
 def with_members(users: Part) -> tuple[Part, Part]:

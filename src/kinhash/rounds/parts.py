@@ -48,7 +48,7 @@ class Part:
     kept: bool = False  # True for a `Release` that outlasts its sync
     # Work that several parts share. It is done once, and `make` takes its result for the events.
     prepare: Callable[[Interactions], Any] | None = None
-    # In place of `make`, for one row of `width` cells. `items` may then come in any order.
+    # In place of `make`, for one row of `width` cells.
     entries: Entries | None = None
     # The rest serve "aggregate" alone. Exact sums that are linear in the counts of item pairs can
     # be solved for single users' pairs, so such a part must be blurred: clipped and lightly noised.

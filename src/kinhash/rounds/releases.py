@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar, cast
 import numpy as np
 
 from kinhash.data.ids import Ids
+from kinhash.data.keeping import Keeping
 from kinhash.kernels.arrays import Array, Floats, scattered
 from kinhash.schema import stored
 
@@ -100,7 +101,7 @@ R = TypeVar("R", bound=Release)
 
 @stored("items", "scales", "releases")
 @dataclass(frozen=True, eq=False)
-class Prior:
+class Prior(Keeping):
     """Every release so far, oldest first, with the public terms needed to read them."""
 
     items: Ids  # the catalogue

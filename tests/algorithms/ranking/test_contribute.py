@@ -1,149 +1,161 @@
-"""The ranking sketch, and what a platform makes of it."""
+"""What is planned for ranking, and what a user adds to it."""
 
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
-from ranking_worlds import clubs
+from ranking_worlds import events
 
 import kinhash as kh
-from kinhash.algorithms.ranking import contribute as tastes
+from kinhash.algorithms.ranking.contribute import settings
+from kinhash.algorithms.ranking.contribute.pairs import cells_of, count_pairs, pairs_among
+from kinhash.algorithms.ranking.contribute.sketch import _Items
+from kinhash.algorithms.ranking.contribute.tasks import ranking_task
 from kinhash.data import synthetic
 from kinhash.data.ids import Ids
 from kinhash.federation.sync_plan import SyncPlan
-from kinhash.models import held_out
 from kinhash.rounds.census import Census, Counts
+from kinhash.rounds.parts import Round, side_by_side
 from kinhash.rounds.releases import Prior
 from kinhash.rounds.terms import Dates
-from kinhash.scoring import splits
+
+DAY = 86_400
 
 
-@pytest.fixture(scope="module")
-def world():
-    """A platform of 100 users, its test events, and two large partners."""
-    train, test = splits.by_pair(synthetic.implicit(8000, 400, 200_000), 0.2, 0)
-    platform = np.where(np.arange(8000) < 100, 0, 1 + np.arange(8000) % 2)
-    names = ["small", "east", "west"]
-    return splits.to_platforms(train, platform, names), splits.to_platforms(test, platform, names)
-
-
-def sync(platforms, **terms):
-    terms = kh.Agreement(items=platforms["east"].items, kind="implicit", **terms)
-    return kh.simulate(platforms, terms, seed=0, fit=False)
-
-
-def gain(train, test, prior):
-    models = kh.Recommender().fit(train, prior=prior), kh.Recommender().fit(train)
-    together, alone = (held_out.lists(model, test).ndcg.value for model in models)
-    return together / alone - 1
-
-
-def rounds(data, terms):
-    """A sync's rounds for one member, without noise but planned as if there were some."""
-    plan = SyncPlan(terms, terms.prior(), 0)
-    while plan.round:
-        yield plan.round
-        total = plan.round.contribution(data)
-        plan.advance(total, plan.round.bound**2 / plan.round.share, 0 * total, 0.0)
-
-
-@pytest.mark.parametrize("privacy", ["dp", "aggregate"])
-def test_a_small_platform_gains_more_than_counts_alone_give(world, privacy):
-    train, test = (side["small"] for side in world)
-    prior = sync(world[0], privacy=privacy).priors["small"]
-    counts = replace(prior, releases=tuple(release.stored() for release in prior.of(Counts)))
-    assert gain(train, test, prior) > max(gain(train, test, counts), 0) + 0.1
-
-
-def test_totals_do_no_harm_under_other_item_ids_or_heavy_noise(world):
-    train, test = (side["small"] for side in world)
-    assert gain(train, test, sync(world[0], epsilon=0.05).priors["small"]) > -0.003
-    moves = np.random.default_rng(0).permutation(len(train.items)).astype(np.int32)
-    train, test = (replace(side, item=moves[side.item]).ordered for side in (train, test))
-    assert gain(train, test, sync(world[0]).priors["small"]) > -0.003
-
-
-def test_an_item_that_came_between_syncs_is_recommended_where_nobody_has_it():
-    data = clubs(9000, 60, share=0.4)
-    platform = np.where(np.arange(9000) < 60, 0, 1 + np.arange(9000) % 2)
-    known = (data.item != 3) | (data.user >= 4500)
-    names = ["small", "east", "west"]
-    first = splits.to_platforms(data.take(known & (data.user < 4500)), platform, names)
-    later = splits.to_platforms(data.take(data.user >= 4500), platform, names)
-    run = sync(first).sync(later)
-
-    early, late = run.prior.of(tastes.Sketch)
-    planes = [r.by(run.prior.items, r.hyperplanes) for r in (early, late)]
-    np.testing.assert_array_equal(*planes)
-    model = kh.Recommender().fit(first["small"], prior=run.priors["small"])
-    assert 3 in model.recommend(history=[0, 6, 9], n=17).ids
-    assert 3 not in model.recommend(history=[1, 4, 7], n=17).ids
-
-
-def test_hyperplanes_do_not_depend_on_the_signs_of_eigenvectors(world, monkeypatch):
-    data = world[0]["east"].ordered
-    terms = kh.Agreement(items=data.items, kind="implicit")
-    expected = list(rounds(data, terms))[-1].parts[0].release.keywords["hyperplanes"]
-    eigh, random = np.linalg.eigh, np.random.default_rng(0)
-
-    def other_lapack(matrix):
-        values, vectors = eigh(matrix)
-        return values, vectors * random.choice([-1, 1 + 1e-15], len(values))
-
-    monkeypatch.setattr(np.linalg, "eigh", other_lapack)
-    found = list(rounds(data, terms))[-1].parts[0].release.keywords["hyperplanes"]
-    assert expected.any()
-    assert found.tobytes() == expected.tobytes()
-
-
-@pytest.mark.parametrize("make", [synthetic.implicit, synthetic.ratings])
-def test_a_user_adds_the_same_bounded_vector_in_any_company(make):
-    data = make(3000, 200).ordered
-    scale = {"value_range": (1, 5)} if data.schema.kind == "ratings" else {}
-    terms = kh.Agreement(items=data.items, kind=data.schema.kind, **scale)
-    groups = [data.of_users(np.array(u, dtype=np.int32)) for u in ([4], [2, 9], [2, 4, 9])]
-    sketched = set()
-    for planned in rounds(data, terms):
-        one, others, together = map(planned.contribution, groups)
-        np.testing.assert_array_equal(one, together - others)
-        assert 0 < np.linalg.norm(one) <= planned.bound
-        sketched |= {part.name for part in planned.parts}
-    assert {"head", "tastes"} <= sketched
-
-
-def census_of(counts, users, exact, allowed=True):
+def census_of(counts, users, exact=False, allowed=True, end=np.inf, **terms):
     items = Ids(np.arange(len(counts)))
     release = Counts(items, counts[:, None], 0.0 if exact else 30.0, users, 0)
     allowed = np.broadcast_to(allowed, len(counts))[:, None]
-    terms = kh.Agreement(privacy="aggregate" if exact else "dp")
-    return Census(terms, Dates(), Prior(items, ()), release, allowed)
+    terms = kh.Agreement(privacy="aggregate" if exact else "dp", **terms)
+    return Census(terms, Dates(end=end), Prior(items, ()), release, allowed)
 
 
-def parts_of(census):
-    task, released, random = tastes.sketch_tastes(census, seed=0), None, np.random.default_rng(0)
+def planned(census, recent=0):
+    """The rounds, when every total is noise but that of the `recent` users."""
+    rounds = side_by_side({ranking_task(census): 1.0}, 1.0, census.exact)
+    totals, random = None, np.random.default_rng(0)
     while True:
         try:
-            (part,), share = task.send(released)
+            yield (round_ := rounds.send(totals))
         except StopIteration:
             return
-        yield part, share
-        total = random.normal(size=(part.rows, part.width))
-        released = [replace(census.counts, total=total)]
+        unit = round_.unit(round_.parts[0])
+        total = unit * (random.standard_normal(round_.size) + recent * (round_.size == 1))
+        totals = round_.releases(total, unit**2, census.earlier.items, 0)
 
 
-@pytest.mark.parametrize("exact", [False, True])
-def test_messages_stay_small_for_a_huge_catalogue(exact):
-    parts, shares = zip(*parts_of(census_of(1e8 / np.arange(1, 500_001), 1e8, exact)), strict=True)
-    assert max(part.rows * part.width for part in parts) <= tastes.MOST_CELLS
-    assert sum(shares) == pytest.approx(1)
+def shares(census, recent=0):
+    return {round_.parts[0].name: round_.share for round_ in planned(census, recent)}
 
 
-def test_exact_sums_cover_only_the_items_that_enough_stand_behind():
+def added(part, census, *rows, exact=False):
+    """What the users of these rows of user, item and perhaps time add to a part."""
+    user, item, *time = zip(*rows, strict=True)
+    data = events(user, item, time=np.array(time[0], dtype=float) if time else None)
+    round_ = Round("", (part,), 1.0, exact)
+    return round_.contribution(data.over(items=census.earlier.items)) / round_.unit(part)
+
+
+@pytest.mark.parametrize(("exact", "users"), [(False, 1e9), (False, 1e7), (True, 1e7)])
+def test_rounds_stay_small_for_a_huge_catalogue(exact, users):
+    rounds = list(planned(census_of(1e8 / np.arange(1, 200_001), users, exact)))
+    assert max(round_.size for round_ in rounds) <= 10**7
+    assert 0.999 < sum(round_.share for round_ in rounds) <= 1
+
+
+def test_the_budget_goes_where_the_counts_say_that_it_can_show():
+    def plan(users, root_length, recent=0):
+        counts = np.full(100, users * root_length / 100)
+        return shares(census_of(counts, users, end=100 * DAY if recent else np.inf), recent)
+
+    assert list(plan(100_000, 2)) == ["pairs", "probable pairs"]
+    assert list(plan(5000, 8)) == ["commonest pairs", "sketch"]
+    assert list(plan(500, 2)) == ["counts again"]
+    assert not any(plan(users, 2) for users in (-40, 0, 50))
+    assert plan(100_000, 2, recent=50_000)["recent counts"] < 0.1
+    assert plan(5000, 8, recent=1000)["recent counts"] > 0.9
+    assert "recent counts" not in plan(5000, 8, recent=20)
+
+
+def test_a_plan_does_not_depend_on_who_is_present():
+    data = synthetic.implicit(3000, 200)
+    platforms = {str(at): data.of_users(np.arange(at, 3000, 5)) for at in range(5)}
+    run = kh.simulate(platforms, kh.Agreement(recent=None), absent=["4"], fit=False)
+    census = run.rounds[0]
+    plans = []
+    for variance in (census.noise.variance, 50 * census.noise.variance):
+        plan = SyncPlan(run.terms, replace(run.prior, releases=()), 0)
+        plan.advance(census.total, variance, 0 * census.total, 0)
+        plans.append(plan.round.facts())
+    assert plans[0] == plans[1] == run.rounds[1].round.facts()
+
+
+def test_hyperplanes_are_orthogonal_and_do_not_depend_on_the_order_of_sums():
+    random = np.random.default_rng(0)
+    items = _Items.of(census_of(random.uniform(50, 5000, 500), 1e4), np.arange(500))
+    directions, order = random.normal(size=(500, 20)), random.permutation(500)
+    axes = items.axes(directions)
+    shuffled = replace(items, popular=items.popular[order]).axes(directions[order])
+    np.testing.assert_array_equal(shuffled, axes[order])
+    np.testing.assert_allclose(axes.T @ axes / 2**40, np.eye(20), atol=1e-4)
+
+
+def test_each_pair_has_one_cell_and_the_head_has_its_own():
+    one, other = np.tril_indices(60, -1)
+    cells = cells_of(20, 50, 3, one, other)
+    np.testing.assert_array_equal(cells, cells_of(20, 50, 3, other, one))
+    np.testing.assert_array_equal(cells[one < 20], np.arange(190))
+    assert set(cells[one >= 20]) == set(range(190, 240))
+    assert (cells != cells_of(20, 50, 4, one, other)).any()
+
+
+def test_in_ordered_data_only_near_items_are_pairs_and_each_counts_once():
+    census = census_of(np.arange(120.0, 100, -1), 1e3, exact=True, ordered=True)
+    (part,), _ = next(count_pairs(census, 1.0, long=False))
+    history = [(item, item) for item in range(9)] + [(9, 8), (0, 1)]
+    near = {
+        (min(a, b), max(a, b))
+        for (a, early), (b, late) in combinations(history, 2)
+        if a != b and abs(late - early) <= settings.REACH
+    }
+    expected = np.zeros(pairs_among(20))
+    expected[cells_of(20, 0, 0, *np.array(list(near)).T)] = 1
+    found = added(part, census, *((7, *event) for event in history), (8, 3, 0), exact=True)
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_pairs_that_share_a_cell_are_merged_before_clipping(monkeypatch):
+    monkeypatch.setattr(settings, "HEAD", 2)
+    monkeypatch.setattr(settings, "TAIL_CELLS", 3)
+    census = census_of(np.full(30, 50.0), 1e3)
+    (part,), _ = next(count_pairs(census, 1.0, long=False))
+    found = added(part, census, *((0, item) for item in range(30)))
+    assert found == pytest.approx([0.5] * 4, abs=1e-3)
+
+
+def test_the_second_count_spends_a_user_on_the_probable_pairs():
+    census = census_of(np.full(4, 50.0), 1e3)
+    task = count_pairs(census, 1.0, long=False)
+    (part,), _ = next(task)
+    first = part.release(census.earlier.items, np.array([[9.0, -2, -2, -2, -2, 9]]), 1.0, 1e3, 0)
+    (part,), _ = task.send([first])
+    assert added(part, census, (0, 0), (0, 1), (0, 2)) == pytest.approx([1, 0], abs=1e-3)
+
+
+def test_a_window_holds_neither_earlier_nor_later_nor_undated_events():
+    census = census_of(np.full(6, 500.0), 1e4, end=100 * DAY)
+    users, counts = (round_.parts[0] for round_ in list(planned(census, 5000))[:2])
+    days = [69.9, 70, 99.9, 100, np.nan]
+    rows = [(0, item, day * DAY) for item, day in enumerate(days)] + [(0, 1, 80 * DAY), (1, 5, 0)]
+    assert added(users, census, *rows) == pytest.approx([1], abs=1e-3)
+    assert added(counts, census, *rows) == pytest.approx([0, 0.707, 0.707, 0, 0, 0], abs=1e-3)
+
+
+def test_aggregate_blurs_every_round_and_covers_only_items_that_enough_stand_behind():
     allowed = np.arange(500) % 3 > 0
-    parts = [part for part, _ in parts_of(census_of(np.full(500, 9.0), 100, True, allowed))]
-    assert {tuple(part.items) for part in parts} == {tuple(np.flatnonzero(allowed))}
-
-
-@pytest.mark.parametrize("users", [-40, 0, 50])
-def test_nothing_is_sketched_when_noise_would_swamp_it(users):
-    assert not list(parts_of(census_of(np.full(100, 20.0), users, exact=False)))
+    rounds = list(planned(census_of(np.full(500, 9.0), 100, True, allowed, end=DAY)))
+    assert len(rounds) == 2
+    for round_ in rounds:
+        assert round_.blur
+        np.testing.assert_array_equal(round_.parts[0].items, np.flatnonzero(allowed))

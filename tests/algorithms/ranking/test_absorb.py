@@ -1,0 +1,130 @@
+"""What a platform's lists make of a federation's totals."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from ranking_worlds import clubs, events
+
+import kinhash as kh
+from kinhash.algorithms.ranking.absorb.denoising import denoised
+from kinhash.algorithms.ranking.absorb.tables import Tables
+from kinhash.algorithms.ranking.contribute import settings
+from kinhash.algorithms.ranking.contribute.pairs import PairCounts
+from kinhash.algorithms.ranking.contribute.sketch import Sketch
+from kinhash.data import synthetic
+from kinhash.models import held_out
+from kinhash.rounds.census import Counts
+from kinhash.scoring import splits
+
+NAMES = ["small", "east", "west"]
+DAY = 86_400
+
+
+def sessions(users, items=400):
+    """Each user takes three items from one group of eight."""
+    random = np.random.default_rng(0)
+    groups = random.integers(items // 8, size=(users, 1))
+    chosen = 8 * groups + random.random((users, 8)).argsort(axis=1)[:, :3]
+    return events(np.arange(users).repeat(3), chosen.ravel())
+
+
+def divided(data, small):
+    """A platform of the first `small` users, and two large partners."""
+    users = np.arange(len(data.users))
+    return splits.to_platforms(data, np.where(users < small, 0, 1 + users % 2), NAMES)
+
+
+@pytest.fixture(scope="module", params=["long histories", "sessions"])
+def world(request):
+    """The platforms' training events, and the small one's test events."""
+    long = request.param == "long histories"
+    data = synthetic.implicit(8000, 400, 200_000) if long else sessions(12_000)
+    train, test = (divided(side, 100 if long else 200) for side in splits.by_pair(data, 0.2, 0))
+    return train, test["small"]
+
+
+def sync(platforms, **terms):
+    terms = kh.Agreement(**{"items": platforms["east"].items, "kind": "implicit"} | terms)
+    return kh.simulate(platforms, terms, seed=0, fit=False)
+
+
+def gain(train, test, prior):
+    """Over the platform alone, as a share of its nDCG, with an interval."""
+    models = kh.Recommender().fit(train, prior=prior), kh.Recommender().fit(train)
+    together, alone = (held_out.lists(model, test).ndcg for model in models)
+    return together.minus(alone).times(1 / alone.value)
+
+
+@pytest.mark.parametrize("privacy", ["dp", "aggregate"])
+def test_a_small_platform_gains_more_than_counts_alone_give(world, privacy):
+    train, test = world[0]["small"], world[1]
+    prior = sync(world[0], privacy=privacy).priors["small"]
+    counts = replace(prior, releases=tuple(release.stored() for release in prior.of(Counts)))
+    assert gain(train, test, prior).value > max(gain(train, test, counts).value, 0) + 0.1
+
+
+def test_totals_do_no_harm_under_other_item_ids_or_heavy_noise(world):
+    train, test = world[0]["small"], world[1]
+    assert gain(train, test, sync(world[0], epsilon=0.05).priors["small"]).high >= 0
+    moves = np.random.default_rng(0).permutation(len(train.items)).astype(np.int32)
+    train, test = (replace(side, item=moves[side.item]).ordered for side in (train, test))
+    assert gain(train, test, sync(world[0]).priors["small"]).high >= 0
+
+
+def test_both_counts_of_all_syncs_make_one_estimate_for_hashed_pairs_too(monkeypatch):
+    monkeypatch.setattr(settings, "HEAD", 100)
+    monkeypatch.setattr(settings, "TAIL_CELLS", 40_000)
+    data = sessions(24_000)
+    first, later = (divided(data.take(data.user // 12_000 == half), 200) for half in (0, 1))
+    prior = sync(first).sync(later).prior
+    assert len(prior.of(PairCounts)) == 4
+    one, other = np.tril_indices(400, -1)
+    counts, variances = Tables.of(prior).at(one, other)
+    together = one // 8 == other // 8
+    # A group has 480 users, 3 of its 28 pairs each, and adds 1 / sqrt(3) to them.
+    assert counts[together].mean() == pytest.approx(480 * 3**0.5 / 28, rel=0.15)
+    assert abs(np.median(counts[~together])) < 1.5
+    assert variances[together].mean() < 2.2 * prior.of(PairCounts)[0].variance / 2
+
+
+def test_denoising_beats_the_noisy_counts_and_their_expectations():
+    random = np.random.default_rng(0)
+    feature = random.normal(size=50_000)
+    truth = np.exp(feature) * (random.random(50_000) < 0.05) * 4
+    noisy = truth + random.normal(size=50_000)
+    means = denoised(noisy, np.ones(50_000), np.ones(50_000), [feature])
+    assert np.mean((means - truth) ** 2) < 0.25 < np.mean((0.2 * np.exp(feature) - truth) ** 2)
+    guess = np.exp(feature)
+    swamped = denoised(1e4 * (noisy - truth), np.full(50_000, 1e8), guess, [feature])
+    assert np.corrcoef(np.log(swamped), feature)[0, 1] > 0.95
+
+
+def test_the_others_latest_best_seller_leads_and_last_seasons_fades():
+    def month(number, hit):
+        random = np.random.default_rng(number)
+        item = (40 * random.random((3000, 3)) ** 2).astype(int)
+        item[::2, 0] = hit
+        time = (31 * number + random.uniform(1, 25, item.size)) * DAY
+        return divided(events(np.arange(3000).repeat(3), item.ravel(), time=time), 100)
+
+    run = sync(month(0, 38), items=range(40), period="month")
+    latest = {name: rows for name, rows in month(3, 39).items() if name != "small"}
+    run = run.sync(month(1, 38)).sync(latest)
+    model = kh.Recommender().fit(run.data["small"], prior=run.priors["small"])
+    popular = model.recommend(n=40).ids
+    assert popular.index(39) < min(3, popular.index(38))
+
+
+def test_an_item_that_came_between_sketches_is_recommended_where_nobody_has_it():
+    data = clubs(9000, 120, share=0.5)
+    known = (data.item != 3) | (data.user >= 4500)
+    first = divided(data.take(known & (data.user < 4500)), 60)
+    run = sync(first).sync(divided(data.take(data.user >= 4500), 60))
+
+    early, late = run.prior.of(Sketch)
+    planes = [r.by(run.prior.items, r.hyperplanes) for r in (early, late)]
+    np.testing.assert_array_equal(*planes)
+    model = kh.Recommender().fit(first["small"], prior=run.priors["small"])
+    assert 3 in model.recommend(history=[0, 6, 9], n=37).ids
+    assert 3 not in model.recommend(history=[1, 4, 7], n=37).ids
