@@ -114,7 +114,7 @@ def shop_rows(users, length, seed=0):
     random = np.random.default_rng(seed)
     return [
         (
-            None if user % 10 == 0 else f"u{seed}-{user}",
+            None if user % 10 == 0 and line < 2 else f"u{seed}-{user}",
             int(40 * random.random() ** 1.3),
             -1 if line and random.random() < 0.1 else 1,
             60 * (1 - (line // 2 + user % 7 / 7) / (length // 2 + 1.5)),
