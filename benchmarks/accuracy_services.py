@@ -19,6 +19,7 @@ import kinhash as kh
 
 SLICES = protocols.EARLIER_SLICES if "--earlier" in sys.argv else protocols.SLICES
 SECONDS, START = 900, 1_700_006_400  # of a slice, and a midnight
+PLATFORMS, PERIOD = 5, 8  # and the slices between syncs
 CHOICES, PROBES, REPLAYED = 20, 5, 20  # services a site, its probes a slice, and slices
 
 
@@ -117,6 +118,41 @@ def _replay(name, probing):
     return np.mean(lost, axis=0)
 
 
+def sharing():
+    """Five platforms under "aggregate", with a sync every two hours."""
+    seen, truth = sampled("wsdream-2"), cube("wsdream-2")
+    home, names = np.arange(seen.shape[1]) % PLATFORMS, range(PLATFORMS)
+
+    def parts(first, last):
+        return {
+            str(n): calls(np.where((home == n)[:, None], seen[first:last], np.nan), first)
+            for n in names
+        }
+
+    terms = kh.Agreement(
+        items=range(seen.shape[2]),
+        kind="qos",
+        better="lower",
+        value_range=(0, 20),
+        privacy="aggregate",
+        period="2h",
+    )
+    run, synced, errors = kh.simulate(parts(0, PERIOD), terms, fit=False), PERIOD, []
+    for at in SLICES["wsdream-2"]:
+        while synced + PERIOD <= at:
+            run, synced = run.sync(parts(synced, synced + PERIOD)), synced + PERIOD
+        pooled, found = kh.Recommender().fit(calls(seen[:at])), []
+        for name, own in parts(0, at).items():
+            cells = np.nonzero(~np.isnan(truth[at]) & (home == int(name))[:, None])
+            alone, together = (kh.Recommender().fit(own, prior=p) for p in (None, run.priors[name]))
+            found.append([m.predict(*cells) - truth[at][cells] for m in (alone, together, pooled)])
+        errors.append(np.abs(np.hstack(found)).mean(axis=1))
+        print(f"Slice {at}: alone, together, pooled", errors[-1].round(3), flush=True)
+    alone, together, pooled = np.mean(errors, axis=0)
+    recovered = (alone - together) / (alone - pooled)
+    print(f"| {alone:.3f} | {together:.3f} | {pooled:.3f} | {recovered:.0%} |")
+
+
 def update():
     for name in SLICES:
         seen, at = sampled(name), SLICES[name][0]
@@ -132,6 +168,6 @@ def update():
 
 
 if __name__ == "__main__":
-    for part in (forecast, replay, update):
+    for part in (forecast, replay, sharing, update):
         if part.__name__ in sys.argv or not set(sys.argv[1:]) - {"--earlier"}:
             part()

@@ -133,6 +133,8 @@ def test_a_misdated_call_ages_nothing(model):
     before = model.predict(OTHERS, "m3", quantile=0.95)
     model.update(read([("s0", "m9", 0.75, 2.9e9)]))
     np.testing.assert_allclose(model.predict(OTHERS, "m3", quantile=0.95), before, rtol=1e-6)
+    ages = model.refit().recommend("s20").evidence["age"]
+    assert max(ages) <= 900
 
 
 def test_a_fit_takes_in_many_updates_and_a_file_keeps_them(model, tmp_path):
@@ -150,11 +152,56 @@ def test_a_query_on_a_saved_model_loads_no_compiler(fitted, tmp_path):
     script = """
 import sys, kinhash as kh
 model = kh.load(sys.argv[1])
-model.recommend("s0", require={"rt": "<=1"}).evidence
+model.recommend("s0", require={"rt": "<=1"}).evidence, model.suggest_probes("s0")
 model.recommend(history={"m0": 1})
 print(*{"numba", "scipy", "polars"} & set(sys.modules))
 """
     assert not subprocess.check_output([sys.executable, "-c", script, tmp_path / "model"]).strip()
+
+
+def test_evidence_says_whose_calls_and_how_old():
+    rows = world(change=lambda site, mirror, at, rt: None if mirror == "m1" and at > 9 else rt)
+    rows = [row for row in rows if row[:2] != ("s0", "m2")]
+    items = pl.DataFrame({"item": [*SPEEDS, "rumour"], "rack": ["a"] * 2 + ["b"] * 8 + ["a"]})
+    model = kh.Recommender().fit(read(rows), items=items)
+    top = model.recommend("s0", 20)
+    found = {row["item"]: row for row in top.to_frame().to_dicts()}
+    for mirror in SPEEDS:
+        own = [t for s, m, _, t in rows if (s, m) == ("s0", mirror)]
+        times, row = [t for _, m, _, t in rows if m == mirror], found[mirror]
+        assert (row["own_calls"], row["other_calls"]) == (len(own), len(times) - len(own))
+        assert row["age"] == rows[-1][3] - max(times)
+        assert row["own_age"] == (rows[-1][3] - max(own) if own else None)
+        assert row["rt_low"] < row["rt"] == pytest.approx(model.predict("s0", mirror), rel=1e-5)
+        assert row["rt"] < row["rt_high"]
+    assert [found[m]["source"] for m in ("m0", "m2", "rumour")] == [
+        "own",
+        "other sites",
+        "attributes",
+    ]
+
+    # Its attributes say that it is fast, but it comes last, and first only where it is alone.
+    assert found["rumour"]["rt"] < found["m9"]["rt"]
+    assert (top.ids[-1], found["rumour"]["measured"]) == ("rumour", False)
+    assert "Nobody has measured 1" in top.note
+    alone = model.recommend("s0", candidates=["m9", "rumour"], require={"rt": "<=0.5"})
+    assert alone.ids == ["rumour"]
+    assert (
+        model.update([("s3", "rumour", 0.05)]).recommend("s3", 3).evidence["measured"] == [True] * 3
+    )
+
+
+def test_probes_go_to_close_rivals_of_which_little_is_known():
+    def change(site, mirror, at, rt):
+        return None if mirror == "m1" and (at or site != "s5") else rt
+
+    model = kh.Recommender().fit(read([*world(change=change), ("s5", "m1", 0.15, START)]))
+    probes = model.suggest_probes("s0", 10)
+    assert "m1" in probes.ids[:2]
+    assert set(probes.ids[:3]) == {"m0", "m1", "m2"}
+    assert model.suggest_probes("s0", 1, candidates=["m7", "m8", "m9"]).ids[0] in ("m7", "m8")
+    with pytest.raises(kh.KinhashError, match="QoS"):
+        kh.Recommender().fit([("a", "x", 3.0)]).suggest_probes("a")
 
 
 @pytest.mark.parametrize("dated", [True, False])

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from kinhash.algorithms.factorization.contribute.pooled import PooledFit, read_pooled
+from kinhash.algorithms.factorization import settings
+from kinhash.algorithms.factorization.contribute.pooled import PooledFit, ServiceLevels, read_pooled
 from kinhash.algorithms.factorization.contribute.releases import read_syncs, scale_of
+from kinhash.algorithms.factorization.drift import REMOTE, Calls
 from kinhash.algorithms.factorization.inference import ItemLikelihood
 from kinhash.algorithms.factorization.posterior import Factorization, ImplicitFeedback, Posterior
 from kinhash.algorithms.factorization.priors import FACTORS, ITEM_BIAS, first_precision
-from kinhash.data.ids import Ids
+from kinhash.algorithms.factorization.transform import Transform
+from kinhash.data.ids import Ids, mix
 from kinhash.kernels.arrays import WIDTH, Floats, as_rows
 from kinhash.rounds.context import Embedding
 from kinhash.rounds.releases import Prior
@@ -55,6 +59,26 @@ def _with_shared(feedback: ImplicitFeedback, embedding: Embedding | None) -> Imp
     own_size, their_size = (feedback.popularity @ (side**2).sum(axis=1) for side in (ours, theirs))
     theirs *= 0.7 * np.sqrt((own_size + 1) / (their_size + 1e-12)) if their_size else 1
     return replace(feedback, embedding=np.hstack([theirs, ours], dtype=np.float32))
+
+
+def remote_calls(prior: Prior | None, link: Transform, items: Ids) -> Iterator[Calls]:
+    """Each period's levels at the other members, as a few calls from sites that are not known."""
+    for release in prior.of(ServiceLevels, column=link.column) if prior else ():
+        sums = release.by(items)
+        # Twice the weights' sum is about the effective number of calls.
+        counts = np.ceil(2 * sums[:, 0] - 0.01).clip(0, settings.MOST_REMOTE_CALLS).astype(np.int64)
+        item = np.repeat(np.arange(len(items), dtype=np.int32), counts)
+        level, days = (sums[item, 2:] / sums[item, 1:2]).T
+        number, side = np.arange(len(item)), np.zeros(len(item))
+        if link.shift is None:  # The share of the calls that were answered is the level.
+            value = 1.0 * ((number - np.searchsorted(item, item) + 0.5) / counts[item] < level)
+            side = 2 * value - 1
+        else:
+            value = link.standard((np.exp(level) - release.link).clip(0))
+        site = mix((number + (release.sync + 1 << 40)).astype(np.uint64))
+        yield Calls(
+            np.full_like(item, REMOTE), item, site, site, release.end - 86400 * days, value, side
+        )
 
 
 def tells_of_failures(prior: Prior | None, column: int) -> bool:

@@ -22,6 +22,7 @@ from kinhash.kernels.arrays import Array, Floats, Ints
 from kinhash.schema import stored
 
 SERVICE, SITE, PAIR, LASTING = range(4)
+REMOTE = -2  # in place of a user, for a call that stands for other members' calls
 
 _PROBIT = 1.702  # The logistic function of this times x is within 0.01 of the normal distribution.
 _UNCOMPILED = 100  # So few calls are quicker in plain Python than loading the compiler is.
@@ -31,7 +32,7 @@ _GROWTH = 8  # Each layer of states is at least this many times the size of the 
 class Calls(NamedTuple):
     """Calls in the order of their times."""
 
-    user: Ints  # positions in the fit, or -1
+    user: Ints  # positions in the fit, -1 for a new one, or `REMOTE`
     item: Ints
     site: Array  # the user's hash
     fingerprint: Array

@@ -85,8 +85,8 @@ def link(schema: Schema, column: int) -> Steps[Transform]:
     """A QoS column's link."""
     if column == len(schema.names):
         return Transform(column)
-    count, logs = (yield SumRequest(passes.logs, (column,), (), ((1, 2),)))[0][0]
-    return Transform(column, settings.LOG_SHIFT * float(np.exp(logs / max(count, 1))))
+    calls, logs = (yield SumRequest(passes.logs, (column,), (), ((1, 2),)))[0][0]
+    return Transform(column, settings.LOG_SHIFT * float(np.exp(logs / max(calls, 1))))
 
 
 def measure(source: Source, schema: Schema, rough: Transform) -> Steps[tuple[Transform, int]]:
@@ -94,12 +94,20 @@ def measure(source: Source, schema: Schema, rough: Transform) -> Steps[tuple[Tra
 
     `rough` has the link, and a guess at the centre and spread that keeps the sums precise.
     """
-    count, *sums = (yield SumRequest(passes.moments, (source, rough), (), ((1, 3),)))[0][0].tolist()
-    mean, square = (total / max(count, 1) for total in sums)
+    pairs, *sums = (yield SumRequest(passes.moments, (source, rough), (), ((1, 3),)))[0][0].tolist()
+    mean, square = (total / max(pairs, 1) for total in sums)
     centre, spread = rough.centre + mean * rough.spread, max(square - mean**2, 1e-12) ** 0.5
     if schema.kind == "qos":
         spread = max(spread, 0.1)  # Calls that all look alike today may not tomorrow.
-    return replace(rough, centre=centre, spread=spread * rough.spread), round(count)
+    return replace(rough, centre=centre, spread=spread * rough.spread), round(pairs)
+
+
+def count(source: Source, transform: Transform) -> Steps[ImplicitFeedback]:
+    """The implicit feedback, still without an embedding."""
+    counts, totals = yield SumRequest(passes.census, (source, transform), (1,), ((1, 2),))
+    popularity = float(np.log1p(counts).sum() / max(np.count_nonzero(counts), 1))
+    length = float(totals[0, 1] / max(totals[0, 0], 1))
+    return ImplicitFeedback(counts[:, 0], counts[:, :0], popularity, length)
 
 
 def embed(
@@ -109,21 +117,18 @@ def embed(
 
     Both come by subspace iteration from (items, WIDTH) random numbers.
     """
-    counts, totals = yield SumRequest(passes.census, (source, transform), (1,), ((1, 2),))
+    feedback = yield from count(source, transform)
+    counts = feedback.popularity[:, None]
     chosen = rated = random.astype(np.float32)
     for _ in range(settings.SUBSPACE_STEPS):
         arguments = source, transform, held_out, chosen, rated
         walked = yield SumRequest(passes.walk, arguments, (WIDTH, WIDTH), ())
-        (chosen, of_choice), (rated, of_value) = (_directions(sums, counts) for sums in walked)
-    usual = (
-        np.log1p(counts).sum() / max(np.count_nonzero(counts), 1),
-        totals[0, 1] / max(totals[0, 0], 1),
-    )
-    feedback = ImplicitFeedback(counts[:, 0], chosen * of_choice, *map(float, usual))
+        (chosen, of_choice), (rated, of_value) = (directions(sums, counts) for sums in walked)
+    feedback = replace(feedback, embedding=chosen * of_choice)
     return feedback, (rated * of_value**2)[:, : settings.SPECTRAL_FACTORS]
 
 
-def _directions(walked: Floats, counts: Floats) -> tuple[Floats, Floats]:
+def directions(walked: Floats, counts: Floats) -> tuple[Floats, Floats]:
     """A walk's sums as uncorrelated columns of variance 1, and their strengths, from 1 down."""
     weights = (counts / max(counts.sum(), 1)).astype(np.float32)
     vectors = (walked / counts.clip(1)).astype(np.float32)
@@ -190,7 +195,7 @@ class Inference:
         converged: bool = False,
     ) -> None:
         self.model, self.converged = model, converged
-        self._population, self._features, self._remote = population, features, remote
+        self._population, self._features, self.remote = population, features, remote
         self._number = settings.WARM_UP if converged else 0
         self._expected = model.item_prior.expected(features)
         self._last_moves: Any = 0
@@ -204,14 +209,14 @@ class Inference:
         """Asks for the (items, 2 * WIDTH + 2) array that `ItemLikelihood.of` reads."""
         return SumRequest(passes.item_likelihood, (self.orders(),), (2 * WIDTH + 2,), ())
 
-    def sweeps(self, count: int, held_out: float = 0.0) -> Steps[None]:
+    def sweeps(self, number: int, held_out: float = 0.0) -> Steps[None]:
         """Sweep, with a share of the pairs held out."""
-        for _ in range(count):
+        for _ in range(number):
             yield from self._sweep(self.orders(held_out))
             self._number += 1
 
     def _sweep(self, orders: Sweep) -> Steps[None]:
-        old, remote, features = self.model, self._remote, self._features
+        old, remote, features = self.model, self.remote, self._features
         prior, mean = old.item_prior, old.items.mean
         by_feature = len(old.user_prior.group), WIDTH
         shapes = by_feature, by_feature, (1, WIDTH)

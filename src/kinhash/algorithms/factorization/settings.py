@@ -90,6 +90,10 @@ RAREST_FAILURE = 0.002  # no success rate is taken to be nearer than this to 0 o
 ABSOLUTE_WEIGHT = 3  # of the log absolute error in the search, against the log-likelihood
 LATE_SHARE = 0.25  # of the calls: the latest, on which dynamics and intervals are learned
 MOST_CALLS, SEARCH_CALLS = 1_000_000, 30_000  # bound the filter's memory, and the search's time
+PERIOD_HALVINGS = 4  # of a call's weight over a shared period, so that its end counts most
+MEDIAN_STEPS = 6  # of reweighting toward a period's median; each is one more secure sum
+MEDIAN_WIDTH = 0.1  # in logarithms; calls nearer than this to the level weigh about alike
+MOST_REMOTE_CALLS = 8  # that one period's level is worth, since it is partly out of date
 MOST_LEVELS, CALLS_A_LEVEL = 5, 500  # for the errors' shapes; fewer calls give noisy tails
 
 # The "dp" sketch. Its first rounds search for the factors' directions, and models use the rest.

@@ -10,12 +10,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
-from kinhash.algorithms.factorization import settings
+from kinhash.algorithms.factorization import absorb, settings
 from kinhash.algorithms.factorization.drift import (
     LASTING,
+    REMOTE,
     SERVICE,
     SITE,
     Calibration,
@@ -36,6 +38,7 @@ from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.ids import Ids, mix
 from kinhash.data.interactions import Interactions, Schema, Shards
 from kinhash.kernels.arrays import Floats
+from kinhash.rounds.releases import Prior
 
 _RATES = slice(4, 7)  # among the numbers of `Dynamics`
 
@@ -92,7 +95,7 @@ class Log:
 
     def expected(self, predictor: Predictor | None) -> tuple[Floats, Floats]:
         """What the factorisation expects of each call, and the variances that `after` takes."""
-        user, item = self.calls.user, self.calls.item
+        user, item = self.calls.user.clip(-1), self.calls.item
         variances = np.zeros((len(user), 4))
         if predictor is None:  # No call has failed.
             return np.ones(len(user)), variances
@@ -100,7 +103,7 @@ class Log:
         if not self.is_success:
             variances[:, LASTING] = predictor.variances_of_pairs(user, item)[0]
             # What is new may be far off as a whole, and must not blame the other side.
-            variances[:, SITE] = (user < 0) / model.user_prior.precision[0, USER_BIAS]
+            variances[:, SITE] = (self.calls.user == -1) / model.user_prior.precision[0, USER_BIAS]
             variances[:, SERVICE] = (
                 model.items.variance[item, ITEM_BIAS] * ~predictor.measured[item]
             )
@@ -112,13 +115,15 @@ class Log:
         """`expected`, from the services' and then the sites' means."""
         calls = self.calls
         expected = np.full(len(calls.value), calls.value.mean())
-        for side in (calls.item, calls.user + 1):
+        for side in (calls.item, calls.user - REMOTE):
             expected += (np.bincount(side, calls.value - expected) / (np.bincount(side) + 1))[side]
         return expected, np.zeros((len(expected), 4))
 
     def against(self, expected: Floats, variances: Floats) -> tuple[Floats, Floats, Floats]:
         """The keys, residuals and variances that the filter takes."""
         residual = -probit(expected) if self.is_success else self.calls.value - expected
+        if (remote := self.calls.user == REMOTE).any() and not self.is_success:
+            residual[remote] -= np.median(residual[remote])  # Their sites may all be slower.
         return keys_of(self.calls.site, self.items.hashes[self.calls.item]), residual, variances
 
     def filtering(self, expected: Floats, variances: Floats) -> Filtering:
@@ -136,13 +141,13 @@ class Log:
         return Adjusted(self.calls.fingerprint[order], values[order])
 
 
-def dated_log(data: Shards, transform: Transform, remote: Calls | None) -> tuple[Log, Drift] | None:
+def dated_log(data: Shards, transform: Transform, prior: Prior | None) -> tuple[Log, Drift] | None:
     """A column's latest calls with other members', and a drift that has their clock but no states.
 
     None unless most calls are dated, and at several times.
     """
-    calls = remote
-    for part in data.map(_calls, transform, data.users):
+    calls, remote = None, absorb.remote_calls(prior, transform, data.items)
+    for part in chain(data.map(_calls, transform, data.users), remote):
         calls = part if calls is None else calls.joined(part)
         if len(calls.time) > settings.MOST_CALLS:
             calls = calls.take(np.sort(np.argsort(calls.time)[-settings.MOST_CALLS :]))

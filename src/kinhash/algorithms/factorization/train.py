@@ -36,7 +36,7 @@ def fit(data: Events, column: int, context: Context, averages: Averages) -> Colu
         return ColumnFit(factorize(None, None))
     link = run_on(inference.link(data.schema, column), data)
     fails = column < len(data.schema.names) or _has_failures(data, context.prior, column)
-    if not (dated := tracking.dated_log(data, link, None)):
+    if not (dated := tracking.dated_log(data, link, context.prior)):
         return _undated(data, column, factorize(link, None) if fails else None)
     if not fails:
         return ColumnFit(None, dated[1])
@@ -67,7 +67,9 @@ def update(
     resume = partial(_resume, moved.fitted, data, context, averages)
     if old.drift is None:
         return ColumnFit(resume(None))
-    if not (dated := tracking.dated_log(data, old.predictor.model.transform.unscaled, None)):
+    if not (
+        dated := tracking.dated_log(data, old.predictor.model.transform.unscaled, context.prior)
+    ):
         return _undated(data, column, resume(None))
     if not old.is_dated:
         return fit(data, column, context, averages)
@@ -136,7 +138,9 @@ def _factorize(
     ):
         runs.insert(0, _inference(*shared, population.anew(), context))
 
-    run, (value, predicted, scale, _) = _select(runs, data, likelihood.sweeps, held_out)
+    run, (value, predicted, scale, _) = _select(
+        runs, data, likelihood.sweeps, held_out, adjusted is not None
+    )
     run.converged = True
     run_on(run.sweeps(settings.LAST_SWEEPS), data)
     errors = quantiles((value - predicted) / scale if held_out else np.zeros(0))
@@ -181,7 +185,7 @@ def _inference(
 
 
 def _select(
-    runs: list[Inference], data: Shards, sweeps: int, held_out: float
+    runs: list[Inference], data: Shards, sweeps: int, held_out: float, dated: bool
 ) -> tuple[Inference, Floats]:
     """The run with the least held-out loss, and its check. The one alone comes last."""
 
@@ -197,8 +201,10 @@ def _select(
             runs = runs[:1]
     checks = [swept(run, sweeps) for run in runs]
     shared, alone = (_losses(runs[at].model, checks[at]) for at in (0, -1))
-    # More data is the better bet, so the fit alone must win by a standard error.
-    margin = np.sqrt(np.sum((shared - alone) ** 2))
+    # More data is the better bet, so on few pairs the fit alone must win by a standard error.
+    # Dated values were centred on local means, which flatters it, so there it must win by three.
+    errors = 3 if dated and runs[0].converged else min(30 / max(len(alone), 1), 1)
+    margin = errors * np.sqrt(np.sum((shared - alone) ** 2))
     if runs[0].model.transform.column == len(data.schema.names):
         # A platform that has seen few failures cannot tell that others' warnings are right.
         margin += settings.RAREST_FAILURE * len(alone)
@@ -228,7 +234,7 @@ def _finished(
     measured = model.item_prior.shares(model.items.variance)[:, ITEM_BIAS] > 0.1
     measured = (measured & shared) | (averages.popularity > 0)
     weight = 1 - (averages.popularity.sum() / settings.POLISHED_PAIRS) ** 2
-    if model.likelihood.inverse_dof and weight > 0 and not shared:
+    if model.likelihood.inverse_dof and weight > 0:
         model, errors = _polished(run, data, weight), errors - weight * np.median(errors)
     limits = _limits(data, model.transform.column, context, averages)
     offsets = _offsets(model, data, context)
@@ -247,6 +253,9 @@ def _polished(run: Inference, data: Shards, weight: float) -> Factorization:
         np.split((value - predicted)[order], starts[1:-1]),
         as_rows(run.model.items.mean),
     )
+    if run.remote:  # The more other members know of an item, the less its few calls here count.
+        theirs = run.remote.precision[items, ITEM_BIAS] / run.model.precision
+        weight = weight * np.diff(starts) / (np.diff(starts) + theirs)
     mean[items, ITEM_BIAS] += weight * np.array([np.median(own) for own in residuals])
     return replace(run.model, items=replace(run.model.items, mean=mean))
 

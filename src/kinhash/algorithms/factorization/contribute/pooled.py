@@ -1,9 +1,9 @@
-"""The release of a fit on exact sums."""
+"""The releases of a fit on exact sums."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -34,10 +34,26 @@ class PooledFit(Release):
         return {"known": known, "model": model}
 
 
+@dataclass(frozen=True, eq=False)
+class ServiceLevels(Release):
+    """How each service stood late in one period.
+
+    Calls' weights fall with their age. The columns sum those weights, robust ones that also
+    fall with the distance from the level, and under these the linked values and the ages in days.
+    """
+
+    stored_as = "levels/{column}"
+    stored_arrays: ClassVar = {"end": "end", "link": "link"}
+
+    column: int
+    end: float  # of the period
+    link: float  # the `Transform.shift` of the values, or 0 for `success`
+
+
 def read_pooled(
     prior: Prior, column: int, items: Ids
 ) -> tuple[Factorization, ItemLikelihood, float] | None:
-    """The latest factors, what all syncs' users say of the items, and how many those are."""
+    """The latest model, what all syncs' users say of the items, and how many those are."""
     if not (releases := prior.of(PooledFit, column=column)):
         return None
     known, model = releases[-1].known, releases[-1].model

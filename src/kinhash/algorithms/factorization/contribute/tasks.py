@@ -16,7 +16,7 @@ def value_tasks(census: Census, whole: float) -> Tasks:
     for column, claim in enumerate(claims):
         share = whole * claim / sum(claims)
         if census.exact:
-            tasks[sum_values(census, schema, column, terms.seed)] = share
+            tasks[sum_values(census, schema, column)] = share
         else:
             tasks[sketch_values(census, column, terms.seed, share)] = share
     return tasks

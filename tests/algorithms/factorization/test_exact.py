@@ -1,0 +1,81 @@
+"""What the value model sends and learns under "aggregate"."""
+
+import numpy as np
+import pytest
+
+import kinhash as kh
+from kinhash.algorithms.factorization import passes
+from kinhash.data import synthetic
+from kinhash.rounds.parts import Round
+from kinhash.scoring import splits
+
+START, HOUR = 1_700_006_400, 3600
+
+
+def test_the_embedding_travels_blurred_and_never_exactly(monkeypatch):
+    data, blurs, contribution = (
+        synthetic.qos(users=30, items=20, events=400),
+        [],
+        Round.contribution,
+    )
+
+    def watched(self, *arguments, **options):
+        blurs.extend(self.blur for part in self.parts if part.name == "item embedding")
+        return contribution(self, *arguments, **options)
+
+    monkeypatch.setattr(Round, "contribution", watched)
+    monkeypatch.setattr(passes, "walk", lambda *_: pytest.fail("an exact sum over pairs of items"))
+    parts = splits.to_platforms(data, splits.in_turn(data, 3), list("abc"))
+    kh.simulate(parts, kh.Agreement(privacy="aggregate"), fit=False)
+    assert blurs
+    assert all(blurs)
+
+
+@pytest.mark.parametrize("outage", [4.0, -1.0], ids=["slow", "failing"])
+def test_other_members_latest_totals_move_a_forecast(outage):
+    rng, speeds = np.random.default_rng(0), {f"m{n}": 0.1 * 1.3**n for n in range(6)}
+
+    def period(number, down=False):
+        """Platform "d" never calls m0."""
+        return {
+            name: kh.read(
+                [
+                    {
+                        "user": f"{name}{site}",
+                        "item": mirror,
+                        "rt": outage if down and mirror == "m0" else rt * rng.lognormal(0, 0.1),
+                        "time": START + 2 * HOUR * number + 1800 * step,
+                    }
+                    for site in range(3)
+                    for mirror, rt in speeds.items()
+                    for step in range(4)
+                    if (name, mirror) != ("d", "m0")
+                ],
+                kind="qos",
+                better="lower",
+            )
+            for name in "abcd"
+        }
+
+    def place(run):
+        model = kh.Recommender().fit(own, prior=run.priors["d"])
+        top = model.recommend("d0")
+        assert top.evidence["source"][top.ids.index("m0")] == "federation"
+        return top.ids.index("m0")
+
+    terms = kh.Agreement(
+        items=list(speeds),
+        kind="qos",
+        better="lower",
+        value_range=(0, 20),
+        privacy="aggregate",
+        period="2h",
+    )
+    run, places = kh.simulate(first := period(0), terms, fit=False), []
+    own = first["d"]
+    for number, down in enumerate([False, True, False], 1):
+        run = run.sync(rows := period(number, down))
+        own = own.extended(rows["d"])
+        places.append(place(run))
+    assert places[1] == 5
+    assert max(places[0], places[2]) <= 1
