@@ -57,11 +57,11 @@ def test_other_members_latest_totals_move_a_forecast(outage):
             for name in "abcd"
         }
 
-    def place(run):
+    def belief(run):
         model = kh.Recommender().fit(own, prior=run.priors["d"])
-        top = model.recommend("d0")
-        assert top.evidence["source"][top.ids.index("m0")] == "federation"
-        return top.ids.index("m0")
+        evidence = model.recommend("d0", candidates=["m0"]).evidence
+        assert evidence["source"] == ["federation"]
+        return evidence["rt"][0], evidence["success"][0]
 
     terms = kh.Agreement(
         items=list(speeds),
@@ -71,11 +71,14 @@ def test_other_members_latest_totals_move_a_forecast(outage):
         privacy="aggregate",
         period="2h",
     )
-    run, places = kh.simulate(first := period(0), terms, fit=False), []
+    run, beliefs = kh.simulate(first := period(0), terms, fit=False), []
     own = first["d"]
     for number, down in enumerate([False, True, False], 1):
         run = run.sync(rows := period(number, down))
         own = own.extended(rows["d"])
-        places.append(place(run))
-    assert places[1] == 5
-    assert max(places[0], places[2]) <= 1
+        beliefs.append(belief(run))
+    before, (rt, success), after = beliefs
+    assert rt > 1.5 or success < 0.3
+    for rt, success in (before, after):
+        assert rt < 0.2
+        assert success > 0.9

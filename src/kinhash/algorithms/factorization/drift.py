@@ -75,11 +75,10 @@ def probit(rate: Floats) -> Floats:
     return np.log(rate / (1 - rate)) / _PROBIT
 
 
-def moved_rate(rate: Floats, shift: Floats, variance: Floats | float = 0.0) -> Floats:
-    """A success rate after an uncertain shift of its probit."""
+def moved_rate(rate: Floats, shift: Floats) -> Floats:
+    """A success rate after a shift of its probit."""
     before = probit(rate)
-    after = (before + shift) / np.sqrt(1 + variance)
-    return rate + (np.tanh(_PROBIT * after / 2) - np.tanh(_PROBIT * before / 2)) / 2
+    return rate + (np.tanh(_PROBIT * (before + shift) / 2) - np.tanh(_PROBIT * before / 2)) / 2
 
 
 def hashes_at(ids: Ids, positions: Ints) -> Array:
@@ -126,9 +125,7 @@ class Dynamics:
         odds = jumps * np.where(unseen, 1, 1 - kept)
         excess = kept**2 * (rows[..., VARIANCE] - variances)
         variance = (variances + excess + jump_size * odds / (1 + odds)).sum(axis=1)
-        return Beliefs(
-            kept * rows[..., MEAN], variance, excess, rows[..., CALLS], rows[..., SQUARES]
-        )
+        return Beliefs(kept * rows[..., MEAN], variance, rows[..., CALLS], rows[..., SQUARES])
 
 
 class Beliefs(NamedTuple):
@@ -136,7 +133,6 @@ class Beliefs(NamedTuple):
 
     mean: Floats
     variance: Floats  # of their sum, with that of jumps that may have come
-    excess: Floats  # how far each one's variance exceeds the stationary one
     calls: Floats
     squares: Floats
 

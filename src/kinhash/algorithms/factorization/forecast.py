@@ -213,8 +213,7 @@ class Forecast:
         tracked, beliefs = cells.is_tracked(fit), None
         if fit.drift and fit.drift.layers:
             beliefs, states = self._beliefs(fit), slice(None if tracked else SERVICE + 1)
-            shift, excess = (array[:, states].sum(1) for array in (beliefs.mean, beliefs.excess))
-            moved = partial(moved_rate, shift=shift, variance=excess.clip(0))
+            moved = partial(moved_rate, shift=beliefs.mean[:, states].sum(axis=1))
             rates = moved(rates).clip(0, 1)
         if tracked:
             return rates, rates, worth + (beliefs.calls[:, PAIR] if beliefs else 0)

@@ -85,6 +85,7 @@ SUCCESS_DYNAMICS = (
     (0, 0, 1),
 )
 DYNAMICS_RANGE = 3.0  # how far the search may move a number's logarithm
+FASTEST_RATE = 0.15  # of renewal, between a service's calls; what fades faster is mere noise
 LEAST_JUMP_ODDS = 0.002  # at any call, so that an outage is followed where none was ever seen
 RAREST_FAILURE = 0.002  # no success rate is taken to be nearer than this to 0 or 1
 ABSOLUTE_WEIGHT = 3  # of the log absolute error in the search, against the log-likelihood

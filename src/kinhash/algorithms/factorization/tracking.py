@@ -185,7 +185,8 @@ def fit(
     rates = np.zeros((1, len(drift.dynamics.numbers)))
     rates[0, _RATES] = 2
     loss = partial(_loss, some.filtering(*some.averages()), np.ones(len(some.calls.time), bool))
-    dynamics = _search(loss, drift.dynamics, rates, np.log(drift.span / drift.step) + 1)
+    search = partial(_search, fastest=settings.FASTEST_RATE / _usual_gap(some.calls, drift.span))
+    dynamics = search(loss, drift.dynamics, rates, np.log(drift.span / drift.step) + 1)
     expected, variances = log.averages()
     values = log.without_drift(log.filtering(expected, variances), expected, dynamics)
 
@@ -195,7 +196,7 @@ def fit(
         # A 0 stays 0, and a 1 is the unit of a probit.
         free = np.eye(len(dynamics.numbers))[~np.isin(dynamics.numbers, (0, 1))]
         loss = partial(_loss, problem, late)
-        dynamics = _search(loss, dynamics, np.vstack([free, free / 2]), settings.DYNAMICS_RANGE)
+        dynamics = search(loss, dynamics, np.vstack([free, free / 2]), settings.DYNAMICS_RANGE)
         if not log.is_success:
             drift = replace(drift, calibration=_calibrate(problem, late, expected, dynamics))
     return _filtered(log, replace(drift, dynamics=dynamics), factorize(log.adjusted(values)))
@@ -224,6 +225,13 @@ def _sample(calls: Calls) -> Floats:
     return np.flatnonzero(np.isin(calls.item, chosen))[-2 * settings.SEARCH_CALLS :]
 
 
+def _usual_gap(calls: Calls, span: float) -> float:
+    """The median time between one service's calls, leaving out those at one time."""
+    order = np.argsort(calls.item, kind="stable")
+    gaps = np.diff(calls.time[order])[np.diff(calls.item[order]) == 0]
+    return float(np.median(gaps[gaps > 0])) if gaps.any() else span
+
+
 def _loss(problem: Filtering, scored: Floats, dynamics: Dynamics) -> float:
     """Of forecasting each scored call from those before it.
 
@@ -238,15 +246,24 @@ def _loss(problem: Filtering, scored: Floats, dynamics: Dynamics) -> float:
 
 
 def _search(
-    loss: Callable[[Dynamics], float], start: Dynamics, steps: Iterable[Floats], reach: float
+    loss: Callable[[Dynamics], float],
+    start: Dynamics,
+    steps: Iterable[Floats],
+    reach: float,
+    fastest: float,
 ) -> Dynamics:
     """Compass search over the numbers' logarithms, within `reach` and under a Gaussian prior."""
+
+    def dynamics(logs: Floats) -> Dynamics:
+        numbers = start.numbers * np.exp(logs)
+        numbers[_RATES] = numbers[_RATES].clip(max=fastest)
+        return Dynamics(numbers)
 
     def posterior(logs: Floats) -> float:
         if np.abs(logs).max() > reach:
             return np.inf
         prior = np.sum((logs * settings.DYNAMICS_RANGE / reach) ** 2)
-        return float(loss(Dynamics(start.numbers * np.exp(logs))) + prior)
+        return float(loss(dynamics(logs)) + prior)
 
     logs = np.zeros(len(start.numbers))
     least = posterior(logs)
@@ -257,7 +274,7 @@ def _search(
                 logs, least = logs + move, found
             if least < before:
                 break
-    return Dynamics(start.numbers * np.exp(logs))
+    return dynamics(logs)
 
 
 def _calibrate(
