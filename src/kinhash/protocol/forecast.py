@@ -1,7 +1,8 @@
 """Whether noise will swamp the signal, judged before anything is shared.
 
-The yardstick is the first round's count of each item's users. A user with L items adds
-1 / sqrt(L) to each. Popularity is taken to fall with the square root of an item's rank.
+The yardsticks are each item's count and, for implicit data, that of its commonest pair. A user adds
+1 / sqrt(n) to each of their n items or pairs. Popularity is taken to fall with the square root of an
+item's rank.
 """
 
 from __future__ import annotations
@@ -15,10 +16,13 @@ import numpy as np
 from kinhash.privacy.accounting import UNIT
 from kinhash.protocol.agreement import Agreement
 from kinhash.rounds import census
+from kinhash.rounds.parts import BLURRED_BUDGET, BLURRED_NORM
 
 USUAL_ROWS = 50.0
 
 _CLEAR_OF_NOISE = 3  # standard deviations
+# The chance that another of a user's items is the one that goes best with a given item.
+_COMPANION = 0.05
 _LEAST_SHARE, _GOOD_SHARE = 0.15, 0.6
 
 
@@ -30,42 +34,55 @@ class Forecast:
         users: Assumed to take part, over all members.
         rows: Assumed for each user.
         users_needed: How many users an item needs for its count to stand clear of the noise.
-        items: How many items are expected to have them.
-        share: Of all rows, those that fall on these items.
+        pair_users_needed: The same for a pair of items. It is 0 unless the data is implicit.
+        items: How many items are expected to have enough.
+        share: Of the signal in a typical row's counts, how much is left after the noise.
         verdict: "swamped", "partial" or "clear".
     """
 
     users: int
     rows: float
     users_needed: int
+    pair_users_needed: int
     items: int
     share: float
     verdict: Literal["swamped", "partial", "clear"]
 
     @staticmethod
-    def of(terms: Agreement, users: int, rows: float = USUAL_ROWS, budget: int = 0) -> Forecast:
-        """For a sync that spends `budget`, by default the whole."""
-        size = len(terms.catalogue)
-        rows, needed = min(max(rows, 1.0), size), float(terms.min_users)
-        if terms.privacy == "dp":
-            members = len(terms.members)
-            rho = (budget or terms.budget) / UNIT * census.SHARE
-            variance = members / (members - terms.tolerated) / (2 * rho)
-            needed = _CLEAR_OF_NOISE * math.sqrt(variance * rows)
+    def of(
+        terms: Agreement, users: int, rows: float = USUAL_ROWS, budget: int = 0, growth: int = 1
+    ) -> Forecast:
+        """For a sync that spends `budget`, if given, among `growth` times as many members."""
+        size, members = len(terms.catalogue), len(terms.members)
+        rows = min(max(rows, 1.0), size)
+        honest = growth * (members - terms.tolerated) if terms.colluders else 0
+        honest = honest or growth * members - max(1, (growth * members - 1) // 2)
+        rho = budget or terms.sync_budget or BLURRED_BUDGET
+        clear = _CLEAR_OF_NOISE * math.sqrt(growth * members / honest / (2 * rho / UNIT))
+        pairs, exact = math.sqrt(max(rows * (rows - 1) / 2, 1)), terms.privacy != "dp"
+        needed = terms.min_users if exact else clear * math.sqrt(rows / census.SHARE)
+        for_pair = clear * max(pairs / BLURRED_NORM, 1) if exact else clear * pairs
+
         popularity = np.arange(1, size + 1) ** -0.5
         popularity /= popularity.sum()
-        clear = users * np.minimum(1, rows * popularity) >= needed
-        share = float(popularity[clear].sum())
+        have = users * np.minimum(1, rows * popularity)
+        ratios = [have / needed]
+        if ranks := terms.kind == "implicit":
+            ratios.append(have * min(_COMPANION * (rows - 1), 0.5) / for_pair)
+        share = float(np.mean([popularity @ (ratio**2 / (1 + ratio**2)) for ratio in ratios]))
         verdict: Literal["swamped", "partial", "clear"] = (
             "swamped" if share < _LEAST_SHARE else "partial" if share < _GOOD_SHARE else "clear"
         )
-        return Forecast(users, rows, math.ceil(needed), int(clear.sum()), share, verdict)
+        counted = math.ceil(needed), math.ceil(for_pair) * ranks, int((have >= needed).sum())
+        return Forecast(users, rows, *counted, share, verdict)
 
     def __str__(self) -> str:
+        pair = f", and a pair of items about {self.pair_users_needed:,}"
         figures = (
-            f"An item needs about {self.users_needed:,} users to stand out. With {self.users:,} "
-            f"users of {self.rows:.0f} items each, expect that of about {self.items:,} items, "
-            f"which hold {self.share:.0%} of the rows."
+            f"An item needs about {self.users_needed:,} users to stand out"
+            f"{pair if self.pair_users_needed else ''}. With {self.users:,} users of "
+            f"{self.rows:.0f} items each, expect that of about {self.items:,} items, and about "
+            f"{self.share:.0%} of the signal to stand clear of the noise."
         )
         return f"{figures} {_VERDICTS[self.verdict]}"
 
@@ -74,7 +91,7 @@ _VERDICTS = {
     "swamped": (
         "Noise will swamp the signal. The alternatives: more members, a later sync or a longer "
         "period so that more users take part, a smaller catalogue, a larger epsilon, or "
-        'privacy="aggregate", which has no noise and no formal guarantee.'
+        'privacy="aggregate", which has far less noise and no formal guarantee.'
     ),
     "partial": "The signal will show for popular items only, so small platforms will gain most.",
     "clear": "The signal will stand clear of the noise for most of the data.",

@@ -21,8 +21,8 @@ from kinhash.rounds.releases import Total
 # Exact sums are fixed-point numbers under a bound that no real history reaches.
 _EXACT_UNIT, _EXACT_BOUND = 2**16, 2**30
 _SUMMED_UNIT = 2**28
-# A blurred part is clipped to this norm, under the noise that this epsilon and delta need for 1.
-BLURRED_NORM, _BLUR = 16, (4.0, 1e-6)
+# A blurred part is clipped to this norm, under the noise that epsilon 4 needs for a norm of 1.
+BLURRED_NORM, BLURRED_BUDGET = 16, budget_for(4.0, 1e-6)
 
 Make: TypeAlias = Callable[[Any], tuple[Floats | None, Floats]]
 # Sparse vectors for one block of users after another: CSR starts, ascending cells, and values.
@@ -76,7 +76,7 @@ class Round:
         """For blurred parts, the norm and the cost from which their noise is sized."""
         if not (self.exact and any(part.blurred for part in self.parts)):
             return None
-        return BOUND // BLURRED_NORM, max(1, int(self.share * budget_for(*_BLUR)))
+        return BOUND // BLURRED_NORM, max(1, int(self.share * BLURRED_BUDGET))
 
     @property
     def _unbounded(self) -> bool:
