@@ -10,7 +10,7 @@ def levers(run: Run) -> dict[str, float]:
     """The share of the signal that is forecast to stand clear of the noise.
 
     It is given for the run as it is ("now"), for twice as many such "members", for a "history" of
-    twice as many items a user, and for twice the "epsilon", which changes nothing unless under "dp".
+    twice as many items a user, and for twice the "epsilon", which matters only under "dp".
     """
     terms = run.terms
     users = sum(summary["users"] for summary in run.summaries.values())

@@ -1,8 +1,8 @@
 """Whether noise will swamp the signal, judged before anything is shared.
 
 The yardsticks are each item's count and, for implicit data, that of its commonest pair. A user adds
-1 / sqrt(n) to each of their n items or pairs. Popularity is taken to fall with the square root of an
-item's rank.
+1 / sqrt(n) to each of their n items or pairs. Popularity is taken to fall with the square root of
+an item's rank.
 """
 
 from __future__ import annotations

@@ -42,7 +42,7 @@ def planned(census, recent=0):
             return
         unit = round_.unit(round_.parts[0])
         total = unit * (random.standard_normal(round_.size) + recent * (round_.size == 1))
-        totals = round_.releases(total, unit**2, census.earlier.items, 0)
+        totals = round_.releases(total, 2.5 * unit**2 / round_.share, census.earlier.items, 0)
 
 
 def shares(census, recent=0):
@@ -154,8 +154,7 @@ def test_a_window_holds_neither_earlier_nor_later_nor_undated_events():
 
 def test_aggregate_blurs_every_round_and_covers_only_items_that_enough_stand_behind():
     allowed = np.arange(500) % 3 > 0
-    rounds = list(planned(census_of(np.full(500, 9.0), 100, True, allowed, end=DAY)))
-    assert len(rounds) == 2
-    for round_ in rounds:
-        assert round_.blur
+    rounds = list(planned(census_of(np.full(500, 9.0), 100, True, allowed, end=DAY), 5000))
+    assert [bool(round_.blur) for round_ in rounds] == [True] * 3
+    for round_ in rounds[1:]:
         np.testing.assert_array_equal(round_.parts[0].items, np.flatnonzero(allowed))

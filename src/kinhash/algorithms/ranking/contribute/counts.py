@@ -36,7 +36,7 @@ def recent_parts(census: Census) -> tuple[Part, Part] | None:
     release = partial(RecentCounts, start=start, end=end)
     counts = Part("recent counts", items, 1, partial(_all_within, start, end), release=release)
     # A window may hold a single user, whose basket exact counts would be.
-    return users, replace(counts, kept=True, blurred=True)
+    return replace(users, blurred=True), replace(counts, kept=True, blurred=True)
 
 
 def _within(start: float, end: float, events: Interactions) -> Mask:

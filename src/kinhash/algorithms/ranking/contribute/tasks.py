@@ -21,7 +21,7 @@ _MINOR_TREND = 0.2
 
 def ranking_task(census: Census, claim: float = 1.0) -> Task:
     """The rounds for ranking, which has `claim` of the budget that the census leaves."""
-    left = yield from _follow_trend(census, claim)
+    left = yield from _follow_trend(census)
     if not left:
         return
     root_length = math.fsum(census.counts.total[:, 0]) / max(census.users, 1)
@@ -39,19 +39,17 @@ def ranking_task(census: Census, claim: float = 1.0) -> Task:
         yield [replace(counts_part(census.earlier, exact=False), name="counts again")], left
 
 
-def _follow_trend(census: Census, claim: float) -> Requests[float]:
+def _follow_trend(census: Census) -> Requests[float]:
     """Count the window's users, and give their items what they need. Returns the share left."""
     if (parts := recent_parts(census)) is None or not parts[1].rows:
         return 1.0
     users, counts = parts
-    if census.exact:
-        yield [counts], _MINOR_TREND
-        return 1 - _MINOR_TREND
     (recent,) = yield [users], _USERS_SHARE
-    clarity, left = recent.total[0, 0] / math.sqrt(census.noise / claim), 1 - _USERS_SHARE
+    clarity, left = recent.total[0, 0] / math.sqrt(recent.variance * _USERS_SHARE), 1 - _USERS_SHARE
     if clarity < settings.LEAST_CLARITY:
         return left
     needed = float(settings.AMPLE_CLARITY * settings.AMPLE_CLARITY / (clarity * clarity))
-    share = min(max(needed, _LEAST_TREND), _MINOR_TREND if census.terms.scales else left)
+    most = _MINOR_TREND if census.terms.scales or census.exact else left
+    share = min(max(needed, _LEAST_TREND), most)
     yield [counts], share
     return left - share
