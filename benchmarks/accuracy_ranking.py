@@ -1,135 +1,110 @@
-"""nDCG@10 of the default model: alone, after `update`, and across platforms.
+"""nDCG@10 of the default model beside the best of a shop's own rules.
 
-    python benchmarks/accuracy_ranking.py [pooled] [small] [update] [shared] [harm]
+    python benchmarks/accuracy_ranking.py [tests] [windows] [small] [carts] [NAME...]
 
-Each figure is the mean of three splits. `--validation` scores within the training rows instead.
+`tests` scores each protocol's test events, `windows` three earlier windows of each shop, `small`
+samples of a few thousand events, and `carts` the rest of a basket from half of it. A NAME such as
+"Beauty" keeps the data sets that match. `--validation` scores within the training events instead.
 """
 
 import sys
-from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 import protocols
 
 import kinhash as kh
-from kinhash.models import held_out
+from kinhash.models.baselines.shop_rules import BestSellers, MostBought
 from kinhash.models.baselines.simple import Popularity
+from kinhash.scoring import metrics
 
-DATA = {"MovieLens-1M": protocols.movielens_top_n, "Last.fm": protocols.lastfm}
-
-
-def tasks(make, seeds=protocols.SEEDS):
-    for seed in seeds:
-        yield seed, make(seed).validation() if "--validation" in sys.argv else make(seed)
+SHOPS = [name for name in protocols.RANKING if name.startswith(("Online", "Complete", "XMarket"))]
+RANDOM = "MovieLens-1M", "Last.fm"
 
 
-def show(label, rows):
-    means = {name: np.mean([row[name] for row in rows]) for name in rows[0]}
-    print(
-        f"{label:44}", "  ".join(f"{name} {mean:.4f}" for name, mean in means.items()), flush=True
-    )
+def chosen(names):
+    words = [word for word in sys.argv[1:] if word not in PARTS and not word.startswith("--")]
+    return [name for name in names if not words or any(word in name for word in words)]
 
 
-def ndcg(task, model):
-    return held_out.lists(model, task.test, liked=4 if task.test.schema.kind == "ratings" else None)
+def task_of(name, *seed):
+    task = (protocols.RANKING | protocols.SESSIONS)[name](*seed)
+    return task.validation() if "--validation" in sys.argv else task
 
 
-def against_popularity(task):
-    models = {"Recommender": kh.Recommender(), "popularity": Popularity()}
-    return {name: ndcg(task, model.fit(task.train)).ndcg.value for name, model in models.items()}
+def ndcg(task, model, **tables):
+    scores = task.score(model.fit(task.train, **tables))
+    return np.array([scores[key] for key in ("ndcg", "ndcg_all") if key in scores])
 
 
-def pooled():
-    for name, make in (DATA | {"MovieLens-1M, ratings": protocols.movielens}).items():
-        show(name, [against_popularity(task) for _, task in tasks(make)])
+def beside_rules(task):
+    """The default model's figures, and the best rule's for each."""
+    rules = [Popularity()]
+    if task.train.time is not None:
+        rules.append(BestSellers())
+    if task.repeats:
+        rules.append(MostBought())
+    return ndcg(task, kh.Recommender()), np.max([ndcg(task, rule) for rule in rules], axis=0)
 
 
-def thinned(task, users, each, seed):
-    """Some users, each with only a few of their training rows."""
-    random, train = np.random.default_rng(seed), task.train.ordered
-    chosen = random.permutation(len(train.users)) < users
-    order = np.lexsort((random.random(len(train)), train.user))
-    kept = order[(np.arange(len(train)) - train.starts[train.user] < each) & chosen[train.user]]
-    return replace(task, train=train.take(kept), test=task.test.take(chosen[task.test.user]))
+def show(label, ours, rule):
+    for kind, one, other in zip(("new items", "all purchases"), ours, rule, strict=False):
+        print(f"| {label}, {kind} | {one:.4f} | {other:.4f} | {one / other - 1:+.0%} |", flush=True)
+
+
+def tests():
+    for name in chosen(protocols.RANKING | protocols.SESSIONS):
+        tasks = [task_of(name, seed) for seed in protocols.SEEDS] if name in RANDOM else [task_of(name)]
+        ours, rule = np.mean([beside_rules(task) for task in tasks], axis=0)
+        show(name, ours, rule)
+        if name not in RANDOM and (task := tasks[0]).items is not None:
+            show(f"{name} with attributes", ndcg(task, kh.Recommender(), items=task.items), rule)
+
+
+def windows():
+    for name in chosen(SHOPS):
+        for number, task in enumerate(task_of(name).windows(3), 1):
+            show(f"{name}, window -{number}", *beside_rules(task))
+
+
+def sampled(task, events, seed):
+    """Random users who have about this many training events between them."""
+    train = task.train.ordered
+    users = np.random.default_rng(seed).permutation(len(train.users))
+    kept = np.zeros(len(users), dtype=bool)
+    kept[users[: np.cumsum(np.diff(train.starts)[users]).searchsorted(events) + 1]] = True
+    test = task.test.over(train.users)
+    return replace(task, train=train.take(kept[train.user]), test=test.take(kept[test.user]))
 
 
 def small():
-    for name, make in DATA.items():
-        for users, each in ((30, 10), (150, 2), (100, 5), (2000, 2)):
-            cases = [thinned(task, users, each, n) for _, task in tasks(make) for n in range(5)]
-            show(f"{name}, {users} users, {each} rows each", list(map(against_popularity, cases)))
+    for name in chosen(protocols.RANKING | protocols.SESSIONS):
+        task = task_of(name)
+        samples = [sampled(task, 3000, seed) for seed in range(20)]
+        models = kh.Recommender, Popularity
+        found = [[ndcg(one, model()) for model in models] for one in samples if len(one.test)]
+        show(f"{name}, 3,000 events", *np.nanmean(found, axis=0))
 
 
-def update():
-    for name, make in DATA.items():
-        rows = []
-        for seed, task in tasks(make):
-            late = np.random.default_rng(seed + 10).random(len(task.train)) < 0.1
-            updated = kh.Recommender().fit(task.train.take(~late)).update(task.train.take(late))
-            models = {"updated": updated, "refitted": kh.Recommender().fit(task.train)}
-            rows.append({key: task.score(model)["ndcg"] for key, model in models.items()})
-        show(name, rows)
+def carts():
+    """Against the same half as a history, for a visitor. The baskets are the test's first 1,000."""
+    for name in chosen(SHOPS[:2]):
+        task = task_of(name)
+        model, random = kh.Recommender().fit(task.train), np.random.default_rng(0)
+        baskets = task.test.to_frame().group_by("user", "time").agg("item").sort("time", "user")
+        baskets = [sorted(set(items)) for items in baskets["item"].to_list() if len(set(items)) > 1]
+        gains = []
+        for items in map(random.permutation, baskets[:1000]):
+            cart, rest = np.split(items, [len(items) // 2])
+            lists = model.recommend(basket=cart.tolist()), model.recommend(history=set(cart.tolist()))
+            hits = np.array([np.isin(top.ids, rest) for top in lists])
+            gains.append([metrics.ndcg(row[None], np.array([len(rest)])).value for row in hits])
+        show(f"{name}, half a cart", *np.mean(gains, axis=0)[:, None])
 
 
-def together(platforms, seed, scored=None, **terms):
-    """The scored platforms' nDCG alone, and after a sync among all."""
-    data = {name: task.train for name, task in platforms.items()}
-    first = next(iter(data.values()))
-    terms = kh.Agreement(items=first.items, kind="implicit", **terms)
-    run = kh.simulate(data, terms, seed=seed, fit=False)
-    scored = {name: platforms[name] for name in scored or platforms}
-    return {
-        label: protocols.score_platforms(
-            scored, {n: kh.Recommender().fit(data[n], prior=priors.get(n)) for n in scored}
-        )["ndcg"]
-        for label, priors in (("alone", {}), ("together", run.priors))
-    }
-
-
-def shared():
-    for count in (10, 50):
-        for terms in ({"epsilon": 4}, {"privacy": "aggregate"}):
-            splits = tasks(protocols.movielens_top_n)
-            rows = [together(task.platforms(count), seed, **terms) for seed, task in splits]
-            show(f"{count} platforms, {terms}", rows)
-
-
-def permuted(task, random):
-    moves = random.permutation(len(task.train.items)).astype(np.int32)
-    train, test = (replace(d, item=moves[d.item]) for d in (task.train, task.test))
-    return replace(task, train=train.ordered, test=test.ordered)
-
-
-def opposed(seed):
-    """The same split with the ratings of 1 and 2 as what users chose."""
-    task = protocols.movielens(seed)
-    train, test = (protocols._clicks(d.take(d.values[:, 0] <= 2)) for d in (task.train, task.test))
-    return replace(task, train=train, test=test)
-
-
-def harm():
-    """Five of 50 platforms are odd in some way, and only they are scored."""
-    rows = defaultdict(list)
-    seeds = protocols.MORE_SEEDS
-    splits = zip(tasks(protocols.movielens_top_n, seeds), tasks(opposed, seeds), strict=True)
-    for (seed, task), (_, contrary) in splits:
-        platforms, random = task.platforms(50), np.random.default_rng(seed)
-        some = list(platforms)[:5]
-        changes = {
-            "permuted item ids": {name: permuted(platforms[name], random) for name in some},
-            "opposed tastes": contrary.platforms(50),
-            "5 users": dict(list(task.platforms(1200).items())[:5]),
-        }
-        rows["epsilon 0.1, all platforms"].append(together(platforms, seed, epsilon=0.1))
-        for label, changed in changes.items():
-            odd = dict(zip(some, changed.values(), strict=False))
-            rows[label].append(together(platforms | odd, seed, some))
-    for label, found in rows.items():
-        show(label, found)
-
+PARTS = {part.__name__: part for part in (tests, windows, small, carts)}
 
 if __name__ == "__main__":
-    for part in (pooled, small, update, shared, harm):
-        if part.__name__ in sys.argv or all(word.startswith("--") for word in sys.argv[1:]):
-            part()
+    print("| Data | Recommender | Compared with | Lead |\n|---|---|---|---|")
+    for key in [key for key in PARTS if key in sys.argv] or PARTS:
+        PARTS[key]()
