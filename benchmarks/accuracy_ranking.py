@@ -54,7 +54,9 @@ def show(label, ours, rule):
 
 def tests():
     for name in chosen(protocols.RANKING | protocols.SESSIONS):
-        tasks = [task_of(name, seed) for seed in protocols.SEEDS] if name in RANDOM else [task_of(name)]
+        tasks = (
+            [task_of(name, seed) for seed in protocols.SEEDS] if name in RANDOM else [task_of(name)]
+        )
         ours, rule = np.mean([beside_rules(task) for task in tasks], axis=0)
         show(name, ours, rule)
         if name not in RANDOM and (task := tasks[0]).items is not None:
@@ -96,7 +98,10 @@ def carts():
         gains = []
         for items in map(random.permutation, baskets[:1000]):
             cart, rest = np.split(items, [len(items) // 2])
-            lists = model.recommend(basket=cart.tolist()), model.recommend(history=set(cart.tolist()))
+            lists = (
+                model.recommend(basket=cart.tolist()),
+                model.recommend(history=set(cart.tolist())),
+            )
             hits = np.array([np.isin(top.ids, rest) for top in lists])
             gains.append([metrics.ndcg(row[None], np.array([len(rest)])).value for row in hits])
         show(f"{name}, half a cart", *np.mean(gains, axis=0)[:, None])

@@ -30,7 +30,7 @@ from kinhash.algorithms.ranking.validation import Cases, Fold
 from kinhash.kernels.arrays import Floats, Ints, Mask
 from kinhash.kernels.sparse import find
 
-_POPULAR, _LATENT, _CARRY = "popular now", "latent", "as a new item"
+_POPULAR, _LATENT, _CARRY, _NEW = "popular now", "latent", "as a new item", "new"
 # Random items on each shortlist, so that no weight is learned that would lift the long tail.
 _RANDOM = 8
 
@@ -93,7 +93,7 @@ class Evidence:
                 1 if at else len(signal.filters)
             )
         popular = {name: level.usual for name, level in of_kind(self.signals, Level).items()}
-        return Blend({LINEAR: popular}, new, {LINEAR: levels | repeats.USUAL | {_CARRY: 1.0}})
+        return Blend({LINEAR: popular}, new, {LINEAR: levels | repeats.USUAL | {_CARRY: 0.3}})
 
     def _level(self, weights: Weights) -> Floats:
         return np.sum([weights[LINEAR].get(n, 0) * x for n, x in self._levels.items()], axis=0)
@@ -127,7 +127,7 @@ class Evidence:
             self.fold.encoding,
             self.views,
             weights,
-            (level - level.max() + popular.max()).astype(np.float32),
+            level.astype(np.float32),
             lists,
             tuple(factors),
             self.repeat_model(blend),
@@ -182,23 +182,61 @@ class Evidence:
             inputs[_LATENT][key] = cells.dots(taste, signal.vectors, *pattern).reshape(lists.shape)
         return Choices(inputs, _shared_out(taken[telling]), np.where(lists >= 0, 0, -np.inf))
 
-    def repeat_choices(self, cases: Cases, blend: Blend) -> Choices:
-        """Shortlists of users' own items. The last place stands for their best new items."""
-        shown, ranker, length = cases.shown, self.ranker(blend), settings.SHORTLIST
-        new, new_logits = _top(ranker, shown, length // 4, "hide")
-        own, logits = _top(ranker, shown, length, "only")
-        taken = np.column_stack([_taken(cases.hidden, own), _taken(cases.hidden, new).sum(axis=1)])
+    def repeat_choices(self, cases: Cases, ranker: Ranker) -> Choices:
+        """Shortlists of users' own items, for those who took one again."""
+        shown, rows = cases.shown, Rows.of(ranker, cases.shown, hide_seen=False)
+        own, logits = retrieval.top(ranker, rows, settings.SHORTLIST // 2, None, "only")
+        taken = _taken(cases.hidden, own)
         telling = taken.sum(axis=1) > 0
         pair, own = _pairs(shown, own)[telling], own[telling]
         inputs = dict(zip(repeats.USUAL, repeats.features(shown)[:, pair], strict=True))
         inputs |= {name: level[own] for name, level in self._levels.items()}
-        inputs[_CARRY] = logits[telling] - np.where(
-            own >= 0, ranker.repeats.offsets(shown)[pair], 0
+        inputs[_CARRY] = np.where(own >= 0, logits[telling], 0)
+        inputs[_CARRY] -= np.where(own >= 0, rows.offsets[pair], 0)
+        inputs[_CARRY] /= ranker.repeats.carry
+        return Choices(
+            {LINEAR: inputs}, _shared_out(taken[telling]), np.where(own >= 0, 0, -np.inf)
         )
-        inputs = {n: np.pad(np.where(own >= 0, x, 0), ((0, 0), (0, 1))) for n, x in inputs.items()}
-        others = np.logaddexp.reduce(new_logits[telling], axis=1)
-        offset = np.column_stack([np.where(own >= 0, 0, -np.inf), others])
-        return Choices({LINEAR: inputs}, _shared_out(taken[telling]), offset)
+
+
+def _mixed_choices(cases: Cases, ranker: Ranker) -> Choices:
+    """Each user's best own items and best new ones, on one shortlist."""
+    shown, length = cases.shown, 10
+    (own, own_logits), (new, logits) = (
+        _top(ranker, shown, length, seen) for seen in ("only", "hide")
+    )
+    features = dict(zip(repeats.USUAL, repeats.features(shown)[:, _pairs(shown, own)], strict=True))
+    inputs = {name: features[name] for name in repeats.OF_USER} | {_CARRY: own_logits}
+    taken = _taken(cases.hidden, np.hstack([own, new]))
+    telling = taken.sum(axis=1) > 0
+    inputs = {n: np.hstack([np.where(own >= 0, x, 0), 0 * new])[telling] for n, x in inputs.items()}
+    offset = np.hstack([np.where(own >= 0, 0, -np.inf), logits])
+    inputs[_NEW] = np.hstack([0 * own, np.where(new >= 0, logits, 0)])[telling]
+    return Choices({LINEAR: inputs}, _shared_out(taken[telling]), offset[telling])
+
+
+def _learn_repeats(used: list[tuple[Evidence, Cases]], blend: Blend) -> Weights:
+    """First the order of a user's own items, and then, keeping it, their place among new ones."""
+    usual = blend.again[LINEAR]
+    if not any(
+        (find(c.shown.starts, c.shown.item, c.hidden.user, c.hidden.item) >= 0).any()
+        for _, c in used
+    ):
+        # No repeat in so many ordered events makes one about that unlikely.
+        events = sum(cases.counts.sum() for evidence, cases in used if evidence.fold.ordered)
+        return {LINEAR: usual | {"seen": -float(np.log1p(events))}}
+    folds = [(evidence, cases, evidence.ranker(blend)) for evidence, cases in used]
+    order = softmax.fit([evidence.repeat_choices(*fold) for evidence, *fold in folds], blend.again)
+    blend = replace(blend, again=order)
+    mixed = [
+        _mixed_choices(cases, replace(ranker, repeats=evidence.repeat_model(blend)))
+        for evidence, cases, ranker in folds
+    ]
+    plain = dict.fromkeys((*repeats.OF_USER, _NEW), 0.0) | {_CARRY: 1.0}
+    place = softmax.fit(mixed, {LINEAR: plain})[LINEAR]
+    # New items' logits have to stay as they are, so own ones are brought to their scale.
+    slope, scale = max(1 + place.pop(_NEW), 0.2), max(place.pop(_CARRY), 0.2)
+    return {LINEAR: {n: (scale * w + place.get(n, 0)) / slope for n, w in order[LINEAR].items()}}
 
 
 def learn(folds: Iterable[tuple[Evidence, Cases]]) -> Blend | None:
@@ -215,16 +253,8 @@ def learn(folds: Iterable[tuple[Evidence, Cases]]) -> Blend | None:
             break
     if blend is None:
         return None
-    blend = replace(blend, new=softmax.fit(new, usual.new))
-    if any(
-        (find(c.shown.starts, c.shown.item, c.hidden.user, c.hidden.item) >= 0).any()
-        for _, c in used
-    ):
-        again = [evidence.repeat_choices(cases, blend) for evidence, cases in used]
-        return replace(blend, again=softmax.fit(again, usual.again))
-    # No repeat in so many ordered events makes one about that unlikely.
-    events = sum(cases.counts.sum() for evidence, cases in used if evidence.fold.ordered)
-    return replace(blend, again={LINEAR: usual.again[LINEAR] | {"seen": -float(np.log1p(events))}})
+    blend = replace(blend, new=softmax.fit(new, usual.new, guards=_RANDOM))
+    return replace(blend, again=_learn_repeats(used, blend))
 
 
 def _padded(by_axis: Floats) -> Floats:

@@ -16,6 +16,8 @@ SOURCE_POWER, TARGET_POWER = 0.5, 0.3
 # The spectral filter divides an item's column by its degree to the first power, and multiplies its
 # score by the degree to the second.
 COLUMN_POWER, SCORE_POWER = 0.35, 0.2
+# The spectral filter divides a dated pair by its age to this power, and so follows the seasons.
+AGE_POWER = 0
 # Half-lives of trends and of a user's repeats, in units of the events' median age.
 TREND_HALF_LIVES = (1 / 64, 1 / 16, 1 / 4, 1)
 REPEAT_HALF_LIVES = (1 / 4, 1)
@@ -28,9 +30,11 @@ NEIGHBOURS, BLENDED_NEIGHBOURS = 64, 96
 
 # The share of the events that one validation window holds, and the most users tested in a fold.
 HELD_SHARE, MOST_CASES = 0.1, 8000
+# Past this many events, the window shrinks.
+AMPLE = 400_000
 # Further folds are taken until this many users have a held-out item on their shortlists.
 ENOUGH_CASES = 600
-# Items on a user's shortlist.
-SHORTLIST = 64
+# Items on a user's shortlist, and those of them on which the weights are fitted a second time.
+SHORTLIST, HEAD = 128, 32
 # A weight's prior standard deviation is this share of its usual size.
 LEEWAY = 0.5

@@ -6,7 +6,7 @@ weights, of which `w_g` and `u_g` are never negative: evidence that does not hel
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -39,8 +39,12 @@ class Choices:
         return len(self.taken)
 
 
-def fit(folds: list[Choices], usual: Weights, signed: bool = True) -> Weights:
-    """The likeliest weights. Unless `signed`, the linear ones are never negative either."""
+def fit(folds: list[Choices], usual: Weights, signed: bool = True, guards: int = 0) -> Weights:
+    """The likeliest weights. Unless `signed`, the linear ones are never negative either.
+
+    Only the top of a list matters. So where the last places are `guards`, random items that keep
+    the long tail down, the weights are fitted again on those and the places that came out first.
+    """
     folds = [fold for fold in folds if len(fold)]
     if not folds:
         return usual
@@ -63,7 +67,9 @@ def fit(folds: list[Choices], usual: Weights, signed: bool = True) -> Weights:
     problem = _Problem(inputs, taken, offset, edges, mean, (settings.LEEWAY * sizes) ** -2.0)
     least = np.zeros(len(keys))
     least[: len(linear)], least[len(linear) : edges[0]] = -np.inf if signed else 0, _LEAST_OUTER
-    solved = problem.solve(least)
+    solved = problem.solve(least, mean)
+    if guards:
+        solved = problem.head(solved, settings.HEAD, guards).solve(least, solved)
     weights: Weights = {group: {} for group in usual}
     for (group, name), weight in zip(keys, solved.tolist(), strict=True):
         weights[group][name] = weight
@@ -80,10 +86,19 @@ class _Problem:
     mean: Floats
     precision: Floats
 
-    def solve(self, least: Floats) -> Floats:
-        weights = self.mean
+    def head(self, weights: Floats, length: int, guards: int) -> _Problem:
+        """The same on the places that these weights put first, and on the last few."""
+        chances = self._evaluate(weights)[1]
+        chances[:, -guards:] = np.inf
+        places = np.argpartition(-chances, length + guards, axis=1)[:, : length + guards]
+        cases = np.flatnonzero(np.take_along_axis(self.taken, places, axis=1).any(axis=1))
+        at = cases[:, None], places[cases]
+        inputs = np.ascontiguousarray(self.inputs[:, *at])
+        return replace(self, inputs=inputs, taken=self.taken[at], offset=self.offset[at])
+
+    def solve(self, least: Floats, weights: Floats) -> Floats:
         loss, chances, slopes = self._evaluate(weights)
-        for _ in range(_MOST_STEPS):
+        for _ in range(_MOST_STEPS if len(self.taken) else 0):
             curvature, descent = self._quadratic(weights, chances, slopes)
             step = _bounded_minimum(curvature, descent, least - weights)
             for length in (1, 0.4, 0.1, 0):

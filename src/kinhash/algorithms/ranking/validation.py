@@ -121,8 +121,10 @@ def folds(data: Shards, encoding: Encoding, seed: int) -> Iterator[Fold]:
     if len(times) > min(events, _SAMPLE) / 2 and times[0] < times[-1]:
         whole, stop = replace(whole, ordered=True), np.inf
         yield _until(data, whole, times, stop)
+        # Large data can afford a short window, which is more like the near future.
+        share = settings.HELD_SHARE * min(1, (settings.AMPLE / events) ** 0.5)
         for number in range(_FOLDS // 2):
-            start = times[int(len(times) * (1 - settings.HELD_SHARE))]
+            start = times[int(len(times) * (1 - share))]
             start = float(max(start, times[times.searchsorted(times[0], "right")]))
             times = times[times < start]
             yield replace(_until(data, whole, times, start), window=(start, stop), number=number)

@@ -22,6 +22,8 @@ USUAL = {
     "baskets": 0.0,
     "variety": 0.0,
 }
+# Those that are the same for all of a user's items.
+OF_USER = "seen", "baskets", "variety"
 
 
 def features(histories: Histories) -> Floats:

@@ -33,17 +33,14 @@ _CACHED, _AHEAD = 1 << 20, 12
 
 def signal(data: Shards, fold: Fold, degrees: Floats, start: LowRank | None) -> LowRank:
     """Improve on the vectors of `start`, or on random ones."""
-    used, events = max(int(np.count_nonzero(degrees)), 1), degrees.sum()
-    # Users' numbers of items, and items' numbers of users, must be large to bear a high rank.
-    users = active_users(data, fold)
-    width = (
-        2 * WIDTH * (1 + int(events > 20 * users) + int(events > 64 * used and events > 50 * users))
-    )
+    used, users = max(int(np.count_nonzero(degrees)), 1), active_users(data, fold)
+    core = min(max(int(np.count_nonzero(degrees > 2.5)), _LEAST_CORE), _MOST_CORE, used)
+    # Dense data bears a higher rank. On a large catalogue it costs much and gains little.
+    width = 64 if core > _MOST_CORE // 2 else 192 if degrees.sum() > 64 * max(used, users) else 128
     # Items are worked on in the order of their degrees, so that the core comes first.
     order = np.argsort(-degrees, kind="stable")
     slot = np.empty(len(order), dtype=np.int32)
     slot[order] = np.arange(len(order))
-    core = min(max(int(np.count_nonzero(degrees > 2.5)), _LEAST_CORE), _MOST_CORE, used)
     scale = ((degrees[order, None] + 1) ** -settings.COLUMN_POWER).astype(np.float32)
 
     def multiplied(basis: Floats, rows: int) -> Floats:
@@ -128,7 +125,10 @@ def _turned(matrix: Floats, turn: Floats, places: Ints) -> Floats:
 def _rows(part: Interactions, fold: Fold) -> Csr:
     histories = part.kept(training, fold)
     sizes = histories.sums(histories.preference).clip(1) ** -settings.USER_POWER
-    return arrays(histories.matrix(histories.weight * sizes[histories.user]))
+    weight = histories.weight * sizes[histories.user]
+    if fold.encoding.unit:
+        weight *= (0.25 + histories.of_pairs(np.minimum, histories.age)) ** -settings.AGE_POWER
+    return arrays(histories.matrix(weight))
 
 
 def active_users(data: Shards, fold: Fold) -> int:
