@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kinhash.algorithms.ranking import absorb, blend, newcomers, validation
+from kinhash.algorithms.ranking import blend, newcomers, validation
+from kinhash.algorithms.ranking.absorb.signals import shared_signals
 from kinhash.algorithms.ranking.blend import Evidence
 from kinhash.algorithms.ranking.histories import Encoding, RatingScale
 from kinhash.algorithms.ranking.ranker import Ranker
@@ -64,7 +65,7 @@ class _Builder:
             latent = replace(latent, vectors=latent.vectors + added)
         signals["latent factors"] = latent
         shared = (
-            absorb.signals(context.prior, data, fold, degrees, signals) if context.prior else {}
+            shared_signals(context.prior, data, fold, degrees, signals) if context.prior else {}
         )
         known = (degrees > 0) | bool(shared or context.item_features or not degrees.any())
         return Evidence(fold, signals | shared, degrees, known)
