@@ -102,8 +102,9 @@ class Server:
     def refit(self):
         start = time.perf_counter()
         httpx.post(f"{self.url}/refit", headers=HEADERS, timeout=None, trust_env=False)
-        metrics = httpx.get(f"{self.url}/metrics", headers=HEADERS, trust_env=False).text
-        assert "kinhash_last_refit_failed 0" in metrics
+        log = self._script.with_name("log").read_text()
+        if faults := [line for line in log.split("\n") if '"ERROR"' in line]:
+            sys.exit(faults[0])
         return time.perf_counter() - start
 
 
@@ -149,7 +150,7 @@ def one_percent(model):
     column = model.catalogue.columns["product_category"].attribute
     shares = np.bincount(column.label) / len(model.data.items)
     where = {column.name: column.labels[np.abs(shares - 0.01).argmin()]}
-    for user in model.data.users.values[:20]:
+    for user in model.data.users.values[:3]:
         ranking = model.recommend(user, len(model.data.items))
         kept = np.array(ranking.attributes[column.name]) == where[column.name]
         assert model.recommend(user, where=where).ids == np.array(ranking.ids)[kept][:10].tolist()

@@ -26,6 +26,9 @@ from kinhash.errors import KinhashError
 from kinhash.node.http_limits import STALL_SECONDS, LimitedProtocol
 from kinhash.version import VERSION
 
+# A request lets go of Python's lock many times, and each time waits this long for a busy thread.
+_TURN_SECONDS = 0.0002
+
 Route = Callable[[Request], Awaitable[Response]]
 
 
@@ -152,4 +155,5 @@ def run(
     host = f"[{host}]" if ":" in host else host
     log("listening", url=f"{'https' if certificate else 'http'}://{host}:{port}")
     gc.freeze()  # Otherwise each full collection stalls all requests to walk the imported code.
+    sys.setswitchinterval(_TURN_SECONDS)
     uvicorn.Server(config).run([listener])

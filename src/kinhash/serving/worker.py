@@ -98,7 +98,7 @@ _JOBS: dict[str, Callable[..., Any]] = {"refit": _refit, "forget": _forget, "mea
 
 
 def _work(source: Path) -> None:
-    os.nice(10)  # Requests go first.
+    os.nice(5)  # Requests go first.
     warnings.simplefilter("ignore")  # Standard error is the server's log, which is JSON.
     for line in sys.stdin:
         job, *arguments = json.loads(line)
