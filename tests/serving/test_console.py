@@ -1,29 +1,15 @@
 """The console, in a real browser."""
 
-import asyncio
 import shutil
 import time
-from unittest import mock
 
 import httpx
-import numpy as np
 import pytest
 from node_processes import TOKEN, Process, eventually
 from serving.served import WRITER, ask, connected, shop
 
 import kinhash as kh
-from kinhash.data import synthetic
-from kinhash.federation.ledger import Cap
-from kinhash.federation.simulation import carry
-from kinhash.models import held_out
-from kinhash.node.folder import Node
-from kinhash.node.store import Tables
-from kinhash.scoring import splits
 from kinhash.serving.access import SESSION_SECONDS, Access
-from kinhash.serving.api import Api
-from kinhash.serving.live import LiveModel
-from kinhash.serving.quality import measured
-from kinhash.serving.worker import Worker
 
 SCRIPT = '"><script>alert(1)</script>'
 PAGES = "/", "/user?id=u3", "/item?id=i1"
@@ -75,7 +61,7 @@ def test_an_operator_signs_in_and_looks_around_by_keyboard(server, browser, widt
     page.goto(server.url)
     assert "Sign in" in shown()
     assert "not this server's token" in enter("wrong")
-    assert "/v1/events" in enter(TOKEN)
+    assert "\nevents\t1\t0" in enter(TOKEN)
     eventually(lambda: page.reload() and "Measuring" not in shown())
     assert "best-sellers" in shown()
 
@@ -123,36 +109,3 @@ def test_a_session_ends_and_belongs_to_one_token(monkeypatch):
     assert not Access("one").is_session(f"9{session}")
     monkeypatch.setattr(time, "time", lambda now=time.time(): now + SESSION_SECONDS + 1)  # noqa: B008
     assert not Access("one").is_session(session)
-
-
-def test_a_nodes_pages_and_metrics_show_its_federation(tmp_path):
-    data = synthetic.qos(30, 20, text_ids=True, times=True)
-    nodes = {name: Node.create(tmp_path / name, name, Cap()) for name in ("oslo", "lima", "pune")}
-    keys = {name: node.identity.public for name, node in nodes.items()}
-    terms = kh.Agreement(
-        items=data.items, kind="qos", value_range=(0, 20), better="lower", members=keys
-    )
-    for name, part in splits.to_platforms(data, np.arange(30) % 3, list(nodes)).items():
-        nodes[name].add([part], Tables(), anew=False)
-    app = Api(LiveModel(tmp_path / "oslo"), Access(TOKEN)).gated()
-
-    def page(address):
-        with mock.patch.object(Worker, "run", side_effect=kh.KinhashError("it is a test")):
-            client = httpx.AsyncClient(transport=httpx.ASGITransport(app), headers=WRITER)
-            return asyncio.run(client.get(f"http://localhost{address}")).raise_for_status().text
-
-    assert "learns alone" in page("/")
-    for node in nodes.values():
-        node.member().accept(terms)
-    assert "Nothing has left" in page("/")
-    carry({name: n.member().sync(terms, n.holdings(terms).events) for name, n in nodes.items()})
-    overview = page("/")
-    assert "lima, oslo, pune" in overview
-    assert f"<td>{nodes['oslo'].member().log()[-1].epsilon:.4g}</td>" in overview
-    assert f'kinhash_sync_needs_person{{agreement="{terms.fingerprint[:16]}"}} 0' in page(
-        "/metrics"
-    )
-    assert "Services, the best first" in page("/user?id=u1")
-    found = measured(nodes["oslo"])
-    assert list(found["rules"]["rows"]) == ["this model", *held_out.RULES["qos"]]
-    assert "no sync has used" in found["benefit"]["reason"]

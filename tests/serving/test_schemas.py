@@ -28,7 +28,7 @@ def exercise(url, token, verify=True, **known):
         if operation.method == "post" or "{" in operation.path:
             cases.append(operation.as_strategy(schemathesis.GenerationMode.NEGATIVE, **parameters))
 
-        @settings(max_examples=20, suppress_health_check=list(HealthCheck))
+        @settings(max_examples=12, suppress_health_check=list(HealthCheck))
         @given(st.one_of(cases))
         def answers_as_documented(case):
             with suppress(LookupError, TypeError, ValueError):

@@ -332,7 +332,7 @@ def _unpacked(shape: type[T], packed: bytes) -> T:
 
 
 # Every commit reads the schema, which would take as long as the rest of it.
-_kept: Callable[[type[T], bytes], T] = lru_cache(maxsize=8)(_unpacked)
+_kept: Callable[..., Any] = lru_cache(maxsize=8)(_unpacked)
 
 
 def _count(db: sqlite3.Connection, name: str) -> None:

@@ -215,25 +215,23 @@ class LiveModel:
         """Load the newest file beside the old model. Writes wait only while it catches up last."""
         if stamp == self._stamp and not (self.serving and self.serving.erased):
             return
-        new = None
         try:
             new = await asyncio.to_thread(lambda: self._prepared(*self.origin.saved(wait)))
-            if new.erased:
-                raise KinhashError(f"{self.origin.model_path} holds erased users; it is refitted")
-            async with self._changing:
-                await asyncio.to_thread(self._catch_up, new)
-                self.serving, self._changed_at = new, math.inf
+            self._wanted = bool(new.erased)  # It must be refitted without them first.
+            if not new.erased:
+                async with self._changing:
+                    await asyncio.to_thread(self._catch_up, new)
+                    self.serving, self._changed_at = new, math.inf
+                self.swaps += 1
+                log("model swapped", events=len(new.data))
         except BusyError:
             return  # A refit is under way, and its model will do.
         except KinhashError as error:
             log("model not swapped", logging.ERROR, error=error)
             # A refit mends all but a damaged file of the operator's.
-            self._wanted = bool(new or isinstance(self.origin, Node) or self.origin.fitted().base)
+            self._wanted = isinstance(self.origin, Node) or bool(self.origin.fitted().base)
             if not self.origin.model_path.exists() and self.serving and self.serving.erased:
                 self.serving = None
-        else:
-            self.swaps, self._wanted = self.swaps + 1, False
-            log("model swapped", events=len(new.data))
         self._stamp = stamp
 
     def _prepared(self, model: Model[Any], fitted: Fitted) -> Serving:
