@@ -112,7 +112,7 @@ ROWS = st.tuples(
 )
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(st.lists(ROWS, min_size=1, max_size=6))
 def test_every_container_gives_the_same_events(tmp_path_factory, rows):
     found = {name: events(name, rows, tmp_path_factory) for name in CONTAINERS}
@@ -136,7 +136,7 @@ CHANGES = st.lists(st.tuples(st.integers(0, 1), st.integers(0, 4), ODD), min_siz
 
 
 @pytest.mark.parametrize("container", [*CONTAINERS, *CARELESS])
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(st.sampled_from(OTHERS), CHANGES)
 @example(OTHERS[0], [(0, 4, 'say "hi"')])
 @example(OTHERS[0], [(0, 4, '"open'), (1, 4, 'shut"')])

@@ -47,7 +47,7 @@ def fitted(request, capsys):
 
     def fit(text, name="export.csv", **options):
         if text is not None:
-            Path(name).write_text(text)
+            Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
         if request.param == "library":
             return model_class("popularity")().fit(kh.read(name, **options))
         if main(["fit", name, "-o", "model", "--method", "popularity", *flags(options)]):
@@ -64,8 +64,29 @@ OPINIONS = "user,item,opinion\na,x,like\na,y,dislike\nb,y,Like\n"
 FUNNEL = "timestamp,visitorid,event,itemid,transactionid\n1e9,1,view,5,\n1e9,2,transaction,5,40\n"
 BOOKS = "User-ID;ISBN;Book-Rating\n1;x;0\n1;y;8\n2;x;6\n2;z;4\n"
 WEEKDAYS = "user,item,rating,Time\na,x,4,Weekday\n"
+TWICE = "a,x,2\na,x,4\n"
 LISTS = "0 11 12 13\n1 12\n"
 READ = {
+    "ids as written": (
+        "user,item\n007,x\n7,x\nNA,x\nnull,x\n12345678901234567890,x\nZoë,x\n",
+        {},
+        [(user, "x", 1) for user in ("007", "12345678901234567890", "7", "NA", "Zoë", "null")],
+    ),
+    "the latest rating": (TWICE, {}, [("a", "x", 4)]),
+    "counts that add": (TWICE, IMPLICIT, [("a", "x", 6)]),
+    "calls that are averaged": (
+        TWICE + "a,x,-1\n",
+        {"kind": "qos", "better": "lower"},
+        [("a", "x", 3)],
+    ),
+    "one timed event twice": ("a,x,2025-01-31\n" * 2, {}, [("a", "x", 1)]),
+    "an empty value": (TWICE + "b,x,\n", {}, [("a", "x", 4)]),
+    "a named mark": (TWICE + "b,x,99\n", {"missing": 99}, [("a", "x", 4)]),
+    "as a spreadsheet saves it": (
+        "\ufeffRatings\r\n\r\nnote;rating;movieId;User-ID\r\n;4,5;x;a\r\n",
+        {},
+        [("a", "x", 4.5)],
+    ),
     "returns": (SALES, IMPLICIT, [(9, "POT", 2)]),
     "returns as accounts write them": (
         SALES.replace("-6", "(6)").replace("-1", "1-"),
@@ -120,6 +141,11 @@ READ = {
     ),
 }
 ASKED = {
+    "text that is no number": (TWICE + "b,x,nan\n", {}, 'export.csv, line 3, column "2"'),
+    "two columns as ratings": ("a,x\n", {"kind": "ratings"}, "no column of values"),
+    "two columns that fit": ("user,customer_id,item\na,b,x\n", {}, '"user", "customer_id".*user='),
+    "another encoding": (TWICE.encode("utf-16"), {}, "not UTF-8.*encoding="),
+    "a matrix": ("0.2 0.3 0.4\n0.5 0.6 0.7\n", {}, 'layout="wide"'),
     "quantity": (SALES, {}, 'kind="implicit"'),
     "rt": ("site,mirror,rt\na,x,0.2\n", {}, 'kind="qos"'),
     "an empty count": ("user,item,qty\na,x,1\nb,x,\n", IMPLICIT, 'line 3.*missing=""'),

@@ -8,6 +8,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import kinhash as kh
 from kinhash.data import limits, synthetic
@@ -17,6 +19,7 @@ from kinhash.data.readers.summary import summarise
 
 CLEAN = "user,item,rating\nalice,dune,4.5\nbob,heat,3\nZoë,dune,2\n"
 ROWS = [("alice", "dune", 4.5), ("bob", "heat", 3.0), ("Zoë", "dune", 2.0)]
+IDS = st.sampled_from([7, "7", "7.0", "007", "a", -1, 2**64])
 BODY = CLEAN.partition("\n")[2]
 
 
@@ -43,6 +46,7 @@ SPELLINGS = {
     "spaces": BODY.replace(",", " "),
     "spaces and decimal commas": BODY.replace(",", " ").replace(".", ","),
     "aligned": "  user  item  rating\n alice  dune  4.5\n   bob  heat  3\n   Zoë  dune  2\n",
+    "quoted between spaces": '"user" "item" "rating"\n"alice" "dune" 4.5\nbob heat "3"\nZoë dune 2',
     "no header": BODY,
     "byte-order mark": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
@@ -390,6 +394,16 @@ def test_later_rows_are_read_as_the_first_were(tmp_path):
     kh.SparsityLSH().fit(first).save(tmp_path / "model")
     more = read_like(frame, kh.load(tmp_path / "model").data.schema)
     assert more.to_frame().rows() == [("u", "x", datetime(1970, 1, 2))]
+
+
+@given(
+    st.sampled_from([Schema("implicit"), Schema("ratings"), Schema("qos", better=("lower",))]),
+    st.lists(st.tuples(IDS, IDS, st.sampled_from([-2, 0, 1, 2.5])), min_size=1, max_size=4),
+)
+def test_a_few_tuples_read_as_a_table_of_them_does(schema, tuples):
+    quick, slow = (read_like(rows, schema) for rows in (tuples, list(map(list, tuples))))
+    assert quick.log().to_frame().equals(slow.log().to_frame())
+    assert (quick.users, quick.items) == (slow.users, slow.items)
 
 
 def test_open_files():

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
+from kinhash.data import baskets
 from kinhash.data.ids import Ids, mix
 from kinhash.data.keeping import Keeping
 from kinhash.data.returns import kept_after_returns
@@ -270,7 +271,9 @@ class Interactions(Keeping):
             values=np.concatenate([part.values for part in parts]),
             time=_joined(parts, "time", np.nan),
             order=_joined(parts, "order", np.uint64(0)),
-            sequence=_joined_sequence(parts),
+            sequence=baskets.joined(
+                [(part.user, part.sequence) for part in parts], len(self.users)
+            ),
             is_return=_joined(parts, "is_return", False),
         )
 
@@ -429,17 +432,7 @@ class Interactions(Keeping):
         """
         if not self.has_order or not len(self):
             return np.zeros(len(self), dtype=np.int32)
-        time = np.nan_to_num(self.times, nan=-np.inf)
-        keys = [self.user, time]
-        if self.sequence is not None:
-            keys.append(np.where(np.isfinite(time), 0, self.sequence))
-        if self.order is not None and self.sequence is not None:
-            # An order stands where its first row does.
-            basket, named = _ranks([self.user, self.order]), self.order > 0
-            keys[1] = np.where(named, _least(basket, time), time)
-            keys[2] = np.where(named, _least(basket, self.sequence), keys[2])
-        ranks = _ranks(keys)
-        return (ranks - _least(self.user, ranks)).astype(np.int32)
+        return baskets.steps(self.user, self.times, self.sequence, self.order)
 
 
 def fingerprints(events: Interactions) -> Array:
@@ -451,25 +444,6 @@ def fingerprints(events: Interactions) -> Array:
     return prints if events.order is None else prints ^ events.order
 
 
-def _ranks(keys: list[Array]) -> Ints:
-    """Each row's place among the distinct rows of some columns, of which the first leads."""
-    order = np.lexsort(keys[::-1])
-    differs = np.zeros(len(order), dtype=bool)
-    for key in keys:
-        column = key[order]
-        differs[1:] |= column[1:] != column[:-1]
-    ranks = np.empty(len(order), dtype=np.int64)
-    ranks[order] = np.cumsum(differs)
-    return ranks
-
-
-def _least(group: Ints, values: Array) -> Array:
-    """For each row, the least value in its group."""
-    least = np.full(group.max() + 1, values.max())
-    np.minimum.at(least, group, values)
-    return least[group]
-
-
 def _joined(parts: list[Interactions], name: str, filler: Any) -> Any:
     """A column that some parts may lack, or None if all do."""
     columns = [getattr(part, name) for part in parts]
@@ -477,23 +451,6 @@ def _joined(parts: list[Interactions], name: str, filler: Any) -> Any:
         return None
     filled = zip(parts, columns, strict=True)
     return np.concatenate([np.full(len(p), filler) if c is None else c for p, c in filled])
-
-
-def _joined_sequence(parts: list[Interactions]) -> Ints | None:
-    """Each part's baskets after those of the part before, with -1 for a row that has no place.
-
-    Such rows make one further basket for a user who has an order so far, and otherwise stay
-    together. What other users have makes no difference.
-    """
-    if all(part.sequence is None for part in parts):
-        return None
-    columns, start, has_order = [], 0, np.zeros(len(parts[0].users), dtype=bool)
-    for part in parts:
-        own = np.full(len(part), -1) if part.sequence is None else part.sequence
-        columns.append(np.where((own >= 0) | has_order[part.user], start + 1 + own, -1))
-        has_order[part.user[own >= 0]] = True
-        start += int(own.max(initial=0)) + 2
-    return np.concatenate(columns)
 
 
 def _used(ids: Ids, positions: Ints) -> Ids:

@@ -5,11 +5,13 @@ The readers and the HTTP API both build their events here.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from kinhash.data import limits
 from kinhash.data.ids import GUEST, Id, Ids, as_id, check_id
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.errors import KinhashError
@@ -84,6 +86,28 @@ def log_of(
     weights = [1 if name is None else schema.weights[type_key(name)] for name in types]
     events = weighed(events, np.array(weights, dtype=np.float64))
     return events if events.values.all() else events.take(events.values[:, 0] != 0).trimmed()
+
+
+def plain_log(rows: object, schema: Schema) -> Interactions | None:
+    """A few tuples of user, item and perhaps one value as a log, or None for any other source.
+
+    A table would give the same, and takes milliseconds that one event should not cost.
+    """
+    if not isinstance(rows, list) or not 0 < len(rows) <= limits.FEW_ROWS or len(schema.names) > 1:
+        return None
+    if {"guest", "unrated"} & json.loads(schema.reading).keys():
+        return None
+    shapes = {tuple(map(type, row)) if type(row) is tuple else () for row in rows}
+    widths = {len(shape) for shape in shapes}
+    if widths not in ([{2}, {3}] if schema.kind == "implicit" else [{3}]):
+        return None
+    if not all({*shape[:2]} <= {int, str} and {*shape[2:]} <= {int, float} for shape in shapes):
+        return None
+    users, items, *given = zip(*rows, strict=True)
+    if not all(abs(value) < limits.FIRST_UNIX_TIME for column in given for value in column):
+        return None
+    values = np.array(given[0] if given else [1] * len(rows), dtype=np.float64)
+    return log_of(schema, users, items, values[:, None])
 
 
 def type_key(name: object) -> str:

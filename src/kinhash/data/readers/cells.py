@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from kinhash.data import limits
-from kinhash.data.ids import GUEST, Ids, as_id, check_id, distinct_ids
+from kinhash.data.ids import GUEST, Ids, as_id, check_id, distinct_ids, distinct_texts
 from kinhash.data.readers.table import Table, as_text, option, quoted
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints, Mask
@@ -65,7 +65,8 @@ def ids_of(table: Table, at: int) -> tuple[Ids, Ints]:
         column = numbers
     if column.dtype.is_integer() and column.dtype not in (pl.Int128, pl.UInt128):
         return Ids.encode(column)
-    if column.dtype in (pl.String, pl.Decimal, pl.Categorical, pl.Enum):
+    few = len(column) <= limits.FEW_ROWS and table.separator is None and column.dtype == pl.String
+    if column.dtype in (pl.String, pl.Decimal, pl.Categorical, pl.Enum) and not few:
         return _text_ids(table, at, *distinct_ids(as_text(column)))
     cells = column.to_list()
     return Ids.encode([_checked(table, row, at, cell) for row, cell in enumerate(cells)])
@@ -110,7 +111,7 @@ def _text_ids(table: Table, at: int, texts: pl.Series, positions: Ints) -> tuple
     if table.separator == "":  # A workbook gives a long number as the digits of a float.
         long = texts.str.contains("^[1-9][0-9]{16,99}$")
         rounded = long & all(float(text) == int(text) for text in texts.filter(long))
-    if rounded.any():
+    if table.separator is not None and rounded.any():
         advice = "was rounded by a spreadsheet; format the column as text and export it again"
         table.refuse(rounded.gather(positions), at, advice)
     return ids, positions
@@ -164,25 +165,26 @@ def _parsed(table: Table, at: int, text: pl.Series, notation: Notation) -> pl.Se
         numbers = _cast(text, pl.Float64)
         if numbers.null_count() == text.null_count() and numbers.is_finite().all():
             return numbers
-    words = as_words(text).str.replace("\N{MINUS SIGN}", "-", literal=True)
+    cells, row = distinct_texts(text.fill_null(""))
+    words = as_words(cells).str.replace("\N{MINUS SIGN}", "-", literal=True)
     words = words.str.replace(r"^\((.+)\)$|^(.+)-$", "-$1$2")  # as accounts write a return
     words = words.replace(dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0"))
-    mark = notation.decimal or _decimal_mark(table, at, words)
+    mark = notation.decimal or _decimal_mark(table, at, words, row)
     grouped = words.str.contains(_grouped(mark)).fill_null(False)
     bare = words.str.replace_all(rf"[^-+0-9{mark}]", "").zip_with(grouped, words)
     numbers = bare.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)
     wrong = words.is_not_null() & ~numbers.is_finite().fill_null(False)
     wrong |= bare.str.contains(".", literal=True) & (mark == ",")
     if wrong.any():
-        cell = text.filter(wrong)[0][:60]
+        cell = text.filter(wrong[row])[0][:60]
         advice = (
             f"is not a number; pass {option('missing', cell)} to skip such rows, "
             f"or for failed calls in QoS data {option('failed', cell)}"
         )
         if is_number(pl.Series([cell]))[0] and set(cell) & set(".,"):
             advice = f'is not a number with "{mark}" as its decimal mark; write them all one way'
-        table.refuse(wrong, at, advice)
-    return numbers
+        table.refuse(wrong[row], at, advice)
+    return numbers[row]
 
 
 def _grouped(mark: str) -> str:
@@ -191,8 +193,8 @@ def _grouped(mark: str) -> str:
     return rf"^[-+]?[1-9][0-9]{{0,2}}([{groups}][0-9]{{3}})+([{mark}][0-9]+)?$"
 
 
-def _decimal_mark(table: Table, at: int, text: pl.Series) -> str:
-    """The mark that the column shows beyond doubt. 1,234 alone could be either."""
+def _decimal_mark(table: Table, at: int, text: pl.Series, row: Ints) -> str:
+    """The mark that a column's distinct cells show beyond doubt. 1,234 alone could be either."""
     doubtful = text.str.contains(r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$")
     evidence = {
         mark: text.str.contains(rf"^[-+]?[0-9]*[{mark}][0-9]+(e[-+]?[0-9]+)?$|{_grouped(mark)}")
@@ -203,10 +205,10 @@ def _decimal_mark(table: Table, at: int, text: pl.Series) -> str:
     mark = max(evidence, key=lambda mark: evidence[mark].sum())
     # Without semicolons 1.234 has decimals by default, so no cell with a comma may make it 1234.
     pointed = text.str.contains(".", literal=True) & (table.separator != ";")
-    if table.settles(evidence[mark]):
+    if table.settles(evidence[mark][row]):
         doubtful &= pointed & (mark == ",")
     elif mark == ".":
         doubtful &= ~pointed
     advice = f'name the decimal mark with {option("decimal", ",")} or "."'
-    table.refuse(doubtful, at, f"could have decimals or thousands; {advice}")
+    table.refuse(doubtful[row], at, f"could have decimals or thousands; {advice}")
     return mark

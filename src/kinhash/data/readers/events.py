@@ -22,6 +22,7 @@ from kinhash.data.readers.options import ReadOptions
 from kinhash.data.readers.roles import LAYOUTS
 from kinhash.data.readers.sources import open_table
 from kinhash.data.readers.table import Column, Format, Table, option, quoted
+from kinhash.data.rows import plain_log
 from kinhash.errors import KinhashError, NoRowsError
 
 _ONLY_LONG = {"item", "time", "order", "event", "events", "where", "guest", "unrated", "keep"}
@@ -87,6 +88,8 @@ def read(source: Any, **options: Unpack[ReadOptions]) -> Interactions:
 
 def read_like(source: Any, schema: Schema, **options: Unpack[ReadOptions]) -> Interactions:
     """Read more events for data that has this schema. There may be none."""
+    if not options and (log := plain_log(source, schema)) is not None:
+        return log.settled().trimmed()
     return understand(source, options, like=schema).data
 
 

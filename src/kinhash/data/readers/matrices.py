@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,7 +19,7 @@ from kinhash.data.readers.names import USERS, is_known
 from kinhash.data.readers.side_tables import id_table
 from kinhash.data.readers.sniffing import is_data
 from kinhash.data.readers.sources import open_tables
-from kinhash.data.readers.table import Column, Format, Table, as_text, option, quoted
+from kinhash.data.readers.table import Format, Table, as_text, option, quoted
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints
 
@@ -39,15 +40,8 @@ def from_matrices(
         parts = [_from_sparse(source, notation, users, items)]
     else:
         tables = open_tables(source, given)
-        parts = [_from_wide(t, given, notation, options.get("user"), users, items) for t in tables]
-    data, name = parts[0], tables[0].name
-    if len(parts) > 1:
-        users, items = (
-            (Ids.of(np.concatenate([getattr(part, side).values for part in parts])), np.arange(0))
-            for side in ("users", "items")
-        )
-        parts = [replace(p, sequence=np.zeros(len(p), int)).over(users[0], items[0]) for p in parts]
-        data = parts[0].followed_by(parts[1:])
+        parts = [_from_wide(table, options, users, items) for table in tables]
+    name, data = tables[0].name, parts[0] if len(parts) == 1 else _in_sequence(parts)
     names = list(map(str, options.get("value") or ["value"]))
     if len(names) > 1 or (like and len(like.names) > 1) or (sparse and "user" in options):
         raise KinhashError("a matrix holds one value, and a sparse one has no column of users")
@@ -57,6 +51,13 @@ def from_matrices(
     if data.schema.kind == "implicit" and (data.values < 0).any():
         raise KinhashError(f"{name}: a count cannot be negative; name it with {option('missing')}")
     return data.take(data.values[:, 0] > 0) if data.schema.kind == "implicit" else data, tables[0]
+
+
+def _in_sequence(slices: list[Interactions]) -> Interactions:
+    users = reduce(Ids.union, (part.users for part in slices))
+    items = reduce(Ids.union, (part.items for part in slices))
+    first, *later = (replace(p, sequence=np.zeros(len(p), int)).over(users, items) for p in slices)
+    return first.followed_by(later)
 
 
 def _labels(table: Table, at: int = 0) -> Labels:
@@ -71,27 +72,19 @@ def _from_sparse(matrix: Any, notation: Notation, users: Labels, items: Labels) 
         raise KinhashError("a sparse matrix has users as rows, items as columns and real numbers")
     limits.check_rows("the matrix", matrix.nnz)
     row, column, values = (entries := matrix.tocoo()).row, entries.col, entries.data.astype(float)
-    cells = Table(
-        "", [pl.Series(values)], ("value",), lambda at: f"entry ({row[at]}, {column[at]})"
-    )
+    cells = Table("", [pl.Series(values)], None, lambda at: f"entry ({row[at]}, {column[at]})")
     values = numbers_of(cells, 0, notation)
     return _events("the matrix", matrix.shape, row, column, values, users, items)
 
 
 def _from_wide(
-    table: Table,
-    given: Format,
-    notation: Notation,
-    user: Column | None,
-    users: Labels,
-    items: Labels,
+    table: Table, given: Mapping[str, Any], users: Labels, items: Labels
 ) -> Interactions:
     """A table with a row for each user and a column for each item, with or without their ids."""
     if not len(table):
         raise KinhashError(f"{table.name} has no rows")
-    if table.separator is not None and (
-        _has_header(table, notation) if given.header is None else given.header
-    ):
+    notation, header, user = Notation.of(given), given.get("header"), given.get("user")
+    if table.separator is not None and (_has_header(table, notation) if header is None else header):
         top = tuple(column[0] or "" for column in table.columns)
         table = replace(table, header=top).below_first()
     ids_at = _id_column(table, notation, users is not None) if user is None else table.find(user)
@@ -120,9 +113,8 @@ def _stacked_numbers(table: Table, notation: Notation) -> Floats:
         def fault(self, row: int, column: int, problem: str) -> KinhashError:
             return table.fault(row % len(table), row // len(table), problem)
 
-    return numbers_of(
-        Stacked(table.name, [cells.rechunk()], None, str, table.separator), 0, notation
-    )
+    stacked = Stacked(table.name, [cells.rechunk()], None, str, table.separator)
+    return numbers_of(stacked, 0, notation)
 
 
 def _are_words(cells: list[str | None], notation: Notation) -> bool:
@@ -152,8 +144,10 @@ def _has_header(table: Table, notation: Notation) -> bool:
 
 def _id_column(table: Table, notation: Notation, listed: bool) -> int | None:
     header, cells = table.header, as_text(table.columns[0]).to_list()
-    if named := [at for at in table.named(USERS) if is_known(table.label(at))]:
-        return named[0]
+    for at in table.named(USERS):  # An item may bear such a name, but not with words for values.
+        after_index = at == 1 and table.label(0) == "0"
+        if after_index or _are_words(as_text(table.columns[at]).to_list(), notation):
+            return at
     if (header and (not header[0] or is_known(header[0]))) or _are_words(cells, notation):
         return 0
     if listed or not header or not _could_be_ids(cells):

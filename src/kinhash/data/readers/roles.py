@@ -94,7 +94,8 @@ def _recognise(table: Table, roles: Roles, role: str, tiers: Sequence[frozenset[
 def type_columns(table: Table, among: Sequence[int]) -> list[int]:
     """The columns that are named for types of event, or else those that hold known types."""
     named = [at for at in table.named(names.EVENTS) if at in among]
-    return named or [at for at in among if len(TYPES.keys() & map(plain, _types(table, at))) > 1]
+    texts = [at for at in among if not table.columns[at].dtype.is_numeric()]
+    return named or [at for at in texts if len(TYPES.keys() & map(plain, _types(table, at))) > 1]
 
 
 def _types(table: Table, at: int, rows: int = _SAMPLE) -> list[str]:

@@ -13,7 +13,16 @@ import polars as pl
 
 from kinhash.data.attributes import Attribute, Attributes
 from kinhash.data.ids import Id, Ids
-from kinhash.data.readers.cells import NO, YES, Notation, as_words, ids_of, is_number, numbers_of
+from kinhash.data.readers.cells import (
+    NO,
+    YES,
+    Notation,
+    as_words,
+    ids_of,
+    is_marked,
+    is_number,
+    numbers_of,
+)
 from kinhash.data.readers.names import ITEMS, USERS, plain
 from kinhash.data.readers.roles import assign
 from kinhash.data.readers.sources import open_table
@@ -23,10 +32,8 @@ from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints, Mask
 
 # In an attribute, unlike in a value or an id, these say "unknown". "NA" is also Namibia.
-_UNKNOWN = Notation(missing=("null", "n/a", "nan", "#n/a", "\\n"))
-_UNKNOWN_NUMBER = Notation(
-    missing=(*_UNKNOWN.missing, "na", "none", "-", "?", "#div/0!", "#value!")
-)
+_UNKNOWN = ("", "null", "n/a", "nan", "#n/a", "\\n")
+_UNKNOWN_NUMBER = (*_UNKNOWN, "na", "none", "-", "?", "#div/0!", "#value!")
 _ID_NAMES = USERS | ITEMS | {"id"}
 _LOCAL_NAMES, _SHARED_NAMES = ("local", "our", "from"), ("catalog", "shared", "their", "to")
 
@@ -79,10 +86,7 @@ def read_pairs(
     named = {role: name for role, name in (("user", user), ("item", item)) if name is not None}
     table = _filled(source, Format(encoding, names=tuple(map(str, named.values()))))
     roles = assign(table, named | {"value": [], "time": False, "event": False})
-    (users, user_at), (items, item_at) = (
-        ids_of(table, *roles["user"]),
-        ids_of(table, *roles["item"]),
-    )
+    (users, user_at), (items, item_at) = (ids_of(table, *roles[role]) for role in ("user", "item"))
     return users.column(user_at), items.column(item_at)
 
 
@@ -114,9 +118,8 @@ def _unquoted(line: str) -> str:
 
 def read_item_map(source: Any, *, encoding: str | None = None) -> dict[Id, Id]:
     """For each local id, in order, its id in the catalogue. A row without one is passed over."""
-    table = _filled(
-        list(source.items()) if isinstance(source, Mapping) else source, Format(encoding)
-    )
+    rows = list(source.items()) if isinstance(source, Mapping) else source
+    table = _filled(rows, Format(encoding))
     names = [plain(name) for name in table.header or ()]
     local = [at for at, name in enumerate(names) if name.startswith(_LOCAL_NAMES)]
     shared = [at for at, name in enumerate(names) if name.startswith(_SHARED_NAMES)]
@@ -130,9 +133,8 @@ def read_item_map(source: Any, *, encoding: str | None = None) -> dict[Id, Id]:
     table = table.where(table.columns[shared[0]].is_not_null())
     (ours, our_at), (theirs, their_at) = ids_of(table, local[0]), ids_of(table, shared[0])
     new = pl.Series(our_at.astype(np.int64) * len(theirs) + their_at).is_first_distinct()
-    table.refuse(
-        new & ~pl.Series(our_at).is_first_distinct(), local[0], "maps to two ids; keep one"
-    )
+    twice = new & ~pl.Series(our_at).is_first_distinct()
+    table.refuse(twice, local[0], "maps to two ids; keep one")
     return dict(zip(ours.values[our_at].tolist(), theirs.values[their_at].tolist(), strict=True))
 
 
@@ -141,13 +143,11 @@ def id_table(source: Any, encoding: str | None) -> tuple[Table, int]:
     table = open_table(source, Format(encoding, layout="ids"))
     if not table.columns:
         table = replace(table, columns=[pl.Series([], dtype=pl.Int64)])
-    if table.separator and not table.header and len(table) == 1 and len(table.columns) > 1:
-        raise KinhashError(f"{table.name} has one row of several cells; write one id a line")
     headless = table.separator and not table.header and len(table.columns) > 1
-    if headless and 2 * table.columns[0].n_unique() <= len(table):
+    if headless and 2 * table.columns[0].n_unique() <= max(len(table), 2):
         raise KinhashError(
-            f"{table.name} repeats what stands before {quoted(table.separator)}, so that is no "
-            'column of ids; if each line is one id, put a first line "id" above them'
+            f"what stands before {quoted(table.separator)} in {table.name} is no column of ids; "
+            'write one id a line, below a first line "id"'
         )
     return table, _id_column(table)
 
@@ -178,7 +178,7 @@ def _id_column(table: Table) -> int:
 
 
 def _available(table: Table, at: int) -> Mask:
-    words = as_words(_UNKNOWN.blanked(table.columns[at]))
+    words = as_words(Notation(missing=_UNKNOWN).blanked(table.columns[at]))
     table.refuse(~words.is_in([*YES, *NO]), at, "is neither yes nor no; write one of them")
     return ~words.is_in(NO).fill_null(False).to_numpy()
 
@@ -193,10 +193,8 @@ def _attribute(table: Table, at: int, row: Ints) -> Attribute:
     entries = pl.DataFrame({"row": row, "label": cells})
     if cells.dtype == pl.List:
         entries = entries.explode("label")
-    entries = entries.with_columns(
-        _UNKNOWN.blanked(entries["label"].str.strip_chars().replace("", None))
-    )
-    entries = entries.drop_nulls().unique().sort("row", "label")
+    entries = entries.with_columns(pl.col("label").str.strip_chars())
+    entries = entries.filter(~is_marked(entries["label"], _UNKNOWN)).unique().sort("row", "label")
     labels = entries["label"].unique().sort()
     label = entries["label"].cast(pl.Enum(labels)).to_physical().cast(pl.Int32)
     return Attribute(
@@ -210,8 +208,9 @@ def _attribute(table: Table, at: int, row: Ints) -> Attribute:
 
 def _numbers(table: Table, at: int) -> Floats | None:
     """The column as numbers, if it is all numbers or all dates. A code such as 007 is neither."""
-    text = _UNKNOWN_NUMBER.blanked(as_text(table.columns[at]).str.strip_chars("$€£¥% \xa0"))
-    cells, text = replace(table, columns=[text.replace("", None)]), text.filter(text != "")
+    text = as_text(table.columns[at]).str.strip_chars("$€£¥% \xa0")
+    text = text.set(is_marked(text, _UNKNOWN_NUMBER), None)
+    cells = replace(table, columns=[text])
     with suppress(KinhashError):
         if not text.str.contains(r"^\d+$").all() and looks_like_time(text).all():
             return times_of(cells, 0, Notation(), None)

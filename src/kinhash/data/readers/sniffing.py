@@ -6,9 +6,12 @@ import csv
 import io
 import math
 import re
+import statistics
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
+
+import polars as pl
 
 from kinhash.data.readers.names import is_known, plain
 from kinhash.data.readers.table import Format
@@ -20,6 +23,9 @@ FIRST_ROWS = 200
 _LINES = "\n"  # Stands for no separator: each line is one cell.
 _UNIT = "\x1f"
 _TITLE_ROWS, _FULL_TITLES = 30, 3
+# Lines of a user, an item and then numbers, such as "ann dune 4,5".
+_WORD = r"[^\s,]++"
+_ONLY_DECIMAL_COMMAS = rf"(?:\s*+{_WORD} ++{_WORD}(?: ++(?:-?\d+,\d+|{_WORD}))*+(?!\S))++\s*"
 _DATA = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}\b.*")
 
 
@@ -38,14 +44,14 @@ class Shape:
 def with_one_character(text: str, separator: str) -> tuple[str, str]:
     """The text with a separator of one character, which parsers need, and that character."""
     if separator == SPACES:
-        runs = r'(?<!\S)("[^"\n]*"(?!\S))[ \t]*|[ \t]+' if '"' in text else r"()[ \t]+"
-        text = re.sub(runs, rf"\1{_UNIT}" if '"' in text else _UNIT, text)
-        for end in ("\n", "\r"):
-            text = text.replace(end + _UNIT, end).replace(_UNIT + end, end)
-        return text.strip(_UNIT), _UNIT
-    if separator == _LINES:
-        return text, _UNIT
-    return (text.replace(separator, _UNIT), _UNIT) if separator.encode()[1:] else (text, separator)
+        lines = pl.Series([text]).str.replace_all(r"(?mR)^[ \t]+|[ \t]+$", "")
+        # Spaces within quotes are part of a cell.
+        cells = r'(?mR)("[^"\n]*")(?:[ \t]+|$)|[ \t]+' if '"' in text else "[ \t]+"
+        text = lines.str.replace_all(cells, f"${{1}}{_UNIT}" if '"' in text else _UNIT).item()
+        return re.sub(f'"{_UNIT}(?=[\r\n]|$)', '"', text), _UNIT
+    if separator == _LINES or separator.encode()[1:]:
+        return text if separator == _LINES else text.replace(separator, _UNIT), _UNIT
+    return text, separator
 
 
 def is_data(cell: str) -> bool:
@@ -57,41 +63,27 @@ def sniff(sample: str, given: Format) -> Shape:
     """The shape that explains most of these lines, of which at least one is not blank."""
     if given.separator:
         return _split(sample, given.separator, given)
-    shapes = [_split(sample, separator, given) for separator in SEPARATORS]
-    best, spaced = (
-        max(shapes, key=lambda shape: _merit(shape, given)),
-        _split(sample, SPACES, given),
-    )
+    spaced, *shapes = (_split(sample, separator, given) for separator in (SPACES, *SEPARATORS))
+    best = max(shapes, key=lambda shape: _merit(shape, given))
     named, even, _ = _merit(best, given)
-    if given.layout not in ("ids", "attributes"):
-        # Between spaces, commas after the user and the item may all be decimal marks.
-        commas = [
-            (at, c) for row in spaced.rows[spaced.start :] for at, c in enumerate(row) if "," in c
-        ]
-        if (
-            best.separator == ","
-            and commas
-            and all(at > 1 and re.fullmatch(r"-?\d+,\d+", c) for at, c in commas)
-        ):
-            return spaced
-        return spaced if not named and _merit(spaced, given)[:2] > (0, 2 * even) else best
-    lines = _split(sample, _LINES, given)
-    filled = sum(map(any, lines.rows[best.start :]))
-    if named or (even >= filled and not (lines.header and lines.start < best.start)):
-        return best
-    return spaced if _merit(spaced, given)[0] > 1 and not lines.header else lines
+    if given.layout in ("ids", "attributes"):  # These may have one column, with any mark in it.
+        lines = _split(sample, _LINES, given)
+        filled = sum(map(any, lines.rows[best.start :]))
+        if named or (even >= filled and not (lines.header and lines.start < best.start)):
+            return best
+        return spaced if _merit(spaced, given)[0] > 1 and not lines.header else lines
+    if best.separator == "," and re.fullmatch(_ONLY_DECIMAL_COMMAS, sample):
+        return spaced
+    return spaced if not named and _merit(spaced, given)[:2] > (0, 2 * even) else best
 
 
 def _merit(shape: Shape, given: Format) -> tuple[int, int, float]:
     """Known names in the header, then rows of the usual width, then tabs, or else more cells."""
     widths = Counter(len(row) for row in shape.rows if any(row) and len(row) > 1)
     top = shape.rows[shape.start]
-    last = math.inf if shape.separator == "\t" and _extent(top) > 1 else _extent(top)
-    return (
-        _names(top, given) * (shape.header and len(top) > 1),
-        max(widths.values(), default=0),
-        last,
-    )
+    names = _names(top, given) if shape.header and len(top) > 1 else 0
+    cells = math.inf if shape.separator == "\t" and _extent(top) > 1 else _extent(top)
+    return names, max(widths.values(), default=0), cells
 
 
 def _names(row: list[str], given: Format) -> int:
@@ -123,23 +115,17 @@ def shape_of(rows: list[list[str]], separator: str, given: Format) -> Shape:
 
 def _start(rows: list[list[str]], filled: list[int], given: Format) -> int:
     """The first row below any titles. Only a header makes a row of several cells a title."""
-    usual = Counter(_extent(rows[at]) for at in filled[::-1][: FIRST_ROWS // 2]).most_common(1)[0][
-        0
-    ]
+    usual = statistics.mode(_extent(rows[at]) for at in filled[::-1][: FIRST_ROWS // 2])
     full = 0  # rows so far that could be data
     for at in filled[:_TITLE_ROWS]:
         row, cells = rows[at], [cell for cell in rows[at] if cell]
         whole, remark = _extent(row) >= usual, _is_remark(cells)
-        if (
-            not any(map(is_data, cells))
-            and _names(row, given) >= min(2, usual)
-            and (whole or not remark)
-        ):
+        named = _names(row, given) >= min(2, usual) and not any(map(is_data, cells))
+        if named and (whole or not remark):
             # Words such as "customer" and "book" could be ids, unlike "user" and "sku_id".
             sure = any(plain(cell).endswith(("user", "item", "id", "catalogue")) for cell in cells)
-            if not full or (
-                usual > 1 and (not any(rows[at - 1]) or (sure and full <= _FULL_TITLES))
-            ):
+            below_titles = not any(rows[at - 1]) or (sure and full <= _FULL_TITLES)
+            if not full or (usual > 1 and below_titles):
                 return at
             break
         if whole and not remark:

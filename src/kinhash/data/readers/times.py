@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
+from kinhash.data import limits
 from kinhash.data.ids import distinct_texts
 from kinhash.data.readers.cells import Notation, numbers_of
 from kinhash.data.readers.table import Table, as_text, option, quoted
@@ -13,7 +14,8 @@ from kinhash.kernels.arrays import Floats
 
 _EARLIEST, _LATEST = -62_135_596_800, 253_402_300_799
 _SERIAL_1970, _SERIAL_2100 = 25_569, 73_051  # Spreadsheets count days from the end of 1899.
-_ISO = ("%Y-%m-%d", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z")
+_CLOCKS = ("T%H:%M:%S%.f", " %H:%M:%S%.f", "T%H:%M:%S%.f%#z", " %H:%M:%S%.f %#z", "")
+_ISO = tuple(f"%Y-%m-%d{clock}" for clock in _CLOCKS)
 _PARTS = (
     r"(?i)^\s*(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?(?<date>.+?)"
     r"(?:(?:T|,?\s+(?:at\s+)?)(?<hour>\d{1,2}):(?<minute>[0-5]\d)"
@@ -25,7 +27,9 @@ _PARTS = (
 def looks_like_time(column: pl.Series) -> pl.Series:
     """The cells that hold a date, or a Unix time after 1973. Null where they are empty."""
     pattern = r"^[1-9]\d{8,}(\.\d+)?$|^\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2,4}|^\w+ \d+, \d{4}"
-    return column >= 1e8 if column.dtype.is_numeric() else as_text(column).str.contains(pattern)
+    if column.dtype.is_numeric():
+        return column >= limits.FIRST_UNIX_TIME
+    return as_text(column).str.contains(pattern)
 
 
 def times_of(table: Table, at: int, notation: Notation, time_format: str | None) -> Floats:
@@ -40,7 +44,7 @@ def times_of(table: Table, at: int, notation: Notation, time_format: str | None)
         if time_format in ("seconds", "spreadsheet") or (numeric and time_format is None):
             seconds = _from_numbers(table, at, numbers_of(table, at, notation, 1e20), time_format)
         else:
-            seconds = _from_text(table, at, as_text(cells).replace("", None), time_format)
+            seconds = _from_text(table, at, as_text(cells), time_format)
     outside = pl.Series((seconds < _EARLIEST) | (seconds > _LATEST))
     table.refuse(outside, at, "lies outside the years 1 to 9999; mend or empty the cell")
     return np.require(seconds, requirements="W")
@@ -84,9 +88,10 @@ def _with_format(text: pl.Series, spelling: str) -> pl.Series:
 
 
 def _from_text(table: Table, at: int, text: pl.Series, time_format: str | None) -> Floats:
+    text = text if table.separator else text.str.strip_chars().replace("", None)
     fitting = (way for way in _ISO if _with_format(text.head(1), way).gt(0).any())
     spelling = time_format or next(fitting, None)
-    found = _with_format(text.str.strip_chars(), spelling) if spelling else None
+    found = _with_format(text, spelling) if spelling else None
     if found is None or not (time_format or found.gt(0).sum() == text.count()):
         found = _in_any_spelling(table, at, text)
     advice = (
@@ -109,7 +114,8 @@ def _in_any_spelling(table: Table, at: int, text: pl.Series) -> pl.Series:
     ahead = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
     minutes = 60 * hour + number("minute") - ahead * (60 * number("hours") + number("minutes"))
     clock = parts.select(pl.when(number("hour") <= 24).then(60 * minutes + number("second")))
-    day_first, month_first = (dates[row] for dates in _dates(parts["date"]))
+    dates, date = distinct_texts(parts["date"].fill_null(""))
+    day_first, month_first = (days[date[row]] for days in _dates(dates))
     if table.settles(month_first.is_not_null() & day_first.is_null()):
         day_first = month_first
     elif not table.settles(day_first.is_not_null() & month_first.is_null()):
