@@ -24,9 +24,11 @@ from kinhash.data.ids import Ids
 from kinhash.federation.ledger import Ledger
 from kinhash.federation.simulation import carry
 from kinhash.node import keyring, monitor
+from kinhash.node.config import Feed
 from kinhash.node.folder import Node
 from kinhash.node.outside import to_share
-from kinhash.protocol.periods import period_at
+from kinhash.node.schedule import Schedule
+from kinhash.protocol.periods import minute_of, period_at
 
 SALES = "user,item\nann,a\nann,b\nbob,a\nbob,c\ncarol-to-erase,b\ncarol-to-erase,c\n"
 
@@ -301,3 +303,18 @@ def test_a_sync_that_is_overdue_needs_a_person(node, capsys):
     monitor.note_scheduled(opened.ledger, opened.terms(), period_at("month", 1.7e9))
     assert main(["node", "status", str(node), "--check"]) == 1
     assert "due since 2023-12-02 00:00: check that" in capsys.readouterr().out
+
+
+def test_a_clock_that_ran_fast_makes_the_schedule_skip_neither_a_period_nor_its_import(
+    node, monkeypatch
+):
+    accept(node, items=["a"], kind="implicit", period="month", max_syncs=4)
+    opened, imports = Node.open(node), []
+    opened.config.changed(sources=(Feed(location="sales", options={}),)).write(node)
+    schedule = Schedule(opened, imports.append)
+    for now in (2e9, 1.7e9):
+        monkeypatch.setattr("time.time", lambda now=now: now)
+        schedule.step()
+    (progress,) = monitor.progress_of(opened)
+    assert (len(imports), minute_of(progress.next_sync)) == (2, "2023-11-02 00:48")
+    assert "relay is missing" in progress.trouble

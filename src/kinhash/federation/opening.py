@@ -34,7 +34,9 @@ def open_run(talk: Conversation, account: Account, own: Statement, now: float) -
     terms = talk.terms
     known = {one.fingerprint: one for one in account.ledger.accepted(terms.federation)}
     stated = yield from talk.roll_call("records", own.model_dump_json().encode())
-    statements = {n: Statement.read(known, terms, n, bytes(text)) for n, text in stated.items()}
+    statements = {
+        n: Statement.read(known, terms, own.record, n, bytes(text)) for n, text in stated.items()
+    }
     everyone = len(statements) == len(terms.members)
     public = merged(terms, [statement.record for statement in statements.values()])
 

@@ -61,7 +61,8 @@ def scheduled_offer(ledger: Ledger, terms: Agreement, ready: Span) -> Offer | No
 
 
 def note_scheduled(ledger: Ledger, terms: Agreement, first: Span) -> None:
-    if ledger.note(name := f"since {terms.federation}") is None:
+    """Record the first period that the schedule covers. A clock that ran fast leaves no trace."""
+    if first.start < float(ledger.note(name := f"since {terms.federation}") or "inf"):
         ledger.keep_note(name, str(first.start))
 
 

@@ -107,7 +107,7 @@ class RelayClient:
                     if any(one.step == HELLO and one.sender != self._name for one in news):
                         return True
 
-        with suppress(TimeoutError, KinhashError):
+        with suppress(TimeoutError):
             return asyncio.run(greetings())
         return False
 

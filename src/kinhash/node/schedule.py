@@ -11,7 +11,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -109,17 +109,22 @@ class Schedule:
         called = [terms for terms in agreements if self._runner.is_called(terms)]
         now = time.time()
         due = {terms: monitor.last_due(terms.period or "", now) for terms in agreements}
+        if self._imported > now:  # The clock has been put back.
+            self._imported = -math.inf
         if self._imported < max([now - DAY, *map(monitor.due_at, due.values())]):
             self._try("import", lambda: self._import(now))
+        if not self._node.model_path.exists():
+            self._try("refit", self._node.refit)
         if "recovering" in member.ledger.unchecked().values():
             self._runner.watch = self._check_stopping
             self._try("recovery", self._runner.recover, at_once=bool(called))
-            if member.behind():
-                return
-            called = agreements  # The peers are waiting for this node's sync.
+            # The peers are now waiting for this node's sync, unless it has yet to recover.
+            called, due = agreements, {} if member.behind() else due
         for terms, span in due.items():
             if self._imported >= monitor.due_at(span):
                 self._attend(terms, span, terms in called)
+        if self._imported == now:  # Last, so that a long fit does not make the node late.
+            self._try("refit", self._node.refit)
 
     def _try(
         self, what: str, work: Callable[[], object], key: object = (), at_once: bool = False
@@ -146,9 +151,6 @@ class Schedule:
         node.ledger.keep_note(monitor.IMPORT_TROUBLE, None)
         self._imported = now
         log("imported", sources=len(node.config.sources))
-        # Whether the events can be fitted must not decide whether a sync is joined.
-        with suppress(KinhashError):
-            node.refit()
 
     def _attend(self, terms: Agreement, span: Span, called: bool) -> None:
         """Sync the periods up to `span` that have had no sync, or else answer a peer's call."""

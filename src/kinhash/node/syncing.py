@@ -114,7 +114,9 @@ class Runner:
 
     def is_called(self, terms: Agreement) -> bool:
         """Whether a peer is waiting at a roll call."""
-        return self._client(terms).is_called(Account(self.node.ledger, terms).last_run()[0])
+        with suppress(KinhashError):  # The next attempt at a sync reports it.
+            return self._client(terms).is_called(Account(self.node.ledger, terms).last_run()[0])
+        return False
 
     def _client(self, terms: Agreement) -> RelayClient:
         if terms.fingerprint not in self._clients:

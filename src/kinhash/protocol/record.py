@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt
 
 from kinhash.errors import KinhashError
-from kinhash.privacy.keys import Identity, signed
+from kinhash.privacy.keys import Identity, digest, signed
 from kinhash.protocol.periods import Span
 from kinhash.protocol.terms import PublicTerms
 
@@ -64,7 +65,7 @@ class SyncRecord(Json):
         """Equal for two records exactly when they are of one sync."""
         parties = self.agreement, self.members, self.keys, self.colluders
         times = float(self.span.start), float(self.span.end), float(self.until)
-        return json.dumps([*parties, *times, self.budget, self.run])
+        return _hashed((*parties, *times, self.budget, self.run))
 
     def changed(self, **changes: Any) -> SyncRecord:
         return self.model_copy(update=changes)
@@ -75,7 +76,7 @@ class SyncRecord(Json):
 
     def key_of(self, name: str) -> str:
         """Empty for one who takes no part."""
-        return dict(zip(self.members, self.keys, strict=False)).get(name, "")
+        return self.keys[self.members.index(name)] if self.keys and name in self.members else ""
 
     def receipt(self, number: int, identity: Identity, at: float) -> Receipt:
         """A member's signature on `costs`."""
@@ -88,6 +89,11 @@ class SyncRecord(Json):
         return signed(
             self.key_of(name), bytes.fromhex(receipt.signature), _CHARGE, self.plan, charged
         )
+
+
+@lru_cache(maxsize=256)
+def _hashed(plan: tuple[object, ...]) -> str:
+    return digest(json.dumps(plan)).hex()
 
 
 Record: TypeAlias = dict[int, SyncRecord]  # by the sync's number, from 1

@@ -89,9 +89,9 @@ class Statement(Json):
 
     @staticmethod
     def read(
-        known: Mapping[str, PublicTerms], terms: PublicTerms, sender: str, text: bytes
+        known: Mapping[str, PublicTerms], terms: PublicTerms, own: Record, sender: str, text: bytes
     ) -> Statement:
-        """Refuse what no member could state. `known` are the reader's agreements by fingerprint."""
+        """Refuse what no member could state, given the reader's agreements and its `own` record."""
         try:
             statement = Statement.model_validate_json(text)
         except ValidationError as error:
@@ -106,7 +106,7 @@ class Statement(Json):
                 number == expected
                 and (sync.state != "open" or number == len(record))
                 and (sync.keys or unsigned_may_be)
-                and _is_possible(terms, number, sync)
+                and (sync == own.get(number) or _is_possible(terms, number, sync))
                 and (sync.agreement not in known or _is_under(known[sync.agreement], sync))
             ):
                 raise KinhashError(f"{sender!r} sent a record of sync {number} that cannot be true")
@@ -122,9 +122,10 @@ class Statement(Json):
                 if known
                 else None
             )
+        own = [n for n, key in zip(sync.members, sync.keys, strict=True) if key in self.keys]
         for signer, receipt in sync.receipts.items():
             # A restored ledger may have lost a change of keys, so its name counts too.
-            if sync.key_of(signer) in self.keys or (signer == name and self.trust != "whole"):
+            if signer in own or (signer == name and self.trust != "whole"):
                 return receipt
         return None
 
