@@ -94,7 +94,7 @@ def test_a_later_sync_adds_to_the_first(privacy):
         {name: part.take(part.user // 4 % 2 == half) for name, part in parts.items()}
         for half in (0, 1)
     )
-    agreed = terms(train, privacy=privacy)
+    agreed = terms(train, privacy=privacy, epsilon=12)  # So few users are mostly noise at 4.
     first, second = (
         kh.simulate(half | {"0": few}, agreed, seed=0, fit=False) for half in (early, late)
     )

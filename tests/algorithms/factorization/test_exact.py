@@ -5,7 +5,10 @@ import pytest
 
 import kinhash as kh
 from kinhash.algorithms.factorization import passes
+from kinhash.algorithms.factorization.contribute import exact
+from kinhash.algorithms.factorization.contribute.pooled import PooledFit
 from kinhash.data import synthetic
+from kinhash.kernels.arrays import WIDTH
 from kinhash.rounds.parts import Round
 from kinhash.scoring import splits
 
@@ -29,6 +32,26 @@ def test_the_embedding_travels_blurred_and_never_exactly(monkeypatch):
     kh.simulate(parts, kh.Agreement(privacy="aggregate"), fit=False)
     assert blurs
     assert all(blurs)
+
+
+def test_exact_sums_do_not_depend_on_which_items_short_histories_pair(monkeypatch):
+    def sums(step):
+        """Each user rates two items, `step` apart. An item's ratings are the same for any step."""
+        rows = [(u, i % 8, 1.0 + i % 4) for u in range(72) for i in (u, u + step)]
+        parts = {str(n): [row for row in rows if row[0] // 24 == n] for n in range(3)}
+        agreed = kh.Agreement(
+            items=range(8), kind="ratings", value_range=(1, 5), privacy="aggregate"
+        )
+        (fit,) = kh.simulate(parts, agreed, fit=False).prior.of(PooledFit)
+        return fit.total
+
+    # The blurred embedding may depend on the pairs, so it is held still.
+    monkeypatch.setattr(
+        exact, "_walk", lambda _, e: (np.zeros(len(e.pairs)), np.zeros((len(e.users), WIDTH)))
+    )
+    np.testing.assert_allclose(sums(1), sums(3), rtol=1e-3, atol=1e-3)
+    monkeypatch.setattr(exact, "_SHORTEST", 0)
+    assert not np.allclose(sums(1), sums(3), rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("outage", [4.0, -1.0], ids=["slow", "failing"])

@@ -20,7 +20,6 @@ from kinhash.algorithms.factorization.posterior import (
     Factorization,
     ImplicitFeedback,
     Posterior,
-    principal_axes,
     unit_rows,
 )
 from kinhash.algorithms.factorization.priors import (
@@ -36,6 +35,7 @@ from kinhash.algorithms.factorization.settings import Likelihood
 from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.interactions import Schema, Shards
 from kinhash.kernels.arrays import WIDTH, Floats, as_rows
+from kinhash.kernels.subspace import principal_axes
 
 R = TypeVar("R")
 

@@ -66,12 +66,6 @@ def _groups(counts: Floats, usual: float, vectors: Floats) -> list[Floats]:
     return [np.ones((len(size), 1)), size[:, None], unit_rows(vectors)]
 
 
-def principal_axes(gram: Floats) -> tuple[Floats, Floats]:
-    """Eigenvalues and vectors, strongest first, with signs that do not depend on the LAPACK."""
-    values, axes = np.linalg.eigh(gram)
-    return values[::-1], (axes * np.sign(axes.sum(axis=0)))[:, ::-1]
-
-
 def unit_rows(vectors: Floats) -> Floats:
     """Each row scaled to length 1. A zero row stays."""
     return vectors / np.sqrt(np.einsum("ij,ij->i", vectors, vectors) + np.float32(1e-12))[:, None]

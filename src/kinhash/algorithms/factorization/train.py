@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from kinhash.algorithms.factorization import absorb, inference, passes, settings, tracking
-from kinhash.algorithms.factorization.inference import Inference, run_on
+from kinhash.algorithms.factorization.inference import Inference, ItemLikelihood, run_on
 from kinhash.algorithms.factorization.passes import Adjusted, Population, Source
 from kinhash.algorithms.factorization.posterior import Factorization, Posterior
 from kinhash.algorithms.factorization.predict import Predictor, quantiles
@@ -170,7 +170,7 @@ def _resume(
 
 def _inference(
     model: Factorization,
-    remote: inference.ItemLikelihood | None,
+    remote: ItemLikelihood | None,
     converged: bool,
     population: Population,
     context: Context,
@@ -208,8 +208,19 @@ def _select(
     if runs[0].model.transform.column == len(data.schema.names):
         # A platform that has seen few failures cannot tell that others' warnings are right.
         margin += settings.RAREST_FAILURE * len(alone)
-    best = -1 if held_out and alone.sum() + margin < shared.sum() else 0
+    loses = held_out and alone.sum() + margin < shared.sum()
+    best = -1 if loses or _opposed(runs[0].remote, runs[-1].model) else 0
     return runs[best], checks[best]
+
+
+def _opposed(remote: ItemLikelihood | None, alone: Factorization) -> bool:
+    """Whether other members clearly favour the items that do badly here. This reads all of the
+    local pairs, and so sees what the few held out may miss."""
+    if remote is None:
+        return False
+    ours, theirs = alone.items.mean[:, ITEM_BIAS], remote.natural[:, ITEM_BIAS]
+    products = (ours - ours.mean()) * (theirs - theirs.mean())
+    return bool(products.sum() < -2 * np.sqrt(products @ products))
 
 
 def _losses(model: Factorization, check: Floats) -> Floats:

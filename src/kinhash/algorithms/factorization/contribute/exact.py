@@ -30,6 +30,8 @@ from kinhash.rounds.terms import Dates
 
 R = TypeVar("R")
 
+_SHORTEST = 6  # items, in a history that enters exact sums whole
+
 
 @dataclass(frozen=True)
 class _Scope:
@@ -168,4 +170,14 @@ def _summed(request: SumRequest, scope: _Scope, events: Interactions) -> Array:
 
 
 def _within(events: Interactions, scope: _Scope) -> Interactions:
-    return events.over(items=scope.allowed).over(items=scope.known).ordered
+    """The allowed items' events, with each pair of a short history as a user of its own.
+
+    What a user with a few items adds can be listed for every choice of them, so exact sums of it
+    would be linear in the counts of item pairs.
+    """
+    events = events.over(items=scope.allowed).over(items=scope.known).ordered
+    if not len(pairs := events.pairs):
+        return events
+    apart = (pairs.lengths < _SHORTEST)[pairs.user] | (np.diff(pairs.user, prepend=-1) > 0)
+    user = events.by_event(np.cumsum(apart, dtype=np.int32) - 1)
+    return replace(events, users=Ids(np.arange(apart.sum())), user=user).ordered

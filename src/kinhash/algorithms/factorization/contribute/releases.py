@@ -105,7 +105,7 @@ class Sizes:
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class NoisyRows:
     """Items' rows, the bias first and then the factors, as the releases give them."""
 
     sizes: Sizes
@@ -134,13 +134,13 @@ class Estimate:
             / (self.precision + 1 / self.variances().clip(least * self.sizes.residual**2))
         )
 
-    def joined(self, later: Estimate, factors: bool = True) -> Estimate:
+    def joined(self, later: NoisyRows, factors: bool = True) -> NoisyRows:
         """With an independent estimate. Without `factors`, only this one's biases carry over."""
         width = min(self.rank, later.rank) + 1 if factors else 1
         precision, natural = later.precision.copy(), later.rows * later.precision
         precision[:, :width] += self.precision[:, :width]
         natural[:, :width] += (self.rows * self.precision)[:, :width]
-        return Estimate(later.sizes, natural / precision.clip(1e-300), precision)
+        return NoisyRows(later.sizes, natural / precision.clip(1e-300), precision)
 
 
 def denoised(counts: Counts) -> Counts:
@@ -161,7 +161,7 @@ def denoised(counts: Counts) -> Counts:
     return replace(counts, total=means[:, None] * deviation)
 
 
-def read_round(step: Step, counts: Counts, items: Ids) -> Estimate:
+def read_round(step: Step, counts: Counts, items: Ids) -> NoisyRows:
     """One round's estimate from `denoised` counts, with the variance of its privacy noise."""
     biases, sizes, factors, _ = step
     found, count = Sizes.read(sizes), counts.by(biases.items).clip(1e-6)
@@ -182,7 +182,7 @@ def read_round(step: Step, counts: Counts, items: Ids) -> Estimate:
         noise = np.append(noise, factors.variance * (reach / moments) ** 2)
     noise = noise / weights**2
     rows = start + steps
-    return Estimate(found, biases.by(items, rows), biases.by(items, 1 / noise.clip(1e-12)))
+    return NoisyRows(found, biases.by(items, rows), biases.by(items, 1 / noise.clip(1e-12)))
 
 
 def factor_moments(step: Step) -> Floats:
@@ -193,7 +193,7 @@ def factor_moments(step: Step) -> Floats:
     return (keys.total.reshape(2, -1) * unit).clip(max(3 * np.sqrt(keys.variance) * unit, 0.01))
 
 
-def read_syncs(prior: Prior, column: int, items: Ids) -> Estimate | None:
+def read_syncs(prior: Prior, column: int, items: Ids) -> NoisyRows | None:
     """All that a prior's noisy releases say of a column, or None."""
     steps: dict[int, dict[int, list[Any]]] = {}  # by sync and step
     for kind in (BiasGradient, SizeChanges, FactorGradient, FactorMoments):
@@ -214,7 +214,7 @@ def read_syncs(prior: Prior, column: int, items: Ids) -> Estimate | None:
     return found
 
 
-def _with_sampling(estimate: Estimate, counts: Counts, items: Ids) -> Estimate:
+def _with_sampling(estimate: NoisyRows, counts: Counts, items: Ids) -> NoisyRows:
     """Adds the error that a sync's rounds share, since they all saw the same users."""
     root_length = max(counts.total.sum() / max(counts.users, 1), 1)
     raters = (counts.by(items) * root_length).clip(1)
@@ -222,4 +222,4 @@ def _with_sampling(estimate: Estimate, counts: Counts, items: Ids) -> Estimate:
     leverage = np.append(1.0, np.full(rank, 0.6))
     slack = np.append(_BIAS_SLACK, np.full(rank, _FACTOR_SLACK)) * estimate.variances()
     shared = 1.5 * sizes.residual**2 / (raters * leverage) + slack
-    return Estimate(sizes, estimate.rows, estimate.precision / (1 + estimate.precision * shared))
+    return NoisyRows(sizes, estimate.rows, estimate.precision / (1 + estimate.precision * shared))

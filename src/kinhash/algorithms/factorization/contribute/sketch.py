@@ -16,9 +16,9 @@ from kinhash.algorithms.factorization import settings
 from kinhash.algorithms.factorization.contribute.releases import (
     LOG_RANGE,
     BiasGradient,
-    Estimate,
     FactorGradient,
     FactorMoments,
+    NoisyRows,
     SizeChanges,
     Sizes,
     Step,
@@ -28,13 +28,13 @@ from kinhash.algorithms.factorization.contribute.releases import (
     read_syncs,
     scale_of,
 )
-from kinhash.algorithms.factorization.posterior import principal_axes
 from kinhash.algorithms.factorization.priors import FACTORS, ITEM_BIAS, USER_BIAS, free_columns
 from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.interactions import Interactions
 from kinhash.hashing.hyperplanes import hyperplanes
 from kinhash.kernels.arrays import Floats, Ints, as_rows, new_rows
 from kinhash.kernels.sparse import Pairs
+from kinhash.kernels.subspace import principal_axes
 from kinhash.rounds.census import Census
 from kinhash.rounds.parts import Part, Task
 from kinhash.rounds.releases import Scale
@@ -105,7 +105,7 @@ def _rank(counts: Floats, noise: float, length: float) -> int:
     return rank if rank > 1 else 0  # One factor does not repay the rounds that find it.
 
 
-def _whitened(estimate: Estimate, moments: Floats, count: Floats) -> Estimate:
+def _whitened(estimate: NoisyRows, moments: Floats, count: Floats) -> NoisyRows:
     """With factors stretched so that a user's have variance 1, and turned so that the items' are
     uncorrelated, the strongest first."""
     # Against rows that are still random, the posterior variance overstates the true one.
@@ -114,7 +114,7 @@ def _whitened(estimate: Estimate, moments: Floats, count: Floats) -> Estimate:
     turn = deviations[:, None] * principal_axes((factors.T * count.clip(0)) @ factors)[1]
     noise = (1 / estimate.precision[:, 1:].clip(1e-12)) @ turn**2
     rows = np.hstack([estimate.rows[:, :1], estimate.rows[:, 1:] @ turn])
-    return Estimate(estimate.sizes, rows, np.hstack([estimate.precision[:, :1], 1 / noise]))
+    return NoisyRows(estimate.sizes, rows, np.hstack([estimate.precision[:, :1], 1 / noise]))
 
 
 def _parts(point: _Point, step: int, items: Ints, since: int, kept: bool) -> list[Part]:
