@@ -71,7 +71,7 @@ class BucketUsers(BucketRelease):
     stored_as = "buckets/{column}/{step}/users"
 
 
-class Calibration(BucketRelease):
+class BiasAndGain(BucketRelease):
     """The sums of users' biases and gains, which correct `Keying`'s mean and gain."""
 
     stored_as = "buckets/{column}/{step}/sizes"
@@ -239,7 +239,7 @@ def read_round(
 ) -> SketchEstimate:
     """One round's releases, with their privacy noise as the only error."""
     by_type: dict[type, Any] = {type(release): release for release in releases}
-    sums, sizes = by_type[BucketSums], by_type[Calibration]
+    sums, sizes = by_type[BucketSums], by_type[BiasAndGain]
     keying = sums.keying(scale, items)
     shape = len(items), max(keying.planes.shape[1], 1), 2 ** keying.planes.shape[2]
     users = max(census.users, 1.0)
@@ -284,7 +284,7 @@ def read_syncs(prior: Prior, column: int, items: Ids) -> SketchEstimate | None:
     """All that a prior's bucket sketches say of a column, or None."""
     scale, found = prior.scales[column] if prior.scales else None, None
     steps: dict[int, dict[int, list[BucketRelease]]] = {}  # by sync and step
-    for kind in (BucketSums, BucketCounts, BucketUsers, Calibration):
+    for kind in (BucketSums, BucketCounts, BucketUsers, BiasAndGain):
         for release in prior.of(kind, column=column):
             steps.setdefault(release.sync, {}).setdefault(release.step, []).append(release)
     for census in prior.of(Counts):

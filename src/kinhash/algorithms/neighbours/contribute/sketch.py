@@ -15,9 +15,9 @@ import numpy as np
 
 from kinhash.algorithms.neighbours.contribute.releases import (
     GAIN_RANGE,
+    BiasAndGain,
     BucketCounts,
     BucketUsers,
-    Calibration,
     Covariances,
     Keying,
     SketchEstimate,
@@ -135,7 +135,7 @@ def _buckets(sketch: _Sketch, step: int, keying: Keying, share: float) -> Reques
             cells, share = (yield from _allowed_cells(sketch, parts[1], share / 2)), share / 2
             parts = [replace(part, cells=cells) for part in parts]
     parts.append(
-        replace(sketch.part(step, "sizes", Calibration, keying, 2, by_item=False), weight=0.03)
+        replace(sketch.part(step, "sizes", BiasAndGain, keying, 2, by_item=False), weight=0.03)
     )
     if bits:
         parts.append(
