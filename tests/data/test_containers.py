@@ -203,7 +203,7 @@ def test_small_files_that_unpack_to_huge_ones_are_refused_under_a_cap_on_memory(
             book, lambda sheet: [megabyte] * (1 + limits.WORKBOOK_BYTES // 2**20)
         ),
         "long.csv.gz": gzip.compress(b"a,x\n" * 2**20) * 2000,
-        "wide.jsonl": "".join(f'{{"{n}": 1}}\n' for n in range(20_000)).encode(),
+        "wide.jsonl": "".join(f'{{"{n % 1000}": 1}}\n' for n in range(80_000)).encode(),
     }
     for name, contents in files.items():
         (tmp_path / name).write_bytes(contents)

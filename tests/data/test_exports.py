@@ -134,6 +134,11 @@ READ = {
         {"layout": "baskets"},
         [(0, "a,b", 1), (0, "red wine", 1), (1, "milk", 1)],
     ),
+    "where on codes": (
+        "user,item,shop\na,x,007\nb,x,7\nc,x,9007199254740992\nd,x,9007199254740993\n",
+        {"where": {"shop": [7, 2**53 + 1]}},
+        [("b", "x", 1), ("d", "x", 1)],
+    ),
     "where": (
         "user,item,Country,price\na,x,France,3\nb,x,Peru,3\nc,y,Spain,4\nd,y,Spain,9\n",
         {"where": {"Country": ["France", "Spain"], "price": "<=5"}},

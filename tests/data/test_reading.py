@@ -229,7 +229,7 @@ def test_failed_calls_are_read_by_their_mark(saved, cell, mark):
     data = kh.read(path, kind="qos", better="lower", failed=mark, missing="n/a")
     assert data.to_frame().rows() == [("a", "x", -1), ("a", "y", 0.3)]
     with pytest.raises(kh.KinhashError, match='kind="qos"'):
-        kh.read(path, failed=mark)
+        kh.read(path, failed=mark, kind="ratings")
 
 
 def test_empty_measurements_are_not_dropped_in_silence():
@@ -445,6 +445,8 @@ def test_a_glob_or_folder_is_one_table(tmp_path):
     frame = pl.DataFrame(COLUMNS)
     frame[:1].write_parquet(tmp_path / "a.parquet")
     frame[1:].select("rating", "item", "user").write_parquet(tmp_path / "b.parquet")
+    (tmp_path / "_temporary").mkdir()
+    frame.write_parquet(tmp_path / "_temporary/a.parquet")
     assert rows(tmp_path / "*.parquet") == rows(tmp_path) == ROWS
     frame.with_columns(rating=np.inf).write_parquet(tmp_path / "c.parquet")
     with pytest.raises(kh.KinhashError, match=r"c.parquet, row 1"):

@@ -55,7 +55,7 @@ class _Table:
 
 
 @dataclass(frozen=True)
-class Entry:
+class Description:
     """What is known of a data set before it is read."""
 
     contents: str
@@ -71,8 +71,8 @@ class Entry:
     slice_seconds: float = 1  # the unit of its times, where they count slices from the start
 
 
-def _wsdream(value: str, contents: str, better: str) -> Entry:
-    return Entry(
+def _wsdream(value: str, contents: str, better: str) -> Description:
+    return Description(
         f"{contents} from 339 sites to 5,825 web services",
         "WS-DREAM, by Zheng, Zhang and Lyu",
         "MIT",
@@ -91,8 +91,8 @@ def _wsdream(value: str, contents: str, better: str) -> Entry:
     )
 
 
-def _xmarket(market: str) -> Entry:
-    return Entry(
+def _xmarket(market: str) -> Description:
+    return Description(
         f"dated ratings from Amazon's {market} market",
         "XMarket, by Bonab et al.",
         "cite the authors",
@@ -101,8 +101,8 @@ def _xmarket(market: str) -> Entry:
     )
 
 
-def _amazon(category: str) -> Entry:
-    return Entry(
+def _amazon(category: str) -> Description:
+    return Description(
         f"users' {category} products in order, with tags",
         "Amazon reviews, by McAuley et al., as prepared for S3-Rec by Zhou et al.",
         "research use",
@@ -113,13 +113,13 @@ def _amazon(category: str) -> Entry:
     )
 
 
-def _sessions(name: str, contents: str, credit: str, layout: str) -> Entry:
+def _sessions(name: str, contents: str, credit: str, layout: str) -> Description:
     copies = (Copy(Path(f"{name}.txt.gz")),)
-    return Entry(contents, credit, "research use", "sessions", copies, {"layout": layout})
+    return Description(contents, credit, "research use", "sessions", copies, {"layout": layout})
 
 
-def _slices(name: str, contents: str, credit: str, options: ReadOptions) -> Entry:
-    return Entry(
+def _slices(name: str, contents: str, credit: str, options: ReadOptions) -> Description:
+    return Description(
         f"{contents} by time slice",
         credit,
         "MIT",
@@ -137,7 +137,7 @@ _GENRES = (
 _MOVIELENS = "MovieLens, by GroupLens Research", "research use, no redistribution"
 
 SETS = {
-    "ml-100k": Entry(
+    "ml-100k": Description(
         "100,000 film ratings",
         *_MOVIELENS,
         "ml-100k",
@@ -146,7 +146,7 @@ SETS = {
         url="https://files.grouplens.org/datasets/movielens/ml-100k.zip",
         md5="0e33842e24a9c977be4e0107933c0723",
     ),
-    "ml-1m": Entry(
+    "ml-1m": Description(
         "1,000,209 film ratings",
         *_MOVIELENS,
         "ml-1m",
@@ -157,7 +157,7 @@ SETS = {
     ),
     "wsdream": _wsdream("rt", "response times", "lower"),
     "wsdream-tp": _wsdream("tp", "throughputs", "higher"),
-    "lastfm": Entry(
+    "lastfm": Description(
         "92,834 play counts",
         "Last.fm, from HetRec 2011",
         "non-commercial use",
@@ -165,7 +165,7 @@ SETS = {
         (Copy(Path("user_artists.dat")),),
         {"kind": "implicit"},
     ),
-    "itm-rec": Entry(
+    "itm-rec": Description(
         "5,230 ratings on four criteria",
         "ITM-Rec, by Zheng",
         "cite the author",
@@ -173,7 +173,7 @@ SETS = {
         (Copy(Path("ratings.csv")),),
         {"value": ["Rating", "App", "Data", "Ease"]},
     ),
-    "online-retail": Entry(
+    "online-retail": Description(
         "a gift shop's order lines, with guests and returns",
         "UCI Online Retail, by Chen, Sain and Guo",
         "CC BY 4.0",
@@ -181,7 +181,7 @@ SETS = {
         (Copy(Path("online-retail.csv.gz")),),
         {"kind": "implicit", "order": "InvoiceNo"},
     ),
-    "complete-journey": Entry(
+    "complete-journey": Description(
         "2,469 households' grocery receipts",
         "The Complete Journey, by 84.51°, through the completejourney package",
         "research and teaching",
@@ -211,7 +211,7 @@ SETS = {
 }
 
 
-def _entry(name: str) -> Entry:
+def _entry(name: str) -> Description:
     if name not in SETS:
         raise KinhashError(f'there is no data set "{name}"; choose from: {", ".join(SETS)}')
     return SETS[name]
@@ -326,7 +326,7 @@ class _Bar:
     def close(self) -> None: ...
 
 
-def _download(entry: Entry, scratch: str, bar: _Bar) -> list[Path]:
+def _download(entry: Description, scratch: str, bar: _Bar) -> list[Path]:
     import pooch
 
     pooch.get_logger().setLevel("WARNING")

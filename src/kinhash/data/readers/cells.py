@@ -36,17 +36,20 @@ def marks(given: Any) -> tuple[str, ...]:
 
 def is_marked(column: pl.Series, named: tuple[str, ...]) -> pl.Series:
     """The cells that hold one of these marks, in any case or as the same number. "" is empty."""
-    numbers = pl.Series(named, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
-    if column.dtype.is_numeric():
-        return (
-            column.cast(pl.Float64).fill_nan(None).is_in(numbers.implode()).fill_null("" in named)
-        )
+    words = pl.Series(named, dtype=pl.String).str.to_lowercase()
+    numbers = _exact_numbers(words).drop_nulls().implode()
+    if column.dtype.is_float():
+        return column.cast(pl.Float64).fill_nan(None).is_in(numbers).fill_null("" in named)
     text = as_text(column).fill_null("")
-    cells = text.unique()
-    words = as_words(cells).fill_null("")
-    fits = words.is_in([mark.lower() for mark in named])
-    fits |= words.cast(pl.Float64, strict=False).is_in(numbers.implode()).fill_null(False)
-    return text.is_in(cells.filter(fits).implode())
+    cells = as_words(distinct := text.unique()).fill_null("")
+    fits = cells.is_in(words.implode()) | _exact_numbers(cells).is_in(numbers).fill_null(False)
+    return text.is_in(distinct.filter(fits).implode())
+
+
+def _exact_numbers(text: pl.Series) -> pl.Series:
+    """Null for what is no number, and for codes such as 007 or those too long for a float."""
+    code = text.str.contains(r"^0\d|^-?\d{16,}$")
+    return text.set(code, None).cast(pl.Float64, strict=False)
 
 
 def ids_of(table: Table, at: int) -> tuple[Ids, Ints]:
@@ -103,9 +106,8 @@ def _text_ids(table: Table, at: int, texts: pl.Series, positions: Ints) -> tuple
         ids = Ids(texts.cast(pl.Int64).to_numpy(writable=True))
     else:
         ids = Ids(texts.to_numpy())
-    for odd in (
-        (texts.str.len_bytes() > limits.ID_BYTES) | texts.str.starts_with(GUEST)
-    ).arg_true():
+    barred = (texts.str.len_bytes() > limits.ID_BYTES) | texts.str.starts_with(GUEST)
+    for odd in barred.arg_true():
         _checked(table, int(np.argmax(positions == odd)), at, texts[odd])
     rounded = texts.str.contains(r"^[0-9]([.,][0-9]+)?[eE]\+[0-9]{2}$")
     if table.separator == "":  # A workbook gives a long number as the digits of a float.
@@ -145,11 +147,9 @@ def numbers_of(table: Table, at: int, notation: Notation, limit: float = limits.
     if column.dtype == pl.Duration:
         column = column.dt.total_nanoseconds() / 1e9
     cells = notation.blanked(column)
-    parsed = (
-        cells.cast(pl.Float64) if cells.dtype.is_numeric() else _parsed(table, at, cells, notation)
-    )
+    cells = cells if cells.dtype.is_numeric() else _parsed(table, at, cells, notation)
     # A read-only array, as Polars would lend, makes Numba compile each kernel again.
-    numbers: Floats = parsed.to_numpy(writable=True)
+    numbers: Floats = cells.cast(pl.Float64).to_numpy(writable=True)
     if notation.failed:
         numbers[is_marked(column, notation.failed).to_numpy()] = -1
     if max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0)) > limit:

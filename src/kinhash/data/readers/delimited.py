@@ -19,7 +19,7 @@ import polars as pl
 from kinhash.data import limits
 from kinhash.data.readers.cells import is_number
 from kinhash.data.readers.sniffing import SEPARATORS, SPACES, Shape, sniff, with_one_character
-from kinhash.data.readers.table import POLARS_ERRORS, Format, Table, option, quoted
+from kinhash.data.readers.table import POLARS_ERRORS, Dialect, Table, option, quoted
 from kinhash.errors import KinhashError
 
 _SAMPLE = 1 << 16
@@ -57,7 +57,7 @@ def _decoded(name: str, raw: Raw, encoding: str | None = None) -> str:
     )
 
 
-def read_delimited(name: str, raw: Raw, given: Format) -> Table:
+def read_delimited(name: str, raw: Raw, given: Dialect) -> Table:
     """Parse a file's UTF-8 bytes, with every cell as text."""
     sample = _sample(name, raw)
     if not sample.strip():

@@ -21,7 +21,7 @@ from kinhash.data.readers.matrices import from_matrices
 from kinhash.data.readers.options import ReadOptions
 from kinhash.data.readers.roles import LAYOUTS
 from kinhash.data.readers.sources import open_table
-from kinhash.data.readers.table import Column, Format, Table, option, quoted
+from kinhash.data.readers.table import Column, Dialect, Table, option, quoted
 from kinhash.data.rows import plain_log
 from kinhash.errors import KinhashError, NoRowsError
 
@@ -140,7 +140,7 @@ def _by_layout(
     layout = options.get("layout", "long")
     columns = [options.get(role) for role in ("user", "item", "time", "order", "event")]
     columns += [keep, *options.get("value", ()), *(like.names + like.headings[:3] if like else ())]
-    given = Format(
+    given = Dialect(
         **{name: options[name] for name in options.keys() & _OF_THE_FORMAT},
         names=tuple(name for name in columns if isinstance(name, str) and not name.isdecimal()),
         missing=marks(options.get("missing")),
@@ -154,9 +154,8 @@ def _by_layout(
     if layout != "long":
         if options.get("kind", "implicit") != "implicit":
             raise KinhashError(f"{layout} hold no values, which {options['kind']} data needs")
-        events = from_lists(
-            table, given, options.get("user"), layout == "lists", shared or bool(like)
-        )
+        lasting = shared or like is not None
+        events = from_lists(table, given, options.get("user"), layout == "lists", lasting)
         return Reading(replace(events, schema=like or events.schema), table)
     try:
         return from_long(table, options, like, shared)
@@ -183,7 +182,7 @@ def _checked(given: Mapping[str, Any], like: Schema | None, keep: Column | None)
     if like is not None and options.setdefault("kind", like.kind) != like.kind:
         raise KinhashError(f"cannot add {options['kind']} data to {like} data")
     for name in options.keys() & _KIND_OF.keys():
-        if options.setdefault("kind", _KIND_OF[name].replace("qos", "")) != _KIND_OF[name]:
+        if options.setdefault("kind", _KIND_OF[name]) != _KIND_OF[name]:
             raise KinhashError(f"{option(name)} goes with {option('kind', _KIND_OF[name])}")
     if "value" not in options and isinstance(options.get("better"), Mapping):
         options["value"] = list(options["better"])
@@ -192,9 +191,7 @@ def _checked(given: Mapping[str, Any], like: Schema | None, keep: Column | None)
     if "events" in options:
         options["events"] = checked_weights(options["events"])
     if not isinstance(where := options.get("where", {}), Mapping):
-        raise KinhashError(
-            f"name cells by their column, as in {option('where', {'Country': 'Peru'})}"
-        )
+        raise KinhashError(f"name each column, as in {option('where', {'Country': 'Peru'})}")
     if where:
         options["where"] = {name: marks(cells) for name, cells in where.items()}
     return options | {name: marks(options[name]) for name in options.keys() & {"guest", "unrated"}}

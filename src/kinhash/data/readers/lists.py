@@ -12,14 +12,14 @@ from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.readers.cells import ids_of, is_marked
 from kinhash.data.readers.names import is_known
-from kinhash.data.readers.table import Column, Format, Table, as_text, option
+from kinhash.data.readers.table import Column, Dialect, Table, as_text, option
 from kinhash.data.rows import with_guests
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Ints
 
 
 def from_lists(
-    table: Table, given: Format, user: Column | None, in_order: bool, lasting: bool
+    table: Table, given: Dialect, user: Column | None, in_order: bool, lasting: bool
 ) -> Interactions:
     """Lists keep their order and get no dates. A user's baskets follow each other line by line.
 

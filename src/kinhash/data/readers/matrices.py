@@ -19,7 +19,7 @@ from kinhash.data.readers.names import USERS, is_known
 from kinhash.data.readers.side_tables import id_table
 from kinhash.data.readers.sniffing import is_data
 from kinhash.data.readers.sources import open_tables
-from kinhash.data.readers.table import Format, Table, as_text, option, quoted
+from kinhash.data.readers.table import Dialect, Table, as_text, option, quoted
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints
 
@@ -27,7 +27,7 @@ Labels: TypeAlias = tuple[Ids, Ints] | None  # distinct ids, and the position of
 
 
 def from_matrices(
-    source: Any, options: Mapping[str, Any], given: Format, like: Schema | None
+    source: Any, options: Mapping[str, Any], given: Dialect, like: Schema | None
 ) -> tuple[Interactions, Table]:
     """One matrix, or several files of them, which are time slices in the order of their names."""
     notation, sparse = Notation.of(options), hasattr(source, "tocoo")

@@ -26,7 +26,7 @@ from kinhash.data.readers.cells import (
 from kinhash.data.readers.names import ITEMS, USERS, plain
 from kinhash.data.readers.roles import assign
 from kinhash.data.readers.sources import open_table
-from kinhash.data.readers.table import Column, Format, Table, as_text, quoted
+from kinhash.data.readers.table import Column, Dialect, Table, as_text, quoted
 from kinhash.data.readers.times import looks_like_time, times_of
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints, Mask
@@ -58,7 +58,7 @@ def read_attributes(
     """
     if isinstance(source, Attributes):
         return source
-    table = _filled(source, Format(encoding, separator, header, layout="attributes"))
+    table = _filled(source, Dialect(encoding, separator, header, layout="attributes"))
     key = _id_column(table)
     ids, row = ids_of(table, key)
     if len(ids) < len(row):
@@ -84,7 +84,7 @@ def read_pairs(
 ) -> tuple[pl.Series, pl.Series]:
     """The user and the item of each row, in order. Other columns are passed over."""
     named = {role: name for role, name in (("user", user), ("item", item)) if name is not None}
-    table = _filled(source, Format(encoding, names=tuple(map(str, named.values()))))
+    table = _filled(source, Dialect(encoding, names=tuple(map(str, named.values()))))
     roles = assign(table, named | {"value": [], "time": False, "event": False})
     (users, user_at), (items, item_at) = (ids_of(table, *roles[role]) for role in ("user", "item"))
     return users.column(user_at), items.column(item_at)
@@ -100,7 +100,7 @@ def read_id_lines(path: Path, *, encoding: str | None = None) -> Ids:
 
     Only a header of several columns that names the ids, or a format with columns, makes it a table.
     """
-    table = open_table(path, Format(encoding, layout="ids"))
+    table = open_table(path, Dialect(encoding, layout="ids"))
     named = len(table.columns) > 1 and plain(table.label(_id_column(table))) in _ID_NAMES
     if len(table) and (not table.separator or named):
         return ids_of(table, _id_column(table))[0]
@@ -119,7 +119,7 @@ def _unquoted(line: str) -> str:
 def read_item_map(source: Any, *, encoding: str | None = None) -> dict[Id, Id]:
     """For each local id, in order, its id in the catalogue. A row without one is passed over."""
     rows = list(source.items()) if isinstance(source, Mapping) else source
-    table = _filled(rows, Format(encoding))
+    table = _filled(rows, Dialect(encoding))
     names = [plain(name) for name in table.header or ()]
     local = [at for at, name in enumerate(names) if name.startswith(_LOCAL_NAMES)]
     shared = [at for at, name in enumerate(names) if name.startswith(_SHARED_NAMES)]
@@ -140,7 +140,7 @@ def read_item_map(source: Any, *, encoding: str | None = None) -> dict[Id, Id]:
 
 def id_table(source: Any, encoding: str | None) -> tuple[Table, int]:
     """A list of ids as a table, and the position of its id column."""
-    table = open_table(source, Format(encoding, layout="ids"))
+    table = open_table(source, Dialect(encoding, layout="ids"))
     if not table.columns:
         table = replace(table, columns=[pl.Series([], dtype=pl.Int64)])
     headless = table.separator and not table.header and len(table.columns) > 1
@@ -152,7 +152,7 @@ def id_table(source: Any, encoding: str | None) -> tuple[Table, int]:
     return table, _id_column(table)
 
 
-def _filled(source: Any, given: Format) -> Table:
+def _filled(source: Any, given: Dialect) -> Table:
     """Without the rule of "=" or "-" that some files draw under their header."""
     table = open_table(source, given)
     if len(table) and table.separator is not None:

@@ -14,7 +14,7 @@ from itertools import islice
 import polars as pl
 
 from kinhash.data.readers.names import is_known, plain
-from kinhash.data.readers.table import Format
+from kinhash.data.readers.table import Dialect
 
 SEPARATORS = ("\t", ";", ",", "::", "|")  # the first wins a tie
 SPACES = " "
@@ -59,7 +59,7 @@ def is_data(cell: str) -> bool:
     return bool(_DATA.fullmatch(cell))
 
 
-def sniff(sample: str, given: Format) -> Shape:
+def sniff(sample: str, given: Dialect) -> Shape:
     """The shape that explains most of these lines, of which at least one is not blank."""
     if given.separator:
         return _split(sample, given.separator, given)
@@ -77,7 +77,7 @@ def sniff(sample: str, given: Format) -> Shape:
     return spaced if not named and _merit(spaced, given)[:2] > (0, 2 * even) else best
 
 
-def _merit(shape: Shape, given: Format) -> tuple[int, int, float]:
+def _merit(shape: Shape, given: Dialect) -> tuple[int, int, float]:
     """Known names in the header, then rows of the usual width, then tabs, or else more cells."""
     widths = Counter(len(row) for row in shape.rows if any(row) and len(row) > 1)
     top = shape.rows[shape.start]
@@ -86,12 +86,12 @@ def _merit(shape: Shape, given: Format) -> tuple[int, int, float]:
     return names, max(widths.values(), default=0), cells
 
 
-def _names(row: list[str], given: Format) -> int:
+def _names(row: list[str], given: Dialect) -> int:
     named = set(map(plain, given.names))
     return len({cell for cell in row[:100] if cell and (is_known(cell) or plain(cell) in named)})
 
 
-def _split(sample: str, separator: str, given: Format) -> Shape:
+def _split(sample: str, separator: str, given: Dialect) -> Shape:
     text, character = with_one_character(sample, separator)
     lines = io.StringIO(text.replace("\r", ""))
     try:
@@ -102,7 +102,7 @@ def _split(sample: str, separator: str, given: Format) -> Shape:
     return shape_of(rows, separator, given)
 
 
-def shape_of(rows: list[list[str]], separator: str, given: Format) -> Shape:
+def shape_of(rows: list[list[str]], separator: str, given: Dialect) -> Shape:
     """Where the table starts among these rows, and whether with a header."""
     filled = [at for at, row in enumerate(rows) if any(row)]
     if not filled:
@@ -113,7 +113,7 @@ def shape_of(rows: list[list[str]], separator: str, given: Format) -> Shape:
     return Shape(separator, rows, start, header and given.layout != "wide")
 
 
-def _start(rows: list[list[str]], filled: list[int], given: Format) -> int:
+def _start(rows: list[list[str]], filled: list[int], given: Dialect) -> int:
     """The first row below any titles. Only a header makes a row of several cells a title."""
     usual = statistics.mode(_extent(rows[at]) for at in filled[::-1][: FIRST_ROWS // 2])
     full = 0  # rows so far that could be data
@@ -147,7 +147,7 @@ def _is_remark(cells: list[str]) -> bool:
     return words or cells[0].startswith(("#", "```", "sep=")) or cells[0].endswith(":")
 
 
-def _is_header(top: list[str], body: list[list[str]], given: Format) -> bool:
+def _is_header(top: list[str], body: list[list[str]], given: Dialect) -> bool:
     cells = [cell for cell in top if cell and cell not in given.missing]
     headed = given.layout == "attributes"
     if any(map(is_data, cells)):

@@ -23,7 +23,7 @@ from kinhash.data.readers import database
 from kinhash.data.readers.delimited import Raw, as_utf8, for_polars, read_delimited
 from kinhash.data.readers.frames import as_table, from_memory, is_row
 from kinhash.data.readers.names import NAMES, plain
-from kinhash.data.readers.table import POLARS_ERRORS, Format, Table, as_text, option
+from kinhash.data.readers.table import POLARS_ERRORS, Dialect, Table, as_text, option
 from kinhash.errors import KinhashError
 
 # A folder is read as its files of the first of these kinds that it has.
@@ -37,14 +37,14 @@ _UNREAD = {
 _CHUNK = 1 << 24
 
 
-def open_table(source: Any, given: Format) -> Table:
+def open_table(source: Any, given: Dialect) -> Table:
     """A file, a folder or glob of files, an open file, a query, a frame or rows."""
     tables = open_tables(source, given)
     filled = [table for table in tables if len(table)] or tables[:1]
     return filled[0] if len(filled) == 1 else _stacked(str(source), filled)
 
 
-def open_tables(source: Any, given: Format) -> list[Table]:
+def open_tables(source: Any, given: Dialect) -> list[Table]:
     """`open_table`, with each file apart."""
     if given.separator is not None and (not given.separator or set(given.separator) & set('"\r\n')):
         raise KinhashError(f'{option("separator")} is the text between cells, such as ";"')
@@ -68,24 +68,22 @@ def open_tables(source: Any, given: Format) -> list[Table]:
 
 def files_of(source: str | os.PathLike[str]) -> list[Path]:
     """The file, the parts under the folder, or what the pattern matches, in natural order."""
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib raises on an unknown user)
-    if os.path.isdir(path):  # noqa: PTH112 (pathlib raises on a name that is too long)
-        # Writers keep their unfinished files under such names.
-        files = [
-            f for f in path.rglob("*") if not any(p[0] in "._~" for p in f.relative_to(path).parts)
-        ]
-        kinds = ([f for f in files if re.search(kind, f.name.lower())] for kind in _PARTS)
+    path = os.path.expanduser(source)  # noqa: PTH111 (pathlib raises on an unknown user)
+    folder = os.path.isdir(path)  # noqa: PTH112 (pathlib raises on a name that is too long)
+    if not folder and (os.path.exists(path) or not glob.has_magic(path)):  # noqa: PTH110
+        return [Path(path)]
+    found = glob.glob(f"{glob.escape(path)}/**" if folder else path, recursive=True)  # noqa: PTH207
+    if folder:  # Writers keep their unfinished files under names that start with "_" or "~".
+        found = [name for name in found if not re.search(r"[/\\][_~]", name[len(path) - 1 :])]
+        kinds = ([name for name in found if re.search(kind, name.lower())] for kind in _PARTS)
         found = next(filter(None, kinds), [])
-    elif os.path.exists(path) or not glob.has_magic(str(path)):  # noqa: PTH110
-        return [path]
-    else:
-        found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    if not (found := [match for match in found if match.is_file()]):
+    found.sort(key=lambda name: (re.sub(r"\d+", lambda n: n[0].zfill(20), name), name))
+    if not (files := [file for file in map(Path, found) if file.is_file()]):
         raise KinhashError(f"no file matches {path}; name a table, or a folder of its parts")
-    return sorted(found, key=lambda f: (re.sub(r"\d+", lambda n: n[0].zfill(20), str(f)), f))
+    return files
 
 
-def _from_file(path: Path, given: Format) -> Table:
+def _from_file(path: Path, given: Dialect) -> Table:
     try:
         with path.open("rb") as file:
             limits.check_memory(str(path), 2 * (size := path.stat().st_size))
@@ -104,7 +102,7 @@ def _from_file(path: Path, given: Format) -> Table:
     return table
 
 
-def _from_bytes(name: str, raw: Raw, given: Format) -> Table:
+def _from_bytes(name: str, raw: Raw, given: Dialect) -> Table:
     if raw[:16].startswith(b"\x1f\x8b"):
         raw = _unzipped(name, raw)
     for start, what in _UNREAD.items():

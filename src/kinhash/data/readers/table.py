@@ -19,7 +19,7 @@ POLARS_ERRORS = pl.exceptions.PolarsError, pl.exceptions.PanicException
 
 
 @dataclass(frozen=True)
-class Format:
+class Dialect:
     """What is known of a source before it is opened. None leaves a thing to be seen from it."""
 
     encoding: str | None = None

@@ -13,13 +13,13 @@ import polars as pl
 from kinhash.data import limits
 from kinhash.data.readers.delimited import text_table, trimmed
 from kinhash.data.readers.sniffing import FIRST_ROWS, shape_of
-from kinhash.data.readers.table import POLARS_ERRORS, Format, Table, listed, option
+from kinhash.data.readers.table import POLARS_ERRORS, Dialect, Table, listed, option
 from kinhash.errors import KinhashError
 
 _DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, fastexcel.FastExcelError
 
 
-def read_workbook(name: str, raw: bytes, given: Format) -> Table:
+def read_workbook(name: str, raw: bytes, given: Dialect) -> Table:
     """The one sheet that holds anything, or the one that the caller named."""
     try:
         if raw.startswith(b"PK"):
