@@ -97,7 +97,9 @@ class Round:
         if self._unbounded:
             return _EXACT_UNIT if part.summed is None else _SUMMED_UNIT
         whole = math.fsum(other.weight for other in self.parts)
-        return math.isqrt(int(BOUND**2 * part.weight / whole)) // self._norm
+        unit = math.isqrt(int(BOUND**2 * part.weight / whole)) // self._norm
+        assert unit, f"{part.name} has too small a share of its round"
+        return unit
 
     @property
     def _norm(self) -> int:

@@ -8,7 +8,7 @@ from ranking_worlds import clubs, events
 
 import kinhash as kh
 from kinhash.algorithms.ranking.absorb.denoising import denoised
-from kinhash.algorithms.ranking.absorb.tables import Tables
+from kinhash.algorithms.ranking.absorb.tables import PairTables
 from kinhash.algorithms.ranking.contribute import settings
 from kinhash.algorithms.ranking.contribute.pairs import PairCounts
 from kinhash.algorithms.ranking.contribute.sketch import Sketch
@@ -80,7 +80,7 @@ def test_both_counts_of_all_syncs_make_one_estimate_for_hashed_pairs_too(monkeyp
     prior = sync(first).sync(later).prior
     assert len(prior.of(PairCounts)) == 4
     one, other = np.tril_indices(400, -1)
-    counts, variances = Tables.of(prior).at(one, other)
+    counts, variances = PairTables.of(prior).at(one, other)
     together = one // 8 == other // 8
     # A group has 480 users, 3 of its 28 pairs each, and adds 1 / sqrt(3) to them.
     assert counts[together].mean() == pytest.approx(480 * 3**0.5 / 28, rel=0.15)
@@ -128,3 +128,12 @@ def test_an_item_that_came_between_sketches_is_recommended_where_nobody_has_it()
     model = kh.Recommender().fit(first["small"], prior=run.priors["small"])
     assert 3 in model.recommend(history=[0, 6, 9], n=37).ids
     assert 3 not in model.recommend(history=[1, 4, 7], n=37).ids
+
+
+def test_dated_ratings_share_trends_pairs_and_an_embedding_under_aggregate():
+    data = synthetic.ratings(1500, 60, times=True)
+    run = kh.simulate(divided(data, 300), kh.Agreement(privacy="aggregate"), fit=False)
+    blurred = [(one, part) for one in run.rounds if one.round.blur for part in one.round.parts]
+    assert {"recent counts", "pairs"} < {part.name for _, part in blurred}
+    for summed, part in blurred:
+        assert summed.noise.variance**0.5 / summed.round.unit(part) < 30

@@ -6,7 +6,7 @@ from kinhash.algorithms.ranking import settings
 from kinhash.algorithms.ranking.absorb import sketches
 from kinhash.algorithms.ranking.absorb.counts import Shares
 from kinhash.algorithms.ranking.absorb.denoising import shrunk
-from kinhash.algorithms.ranking.absorb.tables import Tables
+from kinhash.algorithms.ranking.absorb.tables import PairTables
 from kinhash.algorithms.ranking.signals import spectrum
 from kinhash.algorithms.ranking.signals.kinds import Signals
 from kinhash.data.ids import Ids
@@ -57,7 +57,7 @@ def _singular(matrix: Floats) -> tuple[Floats, Floats]:
 def _pseudo_users(prior: Prior, items: Ids, shares: Shares, size: float) -> tuple[Ints, Floats]:
     """Some items, and for them columns T for which `T T'` stands for the others' `X' X`."""
     blocks = [np.zeros((len(items), 0)), *sketches.pseudo_users(prior, items, shares.shares, size)]
-    if (tables := prior.kept(Tables.of)) and tables.blurred:
+    if (tables := prior.kept(PairTables.of)) and tables.blurred:
         head, users = prior.kept(_low_rank)
         at = items.positions(prior.items)[head]
         # From what a pair weighs in the table to what it weighs in the spectral filter.
@@ -74,7 +74,7 @@ def _low_rank(prior: Prior) -> tuple[Ints, Floats]:
     Noise alone has eigenvalues up to an edge, and one just past it is mostly noise still
     (Benaych-Georges and Nadakuditi 2011). Scaling is by popularity, as the signal is.
     """
-    tables = prior.kept(Tables.of)
+    tables = prior.kept(PairTables.of)
     assert tables is not None
     head, size = tables.head, len(tables.head)
     one, other = np.tril_indices(size, -1)

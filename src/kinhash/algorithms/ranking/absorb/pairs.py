@@ -11,7 +11,7 @@ from scipy import sparse
 
 from kinhash.algorithms.ranking import settings
 from kinhash.algorithms.ranking.absorb.denoising import denoised
-from kinhash.algorithms.ranking.absorb.tables import UNCOUNTED, Tables
+from kinhash.algorithms.ranking.absorb.tables import UNCOUNTED, PairTables
 from kinhash.algorithms.ranking.contribute.settings import CLEAR
 from kinhash.algorithms.ranking.neighbours import normalised, scaled, strongest, tie_breaks
 from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals, of_kind
@@ -34,7 +34,7 @@ def signals(
     size: float,
     agreement: float,
 ) -> Signals:
-    if (tables := prior.kept(Tables.of)) is None:
+    if (tables := prior.kept(PairTables.of)) is None:
         return {}
     powers = (degrees + 1) ** settings.SOURCE_POWER, (degrees + 1) ** settings.TARGET_POWER
     ours = scaled(of_kind(own, ItemPairs)["same users"].matrix, *powers)
@@ -56,7 +56,7 @@ def signals(
     }
 
 
-def _are_confirmed(tables: Tables, listed: Ints, ours: Any) -> bool:
+def _are_confirmed(tables: PairTables, listed: Ints, ours: Any) -> bool:
     """Whether the others have the platform's own pairs clearly more than their items reshuffled."""
     pairs = sparse.triu(ours, 1, format="coo")
     ends = listed[np.array([pairs.row, pairs.col])[:, :: 1 + pairs.nnz // _SAMPLE]]
@@ -64,13 +64,13 @@ def _are_confirmed(tables: Tables, listed: Ints, ours: Any) -> bool:
     one, other = np.r_[one, other], np.r_[other, one]
     shuffled = np.random.default_rng(0).permutation(other)
     (real, variances), (chance, others) = tables.at(one, other), tables.at(one, shuffled)
-    read = (np.maximum(variances, others) < UNCOUNTED) & (one != shuffled)
+    read = np.maximum(variances, others) < UNCOUNTED
     lifts = np.arcsinh(real[read]) - np.arcsinh(chance[read])
     # Each pair is there twice.
     return bool(lifts.sum() > CLEAR * np.sqrt(2 * lifts @ lifts))
 
 
-def _theirs(tables: Tables, catalogue: Ids, items: Ids, ours: Any, pooled: Floats) -> Any:
+def _theirs(tables: PairTables, catalogue: Ids, items: Ids, ours: Any, pooled: Floats) -> Any:
     """The posterior mean of the others' count for each pair that is clear or probable."""
     local, listed = items.positions(catalogue), catalogue.positions(items)
     one, other, means = tables.clear

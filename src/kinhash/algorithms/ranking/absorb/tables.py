@@ -71,17 +71,17 @@ class _Sync:
 
 
 @dataclass(frozen=True, eq=False)
-class Tables:
+class PairTables:
     """Counts of pairs among all other members' users. Items are positions in the catalogue."""
 
     syncs: tuple[_Sync, ...]
 
     @staticmethod
-    def of(prior: Prior) -> Tables | None:
+    def of(prior: Prior) -> PairTables | None:
         releases = [release for release in prior.of(PairCounts) if release.users >= 1]
         groups = [list(group) for _, group in groupby(releases, lambda release: release.salt)]
         syncs = tuple(_Sync.of(prior, *group) for group in groups[-_MOST_SYNCS:])
-        return Tables(syncs) if syncs else None
+        return PairTables(syncs) if syncs else None
 
     @property
     def blurred(self) -> bool:
@@ -112,7 +112,8 @@ class Tables:
         users = sum(sync.first.users for sync in self.syncs)
         for sync in self.syncs:
             first, places = sync.first, (sync.places[one], sync.places[other])
-            has, share = np.flatnonzero(np.minimum(*places) >= 0), first.users / users
+            has = np.flatnonzero((np.minimum(*places) >= 0) & (one != other))
+            share = first.users / users
             cells = cells_of(first.head, first.tail, first.salt, *(p[has] for p in places))
             found = sync.cells(cells)
             weighted[has] += share * found[0]
