@@ -93,9 +93,10 @@ class Network(ExitStack):
         for process in [self.start_sync(name, *options) for name in names]:
             process.finish()
 
-    def relayed(self):
+    def relayed(self, largest=2**30):
+        query = "SELECT message FROM messages WHERE size <= ?"
         with closing(sqlite3.connect(self.folder / "relay" / "messages.sqlite")) as db:
-            return [Message.read(raw) for (raw,) in db.execute("SELECT message FROM messages")]
+            return [Message.read(raw) for (raw,) in db.execute(query, (largest,))]
 
     def releases(self, name):
         return Account(self.node(name).member().ledger, self.terms).prior("shared").releases

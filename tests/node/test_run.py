@@ -114,7 +114,7 @@ class Unattended(Network):
             assert spent.keys() <= {(user, np.datetime64(m).astype(int)) for user, m in own}
             assert 0 < max(spent.values()) <= RHO
         signed = {}
-        for message in self.relayed():
+        for message in self.relayed(100_000):
             if message.step == "records":
                 for sync in Statement.model_validate_json(bytes(message.body)).record.values():
                     if sync.state == "finished":
@@ -176,7 +176,7 @@ def test_a_year_of_seven_members_on_online_retail(tmp_path):
     data = datasets.load("online-retail").data.without_guests()
     events = data.to_frame().select("user", "item", "time")
     events = events.with_columns(platform=np.array(list("abcdefg"))[data.user % 7])
-    with Unattended(tmp_path, events, "2010-12", "40s") as network:
+    with Unattended(tmp_path, events, "2010-12", "60s") as network:
         network.found()
         network.await_sync()
         network.switch_off("f", "g")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -38,3 +40,7 @@ def test_two_entries_cannot_share_a_slot():
 def test_the_integer_check_holds_where_the_floating_point_norm_fails():
     # The row's square underflows, so its norm reads as 0 and nothing is scaled down.
     assert not clipped_sum([one_user([1e-162], [1e154], unit=2**40)]).any()
+
+
+def test_a_bound_of_zero_lets_nothing_through():
+    assert clipped_sum([replace(one_user([0.0], [1]), unit=0, bound=0)]).tolist() == [0]

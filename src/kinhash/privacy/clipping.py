@@ -39,7 +39,7 @@ def clipped_sum(products: Sequence[Outer]) -> Ints:
         # A hair under the bound, so that rounding in `norm` does not trip the integer check.
         with np.errstate(all="ignore"):
             factor = np.minimum(product.unit, product.bound * (1 - 1e-9) / norm)
-        factor[~finite] = 0
+        factor[~finite | np.isnan(factor)] = 0
         total = np.zeros((product.rows, product.key.shape[1]), dtype=np.int64)
         _add(product.starts, product.slot, product.row, product.key, factor, product.bound, total)
         totals.append(total.ravel())
