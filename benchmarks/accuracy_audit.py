@@ -1,10 +1,16 @@
-"""What the audit finds in each mode, on MovieLens-1M's training ratings over 10 platforms."""
+"""What the audit finds in each mode over 10 platforms, on MovieLens-1M and BMS-WebView-2.
+
+python benchmarks/accuracy_audit.py [ratings] [sessions]
+"""
+
+import sys
 
 import numpy as np
 import protocols
 
 import kinhash as kh
 from kinhash.evaluation.attacks.on_index import IndexAttack
+from kinhash.evaluation.attacks.on_pairs import PairAttack
 from kinhash.evaluation.attacks.setup import AttackSetup
 
 MODES = [("factors", "dp"), ("factors", "aggregate"), ("simhash", "paper"), ("lsh", "paper")]
@@ -20,9 +26,25 @@ def exact_recovery(run):
         print(f"Every rating recovered, of users with {least} to {most}: {sum(found)} of 25")
 
 
-if __name__ == "__main__":
+def ratings():
     platforms = {name: task.train for name, task in protocols.movielens().platforms(10).items()}
     for method, privacy in MODES:
         run = kh.simulate(platforms, kh.Agreement(method=method, privacy=privacy), fit=False)
         print(f"\n{method}", kh.audit(run, users=1000 if privacy == "paper" else 200), flush=True)
     exact_recovery(run)
+
+
+def sessions():
+    platforms = {name: task.train for name, task in protocols.bms_webview().platforms(10).items()}
+    for privacy in ("dp", "aggregate"):
+        run = kh.simulate(platforms, kh.Agreement(privacy=privacy), fit=False)
+        print(f"\n{kh.audit(run)}")
+        # The audit affords few trials on rounds this long.
+        setup = AttackSetup(run, next(iter(run.data)), np.random.default_rng(0))
+        print("In 200 trials:", PairAttack(setup).findings(200), flush=True)
+
+
+if __name__ == "__main__":
+    for part in (ratings, sessions):
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            part()

@@ -8,6 +8,7 @@ import pytest
 import kinhash as kh
 from kinhash.data import synthetic
 from kinhash.data.readers.side_tables import read_attributes
+from kinhash.evaluation import verdict
 from kinhash.evaluation.gains import Gain, Platform, Scenario, Study
 from kinhash.evaluation.platforms import by_attribute, by_column
 from kinhash.evaluation.verdict import verdict_of
@@ -87,6 +88,23 @@ def test_the_verdict_follows_the_numbers(overall, first, privacy, headline):
     assert verdict_of(outdone).headline == "Not worth it with this method."
     beaten = replace(study, overall=platform_with(*overall, over_rule=-0.1))
     assert verdict_of(beaten).headline == "Not worth it: a simple rule does better."
+
+
+@pytest.mark.parametrize(
+    ("members", "history", "epsilon", "privacy", "words"),
+    [
+        (0.5, 0.3, 0.4, "dp", "Twice as many members would help most."),
+        (0.3, 0.5, 0.6, "dp", "Twice the epsilon would help most."),
+        (0.3, 0.5, 0.6, "aggregate", "A history twice as long would help most."),
+        (0.2, 0.2, 0.2, "dp", "No one doubling"),
+    ],
+)
+def test_the_advice_follows_the_forecast(monkeypatch, members, history, epsilon, privacy, words):
+    shares = {"now": 0.2, "members": members, "history": history, "epsilon": epsilon}
+    monkeypatch.setattr(verdict, "levers", lambda run: dict(shares))
+    run = SimpleNamespace(terms=SimpleNamespace(privacy=privacy))
+    study = Study(run, [], [], platform_with(CLEAR, CLEAR), {}, {}, {})
+    assert verdict.advice(study).startswith(words)
 
 
 def test_users_without_the_attribute_share_a_platform():

@@ -61,6 +61,7 @@ def test_the_page_stands_alone_fits_the_screen_and_keeps_names_as_text(written, 
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
     assert page.inner_text("#verdict h2") == figures["verdict"]["headline"]
+    assert figures["advice"] in page.inner_text("#advice")
     change = figures["overall"]["gains"]["rmse"]["change"][0]
     assert page.locator("#gains tr.all b").first.inner_text() == f"{change:+z.1%}"
     assert page.locator("#epsilon circle.point").count() == 2 * 6

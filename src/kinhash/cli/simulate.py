@@ -70,7 +70,7 @@ def simulate(
     from kinhash.evaluation.audit import audit as audit_run
     from kinhash.evaluation.gains import Scenario
     from kinhash.evaluation.splitting import HELD_OUT, share_or_duration
-    from kinhash.evaluation.verdict import caveat, gain_tables, rules_in_words, verdict_of
+    from kinhash.evaluation.verdict import advice, caveat, gain_tables, rules_in_words, verdict_of
     from kinhash.protocol.agreement import Agreement
 
     if platforms and platform_by:
@@ -102,14 +102,15 @@ def simulate(
     run, verdict = study.run, verdict_of(study)
     if as_json:
         shown: dict[str, Any] = {"platforms": study.platforms, "overall": study.overall}
-        shown |= {"split": scenario.how, "verdict": verdict, "guarantee": run.guarantee}
-        show_json(shown | {"rules": study.rules, "taken": run.taken, "audit": exposure})
+        shown |= {"rules": study.rules, "split": scenario.how, "taken": run.taken}
+        shown |= {"verdict": verdict, "advice": advice(study), "guarantee": run.guarantee}
+        show_json(shown | {"audit": exposure})
     else:
         for metric, (title, rows) in zip(study.metrics, gain_tables(study).items(), strict=True):
             show_table(rows, title)
             say(f"{rules_in_words(study, metric)}\n")
         say(f"The test is on {HELD_OUT[scenario.how]}.\n")
-        say("\n\n".join(map(str, filter(None, [verdict, run.guarantee, exposure]))))
+        say("\n\n".join(map(str, filter(None, [verdict, advice(study), run.guarantee, exposure]))))
     note(caveat(run))
     if output:
         note(f"Wrote {output}.")

@@ -19,6 +19,7 @@ from kinhash.evaluation.task import ERRORS, label
 from kinhash.evaluation.verdict import (
     SUBJECTS,
     WORTHWHILE,
+    advice,
     caveat,
     outcomes,
     percent,
@@ -103,6 +104,7 @@ def report(scenario: Scenario, study: Study, advance: Advance = silent) -> str:
         caveat=caveat(study.run),
         outcomes=outcomes(study),
         rules_in_words=partial(rules_in_words, study),
+        advice=advice(study),
         curve=curve,
         modes=modes,
         split=HELD_OUT[scenario.how],

@@ -10,6 +10,7 @@ from scipy.special import stdtrit
 
 from kinhash.evaluation.gains import Platform, Study
 from kinhash.evaluation.task import ERRORS, label
+from kinhash.federation.forecast import levers
 from kinhash.federation.simulation import Run
 from kinhash.scoring.intervals import Estimate
 
@@ -21,6 +22,11 @@ SUBJECTS = {
     "mae": "predictions",
     "ndcg": "lists of new items",
     "ndcg_repeats": "lists of items to take again",
+}
+_LEVERS = {
+    "members": "twice as many members",
+    "history": "a history twice as long",
+    "epsilon": "twice the epsilon",
 }
 _TERMS = {"items": "catalogue", "value_range": "range of values", "ordered": "order"}
 
@@ -58,6 +64,27 @@ def verdict_of(study: Study) -> Verdict:
     whom = "" if overall > 0 and -1 not in signs else " for some platforms"
     condition = "" if study.run.terms.privacy == "dp" else ", if users need no privacy guarantee"
     return Verdict(True, f"Worth it{whom}{condition}.", reasons)
+
+
+def advice(study: Study) -> str:
+    """Which of more members, a longer history and a larger epsilon is forecast to help most."""
+    if study.run.terms.privacy == "paper":
+        return ""
+    shares = levers(study.run)
+    now = shares.pop("now")
+    if study.run.terms.privacy != "dp":
+        del shares["epsilon"]
+    ranked = sorted(shares, key=shares.__getitem__, reverse=True)
+    figures = ", ".join(f"{shares[name]:.0%} with {_LEVERS[name]}" for name in ranked)
+    forecast = (
+        f"By a rough forecast, {now:.0%} of the signal stands clear of the noise now, and "
+        f"{figures}."
+    )
+    if not any(gain.pooling_helps for gain in study.overall.gains.values()):
+        return f"Even pooling shows no clear gain, so clearer totals may not help. {forecast}"
+    if shares[ranked[0]] - now < WORTHWHILE:
+        return f"No one doubling would change much. {forecast}"
+    return f"{_LEVERS[ranked[0]].capitalize()} would help most. {forecast}"
 
 
 def outcomes(study: Study) -> dict[str, int]:
