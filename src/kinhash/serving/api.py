@@ -26,7 +26,7 @@ from kinhash.serving.metrics import Metrics
 B = TypeVar("B", bound=bodies.Body)
 
 # A small request takes less time than handing it to a thread. Others would hold up every request.
-_SMALL_BODY = 2048
+_SMALL_BODY, _FEW_ITEMS = 2048, 20_000
 _REFUSALS = web.problems(401, 408, 413, 422, 503, 507)
 
 
@@ -109,7 +109,8 @@ class Api:
         if self._live.hides_anyone:
             for field in query.model_fields_set & {"user", "users"}:
                 setattr(query, field, self._unless_erased(getattr(query, field)))
-        if len(body) < _SMALL_BODY and len(serving.data) and serving.model.name == "factors":
+        small = len(body) < _SMALL_BODY and len(serving.data.items) < _FEW_ITEMS
+        if small and len(serving.data) and serving.model.name == "factors":
             return work(serving, query)
         return await asyncio.to_thread(work, serving, query)
 
