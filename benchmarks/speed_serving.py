@@ -49,6 +49,7 @@ request = function()
   sent = sent + 1
   return %(request)s
 end
+%(more)s
 done = function(summary, latency)
   local e = summary.errors
   io.write(string.format('{"requests": %%d, "seconds": %%f, "errors": %%d, "p99": %%f}\\n',
@@ -68,7 +69,7 @@ def serve(model, refits):
     from kinhash.serving.api import Api
     from kinhash.serving.live import LiveModel
 
-    live = LiveModel(Path(model))
+    live = LiveModel(Path(model), refit_after=30)
     if refits == "told":
         live._is_refit_due = lambda: False
     api = Api(live, Access("token"))
@@ -86,13 +87,13 @@ class Server:
         self.process, self.url, self.model = process, url, kh.load(model)
         self._script = model.with_name("requests.lua")
 
-    def load(self, request, connections, seconds):
+    def load(self, request, connections, seconds, more=""):
         """wrk's counts, with the seconds for `each` request."""
         data = self.model.data
         bought = data.items.values[np.random.default_rng(0).choice(data.item, 20_000)]
         ids = {"users": data.users.values, "items": bought}
         cells = {name: ",".join(map(str, values)) for name, values in ids.items()}
-        self._script.write_text(SCRIPT % (cells | {"request": request}))
+        self._script.write_text(SCRIPT % (cells | {"request": request, "more": more}))
         options = "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=60s", "-s", self._script
         found = json.loads(subprocess.check_output(["wrk", *options, self.url]).splitlines()[-1])
         if found["errors"]:
@@ -102,10 +103,10 @@ class Server:
     def refit(self):
         start = time.perf_counter()
         httpx.post(f"{self.url}/refit", headers=HEADERS, timeout=None, trust_env=False)
-        log = self._script.with_name("log").read_text()
-        if faults := [line for line in log.split("\n") if '"ERROR"' in line]:
-            sys.exit(faults[0])
         return time.perf_counter() - start
+
+    def log(self):
+        return self._script.with_name("log").read_text()
 
 
 @contextmanager
@@ -118,7 +119,9 @@ def served(model, refits="told"):
                 if process.poll() is not None:
                     sys.exit("The server did not start.")
                 time.sleep(0.1)
-            yield Server(process, json.loads(lines[0])["url"], copy)
+            yield (server := Server(process, json.loads(lines[0])["url"], copy))
+            if faults := [line for line in server.log().split("\n") if '"ERROR"' in line]:
+                sys.exit(faults[0])
         finally:
             process.terminate()
             process.wait()
@@ -194,9 +197,10 @@ def soak_rows(model, seconds):
         served(model, "due") as server,
         harness.watched(psutil.Process(server.process.pid)) as sizes,
     ):
-        found = server.load(MIXED, 32, seconds)
+        found = server.load(MIXED, 8, seconds, "delay = function() return 50 end")
+        refits = server.log().count('"refitted"')
     fifths = ", ".join(f"{np.median(fifth):.0f}" for fifth in np.array_split(sizes, 5))
-    load = f"Complete Journey, {seconds} s, {found['requests'] // 10:,} events"
+    load = f"Complete Journey, {seconds} s, {found['requests'] // 10:,} events, {refits} refits"
     yield harness.Row(
         "HTTP: reads, writes and refits",
         load,

@@ -61,9 +61,9 @@ class Api:
         self.app = web.new_app("kinhash", lifespan=self._following)
         self._posts: dict[str, web.Route] = {}
         for route, body, answer in (
-            (self.recommend, bodies.Recommend, bodies.Ranking),
-            (self.similar, bodies.Similar, bodies.Ranking),
-            (self.probes, bodies.Probes, bodies.Ranking),
+            (self.recommend, bodies.Recommend, bodies.RankedItems),
+            (self.similar, bodies.Similar, bodies.RankedItems),
+            (self.probes, bodies.Probes, bodies.RankedItems),
             (self.predict, bodies.Predict, bodies.Predictions),
             (self.events, bodies.Events, bodies.Stored),
             (self.items, bodies.Items, bodies.Changed),

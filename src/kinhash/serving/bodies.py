@@ -61,8 +61,10 @@ class Probes(Listing):
     n: Annotated[int, Field(ge=0, le=MOST)] = 5
 
 
-class Ranking(BaseModel):
+class RankedItems(BaseModel):
     """Items and their scores, best first. `fallback` is true when the answer is not personal."""
+
+    model_config = ConfigDict(title="Ranking")
 
     ids: list[int | str]
     scores: list[float]
