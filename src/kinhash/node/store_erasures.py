@@ -15,8 +15,8 @@ from kinhash.privacy.keys import Identity
 
 # The times of erased events that lay in the future, which their user's erasure does not cover.
 MISDATED = "CREATE TABLE misdated (user INTEGER, time REAL, PRIMARY KEY (user, time))"
-# Version 1 may have erased the user 7 as a column of decimals spelled them.
-_DECIMALS = ".0", ".00", ".0000000000"
+# Version 1 may have erased the user 7 as it misread them: in quotes, or from a column of decimals.
+_MISREAD = ('"{}"', *("{}." + "0" * zeros for zeros in range(1, 19)))
 _FEW = 500  # users who are quicker asked for by name
 
 
@@ -46,8 +46,8 @@ class Erasures:
         """When each user was erased, or minus infinity."""
         if self._key is None:
             return np.full(len(users), -np.inf)
-        ends = ("", *_DECIMALS) if self._since_version_1 else ("",)
-        tags = self._tags(text + end for end in ends for text in users.texts)
+        forms = ("{}", *_MISREAD) if self._since_version_1 else ("{}",)
+        tags = self._tags(form.format(text) for form in forms for text in users.texts)
         if len(tags) <= _FEW:
             marks = ", ".join("?" * len(tags))
             rows = self._db.execute(f"SELECT * FROM erased WHERE user IN ({marks})", tags)
@@ -55,7 +55,7 @@ class Erasures:
             rows = self._db.execute("SELECT * FROM erased")
         until = dict(rows)
         found: Floats = np.array([until.get(tag, -np.inf) for tag in tags], dtype=np.float64)
-        return np.max(found.reshape(len(ends), -1), axis=0)
+        return np.max(found.reshape(len(forms), -1), axis=0)
 
     def barred(self, events: Interactions, margin: float = 0.0) -> Mask:
         """The events that may date from before their user's erasure."""
