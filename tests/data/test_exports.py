@@ -168,6 +168,11 @@ ASKED = {
     "lists of one length": ("0 11 12 13\n1 12 14 15\n", {}, 'layout="lists"'),
     "short baskets": ("1 2\n3 4 5\n6 7\n", {}, 'layout="baskets"'),
     "lists after a tab": ("a\t1 2\nb\t2 3\n", {"layout": "lists", "user": 0}, 'separator=" "'),
+    "lists in two ways": (
+        "a,1,2\na,3\nb 2 3\n",
+        {"layout": "lists", "user": 0},
+        "line 3.*separator=",
+    ),
     "a time among ratings": ("a,x,4\nb,x,1700000000\nc,x,3\n", {}, "line 2"),
     "nothing left": (SALES, {"where": {"sku": "CUP"}, **IMPLICIT}, "5 left out by where="),
 }

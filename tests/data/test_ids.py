@@ -29,3 +29,4 @@ def test_a_long_text_column_is_numbered_exactly(distinct, run):
     expected, inverse = np.unique(numbers, return_inverse=True)
     assert len(ids) == len(expected)
     assert np.array_equal(positions, inverse)
+    assert np.array_equal(Ids.encode(pl.Series(numbers * 1000))[1], inverse)

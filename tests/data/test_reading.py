@@ -50,6 +50,9 @@ SPELLINGS = {
     "no header": BODY,
     "byte-order mark": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR twice": "rating,item,user\n4.5,dune,alice\n3,heat,bob\n2,dune,Zoë\n".replace(
+        "\n", "\r\r\n"
+    ),
     "CR": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
     "title": "Ratings, spring 2025\n\n" + CLEAN,

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias
 from uuid import UUID
 
 import numpy as np
@@ -171,14 +171,15 @@ class Ids:
         if isinstance(ids, list) and len(ids) <= _FEW:
             return Ids._of_objects(list(map(as_id, ids)))
         # A long Polars column comes in pieces, which would be slow to join.
-        pieces = [_naturals(piece) for piece in getattr(ids, "get_chunks", lambda: [ids])()]
-        if pieces and all(piece is not None for piece in pieces):
+        chunks = ids.get_chunks() if hasattr(ids, "get_chunks") else [ids]
+        pieces = [numbers for numbers in map(_naturals, chunks) if numbers is not None]
+        if pieces and len(pieces) == len(chunks):
+            codes = None
             if len(ids) > _BLOCK and hasattr(ids, "get_chunks") and ids.max() >= 8 * len(ids):
                 found, codes = _numbered(ids, slots=len(ids) // 8)  # quicker than sorting them all
-                distinct, places = distinct_numbers(found.to_numpy().astype(np.int64))
-                return Ids(distinct), places[codes]
-            distinct, positions = distinct_numbers(*cast(list[Array], pieces))
-            return Ids(distinct), positions
+                pieces = [found.to_numpy().astype(np.int64)]
+            distinct, positions = distinct_numbers(*pieces)
+            return Ids(distinct), positions if codes is None else positions[codes]
         if isinstance(column := _plain(ids), np.ndarray):
             distinct, positions = distinct_numbers(column)
             return Ids(distinct), positions

@@ -23,6 +23,8 @@ from kinhash.data.readers.table import POLARS_ERRORS, Dialect, Table, option, qu
 from kinhash.errors import KinhashError
 
 _SAMPLE = 1 << 16
+_NARROW = 20  # columns
+_SIGNS_OF_PADDING = {b" ", b"\t", b"\xa0", b'"'}
 _FOOTERS = ("total", "total:", "totals", "grand total", "```")
 
 
@@ -38,6 +40,8 @@ def as_utf8(name: str, raw: Raw, encoding: str | None) -> Raw:
     """Text as Polars takes it: UTF-8, with no byte-order mark, and lines that end in LF."""
     if encoding or raw[:3] == codecs.BOM_UTF8:
         raw = _decoded(name, raw, encoding).removeprefix("\ufeff").encode(errors="replace")
+    if b"\r\r\n" in raw[:_SAMPLE]:  # as Python's csv writes on Windows
+        return raw[:].replace(b"\r\r\n", b"\n")
     return raw if raw.find(b"\n") >= 0 else raw[:].replace(b"\r", b"\n")
 
 
@@ -71,10 +75,9 @@ def read_delimited(name: str, raw: Raw, given: Dialect) -> Table:
             "write one row for each user and item"
         )
     # Short rows are padded to the full width, so in a wide table each of them counts.
-    lines = (
-        raw[:].count(b"\n") if shape.width > 20 else len(raw) * sample.count("\n") // len(sample)
-    )
-    limits.check_rows(name, lines, shape.width)
+    about = len(raw) * sample.count("\n") // len(sample)
+    limits.check_rows(name, raw[:].count(b"\n") if shape.width > _NARROW else about, shape.width)
+    first = shape.start + shape.header
     if (separator := with_one_character("", shape.separator)[1]) != shape.separator:
         raw = with_one_character(_decoded(name, raw), shape.separator)[0].encode()
     raw = _well_quoted(name, raw, separator)
@@ -85,30 +88,26 @@ def read_delimited(name: str, raw: Raw, given: Dialect) -> Table:
             has_header=False,
             separator=separator,
             schema=dict.fromkeys(map(str, range(shape.width)), pl.String),
-            skip_rows=shape.start + shape.header,
+            skip_rows=first,
             missing_columns="insert",
             raise_if_empty=False,
         )
     except POLARS_ERRORS as error:  # Polars names no line.
-        rows = islice(_rows(name, _decoded(name, raw), separator), shape.start, None)
+        rows = islice(_rows(name, raw, separator), shape.start, None)
         line = next((line for line, row in rows if len(row) > shape.width), 1)
         raise _too_many(f"{name}, line {line}", shape.width) from error
 
     def place(row: int) -> str:
-        rows = islice(
-            _rows(name, _decoded(name, raw), separator), shape.start + shape.header + row, None
-        )
+        rows = islice(_rows(name, raw, separator), first + row, None)
         return f"{name}, line {next(rows, (row,))[0]}"
 
-    padded = any(
-        raw.find(mark) >= 0 for mark in {b" ", b"\t", b"\xa0", b'"'} - {separator.encode()}
-    )
+    padded = any(raw.find(mark) >= 0 for mark in _SIGNS_OF_PADDING - {separator.encode()})
     return text_table(name, trimmed(frame) if padded else frame, shape, place)
 
 
 def trimmed(frame: pl.DataFrame) -> pl.DataFrame:
     """Without spaces around cells, and with null for an empty one."""
-    return frame.select(pl.all().str.strip_chars().replace("", None))
+    return frame.select(pl.all().str.strip_chars(" \t\xa0").replace("", None))
 
 
 def _sample(name: str, raw: Raw) -> str:
@@ -159,9 +158,10 @@ def _well_quoted(name: str, raw: Raw, separator: str) -> Raw:
     return re.sub(rf"(?<![^\n{mark}])(?:{whole}|{stray})", mended, text).encode()
 
 
-def _rows(name: str, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(name: str, raw: Raw, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each row, with the line on which it starts."""
-    reader, line = csv.reader(io.StringIO(text.replace("\r", "")), delimiter=separator), 1
+    text = _decoded(name, raw).replace("\r", "")
+    reader, line = csv.reader(io.StringIO(text), delimiter=separator), 1
     try:
         for row in reader:
             yield line, row

@@ -26,26 +26,18 @@ def from_lists(
     Without a `user`, lines are numbered from 0. If the events are to join others (`lasting`), a
     number would name another person each time, so each line is then a guest's.
     """
-    if user is not None and not str(user := table.find(user) if table.header else user).isdecimal():
+    at = table.find(user) if table.header and user is not None else user
+    if at is not None and not str(at).isdecimal():
         raise KinhashError(f"name the user's place in each line, as in {option('user', 0)}")
-    columns = [
-        c.cast(pl.List(pl.String)) if c.dtype.is_nested() else as_text(c) for c in table.columns
-    ]
-    rows = pl.select(item=pl.concat_list(columns)).with_row_index("line")
-    named = user is not None and is_known(rows["item"].list.first()[0] or "")
-    rows = rows[int(not table.header and (named if given.header is None else given.header)) :]
-    if user is not None:
-        cells, at = pl.col("item").list, int(user)
-        others = cells.head(at).list.concat(cells.slice(at + 1))
-        rows = rows.with_columns(user=cells.get(at, null_on_oob=True), item=others)
-    rows = rows.explode("item").with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
-    rows = rows.filter(~is_marked(rows["item"], ("", *given.missing)))
-    place = table.place
-    table = Table(
-        table.name, rows.get_columns(), tuple(rows.columns), lambda r: place(rows[r, 0]), ","
-    )
-    (items, item), (users, line) = ids_of(table, 1), Ids.encode(rows["line"])
-    if len(users) == len(item) and 2 * rows["item"].str.contains(" ").sum() > len(item):
+    rows, place = _one_item_a_row(table, given, None if at is None else int(at)), table.place
+    header = tuple(rows.columns)
+    table = Table(table.name, rows.get_columns(), header, lambda row: place(rows[row, 0]), ",")
+    if user is not None:  # With another separator than most lines, a line would be one id.
+        unsplit = rows["item"].is_null() & rows["user"].str.contains(r"[\s,;|]")
+        table.refuse(unsplit, 2, f"has no items; name what parts them with {option('separator')}")
+    table = table.where(~is_marked(rows["item"], ("", *given.missing)))
+    (items, item), (users, line) = ids_of(table, 1), Ids.encode(table.columns[0])
+    if len(users) == len(item) and 2 * table.columns[1].str.contains(" ").sum() > len(item):
         advice = f"for spaces between items, pass {option('separator', ' ')}"
         raise KinhashError(f"{table.name} has one item a line; {advice}")
     lines, users, owner = len(users), Ids(np.arange(len(users))), line
@@ -59,12 +51,26 @@ def from_lists(
     return replace(events, sequence=sequence) if in_order or follows else events
 
 
+def _one_item_a_row(table: Table, given: Dialect, user: int | None) -> pl.DataFrame:
+    """The `line`, `item` and perhaps `user` of each cell. Cells that hold lists are spread out."""
+    lists = pl.List(pl.String)
+    columns = [c.cast(lists) if c.dtype == pl.List else as_text(c) for c in table.columns]
+    rows = pl.select(item=pl.concat_list(columns)).with_row_index("line")
+    looks_titled = user is not None and is_known(rows["item"].list.first()[0] or "")
+    if not table.header and (looks_titled if given.header is None else given.header):
+        rows = rows[1:]
+    if user is not None:
+        cells = pl.col("item").list
+        others = cells.head(user).list.concat(cells.slice(user + 1))
+        rows = rows.with_columns(user=cells.get(user, null_on_oob=True), item=others)
+    rows = rows.explode("item", empty_as_null=True)
+    return rows.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
+
+
 def _guests(hashes: Ints, line: Ints) -> tuple[Ids, Ints]:
     """Ids that follow from each line's own items, so that a line sent again is the same guest."""
     lines = np.split(hashes, np.flatnonzero(np.diff(line)) + 1)
-    digests = pl.DataFrame(
-        {"id": [hashlib.blake2b(own.data, digest_size=8).hexdigest() for own in lines]}
-    )
-    copy = pl.int_range(pl.len()).over("id")
-    names, name = Ids.encode(digests.select(pl.format("{}-{}", "id", copy)).to_series())
+    digests = [hashlib.blake2b(own.data, digest_size=8).hexdigest() for own in lines]
+    numbered = pl.format("{}-{}", "id", pl.int_range(pl.len()).over("id"))
+    names, name = Ids.encode(pl.DataFrame({"id": digests}).select(numbered).to_series())
     return with_guests(Ids.of([]), np.full(len(line), -1, dtype=np.int32), names, name[line])

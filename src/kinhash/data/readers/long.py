@@ -66,24 +66,23 @@ def from_long(table: Table, given: Mapping[str, Any], like: Schema | None, share
 
 def _as_before(table: Table, like: Schema) -> dict[str, Any]:
     """The options that read later rows as the first were."""
-    header, before = table.header or (), json.loads(like.reading)
+    header, before = set(table.header or ()), json.loads(like.reading)
     found = {name: before[name] for name in ("guest", "unrated") if name in before}
     if "order" in before and len(orders := table.named(names.ORDERS)) == 1:
         found["order"] = orders[0]
     if len(like.names) > 1 or table.look_up(like.names[0]) is not None:
         found["value"] = like.names if header else range(2, 2 + len(like.names))
-    if like.headings and set(like.headings[:2]) - {""} <= set(header):
-        user, item, time, *passed_over = like.headings
-        named = {"user": user, "item": item, "time": time} | before
-        if any(table.label(at) in passed_over for at in table.named(names.ANY_TIME)):
+    if like.headings and set(like.headings[:2]) - {""} <= header:
+        user, item, time, *others = like.headings
+        passed_over = header.intersection(others)
+        if names.ANY_TIME.intersection(map(names.plain, passed_over)):
             found["time"] = False
-        if like.kind == "implicit" and like.names == ("value",) and set(passed_over) & set(header):
-            found["value"] = [name for name in like.names if name in set(header) - set(passed_over)]
-        found |= {role: n for role, n in named.items() if n is False or (n and n in header)}
-        found["where"] = {n: cells for n, cells in before.get("where", {}).items() if n in header}
-    if like.weights and (
-        found.get("event") or type_columns(table, range(2 * (not header), len(table.columns)))
-    ):
+        if like.kind == "implicit" and like.names == ("value",) and passed_over:
+            found["value"] = list({"value"} & header - passed_over)
+        columns = {"user": user, "item": item, "time": time}
+        columns |= {role: before.get(role, "") for role in ("order", "event")}
+        found |= {role: n for role, n in columns.items() if n is False or n in header - {""}}
+    if like.weights and (found.get("event") or type_columns(table, range(len(table.columns)))):
         found["events"] = like.weights
     return found
 
@@ -93,10 +92,9 @@ def _schema(
 ) -> Schema:
     """The schema, with all that `_as_before` needs."""
     values = ["value"] if table.header is None and len(columns["value"]) == 1 else columns["value"]
-    if table.header and all(
-        isinstance(n, str) and not n.isdecimal() for n in options.get("value", [0])
-    ):
-        values = list(options["value"])  # The caller's spelling is the one that they will ask by.
+    if table.header and "value" in options:  # Callers will ask by their own spelling.
+        both = zip(options["value"], values, strict=True)
+        values = [label if str(given).isdecimal() else given for given, label in both]
     if like is None or not values:
         headings = [(columns[role] or [""])[0] for role in ("user", "item", "time")]
         headings += columns["unused"] + columns["returns"]
@@ -104,14 +102,12 @@ def _schema(
         schema = replace(schema, headings=tuple(headings) if table.header else ())
     if like is not None and max(len(values), 1) != len(like.names):
         raise KinhashError(f"cannot add {len(values)} values a row to {like} data")
-    schema, where = like or schema, options.get("where", {})
-    reading = {name: options[name] for name in ("guest", "unrated", "event") if name in options}
+    schema = like or schema
+    reading = json.loads(schema.reading)
+    reading |= {name: options[name] for name in ("guest", "unrated", "event") if name in options}
     reading |= {role: columns[role][0] for role in ("order", "event") if columns[role]}
-    reading["where"] = {table.label(table.find(name)): cells for name, cells in where.items()}
     weights = options.get("events", schema.weights)
-    return replace(
-        schema, reading=json.dumps(json.loads(schema.reading) | reading), weights=weights
-    )
+    return replace(schema, reading=json.dumps(reading), weights=weights)
 
 
 def _check_spelling(table: Table, at: int, weights: dict[str, float]) -> None:

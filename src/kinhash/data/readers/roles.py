@@ -110,17 +110,24 @@ def _find_types(table: Table, roles: Roles, given: Mapping[str, Any], rated: boo
         if len(fits) != 1:
             raise KinhashError(f"name the column that events= weighs with {option('event')}")
         roles["event"], roles["value"] = fits, roles.get("value", [])
-    elif fits and (types := _types(table, fits[0], len(table)))[0 if "event" in roles else 1 :]:
+    elif roles.get("event"):
+        raise _weights_needed(table, fits[0])
+    elif fits and len(_types(table, fits[0], len(table))) > 1:
         valued = rated or given.get("kind") in ("ratings", "qos")
-        if "event" in roles or not valued or fits[0] in table.named(names.RATINGS):
-            weights = {name[:60]: TYPES.get(plain(name), 0) for name in types[:20]}
-            weights = weights if any(weights.values()) else dict.fromkeys(weights, 1)
-            raise KinhashError(
-                f"{table.name}: column {table.listed(fits[:1])} holds the types {listed(types)}; "
-                f"weigh them, as in {option('event', table.label(fits[0]))} with "
-                f"{option('events', weights)}, where 0 leaves a type out and less means unwanted; "
-                f"or count all alike with {option('event', False)}"
-            )
+        if not valued or fits[0] in table.named(names.RATINGS):
+            raise _weights_needed(table, fits[0])
+
+
+def _weights_needed(table: Table, at: int) -> KinhashError:
+    types = _types(table, at, len(table))
+    weights = {name[:60]: TYPES.get(plain(name), 0) for name in types[:20]}
+    weights = weights if any(weights.values()) else dict.fromkeys(weights, 1)
+    return KinhashError(
+        f"{table.name}: column {table.listed([at])} holds the types {listed(types)}; weigh them, "
+        f"as in {option('event', table.label(at))} with {option('events', weights)}, where 0 "
+        "leaves a type out and less means unwanted; or count all alike with "
+        f"{option('event', False)}"
+    )
 
 
 def _unnamed_value(table: Table, rest: list[int], kind: str | None) -> list[int]:
