@@ -1,66 +1,64 @@
 """The default model on implicit data beside implicit's tuned ALS, and similar users."""
 
 import itertools
+import json
+import sys
+from pathlib import Path
 
 import harness
 import numpy as np
 import protocols
+import ranking_peers
 from harness import Row
-from implicit.als import AlternatingLeastSquares
-from scipy import sparse
-from threadpoolctl import threadpool_limits
 
 import kinhash as kh
 from kinhash.data import synthetic
-from kinhash.kernels.threads import thread_count
 from kinhash.models.recommender import user_directions
-from kinhash.scoring import metrics
 
-# Each with the regularisation and alpha at which ALS does best on it.
-DATA = {"MovieLens-1M": (protocols.movielens_top_n, 80, 7), "Last.fm": (protocols.lastfm, 200, 50)}
+DATA = "Amazon Beauty", "Complete Journey", "MovieLens-1M"
 PEER = "implicit ALS-64"
+TUNED = json.loads(Path(__file__).with_name("peer_settings.json").read_text())
 
 
-def beside_als(name, task, regularization, alpha):
-    data, pairs = task.train, task.train.pairs
-    shape = len(data.users), len(data.items)
-    matrix = sparse.csr_matrix((np.ones(len(pairs), np.float32), pairs.item, pairs.starts), shape)
-    everyone, ids = np.arange(shape[0]), data.users.values.tolist()
+def beside_als(name):
+    data = protocols.RANKING[name]().train.trimmed().ordered
+    peer = ranking_peers.als(**TUNED[name]["implicit ALS"]["new"]).fit(data)
+    als, matrix, everyone = peer.model, peer.user_items, np.arange(len(data.users))
+
+    def row(work, ours, theirs, goal, **options):
+        times, results = harness.race({"ours": ours, "theirs": theirs}, **options)
+        return Row(work, name, times["ours"], PEER, times["theirs"], goal), results["ours"]
 
     def fit_als():
-        with threadpool_limits(1, "blas"):  # as implicit advises
-            als = AlternatingLeastSquares(
-                64, regularization, alpha, iterations=15, num_threads=thread_count(), random_state=0
-            )
-            als.fit(matrix, show_progress=False)
-        return als
+        als.user_factors = als.item_factors = None
+        peer.fit(data)
 
-    def row(work, ours, theirs, calls=1, goal=2):
-        times, results = harness.race({"ours": ours, "theirs": theirs}, calls=calls)
-        return Row(work, name, times["ours"], PEER, times["theirs"], goal), results
+    kh.Recommender().fit(synthetic.implicit())  # loads the kernels
+    # `trimmed` makes a new object, which has worked nothing out yet.
+    fitting, model = row(
+        "Fit", lambda: kh.Recommender().fit(data.trimmed()), fit_als, None, warm=False
+    )
+    listing, _ = row(
+        "All lists", model.recommend_all, lambda: als.recommend(everyone, matrix), None
+    )
+    ours, theirs = fitting.seconds + listing.seconds, fitting.peer_seconds + listing.peer_seconds
+    yield from (fitting, listing, Row("Fit and all lists", name, ours, PEER, theirs, 2))
 
-    fitting, models = row("Fit implicit data", lambda: kh.Recommender().fit(data), fit_als)
-    model, als = models["ours"], models["theirs"]
-    listing, lists = row("All lists", model.recommend_all, lambda: als.recommend(everyone, matrix))
-    relevant = task.test.pairs
-    theirs = metrics.ndcg(metrics.hits(lists["theirs"][0], relevant), relevant.lengths).value
-    fitting.accuracy = f"nDCG@10 {task.score(model)['ndcg']:.3f}, {theirs:.3f}"
-    yield from (fitting, listing)
-
-    users, positions = itertools.cycle(ids), itertools.cycle(everyone.tolist())
+    asked = np.random.default_rng(0).permutation(everyone)[:1000]
+    users, positions = itertools.cycle(data.users.values[asked].tolist()), itertools.cycle(asked)
 
     def one_from_als():
         user = next(positions)
         return als.recommend(user, matrix[user])
 
-    yield row("One list", lambda: model.recommend(next(users)), one_from_als, 1000)[0]
-    history, own = data.items.values[pairs.items_of(0)].tolist(), matrix[0]
+    yield row("One list", lambda: model.recommend(next(users)), one_from_als, 1, calls=1000)[0]
+    history, own = data.items.values[data.pairs.items_of(0)].tolist(), matrix[0]
     yield row(
         "A visitor's list",
         lambda: model.recommend(history=history),
         lambda: als.recommend(0, own, recalculate_user=True),
-        300,
         None,
+        calls=30,
     )[0]
 
 
@@ -83,9 +81,13 @@ def similar_users(users=1_000_000):
 
 
 def rows():
-    for name, (make, *settings) in DATA.items():
-        yield from beside_als(name, make(), *settings)
-    yield similar_users()
+    """Words on the command line choose data sets."""
+    words = [word for word in sys.argv[1:] if not word.startswith("--")]
+    for name in DATA:
+        if not words or any(word in name for word in words):
+            yield from beside_als(name)
+    if not words:
+        yield similar_users()
 
 
 if __name__ == "__main__":

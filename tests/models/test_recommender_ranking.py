@@ -16,6 +16,8 @@ from kinhash.models import held_out
 from kinhash.models.baselines.simple import Popularity
 from kinhash.scoring import splits
 
+DAY = 86_400.0
+
 
 def ndcg(model, test):
     return held_out.lists(model, test).ndcg.value
@@ -65,6 +67,81 @@ def test_recent_events_count_more():
     moved = events(user, item, time=time)
     assert kh.Recommender().fit(moved).recommend(999, 1).ids[0] % 3 == 0
     assert kh.Recommender(half_life=10).fit(moved).recommend(999, 1).ids[0] % 3 == 1
+
+
+def shop(baskets):
+    """Events from (user, day, items)."""
+    rows = [(user, item, DAY * day) for user, day, items in baskets for item in items]
+    user, item, time = np.transpose(rows)
+    return events(user.astype(int), item.astype(int), time=time)
+
+
+def test_a_planted_trend_is_found():
+    random = np.random.default_rng(0)
+    # Item 0 sold best for months, and item 1 has for the last three weeks.
+    days = random.integers(200, size=3000)
+    hit = np.where(days < 180, 0, 1)
+    items = np.where(random.random(3000) < 0.3, hit, random.integers(2, 60, size=3000))
+    data = events(random.integers(1500, size=3000), items, time=DAY * days)
+    model = kh.Recommender().fit(data)
+    assert Popularity().fit(data).recommend(n=1).ids == [0]
+    assert model.recommend(n=1).ids == model.recommend(history=[30], n=1).ids == [1]
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_a_planted_order_is_found(dated):
+    # Everyone walks five steps round a circle of 50 items.
+    first, step = np.repeat(np.random.default_rng(0).integers(50, size=600), 5), np.arange(3000) % 5
+    data = events(np.arange(3000) // 5, (first + step) % 50, time=DAY * step)
+    if not dated:
+        data = replace(data, time=None, sequence=(data.time / DAY).astype(np.int64))
+    model = kh.Recommender().fit(data)
+    assert model.recommend(history=[10, 30], n=1).ids == [31]
+    assert model.recommend(history=[30, 10], n=1).ids == [11]
+    why = model.explain(history=[10, 30])
+    assert (why.reasons[0]["item"], why.reasons[0]["signal"]) == (30, "taken next")
+    assert "taken next +" in why.summary
+
+
+def test_a_planted_repeat_cycle_is_found():
+    # Each user shops weekly, and takes their eight items in turn.
+    random = np.random.default_rng(0)
+    own = [random.permutation(80)[:8] for _ in range(200)]
+    model = kh.Recommender().fit(
+        shop((user, 7 * week, [own[user][week % 8]]) for user in range(200) for week in range(36))
+    )
+    for options in ({"only_seen": True}, {"include_seen": True}):
+        first = model.recommend_all(1, **options)["item"]
+        assert first.to_list() == [items[36 % 8] for items in own]
+
+
+@pytest.fixture(scope="module")
+def baskets():
+    """Users buy a kit of three items a time, and seldom the same kit again."""
+    random = np.random.default_rng(0)
+    trips = [(user, random.integers(90), random.integers(30)) for user in [*range(200)] * 5]
+    return shop((user, day, 3 * kit + np.arange(3)) for user, day, kit in trips)
+
+
+def test_a_cart_gets_what_goes_with_it(baskets):
+    model = kh.Recommender().fit(baskets)
+    assert set(model.recommend(basket=[30], n=2).ids) == {31, 32}
+    assert model.recommend(5, basket=[30, 31], n=1, include_seen=True).ids == [32]
+
+
+def test_the_order_of_rows_and_a_shift_by_weeks_change_nothing(baskets):
+    shuffled = baskets.take(np.random.default_rng(0).permutation(len(baskets)))
+    expected = kh.Recommender().fit(baskets).recommend_all(include_seen=True)
+    for data in (shuffled, replace(baskets, time=baskets.time + 7 * 2600 * DAY)):
+        assert kh.Recommender().fit(data).recommend_all(include_seen=True).equals(expected)
+
+
+def test_no_event_after_a_cut_changes_what_is_fitted_before_it(baskets):
+    late = baskets.time > 70 * DAY
+    other = replace(baskets, item=np.where(late, baskets.item % 7, baskets.item)).ordered
+    trains = (splits.by_time(data, "19d")[0] for data in (baskets, other))
+    left, right = (kh.Recommender().fit(train).recommend_all() for train in trains)
+    assert left.equals(right)
 
 
 def test_attributes_place_new_users_and_items():

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from kinhash.algorithms.ranking import cells, retrieval
 from kinhash.algorithms.ranking.fit import fit
-from kinhash.algorithms.ranking.ranker import Rows, Scorer, compress
+from kinhash.algorithms.ranking.ranker import Scorer, UserRows, compress
 from kinhash.data import synthetic
 from kinhash.kernels.top_k import best_of_rows
 from kinhash.rounds.context import Context
@@ -52,7 +52,9 @@ def test_lists_are_the_best_of_all_items_under_any_filter(fitted, seen, share):
     allowed = {"hide": ~own, "allow": True, "only": own}[seen] & ~excluded & (logits > -np.inf)
     expected = best_of_rows(np.where(allowed, logits, np.nan).astype(np.float32), 10)
     active = own.any(axis=1)
-    items, _ = retrieval.top(ranker, Rows.of(ranker, histories, seen == "hide"), 10, excluded, seen)
+    items, _ = retrieval.top(
+        ranker, UserRows.of(ranker, histories, seen == "hide"), 10, excluded, seen
+    )
     np.testing.assert_array_equal(items[active], expected[active])
     for user in np.flatnonzero(active)[:40]:
         found = scorer(fitted, user).top(10, excluded, seen)[0]

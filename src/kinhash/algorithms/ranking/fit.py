@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-from kinhash.algorithms.ranking import blend, newcomers, validation
+from kinhash.algorithms.ranking import learning, newcomers, validation
 from kinhash.algorithms.ranking.absorb.signals import shared_signals
 from kinhash.algorithms.ranking.blend import Evidence
 from kinhash.algorithms.ranking.histories import Encoding, RatingScale
@@ -29,13 +28,8 @@ def fit(data: Shards, context: Context) -> Ranker:
     folds = validation.folds(data, Encoding(scale, context.recency), context.seed)
     whole, builder = next(folds), _Builder(data, context)
 
-    def tested() -> Iterator[tuple[Evidence, Cases]]:
-        for fold in folds:
-            yield builder.evidence(fold), Cases.of(data, fold)
-
-    weights = blend.learn(tested())
-    evidence = builder.evidence(whole)
-    ranker = evidence.ranker(weights or evidence.usual())
+    blend = learning.learn((builder.evidence(fold), Cases.of(data, fold)) for fold in folds)
+    ranker = builder.evidence(whole).ranker(blend)
     return newcomers.placed(ranker, data, whole, context.user_features)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from kinhash.algorithms.ranking import settings
 from kinhash.data.interactions import Interactions, Shards
+from kinhash.data.keeping import Keeping
 from kinhash.data.recency import Recency
 from kinhash.kernels.arrays import Array, Floats, Ints, Mask
 from kinhash.schema import stored
@@ -71,7 +72,7 @@ class Encoding:
 
 
 @dataclass(frozen=True, eq=False)
-class Histories:
+class Histories(Keeping):
     """Events sorted by user and item. A pair is one user's events with one item."""
 
     encoding: Encoding

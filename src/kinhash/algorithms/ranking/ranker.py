@@ -70,7 +70,7 @@ class RepeatModel:
 
     def offsets(self, histories: Histories) -> Floats:
         """For each pair. Minus infinity where the item is unwanted."""
-        offsets = self.weights @ repeats.features(histories) + self.level[histories.item]
+        offsets = self.weights @ histories.kept(repeats.features) + self.level[histories.item]
         return np.where(histories.preference > 0, offsets, -np.inf)
 
 
@@ -123,7 +123,7 @@ class Ranker(Keeping):
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
-class Rows(NamedTuple):
+class UserRows(NamedTuple):
     """Users' pairs, as the compiled loops read them."""
 
     starts: Ints
@@ -132,10 +132,10 @@ class Rows(NamedTuple):
     offsets: Floats  # of `RepeatModel`; minus infinity keeps an own item out of the list
 
     @staticmethod
-    def of(ranker: Ranker, histories: Histories, hide_seen: bool) -> Rows:
+    def of(ranker: Ranker, histories: Histories, hide_seen: bool) -> UserRows:
         item = histories.item
         offsets = np.full(len(item), -np.inf) if hide_seen else ranker.repeats.offsets(histories)
-        return Rows(histories.starts, item, histories.views(ranker.views), offsets)
+        return UserRows(histories.starts, item, histories.views(ranker.views), offsets)
 
 
 class Scorer:

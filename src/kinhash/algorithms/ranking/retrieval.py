@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from kinhash.algorithms.ranking.neighbours import cut
-from kinhash.algorithms.ranking.ranker import ROUNDING, Ranker, Rows, Seen, compress
+from kinhash.algorithms.ranking.ranker import ROUNDING, Ranker, Seen, UserRows, compress
 from kinhash.kernels.arrays import WIDTH, Floats, Ints, Mask, aligned_zeros
 from kinhash.kernels.compiling import vector_kernel
 from kinhash.kernels.simd import fill, load, store
@@ -29,7 +29,7 @@ _scratch = threading.local()
 
 
 def top(
-    ranker: Ranker, rows: Rows, n: int, excluded: Mask | None, seen: Seen
+    ranker: Ranker, rows: UserRows, n: int, excluded: Mask | None, seen: Seen
 ) -> tuple[Ints, Floats]:
     """Each user's best `n` items and their logits, with -1 after a list's end."""
     starts, *pairs = rows

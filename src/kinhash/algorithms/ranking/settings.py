@@ -16,15 +16,13 @@ SOURCE_POWER, TARGET_POWER = 0.5, 0.3
 # The spectral filter divides an item's column by its degree to the first power, and multiplies its
 # score by the degree to the second.
 COLUMN_POWER, SCORE_POWER = 0.35, 0.2
-# The spectral filter divides a dated pair by its age to this power, and so follows the seasons.
-AGE_POWER = 0
 # Half-lives of trends and of a user's repeats, in units of the events' median age.
 TREND_HALF_LIVES = (1 / 64, 1 / 16, 1 / 4, 1)
 REPEAT_HALF_LIVES = (1 / 4, 1)
 # Added to a count before its logarithm is taken.
 PSEUDO_COUNT = 0.3
 # Neighbours that an item keeps in each signal, and in their blend.
-NEIGHBOURS, BLENDED_NEIGHBOURS = 64, 96
+NEIGHBOURS, BLENDED_NEIGHBOURS = 64, 128
 
 # Learning the blend
 

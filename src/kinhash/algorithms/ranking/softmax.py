@@ -35,6 +35,13 @@ class Choices:
     taken: Floats  # what each item's being taken counts for
     offset: Floats  # added to the logits; minus infinity at a gap
 
+    @staticmethod
+    def of(inputs: dict[str, dict[str, Floats]], taken: Floats, offset: Floats) -> Choices:
+        """Without the cases in which nothing was taken."""
+        kept = taken.sum(axis=1) > 0
+        inputs = {group: {n: x[kept] for n, x in named.items()} for group, named in inputs.items()}
+        return Choices(inputs, taken[kept], offset[kept])
+
     def __len__(self) -> int:
         return len(self.taken)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from kinhash.algorithms.ranking.histories import Histories, liking
-from kinhash.algorithms.ranking.ranker import Ranker, Rows, Scorer, newcomer_scores
+from kinhash.algorithms.ranking.ranker import Ranker, Scorer, UserRows, newcomer_scores
 from kinhash.data.interactions import Shards
 from kinhash.kernels.arrays import Floats, Ints, Mask, grouped
 from kinhash.models.default import values
@@ -110,7 +110,7 @@ def top(state: State[Parameters], query: Query, request: Request) -> tuple[Ints,
             block, at = divmod(int(users[0]), _KEPT)
             rows, special = state.kept(_stored_rows, block, hide_seen)
             rows, special = (
-                Rows(rows.starts[at : at + 2], *rows[1:]),
+                UserRows(rows.starts[at : at + 2], *rows[1:]),
                 special[at : at + 1],
             )
         else:
@@ -124,16 +124,16 @@ def top(state: State[Parameters], query: Query, request: Request) -> tuple[Ints,
     return items, found
 
 
-def _rows(state: State[Parameters], query: Query, hide_seen: bool) -> tuple[Rows, Mask]:
+def _rows(state: State[Parameters], query: Query, hide_seen: bool) -> tuple[UserRows, Mask]:
     """A query's users as the compiled loops read them, and those whom only `scores` can serve."""
     ranker, found = ranker_of(state), histories(state, query)
     special = found.displeased
     if len(ranker.newcomers):
         special |= np.diff(found.starts) == 0
-    return Rows.of(ranker, found, hide_seen), special
+    return UserRows.of(ranker, found, hide_seen), special
 
 
-def _stored_rows(state: State[Parameters], block: int, hide_seen: bool) -> tuple[Rows, Mask]:
+def _stored_rows(state: State[Parameters], block: int, hide_seen: bool) -> tuple[UserRows, Mask]:
     users = np.arange(
         block * _KEPT, min((block + 1) * _KEPT, len(state.data.users)), dtype=np.int32
     )

@@ -125,10 +125,7 @@ def _turned(matrix: Floats, turn: Floats, places: Ints) -> Floats:
 def _rows(part: Interactions, fold: Fold) -> Csr:
     histories = part.kept(training, fold)
     sizes = histories.sums(histories.preference).clip(1) ** -settings.USER_POWER
-    weight = histories.weight * sizes[histories.user]
-    if fold.encoding.unit:
-        weight *= (0.25 + histories.of_pairs(np.minimum, histories.age)) ** -settings.AGE_POWER
-    return arrays(histories.matrix(weight))
+    return arrays(histories.matrix(histories.weight * sizes[histories.user]))
 
 
 def active_users(data: Shards, fold: Fold) -> int:
