@@ -108,7 +108,7 @@ class _Problem:
         for _ in range(_MOST_STEPS if len(self.taken) else 0):
             curvature, descent = self._quadratic(weights, chances, slopes)
             step = _bounded_minimum(curvature, descent, least - weights)
-            for length in (1, 0.4, 0.1, 0):
+            for length in (*0.3 ** np.arange(8), 0):
                 trial = self._evaluate(weights + length * step)
                 if trial[0] <= loss:
                     break
