@@ -93,6 +93,18 @@ def test_a_broken_route_is_followed_by_its_site_alone(model):
     assert model.predict(OTHERS, "m0").max() < 0.25
 
 
+def test_a_flaky_service_keeps_its_rate():
+    rng = np.random.default_rng(1)
+    rows = world(
+        change=lambda _, mirror, at, rt: -1.0 if mirror == "m0" and rng.random() < 0.3 else rt
+    )
+    model = kh.Recommender().fit(read(rows))
+    rates = model.predict(OTHERS, "m0", value="success")
+    assert 0.55 < rates.mean() < 0.8
+    assert rates.max() < 0.95
+    assert model.predict(OTHERS, "m1", value="success").min() > 0.99
+
+
 def test_one_stall_changes_little():
     model = kh.Recommender().fit(read(world()))
     report(model, SLICES, [("s0", "m0", 2.1)])

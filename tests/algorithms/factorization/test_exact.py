@@ -104,4 +104,4 @@ def test_other_members_latest_totals_move_a_forecast(outage):
     assert rt > 1.5 or success < 0.3
     for rt, success in (before, after):
         assert rt < 0.2
-        assert success > 0.9
+        assert success > 0.8

@@ -42,7 +42,7 @@ def lower_bound(data, model, users):
 
 def bounds_by_sweep(seed):
     data = synthetic.ratings(users=300, items=120, events=9000, seed=seed).trimmed().ordered
-    source, random = passes.Source(seed), hyperplanes(data.items, WIDTH, seed)
+    source, random = passes.ValueSource(seed), hyperplanes(data.items, WIDTH, seed)
     transform, _ = run_on(inference.measure(source, data.schema, Transform(0)), data)
     embedded = run_on(inference.embed(source, transform, random), data)
     population, features = passes.Population(source), Features(embedded[0].of_items())

@@ -27,7 +27,7 @@ class Bound:
 
 
 @dataclass(frozen=True, eq=False)
-class Forecast:
+class ValueForecast:
     """Answers for some cells, as flat arrays. Of `data`, only the ids and the schema are read."""
 
     data: Interactions

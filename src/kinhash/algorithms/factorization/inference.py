@@ -15,7 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from kinhash.algorithms.factorization import passes, settings
-from kinhash.algorithms.factorization.passes import Population, Source, Sweep
+from kinhash.algorithms.factorization.passes import Population, Sweep, ValueSource
 from kinhash.algorithms.factorization.posterior import (
     Factorization,
     ImplicitFeedback,
@@ -89,7 +89,7 @@ def link(schema: Schema, column: int) -> Steps[Transform]:
     return Transform(column, settings.LOG_SHIFT * float(np.exp(logs / max(calls, 1))))
 
 
-def measure(source: Source, schema: Schema, rough: Transform) -> Steps[tuple[Transform, int]]:
+def measure(source: ValueSource, schema: Schema, rough: Transform) -> Steps[tuple[Transform, int]]:
     """A column's transform, and how many pairs have a value.
 
     `rough` has the link, and a guess at the centre and spread that keeps the sums precise.
@@ -102,7 +102,7 @@ def measure(source: Source, schema: Schema, rough: Transform) -> Steps[tuple[Tra
     return replace(rough, centre=centre, spread=spread * rough.spread), round(pairs)
 
 
-def count(source: Source, transform: Transform) -> Steps[ImplicitFeedback]:
+def count(source: ValueSource, transform: Transform) -> Steps[ImplicitFeedback]:
     """The implicit feedback, still without an embedding."""
     counts, totals = yield SumRequest(passes.census, (source, transform), (1,), ((1, 2),))
     popularity = float(np.log1p(counts).sum() / max(np.count_nonzero(counts), 1))
@@ -111,7 +111,7 @@ def count(source: Source, transform: Transform) -> Steps[ImplicitFeedback]:
 
 
 def embed(
-    source: Source, transform: Transform, random: Floats, held_out: float = 0.0
+    source: ValueSource, transform: Transform, random: Floats, held_out: float = 0.0
 ) -> Steps[tuple[ImplicitFeedback, Floats]]:
     """The items' eigenvectors by who chose them, and by who valued them how.
 

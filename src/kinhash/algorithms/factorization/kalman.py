@@ -65,6 +65,11 @@ def run(
 
         # Each explanation's likelihood, and its first two derivatives in the forecast over it.
         error, side = residuals[call] - forecast, sides[call]
+        if side:
+            # A bound says so little that it can show a jump only where it surprises. Allowing for
+            # one at every call would swell the variances, until a flaky service's rate swung.
+            surprise = 0.5 * math.erfc(-side * error / math.sqrt(2 * spread))
+            odds[:states] *= surprise**3
         prior = likelihood = expected = 0.0
         for h in range(states + 2):
             size = spread + (0.0 if h == plain else spike_size if h == spike else jump_size)

@@ -37,7 +37,7 @@ class Adjusted:
 
 
 @dataclass(frozen=True)
-class Source:
+class ValueSource:
     """Which pairs a fit reads. A part keeps its matrix for as long as the token stays."""
 
     seed: int = 0
@@ -50,7 +50,7 @@ class Source:
 class Population:
     """What is known of the users of one run of sweeps. A part keeps their rows between sweeps."""
 
-    source: Source
+    source: ValueSource
     ids: Ids | None = field(default=None, compare=False)  # whom the next two describe
     attributes: tuple[Any, ...] = field(default=(), compare=False)
     start: Posterior | None = field(default=None, compare=False)
@@ -85,14 +85,14 @@ def logs(part: Interactions, column: int) -> tuple[Floats]:
     return (np.array([[len(values), np.log(values).sum()]]),)
 
 
-def moments(part: Interactions, source: Source, transform: Transform) -> tuple[Floats]:
+def moments(part: Interactions, source: ValueSource, transform: Transform) -> tuple[Floats]:
     """The number of pairs with a value, and the values' sum and sum of squares."""
     values, weights = part.kept(_values, source, transform.unscaled)
     values = (values[weights > 0] - transform.centre) / transform.spread
     return (np.array([[len(values), values.sum(), values @ values]]),)
 
 
-def _values(part: Interactions, source: Source, transform: Transform) -> tuple[Floats, Floats]:
+def _values(part: Interactions, source: ValueSource, transform: Transform) -> tuple[Floats, Floats]:
     adjusted = source.adjusted.of_events(part, transform) if source.adjusted else None
     return transform.of_pairs(part, source.fading and source.fading(part), adjusted)
 
@@ -100,7 +100,7 @@ def _values(part: Interactions, source: Source, transform: Transform) -> tuple[F
 class _Values:
     """A part's matrix of one column."""
 
-    def __init__(self, part: Interactions, source: Source, transform: Transform) -> None:
+    def __init__(self, part: Interactions, source: ValueSource, transform: Transform) -> None:
         values, measurements = part.kept(_values, source, transform.unscaled)
         standard = (values - transform.centre) / transform.spread * (measurements > 0)
         self.matrix = Matrix(part.pairs, standard)
@@ -128,7 +128,7 @@ class _Values:
         return self.matrix
 
 
-def census(part: Interactions, source: Source, transform: Transform) -> tuple[Floats, Floats]:
+def census(part: Interactions, source: ValueSource, transform: Transform) -> tuple[Floats, Floats]:
     """Each item's popularity; the number of users, and the sum of log(1 + their length)."""
     matrix = part.kept(_Values, source, transform).matrix
     lengths = matrix.pairs.lengths
@@ -138,7 +138,7 @@ def census(part: Interactions, source: Source, transform: Transform) -> tuple[Fl
 
 def walk(
     part: Interactions,
-    source: Source,
+    source: ValueSource,
     transform: Transform,
     held_out: float,
     chosen: Floats,

@@ -78,7 +78,7 @@ MEASUREMENT_DYNAMICS = (
     (0.15, 0.4, 0.5),  # the odds, the mean and the variance of a spike
 )
 SUCCESS_DYNAMICS = (
-    (0.05, 0.05, 0.05, 0.2),
+    (0.02, 0.02, 0.02, 0.05),
     (1.5, 1.5, 2, 0),
     (0.1, 0.05, 0.05, 0),
     (25, 1),

@@ -10,7 +10,7 @@ import numpy as np
 
 from kinhash.algorithms.factorization import absorb, inference, passes, settings, tracking
 from kinhash.algorithms.factorization.inference import Inference, ItemLikelihood, run_on
-from kinhash.algorithms.factorization.passes import Adjusted, Population, Source
+from kinhash.algorithms.factorization.passes import Adjusted, Population, ValueSource
 from kinhash.algorithms.factorization.posterior import Factorization, Posterior
 from kinhash.algorithms.factorization.predict import Predictor, quantiles
 from kinhash.algorithms.factorization.priors import ITEM_BIAS, Features
@@ -114,7 +114,7 @@ def _factorize(
     adjusted: Adjusted | None,
 ) -> Predictor:
     """Sweep with some pairs held out, keep the prior if it helps on them, then take them in."""
-    source = Source(context.seed, context.fading, adjusted)
+    source = ValueSource(context.seed, context.fading, adjusted)
     rough = link or Transform(column, None, averages.mean[column], averages.spread[column])
     transform, pairs = run_on(inference.measure(source, data.schema, rough), data)
     random = hyperplanes(data.items, WIDTH, context.seed)
@@ -155,7 +155,7 @@ def _resume(
     adjusted: Adjusted | None,
 ) -> Predictor:
     """Sweep on from a predictor over the same ids, for longer the more the data has changed."""
-    source, model = Source(context.seed, context.fading, adjusted), old.model
+    source, model = ValueSource(context.seed, context.fading, adjusted), old.model
     population = Population(source, data.users, tuple(context.user_features), old.users)
     remote = (
         absorb.item_likelihood(context.prior, data.items, model)

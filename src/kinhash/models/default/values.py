@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from kinhash.algorithms.factorization.cells import PairCells, RowCells
-from kinhash.algorithms.factorization.forecast import Bound, Forecast
+from kinhash.algorithms.factorization.forecast import Bound, ValueForecast
 from kinhash.algorithms.factorization.predict import Predictor, similarity_vectors
 from kinhash.algorithms.factorization.qos import ColumnFit
 from kinhash.data.averages import Averages
@@ -90,10 +90,10 @@ def follow(state: ValueState, events: Interactions) -> ValueFit:
     return replace(old, columns=tuple(columns), tally=old.tally.joined(Tally.of(events)))
 
 
-def of_pairs(state: ValueState, user: Ints, item: Ints) -> Forecast:
+def of_pairs(state: ValueState, user: Ints, item: Ints) -> ValueForecast:
     """Values for single pairs, where -1 stands for an unknown user or item."""
     cells = PairCells(user, item, state.of_users, state.learned.fading)
-    return Forecast(state.data, state.learned.columns, cells)
+    return ValueForecast(state.data, state.learned.columns, cells)
 
 
 def _row_cells(state: ValueState, query: Query) -> RowCells:
@@ -104,9 +104,9 @@ def _row_cells(state: ValueState, query: Query) -> RowCells:
     return RowCells(query.users, state.data.items, events, state.learned.fading, *news)
 
 
-def of_rows(state: ValueState, query: Query) -> Forecast:
+def of_rows(state: ValueState, query: Query) -> ValueForecast:
     """Every item's values for a query's users."""
-    return Forecast(state.data, state.learned.columns, _row_cells(state, query))
+    return ValueForecast(state.data, state.learned.columns, _row_cells(state, query))
 
 
 def chance(state: ValueState, query: Query, bounds: list[Bound]) -> Floats:

@@ -16,7 +16,7 @@ from kinhash.algorithms.factorization.contribute.pooled import (
     read_pooled,
 )
 from kinhash.algorithms.factorization.inference import Inference, Steps, SumRequest
-from kinhash.algorithms.factorization.passes import Population, Source
+from kinhash.algorithms.factorization.passes import Population, ValueSource
 from kinhash.algorithms.factorization.posterior import Factorization, unit_rows
 from kinhash.algorithms.factorization.priors import Features
 from kinhash.algorithms.factorization.transform import Transform
@@ -53,7 +53,7 @@ def sum_values(census: Census, schema: Schema, column: int) -> Task:
     reached = np.flatnonzero(earlier[0].feedback.popularity if earlier else [])
     known = catalogue.take(np.union1d(items, reached))
     scope = _Scope(catalogue.take(items), known, known.positions(catalogue.take(items)))
-    population, remote, converged = Population(Source(census.terms.seed)), None, False
+    population, remote, converged = Population(ValueSource(census.terms.seed)), None, False
     if earlier := read_pooled(census.earlier, column, known):
         # A fit that has seen more users than this sync has only needs to take them in.
         model, remote, converged = *earlier[:2], census.users < earlier[2]
