@@ -7,6 +7,7 @@ from pathlib import Path
 
 import harness
 import numpy as np
+import polars as pl
 from harness import Row
 
 import kinhash as kh
@@ -53,6 +54,32 @@ def library(name, size, data, path):
         )
 
 
+def shop(size, shape):
+    """The questions that only a shop asks, on dated purchases with a table of products."""
+    data = synthetic.implicit(**shape, times=True, seed=11)
+    users, items = data.users.values.tolist(), data.items.values.tolist()
+    table = pl.DataFrame({"item": items, "shelf": np.arange(len(items)) % 100})
+    model = kh.Recommender().fit(data, items=table)
+    someone, new = itertools.cycle(users[:300]), itertools.count(10**9)
+    for work, run, calls in [
+        ("popular now", model.recommend, 20),
+        ("one list", lambda: model.recommend(next(someone)), 100),
+        ("`only_seen=`", lambda: model.recommend(next(someone), only_seen=True), 100),
+        ("`basket=`", lambda: model.recommend(basket=items[:3]), 20),
+        ("`where=`, 1% of items", lambda: model.recommend(next(someone), where={"shelf": 3}), 100),
+        ("`max_per=`", lambda: model.recommend(next(someone), max_per={"shelf": 1}), 100),
+        ("similar items", lambda: model.similar_items(items[5]), 20),
+        ("explain", lambda: model.explain(next(someone)), 20),
+        (
+            "change of stock",
+            lambda: model.update(items=[{"item": items[9], "available": False}]),
+            20,
+        ),
+        ("new product", lambda: model.update(items=[{"item": next(new), "shelf": 3}]), 1),
+    ]:
+        yield Row(f"Shop: {work}", size, harness.timed(run, calls=calls)[0])
+
+
 def commands(size, data, folder):
     ratings, pairs, model = folder / "ratings.csv", folder / "pairs.csv", folder / "model"
     data.to_frame().write_csv(ratings)
@@ -91,6 +118,7 @@ def rows():
             data = synthetic.ratings(**shape, seed=11)
             for name in MODELS:
                 yield from library(name, size, data, folder / "model")
+            yield from shop(size.replace("ratings", "purchases"), shape)
             yield from commands(size, data, folder)
         yield from cold_start(folder)
 
