@@ -63,13 +63,17 @@ class SyncPlan:
 
     def _as_planned(self, round_: Round, totals: list[Total]) -> list[Total]:
         """With the variance that all members would add, so that no plan depends on who came."""
-        terms = self._terms
-        if round_.exact and not round_.blur:
-            return totals
-        bound, cost = round_.blur or (round_.bound, max(1, int(round_.share * terms.sync_budget)))
-        variance = Noise.sized(bound, cost, len(terms.members), terms.tolerated).variance
+        variance = full_noise(self._terms, round_).variance
         parts = zip(round_.parts, totals, strict=True)
         return [replace(one, variance=variance / round_.unit(part) ** 2) for part, one in parts]
+
+
+def full_noise(terms: Terms, round_: Round) -> Noise:
+    """A round's noise when every member is present."""
+    if round_.exact and not round_.blur:
+        return Noise(0, len(terms.members), terms.tolerated)
+    bound, cost = round_.blur or (round_.bound, max(1, int(round_.share * terms.sync_budget)))
+    return Noise.sized(bound, cost, len(terms.members), terms.tolerated)
 
 
 def _rounds(terms: Terms, earlier: Prior, dates: Dates) -> Rounds[None]:

@@ -3,17 +3,25 @@
 The totals hold other members' users only, so every one of a platform's own rows can test them.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from kinhash.algorithms.ranking.absorb import factors, pairs, trends
 from kinhash.algorithms.ranking.absorb.counts import Shares
+from kinhash.algorithms.ranking.neighbours import scaled
 from kinhash.algorithms.ranking.settings import PSEUDO_COUNT
 from kinhash.algorithms.ranking.signals import spectrum
-from kinhash.algorithms.ranking.signals.kinds import Level, Signals
+from kinhash.algorithms.ranking.signals import trends as own_trends
+from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Level, LowRank, Signals, of_kind
 from kinhash.algorithms.ranking.validation import Fold
 from kinhash.data.interactions import Shards
 from kinhash.kernels.arrays import Floats
 from kinhash.rounds.releases import Prior
+
+# The users added to both sides of an item's growth, so that rare items keep their signals, and the
+# power of that growth by which a validation fold's signals are cut back.
+_STEADY, _SEVERITY = 10, 3
 
 
 def shared_signals(
@@ -26,9 +34,27 @@ def shared_signals(
     if shares is None or not (agreement := shares.agreement(degrees, users)):
         return {}
     leaning, left = shares.leaning(degrees, users, agreement)
-    shift = np.log(leaning + PSEUDO_COUNT * left) - np.log(degrees + PSEUDO_COUNT)
-    pooled = degrees + (leaning + PSEUDO_COUNT * left / 2) * shares.users / users
-    found: Signals = {"shared counts": Level(shift, 1)}
-    found |= trends.signals(prior, data.items, fold, own | found, agreement)
-    found |= pairs.signals(prior, data.items, own, degrees, pooled, size, agreement)
-    return found | factors.signals(prior, data.items, shares, pooled, size, agreement)
+    overall = leaning + PSEUDO_COUNT * left
+    pooled = degrees + (leaning + overall) / 2 * shares.users / users
+    found = pairs.signals(prior, data.items, own, degrees, pooled, size, agreement)
+    found |= factors.signals(prior, data.items, shares, pooled, size, agreement)
+    if not fold.encoding.unit:
+        return found | {"shared counts": Level(np.log(overall / (degrees + PSEUDO_COUNT)), 1)}
+    if fold.window:
+        found = _as_of(found, degrees, own_trends.degrees(data, replace(fold, window=None)))
+    return found | {"shared trend": Level(trends.shift(prior, data.items, fold, own, overall), 1)}
+
+
+def _as_of(signals: Signals, then: Floats, now: Floats) -> Signals:
+    """Roughly what the signals would have been at a fold's cut, by the platform's own degrees.
+
+    The totals know which items sold after it. A blend that learned from that would trust them
+    beyond what they know of the real future.
+    """
+    part = (((then + _STEADY) / (now + _STEADY)) ** _SEVERITY).astype(np.float32)
+    found: Signals = {}
+    for name, table in of_kind(signals, ItemPairs).items():
+        found[name] = replace(table, matrix=scaled(table.matrix, np.ones(len(part)), part))
+    for name, latent in of_kind(signals, LowRank).items():
+        found[name] = replace(latent, vectors=latent.vectors * part[:, None])
+    return found
