@@ -95,6 +95,7 @@ READ = {
     ),
     "returns with no header": (SALES.partition("\n")[2], IMPLICIT, [(9, "POT", 2)]),
     "returns with no value": (SALES.replace("9,POT,-1\n", ""), {"value": []}, [(9, "POT", 1)]),
+    "the same with no header": ("7,MUG,6\n7,MUG,-6\n9,POT,2 kg\n", {"value": []}, [(9, "POT", 1)]),
     "guests": (INVOICES, {"order": "InvoiceNo"}, [(17850, "x", 1), (None, "x", 1), (None, "y", 1)]),
     "guests left out": (INVOICES, {}, [(17850, "x", 1)]),
     "only guests": ("order,sku\n1,x\n2,x\n", {"order": 0}, [(None, "x", 1), (None, "x", 1)]),
@@ -225,7 +226,7 @@ def test_a_wide_pandas_frame_reads_as_a_polars_one():
 
 def test_lists_come_from_memory_too():
     for source in (
-        [["a", 3, 1], ["b", 1]],
+        [["a", 3, 1], ["b", 1, None, np.nan]],
         pl.DataFrame({"who": ["a", "b"], "saw": [[3, 1], [1]]}),
     ):
         frame = kh.read(source, layout="lists", user=0).to_frame()

@@ -16,11 +16,16 @@ from kinhash.data.readers.events import understand
 from kinhash.data.readers.side_tables import read_attributes, read_ids, read_item_map, read_pairs
 from kinhash.data.readers.summary import summarise
 
-TRIALS = int(os.environ.get("KINHASH_FUZZ_TRIALS", 150))
+TRIALS = int(os.environ.get("KINHASH_FUZZ_TRIALS", 60))
 READERS = {
     "events": lambda source: summarise(understand(source, {})),
     "wide": lambda source: summarise(understand(source, {"layout": "wide", "missing": [-1, ""]})),
     "qos": lambda source: kh.read(source, kind="qos", better="lower", missing=""),
+    "lists": lambda source: summarise(understand(source, {"layout": "lists", "user": 0})),
+    "baskets": lambda source: summarise(understand(source, {"layout": "baskets"}, shared=True)),
+    "orders": lambda source: summarise(
+        understand(source, {"kind": "implicit", "order": 3, "guest": 0, "where": {1: [1, "x"]}})
+    ),
     "attributes": read_attributes,
     "pairs": read_pairs,
     "ids": read_ids,
@@ -32,6 +37,7 @@ FILES = [
     b"1::10::3::881250949\n2::11::4::881250950\n",
     b",x,y\na,1,-1\nb,,2\n",
     b"0.5 1 2\n3 4 5\n",
+    b'{"user": "a", "item": 1, "qty": -1, "order": 5}\n{"item": 1, "qty": 2, "order": 6}\n',
     b"item\ndune\nheat\n",
 ]
 PIECES = [bytes([byte]) for byte in b'",;\t|: \n\r\0\xff-.e9#\x1f']

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,13 @@ def from_memory(source: Any, row_labels: bool) -> Table:
             f"cannot read a {type(source).__name__}; give a path, a frame, a matrix or rows"
         )
     return _from_rows(list(source) if getattr(source, "ndim", 1) else [])
+
+
+def from_ragged_rows(rows: Sequence[Sequence[Any]]) -> Table:
+    """A table of one column, which holds each row's cells as a list of texts."""
+    texts = [["" if cell is None or cell != cell else str(cell) for cell in row] for row in rows]
+    check_text(chain.from_iterable(texts))
+    return as_table("the list", [], [pl.Series(texts, dtype=pl.List(pl.String))])
 
 
 def is_row(cells: Any) -> bool:

@@ -42,8 +42,10 @@ def from_long(table: Table, given: Mapping[str, Any], like: Schema | None, share
     """A reading whose `data` is still a log."""
     options = {**(_as_before(table, like) if like else {}), **given}
     roles, notation = assign(table, options), Notation.of(options)
-    # A quantity that is not the value still tells returns from purchases.
-    roles["returns"] = [] if roles["value"] else table.named(names.QUANTITIES)[:1]
+    # A count that is not taken as the value still tells returns from purchases.
+    counts = table.named(names.QUANTITIES) or table.named(names.COUNTS | {"value"})
+    counts = [at for at in (counts if table.header else [2]) if at in unused(table, roles)]
+    roles["returns"] = [] if roles["value"] else counts[:1]
     columns = {role: list(map(table.label, chosen)) for role, chosen in roles.items()}
     columns["unused"] = list(map(table.label, unused(table, roles)))
     schema = _schema(table, columns, options, like)
@@ -79,7 +81,7 @@ def _as_before(table: Table, like: Schema) -> dict[str, Any]:
             found["time"] = False
         if like.kind == "implicit" and like.names == ("value",) and passed_over:
             found["value"] = list({"value"} & header - passed_over)
-        columns = {"user": user, "item": item, "time": time}
+        columns: dict[str, Any] = {"user": user, "item": item, "time": time}
         columns |= {role: before.get(role, "") for role in ("order", "event")}
         found |= {role: n for role, n in columns.items() if n is False or n in header - {""}}
     if like.weights and (found.get("event") or type_columns(table, range(len(table.columns)))):
@@ -126,13 +128,15 @@ def _converted(
     jobs: list[Callable[[], Any]] = [
         partial(_ids, table, roles[r]) for r in ("user", "item", "order")
     ]
-    jobs += [partial(numbers_of, table, at, notation) for at in roles["value"] + roles["returns"]]
+    jobs += [partial(numbers_of, table, at, notation) for at in roles["value"]]
     jobs += [partial(times_of, table, at, notation, time_format) for at in roles["time"]]
     users, (items, item), orders, *columns = each(operator.call, jobs)
     time = columns.pop() if roles["time"] else None
     time = None if time is None or np.isnan(time).all() else time
-    if not roles["value"]:
-        columns = [np.where(columns[0] < 0, -1.0, 1.0) if columns else np.ones(len(table))]
+    columns = columns or [np.ones(len(table))]
+    for at in roles["returns"]:
+        negative = as_text(table.columns[at]).str.contains(r"^[-(\u2212][\d.,]*[1-9]|\d-$")
+        columns[0][negative.fill_null(False).to_numpy()] = -1
     values = np.stack(columns, axis=1) if len(columns) > 1 else columns[0][:, None]
     users, user = with_guests(*users, *orders)
     log = Interactions(users, items, user, item, values, schema, time)

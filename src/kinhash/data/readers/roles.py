@@ -180,8 +180,8 @@ def _by_position(table: Table, roles: Roles, given: Mapping[str, Any], aside: li
         advice = f"name the column with {option('time', free[-1])} or {option('value', free[-1])}"
         table.refuse(rare, free[-1], f"stands among both times and other cells; {advice}")
         roles["time"] = [free.pop()] if dated.any() else []
-    if "value" not in roles:
-        roles["value"], free = free[:1], free[1:]
+    if not roles.get("value"):  # The next column is the value, or is left out as such.
+        roles["value"], free = roles.get("value", free[:1]), free[1:]
     if free and not stated and "time" not in given:
         raise KinhashError(
             f"{table.name} has no header, and {len(table.columns)} columns that do not read as "

@@ -21,7 +21,7 @@ import polars as pl
 from kinhash.data import limits
 from kinhash.data.readers import database
 from kinhash.data.readers.delimited import Raw, as_utf8, for_polars, read_delimited
-from kinhash.data.readers.frames import as_table, from_memory, is_row
+from kinhash.data.readers.frames import as_table, from_memory, from_ragged_rows, is_row
 from kinhash.data.readers.names import NAMES, plain
 from kinhash.data.readers.table import POLARS_ERRORS, Dialect, Table, as_text, option
 from kinhash.errors import KinhashError
@@ -57,12 +57,8 @@ def open_tables(source: Any, given: Dialect) -> list[Table]:
         if isinstance(contents := source.read(), str):
             contents, given = contents.encode(), replace(given, encoding=None)
         return [_from_bytes(str(getattr(source, "name", "the file")), contents, given)]
-    if given.layout == "lists" and isinstance(source, list) and all(map(is_row, source)):
-        source = {
-            "0": pl.Series(
-                [[str(cell) for cell in row] for row in source], dtype=pl.List(pl.String)
-            )
-        }
+    if given.layout == "lists" and isinstance(source, list | tuple) and all(map(is_row, source)):
+        return [from_ragged_rows(source)]
     return [from_memory(source, row_labels=given.layout == "wide")]
 
 
