@@ -18,12 +18,12 @@ from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.threads import in_blocks
 
 _RANK = 8
-_NICHES = 24
+_CLUSTERS = 24
 _BLOCK_EVENTS = 1 << 18
 _YEAR_START, _YEAR = 1_735_689_600, 365 * 86_400  # 2025, in seconds
 _SEASON = 0.08  # the mean distance of an event from its item's peak, in years
 _REPEATS = 0.3  # the share of a shop's lines that buy an item again
-_TRIPS = 4  # a year's stretches, in each of which a user shops a niche at most once
+_TRIPS = 4  # a year's stretches, in each of which a user shops a cluster at most once
 _QOS: dict[str, Better] = {"rt": "lower", "tp": "higher"}
 
 
@@ -115,16 +115,16 @@ def qos(
 
 @dataclass(frozen=True)
 class _World:
-    """Item `i` lies in niche `i % niches`, and is less popular the larger `i` is."""
+    """Item `i` lies in cluster `i % clusters`, and is less popular the larger `i` is."""
 
     seed: int
-    factors: Floats  # (users, rank)
-    niches: Floats  # (niches, rank)
-    traits: Floats  # (items, rank)
+    user_factors: Floats  # (users, rank)
+    clusters: Floats  # (clusters, rank)
+    item_factors: Floats  # (items, rank)
     user_bias: Floats
     item_bias: Floats
     activity: Floats  # (users,)
-    item_ids: Ints  # shuffled, so that an id says nothing of niche or popularity
+    item_ids: Ints  # shuffled, so that an id says nothing of cluster or popularity
     seasons: Floats  # (items,), the share of the year at which each sells best
 
     @staticmethod
@@ -132,13 +132,13 @@ class _World:
         if min(users, items) < 1:
             raise KinhashError("generated data needs at least one user and one item")
         rng = np.random.default_rng(seed)
-        niches = rng.standard_normal((min(_NICHES, items), _RANK), dtype=np.float32)
+        clusters = rng.standard_normal((min(_CLUSTERS, items), _RANK), dtype=np.float32)
         own = rng.standard_normal((items, _RANK), dtype=np.float32)
         return _World(
             seed,
-            factors=rng.standard_normal((users, _RANK), dtype=np.float32) / _RANK**0.5,
-            niches=niches,
-            traits=0.85 * niches[np.arange(items) % len(niches)] + 0.5 * own,
+            user_factors=rng.standard_normal((users, _RANK), dtype=np.float32) / _RANK**0.5,
+            clusters=clusters,
+            item_factors=0.85 * clusters[np.arange(items) % len(clusters)] + 0.5 * own,
             user_bias=rng.standard_normal(users),
             item_bias=rng.standard_normal(items),
             activity=rng.lognormal(0, 0.9, users),
@@ -148,7 +148,7 @@ class _World:
 
     def match(self, user: Ints, item: Ints) -> Floats:
         """How well each item suits its user, with a variance of about 1."""
-        return np.einsum("er,er->e", self.factors[user], self.traits[item])
+        return np.einsum("er,er->e", self.user_factors[user], self.item_factors[item])
 
     def events(
         self,
@@ -158,7 +158,7 @@ class _World:
         times: bool,
         text_ids: bool,
     ) -> Interactions:
-        users, items = len(self.factors), len(self.traits)
+        users, items = len(self.user_factors), len(self.item_factors)
         lengths = self._lengths(users * min(30, -(-items // 4)) if count is None else count)
 
         def block(first: int, last: int) -> tuple[Ints, Ints, Floats, Floats]:
@@ -191,9 +191,9 @@ class _World:
         """A block of users' order lines, with when each was bought as a share of the year."""
         firsts = np.ceil(lengths * (1 - _REPEATS)).astype(np.int64)
         user, item = self._choose(rng, first, firsts)
-        # A user buys the items of one niche and season together, when the first of them is due.
+        # A user buys the items of one cluster and season together, when the first of them is due.
         when = self._in_season(rng, item)
-        trips = np.stack([user, item % len(self.niches), when * _TRIPS // 1], axis=1)
+        trips = np.stack([user, item % len(self.clusters), when * _TRIPS // 1], axis=1)
         _, lead, basket = np.unique(trips, axis=0, return_index=True, return_inverse=True)
         when = when[lead][basket]
         # What is bought again is among the user's few staples, and their most popular items first.
@@ -205,7 +205,7 @@ class _World:
         return np.append(user, user[again]), np.append(item, item[again]), np.append(when, later)
 
     def _lengths(self, count: int) -> Ints:
-        users, items = len(self.factors), len(self.traits)
+        users, items = len(self.user_factors), len(self.item_factors)
         if not users <= count <= users * items:
             raise KinhashError(
                 f"{users:,} users and {items:,} items allow {users:,} to {users * items:,} "
@@ -221,21 +221,23 @@ class _World:
 
     def _choose(self, rng: np.random.Generator, first: int, lengths: Ints) -> tuple[Ints, Ints]:
         """Different items for each user of a block, drawn until each has enough."""
-        items, niches, block = len(self.traits), len(self.niches), np.arange(len(lengths))
-        preference = np.exp(1.5 * np.einsum("ur,nr->un", self.factors[first + block], self.niches))
+        items, clusters, block = len(self.item_factors), len(self.clusters), np.arange(len(lengths))
+        preference = np.exp(
+            1.5 * np.einsum("ur,nr->un", self.user_factors[first + block], self.clusters)
+        )
         preference = preference.astype(np.float64)
         preference /= preference.sum(axis=1, keepdims=True)
-        depth = -(-items // niches)
+        depth = -(-items // clusters)
         done, keys, short = [], np.empty(0, dtype=np.int64), lengths
         attempt = 0
         while len(active := np.flatnonzero(short)):
             user = np.repeat(active, short[active])
             if attempt < 8:
                 counts = rng.multinomial(short[active], preference[active]).ravel()
-                niche = np.repeat(np.tile(np.arange(niches), len(active)), counts)
+                cluster = np.repeat(np.tile(np.arange(clusters), len(active)), counts)
                 place = ((depth + 1) ** rng.random(len(user)) - 1).astype(np.int64)  # Zipf's law
-                item = (place * niches + niche) % items
-            else:  # These users have used up the popular items of their niches.
+                item = (place * clusters + cluster) % items
+            else:  # These users have used up the popular items of their clusters.
                 item = rng.integers(0, items, len(user))
             keys = np.sort(np.concatenate([keys, user * items + item]))
             keys = keys[np.diff(keys, prepend=-1) > 0]

@@ -106,8 +106,8 @@ def _text_ids(table: Table, at: int, texts: pl.Series, positions: Ints) -> tuple
         ids = Ids(texts.cast(pl.Int64).to_numpy(writable=True))
     else:
         ids = Ids(texts.to_numpy())
-    barred = (texts.str.len_bytes() > limits.ID_BYTES) | texts.str.starts_with(GUEST)
-    for odd in barred.arg_true():
+    refused = (texts.str.len_bytes() > limits.ID_BYTES) | texts.str.starts_with(GUEST)
+    for odd in refused.arg_true():
         _checked(table, int(np.argmax(positions == odd)), at, texts[odd])
     rounded = texts.str.contains(r"^[0-9]([.,][0-9]+)?[eE]\+[0-9]{2}$")
     if table.separator == "":  # A workbook gives a long number as the digits of a float.
