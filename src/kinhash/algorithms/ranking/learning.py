@@ -82,8 +82,8 @@ def _signals_at(evidence: Evidence, users: Histories, lists: Ints) -> dict[str, 
         found = cells.follow(users, views[:, :-1] / unit, (starts, item, strength[None]), *pattern)
         for view, sums in zip(evidence.views, found, strict=False):
             inputs[view][name] = sums.reshape(lists.shape)
-    for signal, view, filters in evidence.filters:
-        taste = cells.fold_in(users, views[:, view] * signal.inward[users.item], signal.vectors)
+    for signal, at, filters in evidence.filters:
+        taste = cells.fold_in(users, views[:, at] * signal.inward[users.item], signal.vectors)
         for name, gains in filters.items():
             found = cells.dots(taste * gains, signal.vectors, *pattern)
             inputs[LATENT][name] = found.reshape(lists.shape)

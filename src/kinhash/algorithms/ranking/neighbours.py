@@ -69,7 +69,9 @@ def strongest_sums(data: Shards, fold: Fold, groups: Groups, degrees: Floats) ->
 def _factors(part: Interactions, fold: Fold, groups: Groups) -> tuple[Any, Any]:
     left, right = groups(part, fold)
     for matrix in (left, right):
-        matrix.data = np.ceil(matrix.data / _GRID) * _GRID
+        matrix.data /= _GRID
+        np.ceil(matrix.data, out=matrix.data)
+        matrix.data *= _GRID
     return left.T.tocsr(), right
 
 
@@ -109,7 +111,7 @@ def tie_breaks(degrees: Floats) -> Floats:
 
     Items that nobody has taken do not change the others' factors.
     """
-    number = np.where(degrees > 0, np.cumsum(degrees > 0), -np.cumsum(degrees <= 0))
+    number = np.where(degrees > 0, np.cumsum(degrees > 0), -np.cumsum(degrees <= 0, dtype=np.int64))
     return 1 + 0.01 * (number * (5**0.5 - 1) / 2 % 1)
 
 

@@ -188,7 +188,7 @@ def _reach(
             for entry in range(np.uint64(first), np.uint64(last if amount else first)):
                 other = np.uint32(neighbour[entry])
                 reached[np.uint64(count)] = other
-                count += 1 - np.int64(marks[other])
+                count += marks[other] == 0
                 marks[other] = 1
                 sums[other] += amount * strength[entry]
         for at in range(np.uint64(scored), np.uint64(count)):

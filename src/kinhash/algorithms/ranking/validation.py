@@ -47,10 +47,15 @@ class Fold:
 
 def training(part: Interactions, fold: Fold) -> Histories:
     """The events that signals are built from. Pass it to `part.kept`, to work it out once."""
-    events = fold.encoding.histories(part)
+    events = _events(part, fold)
     if fold.window:
         return events.take(~(part.times >= fold.window[0]))
     return events.take(~_held_out(part, fold, events)) if fold.tested else events
+
+
+def _events(part: Interactions, fold: Fold) -> Histories:
+    """With times in every part or in none."""
+    return replace(fold.encoding.histories(part), time=part.times if fold.encoding.unit else None)
 
 
 def _held_out(part: Interactions, fold: Fold, events: Histories) -> Mask:
@@ -93,7 +98,7 @@ class Cases:
 
 
 def _cases(part: Interactions, fold: Fold) -> tuple[Histories, Floats, Mask, Floats]:
-    events = fold.encoding.histories(part)
+    events = _events(part, fold)
     if fold.window:
         events = events.take(~(part.times >= fold.window[1]))
     held = _held_out(part, fold, events)

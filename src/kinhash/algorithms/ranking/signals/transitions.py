@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from kinhash.algorithms.ranking.neighbours import normalised, strongest_sums
+from kinhash.algorithms.ranking.histories import csr
+from kinhash.algorithms.ranking.neighbours import arrays, normalised, strongest_sums
 from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals
 from kinhash.algorithms.ranking.validation import Fold, training
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.compiling import kernel
 
 # A later basket counts while fewer events than this lie between, by `_DECAY` for each basket.
 _REACH, _DECAY = 5, 0.6
@@ -32,7 +34,7 @@ def baskets(part: Interactions, fold: Fold) -> tuple[Any, Ints]:
     """A CSR array of baskets x items, each user's baskets in order, and each basket's user."""
     histories = part.kept(training, fold)
     counts = histories.greatest(histories.step + 1)
-    basket = (np.cumsum(counts) - counts)[histories.event_user] + histories.step
+    basket = (np.cumsum(counts, dtype=np.int32) - counts)[histories.event_user] + histories.step
     sizes = np.bincount(basket)[basket]
     weight = histories.of_events(histories.weight) * sizes**-0.25
     kept = (weight > 0) & (sizes <= _LARGEST_BASKET)
@@ -44,15 +46,24 @@ def baskets(part: Interactions, fold: Fold) -> tuple[Any, Ints]:
 def _next_items(part: Interactions, fold: Fold) -> tuple[Any, Any]:
     """Each basket's items, and those of the baskets that soon follow it."""
     rows, user = part.kept(baskets, fold)
-    own = np.arange(len(user))
-    last = np.minimum(
-        rows.indptr.searchsorted(rows.indptr[1:] + _REACH), np.cumsum(np.bincount(user))[user]
-    )
-    starts = np.append(0, np.cumsum(last - own - 1))
-    gap = np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
-    entries = (
-        np.float32(_DECAY) ** gap.astype(np.float32),
-        np.repeat(own + 1, np.diff(starts)) + gap,
-        starts,
-    )
-    return rows.copy(), sparse.csr_array(entries, (len(user), len(user))) @ rows
+    bounds, item, weight = arrays(rows)
+    last = np.minimum(bounds.searchsorted(bounds[1:] + _REACH), np.cumsum(np.bincount(user))[user])
+    starts = np.append(0, np.cumsum(bounds[last] - bounds[1:]))
+    later, decayed = np.empty(starts[-1], dtype=np.int32), np.empty(starts[-1], dtype=np.float32)
+    _gather(bounds, item, weight, last, later, decayed)
+    return rows.copy(), csr(decayed, later, starts, rows.shape)
+
+
+@kernel
+def _gather(
+    bounds: Ints, item: Ints, weight: Floats, last: Ints, later: Ints, decayed: Floats
+) -> None:
+    """For each basket, copy the entries of those after it and before its `last`."""
+    filled = 0
+    for basket in range(len(last)):
+        decay = 1.0
+        for following in range(basket + 1, last[basket]):
+            for entry in range(bounds[following], bounds[following + 1]):
+                later[filled], decayed[filled] = item[entry], decay * weight[entry]
+                filled += 1
+            decay *= _DECAY
