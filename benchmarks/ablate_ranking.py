@@ -18,7 +18,6 @@ from kinhash.algorithms.ranking.signals import repeats
 DATA = {
     "Online Retail": ("ndcg_all", False),
     "Online Retail, new": ("ndcg", False),
-    "Complete Journey, new": ("ndcg", False),
     "Amazon Beauty": ("ndcg", True),
     "Diginetica": ("ndcg", False),
     "BMS-WebView-2": ("ndcg", False),
