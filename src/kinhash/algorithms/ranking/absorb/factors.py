@@ -57,7 +57,7 @@ def _singular(matrix: Floats) -> tuple[Floats, Floats]:
 def _pseudo_users(prior: Prior, items: Ids, shares: Shares, size: float) -> tuple[Ints, Floats]:
     """Some items, and for them columns T for which `T T'` stands for the others' `X' X`."""
     blocks = [np.zeros((len(items), 0)), *sketches.pseudo_users(prior, items, shares.shares, size)]
-    if (tables := prior.kept(PairTables.of)) and tables.blurred:
+    if (tables := prior.kept(PairTables.of)) and tables.blurred and len(tables.head):
         head, users = prior.kept(_low_rank)
         at = items.positions(prior.items)[head]
         # From what a pair weighs in the table to what it weighs in the spectral filter.

@@ -42,7 +42,9 @@ def shared_signals(
         return found | {"shared counts": Level(np.log(overall / (degrees + PSEUDO_COUNT)), 1)}
     if fold.window:
         found = _as_of(found, degrees, own_trends.degrees(data, replace(fold, window=None)))
-    return found | {"shared trend": Level(trends.shift(prior, data.items, fold, own, overall), 1)}
+    # Even like platforms agree by only about half, as released counts weigh short rows more.
+    shift = trends.shift(prior, data.items, fold, own, overall)
+    return found | {"shared trend": Level(shift, min(3 * agreement, 1))}
 
 
 def _as_of(signals: Signals, then: Floats, now: Floats) -> Signals:

@@ -79,7 +79,7 @@ class PairTables:
     @staticmethod
     def of(prior: Prior) -> PairTables | None:
         releases = [release for release in prior.of(PairCounts) if release.users >= 1]
-        groups = [list(group) for _, group in groupby(releases, lambda release: release.salt)]
+        groups = [list(group) for _, group in groupby(releases, lambda one: (one.sync, one.salt))]
         syncs = tuple(_Sync.of(prior, *group) for group in groups[-_MOST_SYNCS:])
         return PairTables(syncs) if syncs else None
 
