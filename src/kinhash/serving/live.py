@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import logging
 import math
 import time
@@ -181,10 +182,12 @@ class LiveModel:
 
     async def follow(self) -> None:
         """Take in what other processes change, and refit when it is due, for ever."""
-        refitting = None
+        refitting, swaps = None, 0
         try:
             while True:
                 await asyncio.sleep(POLL_SECONDS)
+                if swaps != (swaps := self.swaps):  # The old model's last requests have ended.
+                    await asyncio.to_thread(_return_memory)
                 try:
                     await self._refresh(wait=False)
                     await asyncio.to_thread(self.origin.store.checkpoint)
@@ -274,3 +277,9 @@ class LiveModel:
             log("refitted", seconds=round(time.time() - start, 2))
         refits.outcomes["failed" if refits.failure else "ok"] += 1
         refits.running, refits.ended, refits.seconds = False, time.time(), time.time() - start
+
+
+def _return_memory() -> None:
+    """glibc keeps what each thread has freed, which would come to a whole model for each."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
