@@ -61,6 +61,16 @@ def test_lists_are_the_best_of_all_items_under_any_filter(fitted, seen, share):
         np.testing.assert_array_equal(found, expected[user][expected[user] >= 0])
 
 
+def test_ties_go_to_the_earlier_item_on_both_routes(fitted):
+    ranker, histories, _ = fitted
+    flat = replace(ranker, level=np.ones_like(ranker.level), weights=1e-12 * ranker.weights)
+    expected = np.setdiff1d(np.arange(len(flat.level)), histories.item[histories.user == 3])[:10]
+    rows = UserRows.of(flat, histories, hide_seen=True)
+    np.testing.assert_array_equal(retrieval.top(flat, rows, 10, None, "hide")[0][3], expected)
+    found = scorer((flat, histories, None), 3).top(10, None, "hide")[0]
+    np.testing.assert_array_equal(found, expected)
+
+
 def test_single_cells_get_the_same_logits(fitted):
     ranker, histories, logits = fitted
     item = np.random.default_rng(0).integers(

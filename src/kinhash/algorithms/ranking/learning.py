@@ -102,7 +102,7 @@ def _learn_repeats(trials: list[Trial], blend: Blend) -> Weights:
     mixed = [_mixed_choices(c, replace(r, repeats=e.repeat_model(order))) for e, c, r in folds]
     plain = dict.fromkeys(repeats.OF_USER, 0.0) | {CARRY: 1.0}
     place = softmax.fit(mixed, {LINEAR: plain})[LINEAR]
-    scale = max(place.pop(CARRY), 0.2)
+    scale, place["seen"] = max(place.pop(CARRY), 0.2), place["seen"] + settings.REPEAT_MARGIN
     return {LINEAR: {name: scale * w + place.get(name, 0) for name, w in order[LINEAR].items()}}
 
 

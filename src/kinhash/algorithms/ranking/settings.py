@@ -13,6 +13,10 @@ STEPS_A_UNIT = 4
 USER_POWER = 0.33
 # A pair's count is divided by its source's degree and its target's to these powers.
 SOURCE_POWER, TARGET_POWER = 0.5, 0.3
+# Imagined users of each item who took nothing else, so that a rare item's pairs count for less.
+SHRINKAGE = 10
+# A later basket is a transition while fewer events than this lie between, and each one fades.
+REACH, TRANSITION_DECAY = 5, 0.6
 # The spectral filter divides an item's column by its degree to the first power, and multiplies its
 # score by the degree to the second.
 COLUMN_POWER, SCORE_POWER = 0.35, 0.2
@@ -34,5 +38,7 @@ AMPLE = 400_000
 ENOUGH_CASES = 600
 # Items on a user's shortlist, and those of them on which the weights are fitted a second time.
 SHORTLIST, HEAD = 128, 32
+# Added to an own item's logit. Habits last into the next window better than new items' appeal.
+REPEAT_MARGIN = 1.0
 # A weight's prior standard deviation is this share of its usual size.
 LEEWAY = 0.5

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kinhash.algorithms.ranking import settings
 from kinhash.algorithms.ranking.neighbours import normalised, scaled, strongest_sums
 from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals
 from kinhash.algorithms.ranking.signals.transitions import baskets
@@ -17,8 +18,6 @@ from kinhash.kernels.arrays import Floats
 
 # A row costs the square of its length, so a user brings about this many items: the latest.
 _LONGEST = 100
-# Imagined users of each item who took nothing else.
-_SHRINKAGE = 10
 
 
 def signals(data: Shards, fold: Fold, degrees: Floats) -> Signals:
@@ -26,7 +25,7 @@ def signals(data: Shards, fold: Fold, degrees: Floats) -> Signals:
     # Squaring the small counts leaves little of a pair that one user alone has.
     frequent = counts.copy()
     frequent.data *= frequent.data / (frequent.data + 2)
-    frequent = scaled(frequent, 1 / (degrees + _SHRINKAGE), np.ones(len(degrees)))
+    frequent = scaled(frequent, 1 / (degrees + settings.SHRINKAGE), np.ones(len(degrees)))
     found: Signals = {
         "same users": ItemPairs(normalised(counts, degrees), {"all": 2, "recent": 2}),
         "many same users": ItemPairs(frequent, {"all": 2, "recent": 2}),

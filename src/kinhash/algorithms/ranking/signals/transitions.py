@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from kinhash.algorithms.ranking import settings
 from kinhash.algorithms.ranking.histories import csr
 from kinhash.algorithms.ranking.neighbours import arrays, normalised, strongest_sums
 from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals
@@ -17,8 +18,6 @@ from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.compiling import kernel
 
-# A later basket counts while fewer events than this lie between, by `_DECAY` for each basket.
-_REACH, _DECAY = 5, 0.6
 # A basket costs the square of its size, and a huge one says little of any pair.
 _LARGEST_BASKET = 100
 
@@ -47,23 +46,25 @@ def _next_items(part: Interactions, fold: Fold) -> tuple[Any, Any]:
     """Each basket's items, and those of the baskets that soon follow it."""
     rows, user = part.kept(baskets, fold)
     bounds, item, weight = arrays(rows)
-    last = np.minimum(bounds.searchsorted(bounds[1:] + _REACH), np.cumsum(np.bincount(user))[user])
+    last = np.minimum(
+        bounds.searchsorted(bounds[1:] + settings.REACH), np.cumsum(np.bincount(user))[user]
+    )
     starts = np.append(0, np.cumsum(bounds[last] - bounds[1:]))
     later, decayed = np.empty(starts[-1], dtype=np.int32), np.empty(starts[-1], dtype=np.float32)
-    _gather(bounds, item, weight, last, later, decayed)
+    _gather(bounds, item, weight, last, settings.TRANSITION_DECAY, later, decayed)
     return rows.copy(), csr(decayed, later, starts, rows.shape)
 
 
 @kernel
 def _gather(
-    bounds: Ints, item: Ints, weight: Floats, last: Ints, later: Ints, decayed: Floats
+    bounds: Ints, item: Ints, weight: Floats, last: Ints, decay: float, later: Ints, decayed: Floats
 ) -> None:
     """For each basket, copy the entries of those after it and before its `last`."""
     filled = 0
     for basket in range(len(last)):
-        decay = 1.0
+        share = 1.0
         for following in range(basket + 1, last[basket]):
             for entry in range(bounds[following], bounds[following + 1]):
-                later[filled], decayed[filled] = item[entry], decay * weight[entry]
+                later[filled], decayed[filled] = item[entry], share * weight[entry]
                 filled += 1
-            decay *= _DECAY
+            share *= decay
