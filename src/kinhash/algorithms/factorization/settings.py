@@ -28,13 +28,13 @@ class Likelihood:
 # People differ a little in how noisily they rate.
 RATINGS = Likelihood(inverse_dof=0.0, user_noise_prior=30, item_noise_prior=100, sweeps=10)
 # Calls stall, so the tails are heavy.
-MEASUREMENTS = Likelihood(inverse_dof=0.15, user_noise_prior=30, item_noise_prior=30, sweeps=40)
+MEASUREMENTS = Likelihood(inverse_dof=0.15, user_noise_prior=30, item_noise_prior=30, sweeps=36)
 # A failure is no outlier, and a service that never failed is not free of noise.
 SUCCESSES = Likelihood(inverse_dof=0.0, user_noise_prior=1e4, item_noise_prior=1e4, sweeps=16)
 
 # QoS values are fitted as log(value + shift), with a shift of this many geometric means. Plain
 # logarithms would spend the fit on the gaps between values that are all small.
-LOG_SHIFT = 1.2
+LOG_SHIFT = 1.5
 # Without times, a call that was cut off counts as this many time-outs.
 TIMEOUT_MULTIPLE = 2
 # Below this many pairs, QoS ends with a step of median polish, whose weight fades out by here.
@@ -54,7 +54,6 @@ WARM_UP = 3  # before the priors' precisions are learned, which would else prune
 FACTOR_INERTIA = 3  # a factor's precision keeps this many parts of its old value to 1 of the new
 MOMENTUM = 0.3  # of the items' steps
 OVER_RELAXATION = 1.5  # the most by which a step may pass its estimated best length
-LAST_SWEEPS = 3  # take in the validation pairs
 MANY_PAIRS, SWEEPS_OF_MANY = 2_000_000, 16  # so many pairs teach more in each sweep
 EXACT_SWEEPS = 20  # the most under "aggregate", where each costs two secure sums
 

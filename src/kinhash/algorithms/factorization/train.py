@@ -142,7 +142,7 @@ def _factorize(
         runs, data, likelihood.sweeps, held_out, adjusted is not None
     )
     run.converged = True
-    run_on(run.sweeps(settings.LAST_SWEEPS), data)
+    run_on(run.sweeps(likelihood.sweeps // 5 + 1), data)  # These take in the held-out pairs.
     errors = quantiles((value - predicted) / scale if held_out else np.zeros(0))
     return _finished(run, data, context, averages, errors, shared=run is not runs[-1])
 
