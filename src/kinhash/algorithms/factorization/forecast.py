@@ -120,11 +120,15 @@ class ValueForecast:
 
     def _with_failures(self, column: int) -> Floats:
         """The expected standard value if a failed call lay as far past the worst as the best lies
-        before it, and at least tenfold."""
+        before it, and at least tenfold. With times, an erratic service counts as worse too."""
         predictor, centre = self.fits[column].fitted, self._centre(column).astype(np.float64)
         low, high = predictor.model.transform.standard(np.array(predictor.limits))
         if not self._is_qos:
             return centre.clip(low, high)
+        if self.fits[column].is_dated:
+            next_call = self._predictive(column)
+            scale = np.hypot(next_call.error_scale, next_call.jitter_scale)
+            centre -= self._sign(column) * settings.RISK_AVERSION * scale
         margin = max(high - low, np.log(10) / predictor.model.transform.spread)
         failed = low - margin if self._sign(column) > 0 else high + margin
         return centre + (1 - self._success[0]) * (failed - centre)

@@ -59,7 +59,8 @@ def run(
             variance[k] = variances[k] + kept * kept * (rows[slot, VARIANCE] - variances[k])
             odds[k] = jumps[k] * (1.0 if math.isnan(age) else 1 - kept)
             if rates[k]:  # A suspected jump stays suspected, so that a few calls can confirm it.
-                odds[k] += floor + kept * rows[slot, JUMPED]
+                # The floor is lowest for the service, so that one site alone cannot move it.
+                odds[k] += floor * 2**k + kept * rows[slot, JUMPED]
             forecast, spread = forecast + mean[k], spread + variance[k]
         odds[spike], odds[plain] = spikes, 1.0
 

@@ -84,6 +84,7 @@ SUCCESS_DYNAMICS = (
     (0, 0, 1),
 )
 DYNAMICS_RANGE = 3.0  # how far the search may move a number's logarithm
+RISK_AVERSION = 0.4  # deviations added to a list's scores, since stalls cost more than medians show
 FASTEST_RATE = 0.15  # of renewal, between a service's calls; what fades faster is mere noise
 LEAST_JUMP_ODDS = 0.002  # at any call, so that an outage is followed where none was ever seen
 RAREST_FAILURE = 0.002  # no success rate is taken to be nearer than this to 0 or 1
