@@ -92,8 +92,10 @@ def test_the_demo_is_private_says_that_its_data_is_generated_and_shows_a_gain(ru
     steps = {step["title"]: step for step in run("demo --json")["steps"]}
     assert "generated" in steps["The data"]["text"]
     assert "Differential privacy with epsilon 4" in steps["The promise"]["text"]
-    smallest = steps["What it gained"]["tables"]["RMSE (lower is better)"][2]
-    assert smallest["pooled"] < smallest["together"] < 0.98 * smallest["alone"]
+    (rows,) = steps["What it gained"]["tables"].values()
+    assert rows[2]["together"] > max(rows[2]["alone"], rows[2]["simple rule"])
+    assert rows[2]["95% interval"].startswith("+")
+    assert steps["What it gained"]["text"].startswith("Worth it")
     before, after = (next(iter(steps[step]["tables"].values())) for step in ("Recommend", "Update"))
     assert before[0]["item"] not in [row["item"] for row in after]
 

@@ -25,8 +25,8 @@ Tables: TypeAlias = dict[str, list[dict[str, Any]]]
 
 _NAMES = ["north", "south", "west"]
 # Noise is the same however many users there are, so it takes this many to stand above it.
-_SIZES = (24_000, 800, 400), 800, 14  # each platform's users, the items, and ratings a user
-_PAPER_SIZES = (1600, 200, 100), 200, 40
+_SHOPS = (24_000, 350, 250), 500, 8  # each platform's users, the items, and events a user
+_RATINGS = (1600, 200, 100), 200, 40  # for the papers' methods
 _SHOWN = 5
 
 
@@ -40,13 +40,15 @@ class DemoStep:
 
 
 def walk(terms: Agreement, data: Interactions | None) -> list[DemoStep]:
-    """Run a collaboration on the data, or on generated ratings, and tell what happened."""
+    """Run a collaboration on the data, or on generated data, and tell what happened."""
     if data is None:
-        sizes, items, length = _PAPER_SIZES if terms.privacy == "paper" else _SIZES
-        users = sum(sizes)
-        data = synthetic.ratings(users, items, users * length, seed=terms.seed, text_ids=True)
+        published = terms.method != "factors"
+        sizes, items, length = _RATINGS if published else _SHOPS
+        generate = synthetic.ratings if published else synthetic.implicit
+        data = generate(sum(sizes), items, sum(sizes) * length, seed=terms.seed, text_ids=True)
         platform = np.repeat(np.arange(len(sizes)), sizes)
-        origin = "This data is generated, not real: one large platform and two small ones"
+        what = "ratings" if published else "shops' purchases"
+        origin = f"These {what} are generated, not real: one large platform and two small ones"
     else:
         platform = splits.in_turn(data, len(_NAMES))
         origin = "The users of your data are dealt in turn to three platforms"
@@ -74,12 +76,13 @@ def _typical_user(events: Interactions) -> Id:
 
 
 def _summed(run: Run) -> list[DemoStep]:
-    noise = " adds noise," * (run.terms.privacy == "dp")
+    parts = ", ".join(dict.fromkeys(p.name for summed in run.rounds for p in summed.round.parts))
+    noise = " adds noise and" * (run.terms.privacy == "dp")
     sent = [{"platform": name, "kB sent": size // 1000} for name, size in run.bytes_sent.items()]
     text = (
-        f"Each platform hashes its own users, sums what users with each hash like,{noise} and "
-        f"masks the sum so that only the total of all platforms can be read. That took "
-        f"{len(run.rounds)} rounds. No user's id, hash or row left a platform."
+        f"Each platform sums over its own users: {parts}. It{noise} masks each sum, so that only "
+        f"the total of all platforms can be read. That took {len(run.rounds)} rounds. No user's "
+        "id, hash or row left a platform."
     )
     return [
         DemoStep("Hash and share", text, {"": sent}),
