@@ -1,4 +1,7 @@
-"""A year at `north`, a small retailer whose federation changes around it."""
+"""A year at `north`, a small retailer whose federation changes around it.
+
+These tests run with KINHASH_SLOW=1.
+"""
 
 import itertools
 import shutil
@@ -195,17 +198,25 @@ def test_a_year(tmp_path):
         assert ranking["verdict"] == "better"
 
 
-def test_the_same_year_shows_no_gain_when_the_peers_item_ids_are_permuted(tmp_path, monkeypatch):
-    # With seeded noise, in one process: a 95% interval misses once in twenty runs.
+@slow
+def test_the_same_year_loses_its_gain_when_the_peers_item_ids_are_permuted(tmp_path, monkeypatch):
+    # One permutation can favour a small member's best sellers by luck, so several are averaged.
     keys = map(digest, map(str, itertools.count()))
     monkeypatch.setattr(Member, "_noise_key", lambda self: next(keys))
     monkeypatch.setenv("KINHASH_THREADS", "1")
-    with Year(tmp_path) as year:
+    true, *permuted = (gain_of_north(tmp_path / str(seed), seed) for seed in (None, 0, 1, 2, 3))
+    assert abs(np.mean(permuted)) < true / 3
+
+
+def gain_of_north(folder, seed):
+    folder.mkdir()
+    with Year(folder) as year:
         members = ["east", "north", "south"]
         year.start_relay()
         year.found(members, year.catalogue)
         year.map_items("north", year.catalogue)
-        wrong = pl.col("item").replace(year.catalogue, year.catalogue.shuffle(seed=0))
+        theirs = year.catalogue if seed is None else year.catalogue.shuffle(seed=seed)
+        wrong = pl.col("item").replace(year.catalogue, theirs)
         at_home = pl.col("platform") == "north"
         year.events = year.events.with_columns(item=pl.when(at_home).then("item").otherwise(wrong))
         for name in members:
@@ -221,4 +232,4 @@ def test_the_same_year_shows_no_gain_when_the_peers_item_ids_are_permuted(tmp_pa
                 }
             )
         (ranking,) = year.run("evaluate", "north")["gains"]
-        assert ranking["verdict"] != "better", ranking
+        return ranking["gain"]
