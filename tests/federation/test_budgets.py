@@ -11,6 +11,7 @@ from kinhash import KinhashError
 from kinhash.data.interactions import Schema
 from kinhash.data.rows import log_of
 from kinhash.federation.ledger import Cap, Ledger
+from kinhash.federation.ledger.tables import FROM_VERSION_1
 from kinhash.federation.member import Member
 from kinhash.federation.methods import METHODS, Method
 from kinhash.privacy.accounting import BOUND, UNIT, cost_at, norm_for
@@ -122,12 +123,30 @@ def test_no_claim_without_its_own_key_puts_a_joiner_or_a_new_ledger_behind():
         **plan, members=tuple("abc"), budget=rig.terms.budget, sent=1, state="abandoned"
     )
     rig.account("c")._write(1, false)
-    assert users_at_a(rig) == 8
+    with pytest.raises(KinhashError, match=r"an earlier node named|is behind"):
+        rig.sync()
+    assert [rig[name].behind() + rig[name].log() for name in "ab"] == [[], []]
 
     false = false.changed(members=("d",), keys=(rig["c"].identity.public,), sent=0)
     false = false.changed(receipts={"d": false.receipt(1, rig["c"].identity, rig.now)})
     joiner = Statement(record={}, offer=None, trust="whole", keys=("0d",), from_version_1=False)
     assert not joiner.is_behind("d", {1: false})
+
+
+@pytest.mark.parametrize("signed", [True, False])
+def test_a_new_node_under_a_name_that_has_spent_sends_nothing_until_it_recovers(signed):
+    rig = Rig(version=1, **FORMAT_1)
+    rig.sync()
+    for name in "" if signed else "bc":  # as release 0.1 recorded it
+        rig[name].ledger.keep_note(FROM_VERSION_1, "yes")
+        old = rig.account(name).sync(1).changed(keys=(), receipts={}, lists=(), at=rig.now)
+        rig.account(name)._write(1, old)
+    rig.accept(rig.terms.amend(remove=["a"], add={"a": rig.join("a")}))
+    with pytest.raises(KinhashError, match=r"earlier node named 'a'|'a' is behind"):
+        rig.sync()
+    assert rig["a"].log() == []
+    recover(rig, "a")
+    assert users_at_a(rig) == 0
 
 
 def test_a_member_knows_its_signature_under_an_earlier_name(tmp_path):

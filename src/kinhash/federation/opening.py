@@ -11,7 +11,7 @@ from kinhash.federation.ledger import Account, BehindError
 from kinhash.federation.totals import SignedTotal
 from kinhash.protocol.conversation import Conversation, Steps
 from kinhash.protocol.record import Record, merged, open_sync, view_of
-from kinhash.protocol.statements import Offer, Statement
+from kinhash.protocol.statements import ActionNeededError, Offer, Statement
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,14 @@ def open_run(talk: Conversation, account: Account, own: Statement, now: float) -
     everyone = len(statements) == len(terms.members)
     public = merged(terms, [statement.record for statement in statements.values()])
 
-    behind = [name for name, one in statements.items() if one.is_behind(name, public)]
+    behind = [name for name, one in statements.items() if one.may_be_behind(name, public)]
     unaware = [name for name in behind if statements[name].trust != "recovering"]
     if talk.name in unaware:
+        if not own.is_behind(talk.name, public):  # None of its keys signed, so others may go on.
+            raise ActionNeededError(
+                f"an earlier node named {talk.name!r} has spent budgets in this federation; run "
+                "`kinhash node recover`, or join under another name if these are other users"
+            )
         account.ledger.distrust("behind")
         raise BehindError
     statements = {name: one for name, one in statements.items() if name not in unaware}

@@ -17,8 +17,6 @@ from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.periods import Span
 from kinhash.protocol.record import LEAST_SHARE, open_sync
 
-_MOST_DECIMALS = 18
-
 
 def affordable(
     ledger: Ledger, identity: Identity, terms: Agreement, span: Span, survey: Survey, tags: Array
@@ -52,17 +50,9 @@ def affordable(
 
 
 def former_tags(ledger: Ledger, identity: Identity, users: Ids) -> Iterator[tuple[Ints, Array]]:
-    """Some users' positions and tags, for each way in which release 0.1 could misread an id.
-
-    It read 7 as "7.00" from a column of decimals, and kept the quotes of a file with an odd cell.
-    """
-    if not ledger.from_version_1:
-        return
-    texts = users.texts
-    yield np.arange(len(texts)), identity.tags(f'"{text}"' for text in texts)
-    whole = np.flatnonzero([text.removeprefix("-").isdecimal() for text in texts])
-    for zeros in range(1, _MOST_DECIMALS + 1):
-        yield whole, identity.tags(f"{texts[at]}.{'0' * zeros}" for at in whole.tolist())
+    """`Identity.former_tags`, where the ledger may hold such tags."""
+    if ledger.from_version_1:
+        yield from identity.former_tags(users.texts)
 
 
 def _only_counted(ledger: Ledger, cohort: Cohort) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -15,9 +15,10 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from kinhash.errors import KinhashError
-from kinhash.kernels.arrays import Array
+from kinhash.kernels.arrays import Array, Ints
 
 _NONCE = 12
+_MOST_DECIMALS = 18
 
 
 def new_secret() -> bytes:
@@ -60,6 +61,16 @@ class Identity:
             state.update(text.encode(errors="surrogatepass"))
             tags += state.finalize()[:8]
         return np.frombuffer(tags, dtype="<u8")
+
+    def former_tags(self, ids: Sequence[str]) -> Iterator[tuple[Ints, Array]]:
+        """Some ids' positions and tags, for each way in which release 0.1 could misread an id.
+
+        It read 7 as "7.00" from a column of decimals, and kept the quotes in some files.
+        """
+        yield np.arange(len(ids)), self.tags(f'"{text}"' for text in ids)
+        whole = np.flatnonzero([text.removeprefix("-").isdecimal() for text in ids])
+        for zeros in range(1, _MOST_DECIMALS + 1):
+            yield whole, self.tags(f"{ids[at]}.{'0' * zeros}" for at in whole.tolist())
 
 
 def signed(public: str, signature: bytes, purpose: str, *parts: bytes | memoryview | str) -> bool:

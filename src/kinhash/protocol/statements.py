@@ -116,7 +116,7 @@ class Statement(Json):
         """The most that a record shows this member to have charged in a sync."""
         if not sync.keys:
             # Release 0.1 signed no charge, and dated a sync by the latest of the members' clocks.
-            known = self.from_version_1 and name in sync.members
+            known = (self.from_version_1 or self.trust != "whole") and name in sync.members
             return (
                 Receipt(costs=sync.costs[: sync.sent], at=sync.at, signature="00")
                 if known
@@ -137,6 +137,10 @@ class Statement(Json):
             if shown and len(shown.costs) > (len(held.costs) if held else 0):
                 return True
         return False
+
+    def may_be_behind(self, name: str, public: Record) -> bool:
+        """The same, counting the charges of an earlier node that had this member's name."""
+        return self.model_copy(update={"trust": "copy"}).is_behind(name, public)
 
     def can_resume(self, terms: PublicTerms, number: int, public: Record) -> bool:
         """Whether this member began an open sync itself, or would begin it now."""
