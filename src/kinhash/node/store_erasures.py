@@ -15,8 +15,6 @@ from kinhash.privacy.keys import Identity
 
 # The times of erased events that lay in the future, which their user's erasure does not cover.
 MISDATED = "CREATE TABLE misdated (user INTEGER, time REAL, PRIMARY KEY (user, time))"
-# Version 1 may have erased the user 7 as it misread them: in quotes, or from a column of decimals.
-_MISREAD = ('"{}"', *("{}." + "0" * zeros for zeros in range(1, 19)))
 _FEW = 500  # users who are quicker asked for by name
 
 
@@ -46,16 +44,20 @@ class Erasures:
         """When each user was erased, or minus infinity."""
         if self._key is None:
             return np.full(len(users), -np.inf)
-        forms = ("{}", *_MISREAD) if self._since_version_1 else ("{}",)
-        tags = self._tags(form.format(text) for form in forms for text in users.texts)
+        until = self._until(self._tags(users.texts))
+        if self._since_version_1:  # It may have erased a user as it misread their id.
+            for at, tags in Identity(self._key).former_tags(users.texts):
+                until[at] = np.maximum(until[at], self._until(tags.view(np.int64).tolist()))
+        return until
+
+    def _until(self, tags: list[int]) -> Floats:
         if len(tags) <= _FEW:
             marks = ", ".join("?" * len(tags))
             rows = self._db.execute(f"SELECT * FROM erased WHERE user IN ({marks})", tags)
         else:
             rows = self._db.execute("SELECT * FROM erased")
         until = dict(rows)
-        found: Floats = np.array([until.get(tag, -np.inf) for tag in tags], dtype=np.float64)
-        return np.max(found.reshape(len(forms), -1), axis=0)
+        return np.array([until.get(tag, -np.inf) for tag in tags], dtype=np.float64)
 
     def barred(self, events: Interactions, margin: float = 0.0) -> Mask:
         """The events that may date from before their user's erasure."""
