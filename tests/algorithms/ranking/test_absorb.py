@@ -100,7 +100,7 @@ def test_denoising_beats_the_noisy_counts_and_their_expectations():
     assert np.corrcoef(np.log(swamped), feature)[0, 1] > 0.95
 
 
-def test_the_others_latest_best_seller_leads_and_last_seasons_fades():
+def test_the_others_latest_best_seller_rises_where_nobody_has_taken_it_yet():
     def month(number, hit):
         random = np.random.default_rng(number)
         item = (40 * random.random((3000, 3)) ** 2).astype(int)
@@ -111,9 +111,10 @@ def test_the_others_latest_best_seller_leads_and_last_seasons_fades():
     run = sync(month(0, 38), items=range(40), period="month")
     latest = {name: rows for name, rows in month(3, 39).items() if name != "small"}
     run = run.sync(month(1, 38)).sync(latest)
-    model = kh.Recommender().fit(run.data["small"], prior=run.priors["small"])
-    popular = model.recommend(n=40).ids
-    assert popular.index(39) < min(3, popular.index(38))
+    models = (kh.Recommender().fit(run.data["small"], prior=p) for p in (run.priors["small"], None))
+    together, alone = (model.recommend(n=12).ids for model in models)
+    assert 39 in together
+    assert 39 not in alone
 
 
 def test_an_item_that_came_between_sketches_is_recommended_where_nobody_has_it():

@@ -21,7 +21,7 @@ from kinhash.rounds.releases import Prior
 
 # A path goes through an item's strongest few neighbours.
 _BRANCHES = 24
-_SAMPLE = 50_000
+_SAMPLE = 20_000
 _USUAL = {"all": 8, "recent": 8, "last": 4}
 
 
@@ -57,9 +57,10 @@ def signals(
 
 
 def _are_confirmed(tables: PairTables, listed: Ints, ours: Any) -> bool:
-    """Whether the others have the platform's own pairs clearly more than their items reshuffled."""
+    """Whether the others have the platform's strongest pairs more than their items reshuffled."""
     pairs = sparse.triu(ours, 1, format="coo")
-    ends = listed[np.array([pairs.row, pairs.col])[:, :: 1 + pairs.nnz // _SAMPLE]]
+    strongest_pairs = np.argsort(-pairs.data, kind="stable")[:_SAMPLE]
+    ends = listed[np.array([pairs.row, pairs.col])[:, strongest_pairs]]
     one, other = ends[:, (ends >= 0).all(axis=0)]
     one, other = np.r_[one, other], np.r_[other, one]
     shuffled = np.random.default_rng(0).permutation(other)

@@ -22,6 +22,9 @@ from kinhash.rounds.releases import Prior
 # The users added to both sides of an item's growth, so that rare items keep their signals, and the
 # power of that growth by which a validation fold's signals are cut back.
 _STEADY, _SEVERITY = 10, 3
+# The most weight for a shared trend, which cannot be validated. A window lags the platform's own
+# latest days, and at full weight it did harm where seasons are short.
+_TREND = 0.4
 
 
 def shared_signals(
@@ -42,9 +45,8 @@ def shared_signals(
         return found | {"shared counts": Level(np.log(overall / (degrees + PSEUDO_COUNT)), 1)}
     if fold.window:
         found = _as_of(found, degrees, own_trends.degrees(data, replace(fold, window=None)))
-    # Even like platforms agree by only about half, as released counts weigh short rows more.
     shift = trends.shift(prior, data.items, fold, own, overall)
-    return found | {"shared trend": Level(shift, min(3 * agreement, 1))}
+    return found | {"shared trend": Level(shift, min(agreement, _TREND))}
 
 
 def _as_of(signals: Signals, then: Floats, now: Floats) -> Signals:
