@@ -31,4 +31,4 @@ def with_failures(values: Floats, success: Floats, worst: float, lower_is_better
 
 
 def _failed(events: Interactions) -> Floats:
-    return (events.values < 0).any(axis=1)
+    return np.asarray((events.values < 0).any(axis=1))
