@@ -42,8 +42,6 @@ class _Builder:
 
     def evidence(self, fold: Fold) -> Evidence:
         data, context = self.data, self.context
-        if isinstance(data, Interactions):
-            data.ordered.release()
         degrees = trends.degrees(data, fold)
         signals: Signals = trends.signals(data, fold, degrees)
         signals |= cooccurrence.signals(data, fold, degrees)
@@ -61,5 +59,7 @@ class _Builder:
         shared = (
             shared_signals(context.prior, data, fold, degrees, signals) if context.prior else {}
         )
+        if isinstance(data, Interactions):
+            data.ordered.release()  # The fold's copies of the events would stay to the fit's end.
         known = (degrees > 0) | bool(shared or context.item_features or not degrees.any())
         return Evidence(fold, signals | shared, degrees, known)

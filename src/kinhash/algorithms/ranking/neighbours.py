@@ -189,8 +189,15 @@ def merged(tables: list[Any], weights: Floats, degrees: Floats) -> tuple[Ints, I
         return _merge(stacked, mix[used], ties, settings.BLENDED_NEIGHBOURS)
 
     found = in_blocks(block, len(degrees), max(1024, len(degrees) // 64))
-    lengths, item, strengths, source = map(np.hstack, zip(*found, strict=True))
-    return np.append(0, np.cumsum(lengths)), item, strengths, np.array(used, np.uint8)[source]
+    starts = np.append(0, np.cumsum(np.concatenate([piece[0] for piece in found])))
+    stop = starts[-1]
+    item, source = np.empty(stop, dtype=np.int32), np.empty(stop, dtype=np.uint8)
+    strengths = np.empty((mix.shape[1], stop), dtype=np.float32)
+    while found:  # Each block is freed as it is copied, so the table is never held twice.
+        _, some, values, table = found.pop()
+        at, stop = slice(stop - len(some), stop), stop - len(some)
+        item[at], strengths[:, at], source[at] = some, values, np.take(used, table)
+    return starts, item, strengths, source
 
 
 @vector_kernel
