@@ -10,7 +10,7 @@ from kinhash.algorithms.ranking import cells, retrieval
 from kinhash.algorithms.ranking.fit import fit
 from kinhash.algorithms.ranking.ranker import Scorer, UserRows, compress
 from kinhash.data import synthetic
-from kinhash.kernels.top_k import best_of_rows
+from kinhash.kernels.top_k import best, best_of_rows
 from kinhash.rounds.context import Context
 
 
@@ -87,3 +87,12 @@ def test_the_reasons_add_up_to_the_logit(fitted):
     for item in (*one.top(3, None, "hide")[0], *one.top(3, None, "only")[0]):
         total = sum(parts.sum() for parts in one.reasons(item).values())
         assert ranker.level[item] + total == pytest.approx(logits[3, item], abs=1e-5)
+
+
+@pytest.mark.parametrize("n", [0, 1, 7, 250, 400])
+def test_selection_skips_nan_and_gives_ties_to_the_earlier(n):
+    scores = np.random.default_rng(n).integers(20, size=(5, 300)).astype(float)
+    scores[scores < 6] = np.nan
+    for row, top in zip(scores, best_of_rows(scores, n), strict=True):
+        expected = np.argsort(-row, kind="stable")[: min(n, np.isfinite(row).sum())].tolist()
+        assert best(row, n).tolist() == expected == top[top >= 0].tolist()
