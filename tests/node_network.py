@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 import watched_node
-from node_processes import PATIENCE, Process
+from node_processes import KINHASH, PATIENCE, Process
 
 from kinhash import Agreement
 from kinhash.cli.main import main
@@ -82,7 +82,8 @@ class Network(ExitStack):
     def start_sync(self, name, *options):
         arguments = "node", "sync", self.folder / name, "--deadline", PATIENCE, *options
         if not self.watched:
-            return self.start(*arguments)
+            seeded = self.terms.privacy == "aggregate"  # Its counts of pairs are noisy too.
+            return self.start(*arguments, program=watched_node.PROGRAM if seeded else KINHASH)
         tally = {"TALLY": str(self.folder / f"{name}.tally")}
         return self.start(*arguments, program=watched_node.PROGRAM, env=tally)
 

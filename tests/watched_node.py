@@ -1,5 +1,6 @@
 """`kinhash`, keeping a tally that owes nothing to the ledger in the file that TALLY names.
 
+Without TALLY, it draws the noise that `simulate` does, so that their totals can be compared.
 Its clock stands at the time in the file that CLOCK names, if there is one.
 """
 
@@ -14,6 +15,8 @@ import numpy as np
 
 from kinhash.cli.main import main
 from kinhash.federation import sending
+from kinhash.federation.member import Member
+from kinhash.privacy.keys import digest
 from kinhash.privacy.noise import Noise
 from kinhash.rounds.parts import Round
 
@@ -67,8 +70,16 @@ def watch():
     Round.contribution, Noise.draw, sending.secure_total = contributing, drawing, summing
 
 
+def simulated_key(member):
+    name = member.agreement().name_of(member.identity)
+    return digest(f"0 {name}", str(len(member.log())))
+
+
 if __name__ == "__main__":
-    watch()
+    if "TALLY" in os.environ:
+        watch()
+    else:
+        Member._noise_key = simulated_key
     if clock := os.environ.get("CLOCK"):
         time.time = lambda: float(Path(clock).read_text())
     sys.exit(main())

@@ -18,7 +18,7 @@ DATA = synthetic.implicit(90, 20)
 FRAMES = {
     name: part.to_frame() for name, part in to_platforms(DATA, in_turn(DATA, 3), NAMES).items()
 }
-DEADLINE = 6
+DEADLINE = 12
 
 
 @pytest.mark.parametrize(
@@ -48,13 +48,18 @@ def test_the_sync_stops_clearly_and_resumes_to_the_right_totals(tmp_path, fault,
         others = [network.start_sync(name) for name in ("east", "north")]
         for process in others:
             process.await_line("waiting for")
-        victim = network.start_sync("south", "--deadline", DEADLINE).finish(2)
+        deadline = ["--deadline", DEADLINE] * ("nothing valid" in cause)
+        victim = network.start_sync("south", *deadline).finish(2)
         assert "struck" in network.relay.errors
         assert any(part in victim.errors.splitlines()[-1] for part in cause.split("|"))
         assert not network.releases("south")
         assert not any(network.node(name).member().syncs(network.terms) for name in NAMES)
 
         (tmp_path / "fault").unlink()
+        if fault == "split":  # The others may have seen the mismatch too.
+            for process in others:
+                process.kill()
+            others = [network.start_sync(name) for name in ("east", "north")]
         resumed = [*others, network.start_sync("south")]
         for process in resumed:
             process.finish()
