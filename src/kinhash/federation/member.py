@@ -112,7 +112,10 @@ class Member:
             ]
         if len(found) > 1:
             choices = ", ".join(terms.fingerprint[:16] for terms in found)
-            raise KinhashError(f"this node has accepted several agreements; name one of {choices}")
+            raise KinhashError(
+                f"this node has accepted several agreements; name one of {choices} "
+                "with --agreement, or withdraw the others"
+            )
         if not found:
             which = "no agreement" if fingerprint is None else f"no agreement {fingerprint}"
             raise KinhashError(f"this node has accepted {which}; run `kinhash agreement accept`")

@@ -147,12 +147,19 @@ class Model(Lifecycle[L]):
         given = (
             "history" if basket is None else "basket" if history is None else "history and basket"
         )
-        notes = [f"{len(unknown)} of the items in the {given} are unknown."] if unknown else []
+        notes = []
+        if unknown:
+            notes.append(
+                f"{len(unknown)} of the {given}'s items are unknown, such as {unknown[0]!r}."
+            )
         if excluded is not None and (candidates is not None or where) and excluded.all():
             among = "the candidates" if candidates is not None else "the items that meet where="
             notes.append(f"None of {among} is a known item that may be recommended.")
-        named = any(one is not None for one in (user, history, basket))
-        return listing.for_one(self, now, query, request, notes, unknown, named)
+        stranger = "the user is unknown"
+        if user is None:
+            named = history is not None or basket is not None
+            stranger = f"the {given} has no known item" if named else "no user is named"
+        return listing.for_one(self, now, query, request, notes, unknown, stranger)
 
     def _request(
         self,

@@ -44,9 +44,9 @@ def for_one(
     request: Request,
     notes: list[str],
     unknown: list[Id],
-    named: bool,
+    stranger: str,
 ) -> Ranking:
-    """One list. Its note follows the `notes` so far, and `named` says whether it is for anyone."""
+    """One list. Its note follows the `notes` so far. `stranger` is why nothing may be known."""
     state, miss = now.state, None
     if request.bounds:
         request, closest, chance = _bounded(model, state, query, request)
@@ -58,10 +58,8 @@ def for_one(
             )
     top, scores, fallback = _one(model, state, query, request)
     if fallback:
-        why = "is unknown" if query.is_stranger else "has too little in common with others"
-        notes.append(
-            f"Not personal: the user {why}." if named else "Not personal: no user is named."
-        )
+        why = stranger if query.is_stranger else "the user has too little in common with others"
+        notes.append(f"Not personal: {why}.")
     if remark := model._remark(state, query, request, top):
         notes.append(remark)
     evidence = partial(model._evidence, state, query)

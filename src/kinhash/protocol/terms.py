@@ -237,7 +237,7 @@ class PublicTerms:
         lacking = {
             "a catalogue (items)": self.items is None,
             "a kind of data": self.kind is None,
-            "a value_range": needs_range and self.value_range is None,
+            "a value_range (--range)": needs_range and self.value_range is None,
             "members": not self.members,
         }
         if missing := [term for term, lacks in lacking.items() if lacks]:

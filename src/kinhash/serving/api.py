@@ -153,10 +153,18 @@ class Api:
     async def items(self, request: Request) -> Response:
         """Change items' attributes, all or none. The next answers follow them."""
         given = bodies.parse(bodies.Items, await web.read_body(request, bodies.BODY_BYTES))
-        self._writable()
-        if refusal := await self._live.change_items([row.model_dump() for row in given.rows]):
+        serving, rows = self._writable(), [row.model_dump() for row in given.rows]
+        before = serving.model.catalogue
+        if refusal := await self._live.change_items(rows):
             raise refusal
-        return _json({"stored": len(given.rows)})
+        # A mistyped id or name makes a new product or attribute, so the answer names those.
+        shared = serving.fitted.item_map.changes(rows)
+        names = {name for row in rows for name in row} - {"item", "available", *before.columns}
+        new = {
+            "new_items": [row["item"] for row in shared if row["item"] not in before.items],
+            "new_attributes": sorted(names),
+        }
+        return _json({"stored": len(rows)} | {key: found for key, found in new.items() if found})
 
     async def forget(self, request: Request) -> Response:
         """Erase users from the answers and from the disk."""

@@ -135,9 +135,11 @@ class Items(Body):
 
 
 class Changed(BaseModel):
-    """How many rows are now on disk and in the answers."""
+    """How many rows are now on disk and in the answers, and what they brought that was unknown."""
 
     stored: int
+    new_items: list[int | str] = []
+    new_attributes: list[str] = []
 
 
 class Forget(Body):
@@ -164,7 +166,9 @@ def parse(shape: type[B], body: bytes) -> B:
         fault = max(error.errors(include_input=False)[:20], key=lambda found: len(found["loc"]))
         # Pydantic also puts the names of a union's branches on the path.
         steps = [str(step)[:40] for step in fault["loc"] if not _is_type(str(step))]
-        raise KinhashError(f"{'.'.join(steps) or 'the body'}: {fault['msg']}") from None
+        is_id = fault["loc"][-1:] == ("constrained-int",) and fault["type"] == "int_type"
+        why = "an id is a whole number, or text that is not empty" if is_id else fault["msg"]
+        raise KinhashError(f"{'.'.join(steps) or 'the body'}: {why}") from None
 
 
 def _is_type(step: str) -> bool:

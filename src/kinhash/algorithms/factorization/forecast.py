@@ -250,5 +250,12 @@ class ValueForecast:
             return betainc(*self._beta(), min(limit, 1 - 1e-6))
         # Nothing says that a call which was cut off would have met a later bound.
         limit = min(limit, timeout_of(self.data.schema, column))
-        standard = self.fits[column].fitted.model.transform.standard(np.array(limit))
-        return self._predictive(column).chance_under(float(standard))
+        least, transform = (
+            self.fits[column].fitted.limits[0],
+            self.fits[column].fitted.model.transform,
+        )
+        if self._is_qos and limit < least:  # The inverse of `_positive`, so that quantiles agree.
+            limit = 2 * least - least**2 / max(limit, 1e-100)
+            if limit <= -(transform.shift or 0):
+                return np.zeros(len(self.cells.item))
+        return self._predictive(column).chance_under(float(transform.standard(np.array(limit))))

@@ -46,7 +46,10 @@ def summarise(reading: Reading) -> dict[str, Any]:
         "users_per_item": _range(np.bincount(pairs.item, minlength=len(data.items))),
         "values": [_values(data, column) for column in range(len(data.schema.names))],
         "time": None if data.time is None or np.isnan(data.time).all() else _times(data.time),
-        "first_rows": data.take(np.arange(min(5, len(data)))).to_frame().to_dicts(),
+        "first_rows": data.take(np.arange(min(5, len(data))))
+        .to_frame()
+        .drop("order", strict=False)
+        .to_dicts(),
     }
 
 
