@@ -146,7 +146,7 @@ def markets():
         tasks[market] = protocols.Task(*sides)
     everyone = reduce(lambda a, b: a.extended(b), (task.train for task in tasks.values())).ordered
     for market, task in tasks.items():
-        sides = (side.over(items=everyone.items).ordered for side in (task.train, task.test))
+        sides = (d.over(everyone.users, everyone.items).ordered for d in (task.train, task.test))
         tasks[market] = protocols.Task(*sides)
     return Case(everyone, tasks, len(tasks))
 
@@ -221,5 +221,5 @@ if __name__ == "__main__":
             if wanted in label:
                 alone, together, pooled = measure()
                 figures = f"{alone:.4f} | {together:.4f} | {pooled:.4f}"
-                gain = (together - alone) / (pooled - alone)
-                print(f"| {label} | {figures} | {gain:.0%} |", flush=True)
+                gain = f"{(together - alone) / (pooled - alone):.0%}" if pooled > alone else ""
+                print(f"| {label} | {figures} | {gain} |", flush=True)

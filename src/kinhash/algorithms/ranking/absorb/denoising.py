@@ -57,7 +57,7 @@ def _components(counts: Floats, variances: Floats, expected: Floats) -> tuple[Fl
 
 def _mixture(likelihoods: Floats) -> Floats:
     """The likeliest weights of the factors. EM starts from a long tail."""
-    weights = (1 + _FACTORS[:, 0]) ** -2
+    weights: Floats = (1 + _FACTORS[:, 0]) ** -2
     for _ in range(_STEPS):
         weights = weights * (likelihoods @ (1 / (weights @ likelihoods))) + 1e-6
         weights /= weights.sum()

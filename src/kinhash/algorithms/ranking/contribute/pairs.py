@@ -110,11 +110,13 @@ class _Table:
         made: dict[str, Any] = {"entries": self._entries, "release": self._release}
         return Part(name, np.sort(self.items), cells, None, kept=True, blurred=True, **made)
 
-    def _release(self, items: Ids, total: Floats, *numbers: Any) -> PairCounts:
+    def _release(
+        self, items: Ids, total: Floats, variance: float, users: float, sync: int
+    ) -> PairCounts:
         ranked = np.sort(self.items).searchsorted(self.items).astype(np.int32)
         norm = BLURRED_NORM if self.exact else 1
-        fields = *numbers, self.head, self.tail, self.salt, norm, ranked, self.weights, self.gates
-        return PairCounts(items, total.astype(np.float32), *fields)
+        layout = self.head, self.tail, self.salt, norm, ranked, self.weights, self.gates
+        return PairCounts(items, total.astype(np.float32), variance, users, sync, *layout)
 
     def _entries(self, events: Interactions) -> Iterator[tuple[Ints, Ints, Floats]]:
         """Each user's cells. Under "dp" their norm is at least 1, so clipping scales it to 1."""
