@@ -88,11 +88,11 @@ def test_a_lost_ledger_or_store_is_not_replaced_by_an_empty_one(node, refusal):
 
 def test_a_glob_of_undated_files_counts_each_file_once(node, tmp_path):
     for week in (1, 2, 3):
-        (tmp_path / f"week{week}.csv").write_text(f"user,item\nann,a\nbob,{week}\n")
-    assert command("node", "import", node, "week[12].csv")["added"] == 4
-    assert command("node", "import", node, "week[23].csv")["added"] == 2
+        (tmp_path / f"week{week}.csv").write_text(f"user,item\nann,a\nann,b{week}\nbob,{week}\n")
+    assert command("node", "import", node, "week[12].csv")["added"] == 6
+    assert command("node", "import", node, "week[23].csv")["added"] == 3
     fitted = (node / "model.kinhash").stat().st_mtime_ns
-    assert command("node", "import", node, "week*.csv") == {"added": 0, "repeated": 6, "erased": 0}
+    assert command("node", "import", node, "week*.csv") == {"added": 0, "repeated": 9, "erased": 0}
     assert (node / "model.kinhash").stat().st_mtime_ns == fitted
 
 

@@ -26,10 +26,12 @@ def bounded(data: Shards) -> Schema:
         return schema
     edges = np.array(list(data.map(_bulk)))
     low, high = edges[:, :, 0].min(axis=0), edges[:, :, 1].max(axis=0)
+    if (low > high).any():  # A column has no value.
+        return schema
     width = np.where(high > low, high - low, np.abs(high))
     reach = np.where(width > 0, _REACH[schema.kind] * width, np.inf)
     ends = zip((low - reach).tolist(), (high + reach).tolist(), strict=True)
-    return replace(schema, bounds=tuple(ends)) if (low <= high).all() else schema
+    return replace(schema, bounds=tuple(ends))
 
 
 def beyond(events: Interactions) -> int:
