@@ -10,6 +10,7 @@ import pytest
 import kinhash as kh
 from kinhash.data import synthetic
 from kinhash.data.readers.events import read_like
+from kinhash.data.rows import log_of
 
 
 @cache
@@ -116,3 +117,15 @@ def test_a_time_in_place_of_a_rating_hardly_moves_other_users(way):
         m.predict(frame["user"], frame["item"]) - clean.data.values[:, 0] for m in (clean, model)
     ]
     assert errors[1].std() < 1.15 * errors[0].std()
+
+
+def test_many_small_updates_of_overlapping_users_keep_each_one_s_order():
+    lines = [(user, item, f"{user}-{item % 3}") for user in range(12) for item in range(9)]
+    frame = pl.DataFrame(lines, ["user", "item", "order"], orient="row")
+    model, random = kh.Recommender().fit(kh.read(frame, order="order")), np.random.default_rng(0)
+    updates = 0
+    for _ in range(120):
+        users = random.choice(12, 4, replace=False).tolist()
+        model.update(log_of(model.schema, users, [1] * 4, np.ones((4, 1))), refit=False)
+        updates += 0 in users
+    assert model.history(0).steps.max() == 2 + updates

@@ -28,12 +28,12 @@ def joined(parts: list[tuple[Ints, Ints | None]], users: int) -> Ints | None:
     """
     if all(sequence is None for _, sequence in parts):
         return None
-    columns, start, has_order = [], 0, np.zeros(users, dtype=bool)
+    # Each user has their own count, or joining many users' rows again and again would overflow it.
+    columns, start = [], np.zeros(users, dtype=np.int64)
     for user, sequence in parts:
         own = np.full(len(user), -1) if sequence is None else sequence
-        columns.append(np.where((own >= 0) | has_order[user], start + 1 + own, -1))
-        has_order[user[own >= 0]] = True
-        start += int(own.max(initial=0)) + 2
+        columns.append(np.where((own >= 0) | (start[user] > 0), start[user] + 1 + own, -1))
+        np.maximum.at(start, user, columns[-1] + 1)
     return np.concatenate(columns)
 
 
