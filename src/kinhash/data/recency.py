@@ -26,7 +26,7 @@ _UNITS = {
 }
 _SECONDS = {name: length for names, length in _UNITS.items() for name in names.split()}
 _DURATION = re.compile(rf"\s*(\d+\.?\d*)\s*(?:({'|'.join(_SECONDS)})(?:(?<=\w{{3}})s)?)?\s*")
-# No event fades to nothing, so a user who has been away keeps their tastes.
+# No event fades to nothing, so a user who has been away keeps their history.
 _FLOOR = 1e-6
 # A wrong date must not age all other events, so the latest hundredth of them lie at most this many
 # half-lives after the rest.

@@ -33,8 +33,8 @@ def _default_tasks(census: Census) -> Tasks:
     if census.terms.kind == "implicit":
         return {ranking_task(census): 1.0}
     # Ranking learns from every choice, and so has enough long before the values do.
-    clarity = census.users / math.sqrt(census.noise + 1e-9)
-    claim = 0.3 - 0.2 * min(max((clarity - 4000) / 26_000, 0), 1)
+    snr = census.users / math.sqrt(census.noise + 1e-9)
+    claim = 0.3 - 0.2 * min(max((snr - 4000) / 26_000, 0), 1)
     if census.exact:  # Of the values' sums, only those of their embedding are blurred.
         claim = 0.8
     return {ranking_task(census, claim): claim} | value_tasks(census, 1 - claim)

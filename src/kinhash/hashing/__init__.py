@@ -1,1 +1,1 @@
-"""Hyperplanes, SimHash, probing and exact Hamming search."""
+"""Hyperplanes, exact Hamming search, and nearest vectors."""

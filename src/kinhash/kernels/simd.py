@@ -20,7 +20,7 @@ _INDEX = ir.IntType(32)
 
 class _Lanes(types.Type):  # type: ignore[misc]
     def __init__(self) -> None:
-        super().__init__("lanes")
+        super().__init__("vector")
 
 
 _LANES = _Lanes()
@@ -50,11 +50,11 @@ def _load(_: Any, matrix: Any, row: Any) -> Any:
     return (_LANES(matrix, types.intp), emit) if _is_matrix(matrix) else None
 
 
-def _store(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
+def _store(_: Any, matrix: Any, row: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, matrix, *values[:2]), align=4)
 
-    return (types.void(matrix, types.intp, lanes), emit) if _is_matrix(matrix) else None
+    return (types.void(matrix, types.intp, vector), emit) if _is_matrix(matrix) else None
 
 
 def _prefetch(_: Any, matrix: Any, row: Any) -> Any:
@@ -76,21 +76,21 @@ def _fill(_: Any, number: Any) -> Any:
     return _LANES(types.float32), emit
 
 
-def _total(_: Any, lanes: Any) -> Any:
+def _total(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         shape = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
         name = f"llvm.vector.reduce.fadd.v{WIDTH}f32"
         add = cgutils.get_or_insert_function(builder.module, shape, name)
         return builder.call(add, [ir.FloatType()(-0.0), values[0]], fastmath=("reassoc",))
 
-    return types.float32(lanes), emit
+    return types.float32(vector), emit
 
 
 load: Any = intrinsic(_load)  # load(matrix, row)
-store: Any = intrinsic(_store)  # store(matrix, row, lanes)
+store: Any = intrinsic(_store)  # store(matrix, row, vector)
 prefetch: Any = intrinsic(_prefetch)  # prefetch(matrix, row)
 fill: Any = intrinsic(_fill)  # fill(number)
-total: Any = intrinsic(_total)  # total(lanes)
+total: Any = intrinsic(_total)  # total(vector)
 
 
 def _define(operation: Any, instruction: str) -> None:

@@ -29,10 +29,11 @@ def fitted():
         table = sparse.csr_array((strengths, lists.item, lists.starts), (len(data.items),) * 2)
         logits += weight * compress(view @ table)
     (factors,) = ranker.factors
-    tastes = sum(
-        x * factors.inward @ factors.vectors * g for x, g in zip(views, factors.gains, strict=True)
+    user_vectors = sum(
+        x * factors.normaliser @ factors.vectors * g
+        for x, g in zip(views, factors.gains, strict=True)
     )
-    logits += ranker.weights[-1] * compress(tastes @ factors.vectors.T)
+    logits += ranker.weights[-1] * compress(user_vectors @ factors.vectors.T)
     own = histories.user, histories.item
     logits[own] = ranker.repeats.carry * logits[own] + ranker.repeats.offsets(histories)
     return ranker, histories, logits

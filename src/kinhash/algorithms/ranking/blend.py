@@ -106,7 +106,7 @@ class Evidence:
             self.repeat_model(blend.again),
             np.exp(popular),
             newcomers=np.zeros(0, dtype=np.uint64),
-            newcomer_tastes=np.zeros((0, 0), dtype=np.float32),
+            newcomer_vectors=np.zeros((0, 0), dtype=np.float32),
         )
 
     def _factors(self, name: str, signal: LowRank, weights: dict[str, float]) -> LatentFactors:
@@ -116,7 +116,7 @@ class Evidence:
                 gains[view] = sum(weights.get(key, 0) * row for key, row in filters.items())
         emphasis = np.sqrt(signal.gains(self.degrees)[-1], dtype=np.float32)
         vectors, gains, emphasis = map(_padded, (signal.vectors, gains, emphasis))
-        return LatentFactors(name, vectors, signal.inward, gains, emphasis)
+        return LatentFactors(name, vectors, signal.normaliser, gains, emphasis)
 
     def repeat_model(self, again: Weights) -> RepeatModel:
         weights = np.array([again[LINEAR][name] for name in repeats.USUAL])

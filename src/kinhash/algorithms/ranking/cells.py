@@ -19,7 +19,7 @@ def logits(ranker: Ranker, histories: Histories, starts: Ints, item: Ints) -> Fl
     sums = follow(
         histories, views[:, :-1], (lists.starts, lists.item, lists.strengths), starts, item
     )
-    latent = dots(tastes(ranker, histories), ranker.vectors, starts, item)
+    latent = dots(user_vectors(ranker, histories), ranker.vectors, starts, item)
     found = ranker.level[item] + ranker.weights @ compress(np.vstack([sums, latent]))
     user = np.repeat(np.arange(histories.user_count), np.diff(starts))
     pair = find(histories.starts, histories.item, user, item)
@@ -29,11 +29,11 @@ def logits(ranker: Ranker, histories: Histories, starts: Ints, item: Ints) -> Fl
     return found
 
 
-def tastes(ranker: Ranker, histories: Histories) -> Floats:
+def user_vectors(ranker: Ranker, histories: Histories) -> Floats:
     """Users x axes: the vectors whose products with `Ranker.vectors` enter the logits."""
     views, found = histories.views(ranker.views).T, []
     for part in ranker.factors:
-        weights = views * part.inward[histories.item]
+        weights = views * part.normaliser[histories.item]
         sums = (fold_in(histories, weight, part.vectors) for weight in weights)
         found.append(sum(total * gains for total, gains in zip(sums, part.gains, strict=True)))
     return np.hstack(found)

@@ -46,7 +46,7 @@ class RatingScale:
         return _rounded(np.where(columns > 0, total / columns.clip(1), _UNRATED))
 
 
-def liking(standard: Floats) -> Floats:
+def preference_of(standard: Floats) -> Floats:
     """How surely a rating with this standard score says "liked", from 0 to 1."""
     return 0.5 + 0.5 * np.tanh(standard)
 
@@ -154,7 +154,7 @@ class Histories(Keeping):
     def preference(self) -> Floats:
         """How surely each pair says "chosen and liked", from 0 to 1."""
         if self.encoding.scale:
-            return liking(self.value[self._firsts])
+            return preference_of(self.value[self._firsts])
         return (self.of_pairs(np.add, self.value) > 0).astype(np.float64)
 
     @cached_property

@@ -83,9 +83,11 @@ def _signals_at(evidence: Evidence, users: Histories, lists: Ints) -> dict[str, 
         for view, sums in zip(evidence.views, found, strict=False):
             inputs[view][name] = sums.reshape(lists.shape)
     for signal, at, filters in evidence.filters:
-        taste = cells.fold_in(users, views[:, at] * signal.inward[users.item], signal.vectors)
+        user_vector = cells.fold_in(
+            users, views[:, at] * signal.normaliser[users.item], signal.vectors
+        )
         for name, gains in filters.items():
-            found = cells.dots(taste * gains, signal.vectors, *pattern)
+            found = cells.dots(user_vector * gains, signal.vectors, *pattern)
             inputs[LATENT][name] = found.reshape(lists.shape)
     return inputs
 

@@ -1,4 +1,4 @@
-"""Tastes for users who have attributes and no events, by ridge regression on the other users."""
+"""Latent vectors for users with attributes and no events, by ridge regression on other users."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def placed(ranker: Ranker, data: Shards, fold: Fold, features: list[Any]) -> Ran
     if not features:
         return ranker
     matrix = design(features)
-    *sums, active = zip(*data.map(_taste_sums, fold, ranker, data.users, matrix), strict=True)
+    *sums, active = zip(*data.map(_vector_sums, fold, ranker, data.users, matrix), strict=True)
     gram, products, squares = (np.sum(parts, axis=0) for parts in sums)
     new = np.diff(matrix.indptr) > 0
     new[np.concatenate(active)] = False
@@ -42,17 +42,17 @@ def placed(ranker: Ranker, data: Shards, fold: Fold, features: list[Any]) -> Ran
     effects = ridge(gram, products, min(_PENALTIES, key=expected_error))
     newcomers = newcomers[np.argsort(data.users.hashes[newcomers])]
     found = (matrix[newcomers] @ effects - products[0] / described).astype(np.float32)
-    return replace(ranker, newcomers=data.users.hashes[newcomers], newcomer_tastes=found)
+    return replace(ranker, newcomers=data.users.hashes[newcomers], newcomer_vectors=found)
 
 
-def _taste_sums(
+def _vector_sums(
     part: Interactions, fold: Fold, ranker: Ranker, users: Ids, matrix: Any
 ) -> tuple[Floats, Floats, float, Ints]:
-    """The sums for regressing tastes on attributes, and the users who have a taste."""
+    """The sums for regressing latent vectors on attributes, and the users who have one."""
     histories = part.kept(training, fold)
     active = np.diff(histories.starts) > 0
     histories, at = histories.of_users(active), users.positions(part.users)[active]
     own = matrix[at].astype(np.float64)
-    found = cells.tastes(ranker, histories)
+    found = cells.user_vectors(ranker, histories)
     squares = (own.T @ np.einsum("ij,ij->i", found, found))[0]
     return (own.T @ own).toarray(), own.T @ found, squares, at

@@ -2,7 +2,8 @@
 
 With a history's weights x_v in each view v, the logit of an item j that is new to the user is
 
-    level[j] + sum_v weight[v] * compress((x_v W_v)[j]) + weight[-1] * compress(taste . vectors[j])
+    level[j] + sum_v weight[v] * compress((x_v W_v)[j])
+             + weight[-1] * compress(user_vector . vectors[j])
 
 where W_v holds the neighbours' strengths. An item of the user's own starts from that logit, and
 adds what their repeats say. A score is the exponential of a logit.
@@ -47,14 +48,14 @@ class NeighbourLists:
     names: tuple[str, ...]  # of those signals
 
 
-@stored("name", "vectors", "inward", "gains", "emphasis")
+@stored("name", "vectors", "normaliser", "gains", "emphasis")
 @dataclass(frozen=True, eq=False)
 class LatentFactors:
     """One low-rank signal, with its filters blended."""
 
     name: str
     vectors: Floats  # float32 (items, rank)
-    inward: Floats  # float32 (items,)
+    normaliser: Floats  # float32 (items,)
     gains: Floats  # (views, rank)
     emphasis: Floats  # (rank,), what each axis counts for when items or users are compared
 
@@ -84,7 +85,7 @@ class RepeatModel:
     "repeats",
     "popularity",
     "newcomers",
-    "newcomer_tastes",
+    "newcomer_vectors",
 )
 @dataclass(frozen=True, eq=False)
 class Ranker(Keeping):
@@ -99,7 +100,7 @@ class Ranker(Keeping):
     repeats: RepeatModel
     popularity: Floats  # (items,), each item's expected share of the coming events
     newcomers: Array  # ascending hashes of the users who have attributes and no events
-    newcomer_tastes: Floats  # float32 (newcomers, rank)
+    newcomer_vectors: Floats  # float32 (newcomers, rank)
 
     # Whether single lists may use the compiled loops. No file holds it, so a first query is quick.
     prepared = False
@@ -145,7 +146,7 @@ class Scorer:
         self.ranker, self.history = ranker, history
         own, lists = history.item, ranker.neighbours
         self.views = history.views(ranker.views).astype(np.float64)
-        self.taste = np.concatenate(
+        self.user_vector = np.concatenate(
             [self._pulls(factors).sum(axis=0) for factors in ranker.factors]
         )
         starts, self.entries = gather_rows(lists.starts, own)
@@ -159,15 +160,15 @@ class Scorer:
         self.partial[self.reached] += ranker.weights[:-1] @ compress(self.sums)
 
     def _pulls(self, factors: LatentFactors) -> Floats:
-        """Pairs x axes: what each pair adds to the taste."""
+        """Pairs x axes: what each pair adds to the user's vector."""
         own = self.history.item
-        return (self.views * factors.inward[own, None]) @ factors.gains * factors.vectors[own]
+        return (self.views * factors.normaliser[own, None]) @ factors.gains * factors.vectors[own]
 
     def logits(self, items: Ints) -> Floats:
         """At these items."""
         ranker, own = self.ranker, self.history.item
         found = self.partial[items] + ranker.weights[-1] * compress(
-            ranker.vectors[items] @ self.taste
+            ranker.vectors[items] @ self.user_vector
         )
         pair = np.minimum(own.searchsorted(items), len(own) - 1)
         if (seen := own[pair] == items).any():
@@ -182,7 +183,7 @@ class Scorer:
         if excluded is not None:
             contenders = contenders[~excluded[contenders]]
         if seen != "only":
-            rough = compress(ranker.vectors @ self.taste.astype(np.float32))
+            rough = compress(ranker.vectors @ self.user_vector.astype(np.float32))
             rough = rough * ranker.weights[-1] + self.partial
             rough[own] = -np.inf
             if excluded is not None:
@@ -201,7 +202,7 @@ class Scorer:
         for source, name in enumerate(lists.names):
             its = lists.source[self.entries[here]] == source
             found[name] = np.bincount(self.pair[here[its]], parts[its], pairs).astype(np.float64)
-        share = ranker.weights[-1] * _per_unit(ranker.vectors[item] @ self.taste)
+        share = ranker.weights[-1] * _per_unit(ranker.vectors[item] @ self.user_vector)
         found |= {f.name: share * self._pulls(f) @ f.vectors[item] for f in ranker.factors}
         if (own := (self.history.item == item) & (self.history.preference > 0)).any():
             as_new = ranker.level[item] + sum(part.sum() for part in found.values())
@@ -218,5 +219,5 @@ def newcomer_scores(ranker: Ranker, user_hash: np.uint64) -> Floats | None:
     place = np.flatnonzero(ranker.newcomers == user_hash)
     if not len(place):
         return None
-    leaning = compress(ranker.vectors @ ranker.newcomer_tastes[place[0]].astype(np.float64))
+    leaning = compress(ranker.vectors @ ranker.newcomer_vectors[place[0]].astype(np.float64))
     return ranker.popularity * np.exp(ranker.weights[-1] * leaning)

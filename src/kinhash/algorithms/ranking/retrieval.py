@@ -74,7 +74,7 @@ def _arrays(ranker: Ranker) -> tuple[Any, ...]:
     _lay_out(vectors, order, tiles)
     slots = np.array([ranker.level[order], np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[order]])
     ceilings = np.maximum.accumulate(slots[:, ::-1], axis=1)[:, ::-1][:, ::WIDTH].copy()
-    inward = np.array([part.inward for part in ranker.factors])
+    normaliser = np.array([part.normaliser for part in ranker.factors])
     edges = np.cumsum([0, *(part.vectors.shape[1] for part in ranker.factors)])
     gains = np.hstack([part.gains for part in ranker.factors])
     table = lists.starts, lists.item, lists.strengths
@@ -82,7 +82,7 @@ def _arrays(ranker: Ranker) -> tuple[Any, ...]:
     return (
         ranker.level,
         vectors,
-        inward,
+        normaliser,
         edges,
         gains,
         *table,
@@ -104,7 +104,7 @@ def _lay_out(vectors: Floats, order: Ints, tiles: Floats) -> None:
 @vector_kernel
 def _top(
     starts: Ints, own: Ints, views: Floats, offsets: Floats,
-    level: Floats, vectors: Floats, inward: Floats, edges: Ints, gains: Floats,
+    level: Floats, vectors: Floats, normaliser: Floats, edges: Ints, gains: Floats,
     lists: Ints, neighbour: Ints, strengths: Floats,
     order: Ints, slots: Floats, ceilings: Floats, tiles: Floats,
     weights: Floats, carry: float, excluded: Mask, only_own: bool,
@@ -115,21 +115,21 @@ def _top(
     table, index = (lists, neighbour, strengths), (order, slots, ceilings, tiles)
     for first in range(0, len(best), _GROUP):
         last = min(first + _GROUP, len(best))
-        tastes = np.zeros((last - first, vectors.shape[1]))
+        user_vectors = np.zeros((last - first, vectors.shape[1]))
         for user in range(first, last):
-            pairs, taste = slice(starts[user], starts[user + 1]), tastes[user - first]
-            _fold_in(own[pairs], views[pairs], vectors, inward, edges, gains, taste)
+            pairs, user_vector = slice(starts[user], starts[user + 1]), user_vectors[user - first]
+            _fold_in(own[pairs], views[pairs], vectors, normaliser, edges, gains, user_vector)
             reached, partial = _reach(own[pairs], views[pairs], table, weights, level, sums, marks)
             if only_own:
                 reached = reached[: len(own[pairs])]
             repeats, found = (carry, offsets[pairs]), (best[user], logits[user])
-            _offer(reached, partial, taste, vectors, weights[-1], repeats, excluded, found)
+            _offer(reached, partial, user_vector, vectors, weights[-1], repeats, excluded, found)
         if not only_own:
             lists_so_far = best[first:last], logits[first:last]
             _scan(
                 starts[first : last + 1],
                 own,
-                tastes,
+                user_vectors,
                 vectors,
                 weights[-1],
                 index,
@@ -143,19 +143,22 @@ def _fold_in(
     own: Ints,
     views: Floats,
     vectors: Floats,
-    inward: Floats,
+    normaliser: Floats,
     edges: Ints,
     gains: Floats,
-    taste: Floats,
+    user_vector: Floats,
 ) -> None:
     for view in range(len(gains)):
-        for part in range(len(inward)):
+        for part in range(len(normaliser)):
             axes = range(np.uint64(edges[part]), np.uint64(edges[part + 1]))
             for pair in range(len(own) if gains[view, edges[part] : edges[part + 1]].any() else 0):
-                item, amount = own[pair], np.float64(views[pair, view]) * inward[part, own[pair]]
+                item, amount = (
+                    own[pair],
+                    np.float64(views[pair, view]) * normaliser[part, own[pair]],
+                )
                 if amount:
                     for axis in axes:
-                        taste[axis] += amount * gains[view, axis] * vectors[item, axis]
+                        user_vector[axis] += amount * gains[view, axis] * vectors[item, axis]
 
 
 @vector_kernel
@@ -208,7 +211,7 @@ def _reach(
 def _offer(
     reached: Ints,
     partial: Floats,
-    taste: Floats,
+    user_vector: Floats,
     vectors: Floats,
     weight: float,
     repeats: tuple[float, Floats],
@@ -216,7 +219,7 @@ def _offer(
     found: tuple[Ints, Floats],
 ) -> None:
     """Put the best of what `_reach` gave into one user's list."""
-    (carry, offsets), short = repeats, taste.astype(np.float32)
+    (carry, offsets), short = repeats, user_vector.astype(np.float32)
     rough = np.zeros(len(reached), dtype=np.float32)
     for at in range(len(reached)):
         if at >= len(offsets) or offsets[at] > -np.inf:
@@ -235,7 +238,7 @@ def _offer(
     for above in (True, False):
         for at in range(len(reached)):
             if rough[at] > found[1][-1] - ROUNDING and (rough[at] > bar) == above:
-                logit = partial[at] + weight * _latent(taste, vectors[reached[at]])
+                logit = partial[at] + weight * _latent(user_vector, vectors[reached[at]])
                 logit = carry * logit + offsets[at] if at < len(offsets) else logit
                 _insert(found[0], found[1], np.int32(reached[at]), np.float32(logit))
 
@@ -244,7 +247,7 @@ def _offer(
 def _scan(
     starts: Ints,
     own: Ints,
-    tastes: Floats,
+    user_vectors: Floats,
     vectors: Floats,
     weight: float,
     index: tuple[Ints, Floats, Floats, Floats],
@@ -256,7 +259,11 @@ def _scan(
     So an item that has been offered already cannot take a place that it did not get then.
     """
     (order, slots, ceilings, tiles), (best, logits) = index, found
-    rank, per_weight, short = vectors.shape[1], np.float32(1 / weight), tastes.astype(np.float32)
+    rank, per_weight, short = (
+        vectors.shape[1],
+        np.float32(1 / weight),
+        user_vectors.astype(np.float32),
+    )
     norms, active = np.sqrt((short * short).sum(axis=1)), np.flatnonzero(starts[1:] > starts[:-1])
     levels, needed = np.empty(WIDTH, np.float32), np.empty(WIDTH, np.float32)
     rough, left = np.empty((1, WIDTH), np.float32), len(active)
@@ -293,7 +300,7 @@ def _scan(
                 if not rough[0, lane] > needed[lane] or _holds(best[user], item):
                     continue
                 if not _holds(own[starts[user] : starts[user + np.uint64(1)]], item):
-                    logit = levels[lane] + weight * _latent(tastes[user], vectors[item])
+                    logit = levels[lane] + weight * _latent(user_vectors[user], vectors[item])
                     _insert(best[user], logits[user], item, np.float32(logit))
         left = staying
         if not left:
@@ -310,10 +317,10 @@ def _expand(compressed: np.float32) -> np.float32:
 
 
 @vector_kernel
-def _latent(taste: Floats, vector: Floats) -> float:
+def _latent(user_vector: Floats, vector: Floats) -> float:
     total = 0.0
-    for axis in range(len(taste)):
-        total += taste[axis] * vector[axis]
+    for axis in range(len(user_vector)):
+        total += user_vector[axis] * vector[axis]
     return _compress(total)
 
 

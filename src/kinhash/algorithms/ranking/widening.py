@@ -23,10 +23,12 @@ def widened(ranker: Ranker, at: Ints, count: int, features: list[Any]) -> Ranker
     for part in ranker.factors:
         vectors = scattered(part.vectors, at, count)
         if features:
-            degrees = scattered(spectrum.degrees_behind(part.inward), at, count)
+            degrees = scattered(spectrum.degrees_behind(part.normaliser), at, count)
             new = np.setdiff1d(np.arange(count), at, assume_unique=True)
             vectors[new] = content.imagined(vectors, features, degrees, new)
-        factors.append(replace(part, vectors=vectors, inward=scattered(part.inward, at, count, 1)))
+        factors.append(
+            replace(part, vectors=vectors, normaliser=scattered(part.normaliser, at, count, 1))
+        )
     starts = np.append(0, np.cumsum(scattered(np.diff(lists.starts), at, count)))
     return replace(
         ranker,

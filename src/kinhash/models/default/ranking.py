@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kinhash.algorithms.ranking.histories import Histories, liking
+from kinhash.algorithms.ranking.histories import Histories, preference_of
 from kinhash.algorithms.ranking.ranker import Ranker, Scorer, UserRows, newcomer_scores
 from kinhash.data.interactions import Shards
 from kinhash.kernels.arrays import Floats, Ints, Mask, grouped
@@ -17,7 +17,7 @@ from kinhash.models.state import Query, State
 from kinhash.rounds.context import Context
 
 # Raise this when `Ranker` changes, and older files are refitted from their events.
-FIT_VERSION = 4
+FIT_VERSION = 5
 # How many users' lists are made at once.
 BLOCK = 1024
 # Up to this many users are scored one by one in NumPy, which needs no compiler.
@@ -73,7 +73,9 @@ def _scores(state: State[Parameters], query: Query, items: Ints) -> Floats:
         assert ranker.encoding.scale is not None
         forecast = values.of_rows(value_state(state), query)
         ratings = [forecast.value(c).ravel()[items] for c in range(len(state.data.schema.names))]
-        found = np.sqrt(found) * liking(ranker.encoding.scale.standard(np.transpose(ratings)))
+        found = np.sqrt(found) * preference_of(
+            ranker.encoding.scale.standard(np.transpose(ratings))
+        )
     return found
 
 
@@ -156,8 +158,8 @@ def user_vectors(state: State[Parameters], users: Ints) -> Floats:
 
     ranker, many = ranker_of(state), histories(state, Query(users))
     rows = many.matrix(many.views(("all",))[:, 0])
-    parts = [rows @ sparse.diags_array(f.inward) @ f.vectors for f in ranker.factors]
+    parts = [rows @ sparse.diags_array(f.normaliser) @ f.vectors for f in ranker.factors]
     found, hashes = np.hstack(parts), state.data.users.hashes[users]
     if (new := np.isin(hashes, ranker.newcomers) & (np.diff(many.starts) == 0)).any():
-        found[new] = ranker.newcomer_tastes[ranker.newcomers.searchsorted(hashes[new])]
+        found[new] = ranker.newcomer_vectors[ranker.newcomers.searchsorted(hashes[new])]
     return found * ranker.emphasis

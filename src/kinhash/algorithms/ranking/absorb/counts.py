@@ -32,8 +32,8 @@ class Shares:
         units = [np.full(len(r.items), size**0.5 if r.variance else size) for r in counts]
         shares, variances = per_user(counts, units, items)
         # Others may have more items each, or fewer. The shares' sum tells, unless it is all noise.
-        doubt = variances[np.isfinite(variances)].sum()
-        whole = max((shares.sum() + 4 * doubt) / (1 + 4 * doubt), 0.01)
+        noise_variance = variances[np.isfinite(variances)].sum()
+        whole = max((shares.sum() + 4 * noise_variance) / (1 + 4 * noise_variance), 0.01)
         users = {release.sync: max(release.users, 0) for release in prior.of(Counts)}
         return Shares(shares[:, 0] / whole, variances / whole**2, sum(users.values()))
 

@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kinhash.algorithms.ranking.contribute import settings
-from kinhash.algorithms.ranking.contribute.weights import damped, liking
+from kinhash.algorithms.ranking.contribute.weights import damped, preference_of
 from kinhash.data.ids import Ids, mix
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Array, Floats, Ints
@@ -145,13 +145,13 @@ class _Table:
             yield starts, cell.astype(np.int32), value / FULL**2 if self.exact else value
 
     def _histories(self, events: Interactions) -> tuple[Ints, Ints, Floats, Ints]:
-        """For each event in turn: its user, its item's place, its liking and its partners.
+        """For each event in turn: its user, its item's place, its weight and its partners.
 
         Those are the events that follow it directly.
         """
         pairs, places = events.pairs, np.full(len(events.items), -1)
         places[self.items] = np.arange(len(self.items))
-        user, item, liked = pairs.user, pairs.item, liking(pairs, self.scales)
+        user, item, liked = pairs.user, pairs.item, preference_of(pairs, self.scales)
         # Within a step the order is by lot, which the user's own items decide.
         lots = np.zeros(pairs.user_count, dtype=np.uint64)
         np.add.at(lots, user, mix(item.astype(np.uint64)))

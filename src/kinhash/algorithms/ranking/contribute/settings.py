@@ -6,10 +6,10 @@ Members plan from them, so a change here is a change of protocol.
 # Histories are long if the mean root of their lengths passes this. A user's norm is then spread
 # over so many pairs that none shows, and only the sketch's few directions do.
 LONG_ROOT = 4.0
-# Clarity is a number of users over the noise of a sum with the whole budget. With less than the
+# The SNR is a number of users over the noise of a sum with the whole budget. With less than the
 # first, no statistic is worth asking for. Counts have enough at the second, and pairs begin to show
 # at the third.
-LEAST_CLARITY, AMPLE_CLARITY, PAIR_CLARITY = 100, 800, 3000
+LEAST_SNR, AMPLE_SNR, PAIR_SNR = 100, 800, 3000
 
 # Pairs
 

@@ -15,7 +15,7 @@ from typing import ClassVar
 import numpy as np
 
 from kinhash.algorithms.ranking.contribute import settings
-from kinhash.algorithms.ranking.contribute.weights import damped, liking
+from kinhash.algorithms.ranking.contribute.weights import damped, preference_of
 from kinhash.data.interactions import Interactions
 from kinhash.hashing.hyperplanes import hyperplanes, project
 from kinhash.kernels.arrays import Floats, Ints
@@ -25,7 +25,7 @@ from kinhash.rounds.parts import Part, Task
 from kinhash.rounds.releases import Release, Scale
 
 _MOST_WIDTH, _MOST_HEAD = 48, 256
-# With this many times the least clarity, the hyperplanes are refined once more.
+# With this many times the least signal-to-noise ratio, the hyperplanes are refined once more.
 _REFINING = 200
 _STEPS = 30
 # The norm of a whole-numbered direction. Two of them have a product far below 2**53.
@@ -95,10 +95,10 @@ def sketch_rows(census: Census, share: float, deviation: float) -> Task:
     chance = math.sqrt(census.counts.variance * max(1.4 * (len(counts) // 3000).bit_length(), 1))
     clear = np.argsort(-counts, kind="stable")
     clear = clear[: np.count_nonzero(counts > max(settings.CLEAR * deviation, chance))]
-    clarity, most = census.users / deviation, settings.MOST_SKETCH_CELLS
-    if not (width := min(int(math.sqrt(clarity) / 4), _MOST_WIDTH, len(clear) // 2)):
+    snr, most = census.users / deviation, settings.MOST_SKETCH_CELLS
+    if not (width := min(int(math.sqrt(snr) / 4), _MOST_WIDTH, len(clear) // 2)):
         return
-    head = clear[: min(int(2.5 * math.sqrt(clarity)), _MOST_HEAD)]
+    head = clear[: min(int(2.5 * math.sqrt(snr)), _MOST_HEAD)]
 
     if (last := _still_good(census, head)) is not None:
         planes = last.by(catalogue, last.hyperplanes)
@@ -109,7 +109,7 @@ def sketch_rows(census: Census, share: float, deviation: float) -> Task:
 
     top, whole = _Items.of(census, head), _Items.of(census, clear[: most // width])
     choosing = share * settings.HEAD_SHARE
-    refining = choosing * 2 / 3 if clarity > _REFINING * settings.LEAST_CLARITY else 0
+    refining = choosing * 2 / 3 if snr > _REFINING * settings.LEAST_SNR else 0
     (gram,) = yield [top.part("commonest pairs", np.diag(top.weights))], choosing - refining
     leading = top.leading(gram, hyperplanes(catalogue.take(top.at), width, census.terms.seed))
     planes = np.zeros((len(whole.at), width))
@@ -145,7 +145,7 @@ def _row_and_key(
     slots = np.full(pairs.item_count, -1, dtype=np.int32)
     slots[items] = np.arange(len(items))
     slot = slots[pairs.item]
-    liked = liking(pairs, scales) * (slot >= 0)
+    liked = preference_of(pairs, scales) * (slot >= 0)
     row = liked * weights[slot]
     key = project(Pairs(pairs.starts, slot.clip(0), liked[:, None], len(items)), planes)
     norms = np.sqrt(np.bincount(pairs.user, row**2, pairs.user_count)).clip(1e-30)

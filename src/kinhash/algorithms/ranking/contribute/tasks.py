@@ -29,11 +29,11 @@ def ranking_task(census: Census, claim: float = 1.0) -> Task:
         yield from count_pairs(census, left, long=math.sqrt(root_length) > settings.LONG_ROOT)
         return
     deviation = math.sqrt(census.noise / (claim * left))
-    if census.users < settings.LEAST_CLARITY * deviation:
+    if census.users < settings.LEAST_SNR * deviation:
         return
     if census.terms.scales or root_length > settings.LONG_ROOT:
         yield from sketch_rows(census, left, deviation)
-    elif census.users > settings.PAIR_CLARITY * deviation:
+    elif census.users > settings.PAIR_SNR * deviation:
         yield from count_pairs(census, left, long=False)
     else:
         yield [replace(counts_part(census.earlier, exact=False), name="counts again")], left
@@ -45,10 +45,10 @@ def _follow_trend(census: Census) -> Requests[float]:
         return 1.0
     users, counts = parts
     (recent,) = yield [users], _USERS_SHARE
-    clarity, left = recent.total[0, 0] / math.sqrt(recent.variance * _USERS_SHARE), 1 - _USERS_SHARE
-    if clarity < settings.LEAST_CLARITY:
+    snr, left = recent.total[0, 0] / math.sqrt(recent.variance * _USERS_SHARE), 1 - _USERS_SHARE
+    if snr < settings.LEAST_SNR:
         return left
-    needed = float(settings.AMPLE_CLARITY * settings.AMPLE_CLARITY / (clarity * clarity))
+    needed = float(settings.AMPLE_SNR * settings.AMPLE_SNR / (snr * snr))
     most = _MINOR_TREND if census.terms.scales or census.exact else left
     share = min(max(needed, _LEAST_TREND), most)
     yield [counts], share

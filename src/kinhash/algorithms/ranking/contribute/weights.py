@@ -1,4 +1,4 @@
-"""How much a user's item counts: by their own liking, and by its released popularity."""
+"""How much a user's item counts: by their own preference, and by its released popularity."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from kinhash.kernels.sparse import Pairs
 from kinhash.rounds.releases import Scale
 
 
-def liking(pairs: Pairs, scales: tuple[Scale, ...]) -> Floats:
+def preference_of(pairs: Pairs, scales: tuple[Scale, ...]) -> Floats:
     """From 0 to 1: whether an item was chosen, or the square of a rating's place in its range."""
     if not scales:
         return (pairs.values[:, 0] > 0).astype(np.float64)

@@ -43,20 +43,22 @@ class ItemPairs:
 
 @dataclass(frozen=True, eq=False)
 class LowRank:
-    """Item i speaks for item j by `inward[i] * (vectors[i] * gains) @ vectors[j]`.
+    """Item i speaks for item j by `normaliser[i] * (vectors[i] * gains) @ vectors[j]`.
 
     The blend mixes the gains from `filters`, whose units do not matter.
     """
 
     vectors: Floats  # float32 (items, rank)
-    inward: Floats  # (items,)
+    normaliser: Floats  # (items,)
     filters: Floats  # (filters, rank), from the narrowest to the widest
     usual: Mapping[str, float] = field(default_factory=dict)  # by view, for all filters together
 
     @cached_property
     def lengths(self) -> Floats:
         """Items x filters: how strongly each item speaks for itself."""
-        return np.square(self.vectors) @ self.filters.T.astype(np.float32) * self.inward[:, None]
+        return (
+            np.square(self.vectors) @ self.filters.T.astype(np.float32) * self.normaliser[:, None]
+        )
 
     def gains(self, degrees: Floats) -> Floats:
         """The filters, scaled so that a typical event's item speaks for itself by 1."""
