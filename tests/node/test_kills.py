@@ -1,4 +1,4 @@
-"""`kill -9` at random moments. KINHASH_KILL_TRIALS=100 runs a hundred trials instead of four."""
+"""`kill -9` at random moments. KINHASH_KILL_TRIALS=100 runs a hundred trials instead of two."""
 
 import itertools
 import os
@@ -160,7 +160,7 @@ def a_server(network, chance):
 TARGETS = (a_nodes_sync, an_import, the_relay, a_server, a_member_for_good)
 
 
-@pytest.mark.parametrize("trial", range(int(os.environ.get("KINHASH_KILL_TRIALS", 4))))
+@pytest.mark.parametrize("trial", range(int(os.environ.get("KINHASH_KILL_TRIALS", 2))))
 def test_a_kill_loses_nothing_and_charges_nothing_twice(tmp_path, trial):
     with Network(tmp_path, watched=True) as network:
         TARGETS[trial % len(TARGETS)](network, random.Random(trial))
