@@ -96,6 +96,14 @@ class Release(Total):
         return {name: array if array.ndim else array.item() for name, array in found.items()}
 
 
+@dataclass(frozen=True, eq=False)
+class StepRelease(Release):
+    """A release for one value column, from one of the steps that a sync takes for it."""
+
+    column: int
+    step: int
+
+
 R = TypeVar("R", bound=Release)
 
 

@@ -7,7 +7,6 @@ import pytest
 from ranking_worlds import clubs, events
 
 import kinhash as kh
-from kinhash.algorithms.ranking.absorb.denoising import denoised
 from kinhash.algorithms.ranking.absorb.tables import PairTables
 from kinhash.algorithms.ranking.contribute import settings
 from kinhash.algorithms.ranking.contribute.pairs import PairCounts
@@ -15,6 +14,7 @@ from kinhash.algorithms.ranking.contribute.sketch import Sketch
 from kinhash.data import synthetic
 from kinhash.models import held_out
 from kinhash.rounds.census import Counts
+from kinhash.rounds.denoising import denoised
 from kinhash.scoring import splits
 
 NAMES = ["small", "east", "west"]

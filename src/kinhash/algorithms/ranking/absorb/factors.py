@@ -5,7 +5,7 @@ import numpy as np
 from kinhash.algorithms.ranking import settings
 from kinhash.algorithms.ranking.absorb import sketches
 from kinhash.algorithms.ranking.absorb.counts import Shares
-from kinhash.algorithms.ranking.absorb.denoising import shrunk
+from kinhash.algorithms.ranking.absorb.sketches import shrunk
 from kinhash.algorithms.ranking.absorb.tables import PairTables
 from kinhash.algorithms.ranking.signals import spectrum
 from kinhash.algorithms.ranking.signals.kinds import Signals

@@ -10,13 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from kinhash.algorithms.ranking import settings
-from kinhash.algorithms.ranking.absorb.denoising import denoised
 from kinhash.algorithms.ranking.absorb.tables import UNCOUNTED, PairTables
 from kinhash.algorithms.ranking.contribute.settings import CLEAR
 from kinhash.algorithms.ranking.neighbours import normalised, scaled, strongest, tie_breaks
 from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals, of_kind
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import Floats, Ints
+from kinhash.rounds.denoising import denoised
 from kinhash.rounds.releases import Prior
 
 # A path goes through an item's strongest few neighbours.

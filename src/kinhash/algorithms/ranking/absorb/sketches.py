@@ -8,7 +8,6 @@ import numpy as np
 
 from kinhash.algorithms.ranking import settings
 from kinhash.algorithms.ranking.absorb.counts import per_user
-from kinhash.algorithms.ranking.absorb.denoising import shrunk
 from kinhash.algorithms.ranking.contribute.sketch import Sketch
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import Floats
@@ -52,6 +51,14 @@ def _denoised(releases: list[Sketch], items: Ids, shares: Floats) -> Floats:
     trust = np.average(share / (share + users * width * noise**2), weights=share)
     sketch[at] = rows * noise * np.sqrt(trust * users * width)
     return sketch[:, sketch.any(axis=0)].astype(np.float32)
+
+
+def shrunk(rows: Floats) -> Floats:
+    """Take unit noise out of each column's power, in bands of rows that go from strong to weak."""
+    edges = np.geomspace(min(32, len(rows)), len(rows), 8).round().astype(int)
+    bands = np.split(rows, np.unique(edges)[:-1])
+    powers = [np.square(band).mean(axis=0).clip(1) for band in bands]
+    return np.vstack([b * np.sqrt(1 - 1 / power) for b, power in zip(bands, powers, strict=True)])
 
 
 def _whitening(covariance: Floats, floor: float) -> Floats:

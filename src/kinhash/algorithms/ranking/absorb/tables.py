@@ -8,9 +8,9 @@ from itertools import groupby
 
 import numpy as np
 
-from kinhash.algorithms.ranking.absorb.denoising import denoised
 from kinhash.algorithms.ranking.contribute.pairs import FULL, PairCounts, cells_of, pairs_among
 from kinhash.kernels.arrays import Floats, Ints, scattered
+from kinhash.rounds.denoising import denoised
 from kinhash.rounds.releases import Prior
 
 # Only this many of the latest syncs are read.

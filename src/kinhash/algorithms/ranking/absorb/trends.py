@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from kinhash.algorithms.ranking.absorb.denoising import denoised
 from kinhash.algorithms.ranking.contribute.counts import RecentCounts
 from kinhash.algorithms.ranking.settings import PSEUDO_COUNT
 from kinhash.algorithms.ranking.signals.kinds import Level, Signals, of_kind
 from kinhash.algorithms.ranking.validation import Fold
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import Floats
+from kinhash.rounds.denoising import denoised
 from kinhash.rounds.releases import Prior
 
 # A window counts half once it is this many times its own length older.

@@ -38,14 +38,6 @@ def denoised(counts: Floats, variances: Floats, guess: Floats, features: list[Fl
     return means.clip(0)
 
 
-def shrunk(rows: Floats) -> Floats:
-    """Take unit noise out of each column's power, in bands of rows that go from strong to weak."""
-    edges = np.geomspace(min(32, len(rows)), len(rows), 8).round().astype(int)
-    bands = np.split(rows, np.unique(edges)[:-1])
-    powers = [np.square(band).mean(axis=0).clip(1) for band in bands]
-    return np.vstack([b * np.sqrt(1 - 1 / power) for b, power in zip(bands, powers, strict=True)])
-
-
 def _components(counts: Floats, variances: Floats, expected: Floats) -> tuple[Floats, Floats]:
     """Factors x counts: the relative likelihood, and the posterior mean."""
     sizes = _FACTORS * expected
