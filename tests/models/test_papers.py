@@ -10,7 +10,7 @@ import pytest
 
 import kinhash as kh
 from kinhash.algorithms.neighbours import searches
-from kinhash.algorithms.neighbours.settings import MOST_CANDIDATES
+from kinhash.algorithms.neighbours.probing import MOST_CANDIDATES
 from kinhash.data import synthetic
 from kinhash.hashing.hyperplanes import hyperplanes, item_codes
 from kinhash.models import held_out

@@ -57,9 +57,10 @@ class Overlay:
             parts.append(fitted.of_users(stored))
         before = _joined(parts)
         after = before.extended(rows).ordered
-        added = len(after.log()) - len(before.log())
+        earlier = before.log()
+        added = len(after.log()) - len(earlier)
         if added < len(rows):  # A timed event that is there already changes nothing.
-            known = np.isin(fingerprints(rows), fingerprints(before.log()))
+            known = np.isin(fingerprints(rows), fingerprints(earlier))
             rows = rows.take(~known | np.isnan(rows.times))
         if added:
             after = after.over(after.recorded_users).ordered

@@ -9,6 +9,7 @@ from kinhash.algorithms.neighbours.absorb import Profiles
 from kinhash.algorithms.neighbours.averaging import Links
 from kinhash.algorithms.neighbours.probing import buckets_of
 from kinhash.algorithms.neighbours.searches import targets_at_once
+from kinhash.algorithms.neighbours.settings import BUCKET_DAMPING, BUCKET_SCALE
 from kinhash.data.limits import whole
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints
@@ -36,7 +37,6 @@ class SimHashCF(NeighbourModel):
     """
 
     name = paper = "simhash"
-    damping_share = 0.25
 
     bits: int | None = None
     radius: int = 2
@@ -77,7 +77,7 @@ class SimHashCF(NeighbourModel):
         buckets = np.arange(profiles.departures.shape[2])
         near = np.bitwise_count(buckets_of(distances)[:, :, None] ^ buckets) <= self.radius
         pearson = profiles.correlations(rows).clip(0) * near
-        return pearson / (0.7 * pearson.sum(axis=2, keepdims=True) + 0.1)
+        return pearson / (BUCKET_SCALE * pearson.sum(axis=2, keepdims=True) + BUCKET_DAMPING)
 
     def _similarity(self, links: Links) -> Floats:
         return links.steps["pearson"]

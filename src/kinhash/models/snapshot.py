@@ -46,20 +46,25 @@ class Snapshot(Keeping, Generic[L]):
         data = self.state.data
         users = np.array([-1 if user is None else data.users.position(user)], dtype=np.int32)
         events = None if user is None else self.overlay.history(user)
-        if history is None and basket is None and (users[0] >= 0 or events is not None):
-            return Query(users, events), []
+        if history is None and basket is None:
+            if users[0] >= 0 or events is not None:
+                return Query(users, events), []
+            return self.state.kept(_stranger), []
         if events is None and users[0] >= 0:
             events = self.state.of_users(users)
         given, unknown = read_history(() if history is None else history, data, in_order=True)
         cart = None
         if basket is not None:
             later, stray = read_history(basket, data, in_order=False)
-            given, unknown, cart = (
-                given.extended(later).ordered,
-                unknown + stray,
-                np.unique(later.item),
-            )
+            given, cart = given.extended(later).ordered, np.unique(later.item)
+            unknown += stray
         return Query(users, joined(events, given, self.state.kept(_latest)), cart, given), unknown
+
+
+def _stranger(state: State[Any]) -> Query:
+    nothing = read_history((), state.data, in_order=True)[0]
+    history = joined(None, nothing, state.kept(_latest))
+    return Query(np.array([-1], dtype=np.int32), history, None, nothing)
 
 
 def _latest(state: State[Any]) -> float:

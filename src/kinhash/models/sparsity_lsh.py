@@ -7,6 +7,7 @@ import numpy as np
 from kinhash.algorithms.neighbours.absorb import Profiles
 from kinhash.algorithms.neighbours.averaging import Links
 from kinhash.algorithms.neighbours.probing import inner_products
+from kinhash.algorithms.neighbours.settings import SIDE_SHARPNESS
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats
 from kinhash.kernels.sparse import Pairs
@@ -31,7 +32,6 @@ class SparsityLSH(NeighbourModel):
     """
 
     name = paper = "lsh"
-    damping_share = 0.5
 
     tables: int = 10
     bits: int = 10
@@ -54,7 +54,7 @@ class SparsityLSH(NeighbourModel):
         # Every bucket is probed, and weighs less the farther the boundaries crossed to reach it.
         bits = distances.shape[2]
         sides = np.where(np.arange(2**bits)[:, None] >> np.arange(bits) & 1, 1, -1)
-        return ((1 + sides * np.tanh(0.6 * distances[:, :, None])) / 2).prod(axis=3)
+        return ((1 + sides * np.tanh(SIDE_SHARPNESS * distances[:, :, None])) / 2).prod(axis=3)
 
     def _similarity(self, links: Links) -> Floats:
         return -links.steps["pro"]

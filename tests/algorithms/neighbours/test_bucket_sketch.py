@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import kinhash as kh
-from kinhash.algorithms.neighbours.contribute.releases import BucketSums, read_syncs
+from kinhash.algorithms.neighbours.contribute.estimates import read_syncs
+from kinhash.algorithms.neighbours.contribute.releases import BucketSums
 from kinhash.algorithms.neighbours.contribute.sketch import _allowed_cells, _Sketch
 from kinhash.data import synthetic
 from kinhash.models import held_out
@@ -125,9 +126,7 @@ def test_aggregate_sends_no_sum_for_a_thin_cell():
 
 def test_a_thin_cell_cannot_be_had_by_subtraction():
     counts = Part("counts", np.arange(2), 3, None)
-    steps = _allowed_cells(
-        _Sketch(mock.Mock(terms=kh.Agreement()), 0, np.arange(2), 0), counts, 0.1
-    )
+    steps = _allowed_cells(_Sketch(mock.Mock(terms=kh.Agreement()), 0, np.arange(2), 0), counts)
     users = np.array([[1, 9, 20], [0, 9, 20]])
     blank = synced("ratings", "lsh").prior.releases[0]
     released = [replace(blank, total=users) for _ in next(steps)[0]]

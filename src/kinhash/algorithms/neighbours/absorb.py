@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from kinhash.algorithms.neighbours.contribute.releases import Keying, read_syncs
+from kinhash.algorithms.neighbours.contribute.estimates import read_syncs
+from kinhash.algorithms.neighbours.contribute.releases import Keying
 from kinhash.algorithms.neighbours.pearson import overlap_with_all
 from kinhash.algorithms.neighbours.received import Centring
 from kinhash.algorithms.neighbours.refining import to_standard
 from kinhash.algorithms.neighbours.settings import DAMPING
-from kinhash.data.ids import Ids
-from kinhash.data.interactions import Schema
+from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.sparse import Pairs
@@ -56,28 +56,29 @@ class Profiles:
 
     @staticmethod
     def of(
-        prior: Prior | None, items: Ids, schema: Schema, column: int, reliance: Reliance
+        prior: Prior | None, data: Interactions, column: int, reliance: Reliance
     ) -> Profiles | None:
         """None where the prior holds no bucket sketch of the column."""
         if prior is None:
             return None
+        schema = data.schema
         if len(prior.scales) != len(schema.names) * (schema.kind != "implicit"):
             raise KinhashError(
                 f"the released totals cover {len(prior.scales)} value(s), which does not fit "
                 f"{schema} data; read it with the agreement's kind and values"
             )
-        if (reading := read_syncs(prior, column, items)) is None:
+        if (estimate := read_syncs(prior, column, data.items)) is None:
             return None
-        level = reading.keying.mean + reading.best_bias()
-        if reading.keying.scale is None:
+        level = estimate.keying.mean + estimate.best_bias()
+        if estimate.keying.scale is None:
             users = sum(release.users for release in prior.of(Counts))
-            level = (reading.raters / max(users, 1)).clip(0, 1)
-        worth = reading.bias.precision * reading.variance
-        keying, levels = reading.keying, (level, reading.bias.value, worth, reading.trend())
-        mass = reading.raters * keying.weights**2 + 1e-12
+            level = (estimate.raters / max(users, 1)).clip(0, 1)
+        worth = estimate.bias.precision * estimate.variance
+        keying, levels = estimate.keying, (level, estimate.bias.value, worth, estimate.trend())
+        mass = estimate.raters * keying.weights**2 + 1e-12
         squares = (keying.planes**2).sum(axis=(1, 2)) / max(keying.planes[0].size, 1)
         spread = float(np.sqrt(np.average(squares, weights=mass)))
-        return Profiles(keying, *levels, reading.best_profiles(), spread, reliance)
+        return Profiles(keying, *levels, estimate.best_profiles(), spread, reliance)
 
     def hashed(self, rows: Pairs) -> tuple[Pairs, Floats]:
         """Rows as the sketch centred them, and their signed distances in units of `spread`."""

@@ -7,10 +7,13 @@ from itertools import combinations
 import numpy as np
 
 from kinhash.algorithms.neighbours.averaging import Links
-from kinhash.algorithms.neighbours.settings import MOST_CANDIDATES
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.compiling import kernel, vector_kernel
 from kinhash.kernels.threads import in_blocks
+
+# The most users that a query compares from one bucket, or takes as probable friends. It keeps the
+# work linear where very many users share a hash.
+MOST_CANDIDATES = 4096
 
 
 def buckets_of(distances: Floats) -> Ints:

@@ -13,7 +13,7 @@ import numpy as np
 
 from kinhash.algorithms.neighbours.pearson import csr
 from kinhash.algorithms.neighbours.received import Centring
-from kinhash.algorithms.neighbours.settings import DAMPING, RANK
+from kinhash.algorithms.neighbours.settings import DAMPING, POPULARITY_EXPONENT, RANK, RARE
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Kind
 from kinhash.hashing.hyperplanes import block_of, hyperplanes, project
@@ -104,7 +104,7 @@ def fit_directions(rows: Pairs, items: Ids, seed: int) -> Sums[Floats]:
     Long rows and popular items are weighted down by the fourth root of their counts.
     """
     raters = (yield np.bincount(rows.item, minlength=len(items)).astype(np.float64)).sum(axis=0)
-    item_weight = (raters.clip(0)[:, None] + 20) ** -0.25
+    item_weight = (raters.clip(0)[:, None] + RARE) ** -POPULARITY_EXPONENT
     directions = hyperplanes(items, RANK, seed) * item_weight
     for _ in range(_DIRECTION_PASSES):
         totals = (yield _sketch(rows, RANK, partial(_direction_terms, directions))).sum(axis=0)

@@ -17,10 +17,9 @@ import numpy as np
 
 from kinhash.algorithms.neighbours import refining
 from kinhash.algorithms.neighbours.averaging import Links
-from kinhash.algorithms.neighbours.probing import HashTables
+from kinhash.algorithms.neighbours.probing import MOST_CANDIDATES, HashTables
 from kinhash.algorithms.neighbours.received import Basis, Centring
 from kinhash.algorithms.neighbours.settings import (
-    MOST_CANDIDATES,
     RANK,
     REFINED_BITS,
     REFINED_FRIENDS,

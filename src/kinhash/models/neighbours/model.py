@@ -19,7 +19,7 @@ from kinhash.algorithms.neighbours.averaging import Links, average
 from kinhash.algorithms.neighbours.received import Centring
 from kinhash.algorithms.neighbours.refining import from_standard
 from kinhash.algorithms.neighbours.searches import Search, search_for, targets_at_once, value_rows
-from kinhash.algorithms.neighbours.settings import DAMPING
+from kinhash.algorithms.neighbours.settings import AVERAGE_DAMPING, DAMPING
 from kinhash.data.averages import Averages
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints, grouped
@@ -48,8 +48,6 @@ class NeighbourModel(Model[Pools]):
 
     Learned = Pools
     paper: ClassVar[str]  # whose search it uses
-    # The weight that `refine` gives to the biases alone, as a share of the biases' own damping.
-    damping_share: ClassVar[float]
 
     refine: bool = False
     profiles: bool = True
@@ -104,11 +102,8 @@ class NeighbourModel(Model[Pools]):
 
     def _checked_profiles(self, inputs: Inputs, column: int) -> Profiles | None:
         """The released totals, as far as this platform's held-out rows bear them out."""
-        if (
-            profiles := Profiles.of(
-                inputs.prior, inputs.data.items, inputs.data.schema, column, Reliance()
-            )
-        ) is None:
+        profiles = Profiles.of(inputs.prior, inputs.data, column, Reliance())
+        if profiles is None:
             return None
         folds = [
             (replace(inputs, data=train), Averages.of(train), held)
@@ -117,13 +112,13 @@ class NeighbourModel(Model[Pools]):
 
         @cache
         def pool(fold: int, levels: float) -> Pool:
-            trial = replace(profiles, reliance=Reliance(levels))
-            return Pool.fit(self._search, folds[fold][0], column, trial)
+            relied = replace(profiles, reliance=Reliance(levels))
+            return Pool.fit(self._search, folds[fold][0], column, relied)
 
-        def loss(trial: Reliance) -> float:
-            total, relied = 0.0, replace(profiles, reliance=trial) if trial.levels else None
+        def loss(tried: Reliance) -> float:
+            total, relied = 0.0, replace(profiles, reliance=tried) if tried.levels else None
             for fold, (train, averages, held) in enumerate(folds):
-                fitted = replace(pool(fold, trial.levels * self.refine), profiles=relied)
+                fitted = replace(pool(fold, tried.levels * self.refine), profiles=relied)
                 total += self._loss(State(train, averages, Pools((fitted,) * (column + 1))), held)
             return total
 
@@ -197,7 +192,8 @@ class NeighbourModel(Model[Pools]):
                 return means
             means = np.where(np.isnan(means), super()._guess(state, item, item, column), means)
             return profiles.blend(means, item, departure)
-        standard = average(links, pool.rows, self.damping_share * DAMPING[centring.kind], at=at)
+        damping = AVERAGE_DAMPING[self.paper] * DAMPING[centring.kind]
+        standard = average(links, pool.rows, damping, at=at)
         if profiles is not None:
             standard = np.nan_to_num(standard) + profiles.slope(centring) * departure
         standard += targets.bias[:, None] if at is None else targets.bias[at.user]

@@ -21,6 +21,7 @@ from kinhash.algorithms.neighbours.searches import (
 )
 from kinhash.algorithms.neighbours.settings import SHRINKAGE
 from kinhash.data.ids import Id, Ids
+from kinhash.data.keeping import Keeping
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Array, Floats, Ints, scattered
 from kinhash.kernels.sparse import Pairs
@@ -41,7 +42,7 @@ class Targets:
 
 @stored("basis", "rows", "bias", "entries", "who", "place", "profiles")
 @dataclass(frozen=True, eq=False)
-class Pool:
+class Pool(Keeping):
     """One value's index and rows, for every user with something to hash, in order of id."""
 
     basis: Basis  # over the model's items
@@ -113,7 +114,7 @@ class Pool:
         rows[changed] = -1
         basis = _basis_over(self.basis, old.data.items, new.data.items, new.neighbours is None)
         profiles = self.profiles and Profiles.of(
-            new.prior, new.data.items, new.data.schema, column, self.profiles.reliance
+            new.prior, new.data, column, self.profiles.reliance
         )
         return replace(Pool.of(search, basis, new, column, (self.entries, rows)), profiles=profiles)
 
@@ -132,9 +133,7 @@ class Pool:
 
     def finder(self, search: Search) -> Finder:
         """The lookup structure, which is built once and is left out of model files."""
-        if "_finder" not in self.__dict__:
-            self.__dict__["_finder"] = search.finder(self.entries)
-        return self.__dict__["_finder"]
+        return self.kept(_finder, search)
 
     def correlations(self, targets: Targets, links: Links, implicit: bool, shrink: bool) -> Floats:
         """Pearson's coefficient of each link. Rows of ones have none, so theirs is the cosine."""
@@ -160,6 +159,10 @@ class Pool:
             platform, ids = listed[at]
             found.append((platform, ids.values[[who - ends[at]]].tolist()[0]))
         return found
+
+
+def _finder(pool: Pool, search: Search) -> Finder:
+    return search.finder(pool.entries)
 
 
 def _basis_over(basis: Basis, old: Ids, new: Ids, hash_new: bool) -> Basis:

@@ -2,7 +2,7 @@
 
 The first rounds put all users in one bucket, which gives item biases. The next few turn random
 hyperplanes toward the directions in which users differ. In the last, a user's key is their bucket
-in each table, and the totals are the buckets' profiles. `releases` reads them.
+in each table, and the totals are the buckets' profiles. `estimates` reads them.
 """
 
 from __future__ import annotations
@@ -13,29 +13,25 @@ from functools import partial
 
 import numpy as np
 
-from kinhash.algorithms.neighbours.contribute.releases import (
-    GAIN_RANGE,
-    BiasAndGain,
-    BucketCounts,
-    BucketUsers,
-    Covariances,
-    Keying,
-    SketchEstimate,
-    read_covariances,
-    read_round,
-    read_syncs,
-)
+from kinhash.algorithms.neighbours import settings
+from kinhash.algorithms.neighbours.contribute import estimates, releases
+from kinhash.algorithms.neighbours.contribute.estimates import SketchEstimate
+from kinhash.algorithms.neighbours.contribute.releases import Keying
 from kinhash.algorithms.neighbours.probing import buckets_of
-from kinhash.algorithms.neighbours.settings import BIAS_SHARE, HYPERPLANE_SHARE, POPULARITY_EXPONENT
 from kinhash.data.interactions import Interactions
 from kinhash.hashing.hyperplanes import hyperplanes
 from kinhash.kernels.arrays import Floats, Ints, Mask
+from kinhash.kernels.sparse import Pairs
 from kinhash.kernels.subspace import orthonormal, principal_axes
 from kinhash.rounds.census import Census, enough, with_members
-from kinhash.rounds.parts import Part, Requests, Task, Tasks
+from kinhash.rounds.parts import Make, Part, Requests, Task, Tasks
 from kinhash.rounds.releases import Total
 
-_MOST_CELLS = 4_000_000  # items x hyperplanes
+# Limits on a round's size.
+_MOST_HYPERPLANES, _MOST_BUCKETS, _MOST_CELLS = 16, 64, 4_000_000  # cells: items x hyperplanes
+_ITERATIONS = 3
+# Only a first guess, which the first round's totals correct.
+_FIRST_GAIN = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,20 +42,72 @@ class _Sketch:
     column: int
     items: Ints
     since: int  # the sync at which the hyperplanes were fitted
-    homes: Ints | None = None  # under "aggregate", where each bucket's users are counted
 
     def part(
-        self,
-        step: int,
-        name: str,
-        kind: Callable[..., Total],
-        keying: Keying,
-        width: int,
-        by_item: bool = True,
+        self, step: int, name: str, kind: Callable[..., Total], make: Make, width: int
     ) -> Part:
-        make = partial(_make, keying, self.column, self.census.exact, self.homes, name)
+        """`width` sums for each item."""
         release = partial(kind, column=self.column, step=step)
-        return Part(name, self.items if by_item else None, width, make, release=release, kept=True)
+        return Part(name, self.items, width, make, release=release, kept=True)
+
+
+@dataclass(frozen=True, eq=False)
+class _Adds:
+    """What each user adds to a round's parts. It depends on these fields and their own events."""
+
+    keying: Keying
+    column: int
+    exact: bool
+    homes: Ints | None = None  # under "aggregate", where each bucket's users are counted
+
+    def sums(self, events: Interactions) -> tuple[Floats, Floats]:
+        """Their residuals, in their bucket of each table."""
+        rows = self.keying.residuals(events.pairs, self.column)[0]
+        return self._row(rows), self._buckets(rows)
+
+    def counts(self, events: Interactions) -> tuple[Floats, Floats]:
+        """1 for each of their items, in their bucket."""
+        rows, counts, _ = self.keying.residuals(events.pairs, self.column)
+        return counts, self._buckets(rows)
+
+    def users(self, events: Interactions) -> tuple[None, Floats]:
+        """1 in their bucket of each table."""
+        rows, counts, _ = self.keying.residuals(events.pairs, self.column)
+        key = self._buckets(rows)
+        if self.exact:  # A user who has none of the sketch's items hides nobody.
+            key[np.bincount(rows.user, counts, rows.user_count) == 0] = 0
+        return None, key
+
+    def covariances(self, events: Interactions) -> tuple[Floats, Floats]:
+        """Their residuals times their direction on the hyperplanes."""
+        rows = self.keying.residuals(events.pairs, self.column)[0]
+        direction = self.keying.distances(rows)[:, 0]
+        length = np.sqrt((direction**2).sum(axis=1, keepdims=True))
+        return self._row(rows), direction / length.clip(1e-12)
+
+    def bias_and_gain(self, events: Interactions) -> tuple[None, Floats]:
+        rows, counts, bias = self.keying.residuals(events.pairs, self.column)
+        measured = np.bincount(rows.user, counts, rows.user_count)
+        listed = np.bincount(rows.user, self.keying.weights[rows.item] > 0, rows.user_count)
+        gain = measured / listed.clip(1) * np.sqrt(rows.lengths) / _norms(rows)
+        both = np.column_stack([bias, gain / (releases.GAIN_RANGE * self.keying.gain)])
+        return None, both.clip(-1, 1) / np.sqrt(2)
+
+    def _row(self, rows: Pairs) -> Floats:
+        return rows.values[:, 0] if self.exact else rows.values[:, 0] / _norms(rows)[rows.user]
+
+    def _buckets(self, rows: Pairs) -> Floats:
+        """A key of norm 1."""
+        _, tables, bits = self.keying.planes.shape
+        if not bits:
+            return np.ones((rows.user_count, 1))
+        buckets = buckets_of(self.keying.distances(rows))
+        return np.eye(2**bits)[buckets if self.homes is None else self.homes[buckets]] / tables**0.5
+
+
+def _norms(rows: Pairs) -> Floats:
+    """Never so near 0 that a row of rounding errors would be blown up."""
+    return np.sqrt(np.bincount(rows.user, rows.values[:, 0] ** 2, rows.user_count) + 1e-6)
 
 
 def bucket_tasks(census: Census) -> Tasks:
@@ -70,17 +118,17 @@ def bucket_tasks(census: Census) -> Tasks:
 def _column(census: Census, column: int) -> Task:
     """The task for one value column."""
     catalogue, count = census.earlier.items, census.counts.total[:, 0]
-    chosen = census.allowed[:, column] & (count > 0.2 * np.sqrt(census.counts.variance))
+    chosen = census.allowed[:, column] & (count > 0)
     if not chosen.any():
         return
     scale = census.earlier.scales[column] if census.earlier.scales else None
     tables, bits = _shape(census, count[chosen], scale is None)
-    weights = chosen * (count / np.median(count[chosen])).clip(1) ** -POPULARITY_EXPONENT
+    weights = chosen * (count / np.median(count[chosen])).clip(1) ** -settings.POPULARITY_EXPONENT
     one_bucket = np.zeros((len(count), 0, 0))
-    keying = Keying(scale, 0.0, 3.0 if scale else 1.5, weights, np.zeros(len(count)), one_bucket)
+    keying = Keying(scale, 0.0, _FIRST_GAIN, weights, np.zeros(len(count)), one_bucket)
 
     since, planes = census.counts.sync, one_bucket
-    if (earlier := read_syncs(census.earlier, column, catalogue)) is not None:
+    if (earlier := estimates.read_syncs(census.earlier, column, catalogue)) is not None:
         if scale is not None:
             keying = replace(keying, mean=earlier.keying.mean, bias=earlier.best_bias())
         # The old hyperplanes stay, so that sketches add, unless the new users can fit far more.
@@ -90,12 +138,12 @@ def _column(census: Census, column: int) -> Task:
 
     left = 1.0
     for step in range(0 if scale is None else 2 if census.exact else 1):
-        reading = yield from _buckets(sketch, step, keying, BIAS_SHARE)
-        keying, left = replace(reading.keying, bias=_biases(reading)), left - BIAS_SHARE
+        estimate = yield from _buckets(sketch, step, keying, settings.BIAS_SHARE)
+        keying, left = replace(estimate.keying, bias=_biases(estimate)), left - settings.BIAS_SHARE
     if bits and not planes.size:
         random = hyperplanes(catalogue, tables * bits, census.terms.seed + column)
         planes = (yield from _fitted_hyperplanes(sketch, keying, random)).reshape(-1, tables, bits)
-        left -= HYPERPLANE_SHARE
+        left -= settings.HYPERPLANE_SHARE
     yield from _buckets(sketch, 2, replace(keying, planes=planes), left)
 
 
@@ -103,65 +151,66 @@ def _shape(census: Census, count: Floats, implicit: bool) -> tuple[int, int]:
     """As many tables and bits as the count of a typical value's item can fill."""
     typical = np.exp(np.average(np.log(count), weights=count))
     if census.exact:  # One table, since the cells of two could be subtracted.
-        buckets = min(typical / (3 * census.terms.min_users), 64, 2 * _MOST_CELLS / len(count))
-        return 1, int(np.log2(max(buckets, 1)))
-    signal_to_noise = typical / np.sqrt(census.noise)
-    rank = int(
-        min(np.sqrt(signal_to_noise / (0.3 if implicit else 3.5)), 16, _MOST_CELLS / len(count))
-    )
+        most = min(_MOST_BUCKETS, 2 * _MOST_CELLS / len(count))
+        # Buckets are uneven, so the average cell must hold several times the least allowed.
+        return 1, int(np.log2(np.clip(typical / (3 * census.terms.min_users), 1, max(most, 1))))
+    needed = settings.SIGNAL_A_HYPERPLANE["implicit" if implicit else "values"]
+    rank = np.sqrt(typical / np.sqrt(census.noise) / needed)
+    rank = int(min(rank, _MOST_HYPERPLANES, _MOST_CELLS / len(count)))
     if census.terms.method == "simhash":
         return 1, min(rank, rank.bit_length() + 1)
     # Under noise, many tables of two buckets say more than a few tables of many.
     return rank, min(rank, 1)
 
 
-def _biases(reading: SketchEstimate) -> Floats:
-    sampling = reading.variance / reading.raters.clip(1)
-    return replace(reading, bias=reading.bias.with_error(sampling)).best_bias()
+def _biases(estimate: SketchEstimate) -> Floats:
+    sampling = estimate.variance / estimate.raters.clip(1)
+    return replace(estimate, bias=estimate.bias.with_error(sampling)).best_bias()
 
 
 def _buckets(sketch: _Sketch, step: int, keying: Keying, share: float) -> Requests[SketchEstimate]:
     """A round whose key is the user's bucket in each table."""
     census, (_, tables, bits) = sketch.census, keying.planes.shape
-    width = max(tables, 1) * 2**bits
+    width, adds = max(tables, 1) * 2**bits, _Adds(keying, sketch.column, census.exact)
+
+    def overall(name: str, kind: Callable[..., Total], make: Make, width: int) -> Part:
+        part = sketch.part(step, name, kind, make, width)
+        return replace(part, items=None, weight=settings.TOTALS_WEIGHT)
+
     if census.exact and bits:
-        share /= 2
-        users = sketch.part(step, "users", BucketUsers, keying, width, by_item=False)
-        sketch = replace(sketch, homes=(yield from _homes(sketch, users, share)))
-    parts = [sketch.part(step, "sums", keying.release(sketch.items, sketch.since), keying, width)]
+        users = overall("users", releases.BucketUsers, adds.users, width)
+        adds = replace(adds, homes=(yield from _homes(sketch, users)))
+    parts = [
+        sketch.part(step, "sums", keying.release(sketch.items, sketch.since), adds.sums, width)
+    ]
     if census.exact:
-        parts.append(sketch.part(step, "counts", BucketCounts, keying, width))
+        parts.append(sketch.part(step, "counts", releases.BucketCounts, adds.counts, width))
         if bits:
-            cells, share = (yield from _allowed_cells(sketch, parts[1], share / 2)), share / 2
+            cells = yield from _allowed_cells(sketch, parts[1])
             parts = [replace(part, cells=cells) for part in parts]
-    parts.append(
-        replace(sketch.part(step, "sizes", BiasAndGain, keying, 2, by_item=False), weight=0.03)
-    )
+    parts.append(overall("sizes", releases.BiasAndGain, adds.bias_and_gain, 2))
     if bits:
-        parts.append(
-            replace(
-                sketch.part(step, "users", BucketUsers, keying, width, by_item=False), weight=0.02
-            )
-        )
-    return read_round((yield parts, share), census.counts, keying.scale, census.earlier.items)
+        parts.append(overall("users", releases.BucketUsers, adds.users, width))
+    totals = yield parts, share
+    return estimates.read_round(totals, census.counts, keying.scale, census.earlier.items)
 
 
-def _counted(sketch: _Sketch, counts: Part, share: float) -> Requests[tuple[Floats, Mask]]:
+def _counted(sketch: _Sketch, counts: Part) -> Requests[tuple[Floats, Mask]]:
     """Under "aggregate", each cell's number of users, and whether enough stand behind it."""
-    users, members = yield list(with_members(replace(counts, kept=False))), share
+    users, members = yield list(with_members(replace(counts, kept=False))), 0.0
     return users.total, enough(sketch.census.terms, users, members)
 
 
-def _homes(sketch: _Sketch, users: Part, share: float) -> Requests[Ints]:
+def _homes(sketch: _Sketch, users: Part) -> Requests[Ints]:
     """The nearest full bucket to each, since a thin bucket's counts would list its users' items."""
-    _, is_full = yield from _counted(sketch, users, share)
+    _, is_full = yield from _counted(sketch, users)
     full = np.flatnonzero(is_full) if is_full.any() else np.arange(1)
     return full[np.bitwise_count(np.arange(users.width)[:, None] ^ full).argmin(axis=1)]
 
 
-def _allowed_cells(sketch: _Sketch, counts: Part, share: float) -> Requests[Mask]:
+def _allowed_cells(sketch: _Sketch, counts: Part) -> Requests[Mask]:
     """The cells for which sums may follow."""
-    users, cells = yield from _counted(sketch, counts, share)
+    users, cells = yield from _counted(sketch, counts)
     # An item's total less its open cells would give away the rest, so a full cell joins them.
     exposed = np.flatnonzero(((users > 0) & ~cells).any(axis=1))
     cells[exposed, np.where(cells, users, np.inf)[exposed].argmin(axis=1)] = False
@@ -186,50 +235,12 @@ def _fitted_hyperplanes(sketch: _Sketch, keying: Keying, planes: Floats) -> Requ
 
     # These sums are linear in item pairs, so under "aggregate" they are blurred. Its other rounds
     # need no budget.
-    shares = 1.4 ** np.arange(3)
-    for step, share in enumerate((1 if census.exact else HYPERPLANE_SHARE) * shares / shares.sum()):
-        planes = axes(planes)
-        kind = partial(Covariances, weights=keying.weights[sketch.items])
-        part = sketch.part(step, "directions", kind, replace(keying, planes=planes[:, None]), rank)
-        (released,) = yield [replace(part, kept=step > 0, blurred=True)], float(share)
-        found = mass * read_covariances(released, census.counts, census.earlier.items)
-        # The old hyperplanes keep a part, which evens out the rounds' noise.
-        planes = found / np.linalg.norm(found).clip(1e-12) + 0.5 * planes / np.sqrt(rank)
+    share = (1 if census.exact else settings.HYPERPLANE_SHARE) / _ITERATIONS
+    kind = partial(releases.Covariances, weights=keying.weights[sketch.items])
+    for step in range(_ITERATIONS):
+        adds = _Adds(replace(keying, planes=axes(planes)[:, None]), sketch.column, census.exact)
+        part = sketch.part(step, "directions", kind, adds.covariances, rank)
+        (released,) = yield [replace(part, kept=step > 0, blurred=True)], share
+        found = mass * estimates.read_covariances(released, census.counts, census.earlier.items)
+        planes = found if found.any() else planes  # Noise may have drowned all of it.
     return axes(planes)
-
-
-def _make(
-    keying: Keying, column: int, exact: bool, homes: Ints | None, part: str, events: Interactions
-) -> tuple[Floats | None, Floats]:
-    """Each user's row and key for a part. They depend on `keying` and that user's events alone."""
-    pairs = events.pairs
-    rows, counts, user_bias = keying.residuals(pairs, column)
-    row = rows.values[:, 0]
-    norm = np.sqrt(np.bincount(pairs.user, row**2, pairs.user_count) + (0.25 / keying.gain) ** 2)
-    if part == "sizes":
-        measured = np.bincount(pairs.user, counts, pairs.user_count)
-        listed = np.bincount(pairs.user, keying.weights[pairs.item] > 0, pairs.user_count)
-        gain = measured / listed.clip(1) * np.sqrt(pairs.lengths) / norm
-        sizes = np.column_stack([user_bias, gain / (GAIN_RANGE * keying.gain)])
-        return None, sizes.clip(-1, 1) / np.sqrt(2)
-    key = _key(keying.distances(rows), part == "directions")
-    if homes is not None:
-        key = key @ np.eye(len(homes))[homes]  # Only zeros and ones, so nothing is rounded.
-    if part == "users":
-        if exact:  # A user who has none of the sketch's items hides nobody.
-            key[np.bincount(pairs.user, counts, pairs.user_count) == 0] = 0
-        return None, key
-    if part == "counts":
-        return counts, key
-    return row if exact else row / norm[pairs.user], key
-
-
-def _key(distances: Floats, direction: bool) -> Floats:
-    """Of norm 1: the user's direction, or their bucket in each table."""
-    users, tables, bits = distances.shape
-    if not bits:
-        return np.ones((users, 1))
-    if direction:
-        lengths = np.sqrt((distances[:, 0] ** 2).sum(axis=1, keepdims=True))
-        return distances[:, 0] / lengths.clip(1e-12)
-    return np.eye(2**bits)[buckets_of(distances)] / np.sqrt(tables)
