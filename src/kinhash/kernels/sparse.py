@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,11 @@ class Pairs:
         """One user's items."""
         return self.item[self.starts[user] : self.starts[user + 1]]
 
+    def matrix(self, entries: Floats | None = None) -> Any:
+        """A SciPy CSR array of these entries, one a pair, or else of the first value column."""
+        entries = self.values[:, 0] if entries is None else entries
+        return csr(entries, self.item, self.starts, (self.user_count, self.item_count))
+
     def values_at(self, user: Ints, item: Ints, column: int = 0) -> Floats:
         """The value of each of these pairs, or NaN."""
         at, values = find(self.starts, self.item, user, item), np.full(len(user), np.nan)
@@ -64,6 +70,16 @@ class Pairs:
         """One value column, without the pairs that lack it."""
         values = np.ascontiguousarray(self.values[:, column : column + 1])
         return Pairs(self.starts, self.item, values, self.item_count).where(~np.isnan(values[:, 0]))
+
+
+def csr(values: Floats, columns: Ints, starts: Ints, shape: tuple[int, int]) -> Any:
+    """A SciPy CSR array. Given wide `starts`, SciPy would widen the columns too."""
+    from scipy import sparse
+
+    index = np.int32 if len(values) < 2**31 else np.int64
+    return sparse.csr_array(
+        (values, columns.astype(index, copy=False), starts.astype(index)), shape
+    )
 
 
 def gather_rows(starts: Ints, rows: Ints) -> tuple[Ints, Ints]:

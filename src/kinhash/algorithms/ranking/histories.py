@@ -13,6 +13,7 @@ from kinhash.data.interactions import Interactions, Shards
 from kinhash.data.keeping import Keeping
 from kinhash.data.recency import Recency
 from kinhash.kernels.arrays import Array, Floats, Ints, Mask
+from kinhash.kernels.sparse import csr
 from kinhash.schema import stored
 
 # The standard score of an item that is listed without a rating, and under which one is poor.
@@ -219,16 +220,6 @@ class Histories(Keeping):
             case "cart":
                 return np.zeros(len(self.item))
         return np.ones(len(self.item))
-
-
-def csr(values: Floats, columns: Ints, starts: Ints, shape: tuple[int, int]) -> Any:
-    """A SciPy CSR array. Given wide `starts`, SciPy would widen the columns too."""
-    from scipy import sparse
-
-    index = np.int32 if len(values) < 2**31 else np.int64
-    return sparse.csr_array(
-        (values, columns.astype(index, copy=False), starts.astype(index)), shape
-    )
 
 
 def _rounded(scores: Floats) -> Floats:

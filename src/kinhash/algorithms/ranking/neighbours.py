@@ -10,11 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from kinhash.algorithms.ranking import settings
-from kinhash.algorithms.ranking.histories import csr
 from kinhash.algorithms.ranking.validation import Fold
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats, Ints, Mask
 from kinhash.kernels.compiling import vector_kernel
+from kinhash.kernels.sparse import csr
 from kinhash.kernels.threads import in_blocks
 
 # Gives two CSR arrays of groups x items, such as users or baskets, for one part of the users.

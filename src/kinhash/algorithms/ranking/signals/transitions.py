@@ -10,13 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from kinhash.algorithms.ranking import settings
-from kinhash.algorithms.ranking.histories import csr
 from kinhash.algorithms.ranking.neighbours import arrays, normalised, strongest_sums
 from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals
 from kinhash.algorithms.ranking.validation import Fold, training
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.compiling import kernel
+from kinhash.kernels.sparse import csr
 
 # A basket costs the square of its size, and a huge one says little of any pair.
 _LARGEST_BASKET = 100
