@@ -300,7 +300,7 @@ def test_a_sync_that_is_overdue_needs_a_person(node, capsys):
     accept(node, items=["a"], kind="implicit", period="month", max_syncs=4)
     assert main(["node", "status", str(node), "--check"]) == 0
     opened = Node.open(node)
-    monitor.note_scheduled(opened.ledger, opened.terms(), period_at("month", 1.7e9))
+    monitor.offer_up_to(opened.ledger, opened.terms(), period_at("month", 1.7e9))
     assert main(["node", "status", str(node), "--check"]) == 1
     assert "due since 2023-12-02 00:00: check that" in capsys.readouterr().out
 
@@ -314,7 +314,42 @@ def test_a_clock_that_ran_fast_makes_the_schedule_skip_neither_a_period_nor_its_
     schedule = Schedule(opened, imports.append)
     for now in (2e9, 1.7e9):
         monkeypatch.setattr("time.time", lambda now=now: now)
-        schedule.step()
+        schedule.import_if_due()
+        schedule.attend(opened.terms().federation)
     (progress,) = monitor.progress_of(opened)
     assert (len(imports), minute_of(progress.next_sync)) == (2, "2023-11-02 00:48")
     assert "relay is missing" in progress.trouble
+
+
+def test_an_agreement_that_does_not_fit_the_events_needs_a_person(node, tmp_path, capsys):
+    (tmp_path / "stars.csv").write_text("user,item,rating\nann,a,4\nbob,b,2\n")
+    command("node", "import", node, "stars.csv")
+    accept(node, items=["a", "b"], kind="implicit")
+    assert main(["node", "status", str(node), "--check"]) == 1
+    assert "--replace --kind implicit" in capsys.readouterr().out
+    command("node", "import", node, "sales.csv", "--replace")
+    assert main(["node", "status", str(node), "--check"]) == 0
+
+
+def test_a_failed_import_needs_a_person_wherever_syncs_are_shown_and_is_tried_ever_later(
+    node, monkeypatch
+):
+    def failing(source):
+        attempts.append(clock)
+        raise kh.KinhashError("the database is down")
+
+    accept(node, items=["a"], kind="implicit", period="month", max_syncs=4)
+    opened, attempts = Node.open(node), []
+    opened.config.changed(sources=(Feed(location="sales", options={}),)).write(node)
+    schedule = Schedule(opened, failing)
+    with monkeypatch.context() as patch:
+        for clock in range(0, 7200, 60):
+            patch.setattr("time.monotonic", lambda clock=clock: clock)
+            schedule.import_if_due()
+    assert 6 <= len(attempts) <= 9
+    assert attempts[-1] - attempts[-2] >= 8 * attempts[1]
+    schedule.attend(opened.terms().federation)  # It would fail for want of a relay.
+    (progress,) = monitor.progress_of(opened)
+    assert progress.needs_person
+    assert progress.trouble == "the last import failed: the database is down"
+    assert opened.ledger.note(f"trouble {opened.terms().federation}") is None

@@ -35,11 +35,16 @@ class NodeConfig(Json):
     keep: str | None = None
     sources: tuple[Feed, ...] = ()
 
-    def changed(self, **changes: Any) -> NodeConfig:
-        for name in ("half_life", "keep"):
-            if changes.get(name) is not None:
-                changes[name] = duration(name, changes[name])
+    def changed(self, **given: Any) -> NodeConfig:
+        """A copy with the settings that are not None. A length of "none" removes that setting."""
+        changes = {name: value for name, value in given.items() if value is not None}
+        for name in changes.keys() & {"half_life", "keep"}:
+            changes[name] = None if changes[name] == "none" else duration(name, changes[name])
         return self.model_copy(update=changes)
+
+    @property
+    def locations(self) -> list[str]:
+        return [source.location for source in self.sources]
 
     @property
     def _checksum(self) -> int:

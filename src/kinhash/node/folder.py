@@ -64,13 +64,11 @@ class Node(Origin):
         self.folder, self.name = folder, NodeConfig.read(folder).name
 
     @staticmethod
-    def create(
-        folder: Path, name: str, cap: Cap, half_life: str | None = None, **settings: Any
-    ) -> Node:
-        """Make a node in a new or empty folder. `settings` are more of `NodeConfig`'s."""
+    def create(folder: Path, name: str, cap: Cap, **settings: Any) -> Node:
+        """Make a node in a new or empty folder. `settings` are `NodeConfig`'s."""
         identity = Identity(secret := new_secret(), new_secret())
         Agreement(members={name: identity.public})  # It knows what may name a member.
-        config = NodeConfig(name=name).changed(half_life=half_life, **settings)
+        config = NodeConfig(name=name).changed(**settings)
         make_private(folder, empty=True)
         keyring.create(folder, secret, identity)
         ledger = Ledger.create(folder / _LEDGER, cap)
@@ -119,9 +117,9 @@ class Node(Origin):
         whole_since = math.inf if outside else self.store.whole_since()
         return Member(self.identity, self.ledger, time.time, whole_since, self.config.share_guests)
 
-    def exclusive(self) -> AbstractContextManager[None]:
-        """Keep other commands from syncing or recovering meanwhile."""
-        return locked(self.folder / "sync.lock", wait=False)
+    def exclusive(self, terms: Agreement) -> AbstractContextManager[None]:
+        """Keep other commands from syncing or recovering in this federation meanwhile."""
+        return locked(self.folder / f"sync-{terms.federation[:16]}.lock", wait=False)
 
     def terms(self) -> Agreement | None:
         """The agreement whose totals the model uses: the one last synced, or else the newest."""
@@ -143,10 +141,22 @@ class Node(Origin):
         self.drop_old()
         return imported
 
-    def drop_old(self) -> int:
-        """Remove the events that are older than the node keeps, and give their number."""
-        keep = self.config.keep
-        return 0 if keep is None else self.store.drop_before(time.time() - seconds(keep))
+    def drop_old(self) -> None:
+        """Remove the events that are older than the node keeps."""
+        if keep := self.config.keep:
+            self.store.drop_before(time.time() - seconds(keep))
+
+    def misfit(self, terms: Agreement) -> str | None:
+        """Why the stored events cannot be shared under an agreement, if they cannot."""
+        try:
+            if schema := self.store.schema():
+                check_schema(terms, schema)
+        except KinhashError as error:
+            return (
+                f"this node cannot sync, since {error}. Import all events again with "
+                f"`kinhash node import --replace --kind {terms.kind}`"
+            )
+        return None
 
     def check_dated(self, terms: Agreement | None, data: Sequence[Shards]) -> None:
         """Refuse events without a time where budgets go by periods."""
@@ -157,9 +167,9 @@ class Node(Origin):
                 "date them, or name the time column with --time"
             )
 
-    def holdings(self, terms: Agreement | None) -> Holdings:
-        """The events and the item table as they are now, mapped to an agreement's catalogue."""
-        stored, catalogue = self.store.contents(), terms.catalogue if terms else None
+    def holdings(self, terms: Agreement | None, stored: Contents | None = None) -> Holdings:
+        """The events and the item table, by default as they are now, under a catalogue's ids."""
+        stored, catalogue = stored or self.store.contents(), terms.catalogue if terms else None
         if (events := stored.events) is None:
             return Holdings(stored, ItemMap(), None, None)
         table = stored.tables.items

@@ -76,12 +76,12 @@ def write_card(folder: Path, name: str, identity: Identity) -> None:
     write_private(folder / CARD, card)
 
 
-def rotate(folder: Path, ledger: Ledger, lost: bool) -> list[Path]:
-    """Take a new signing key. Gives the files of the amendments that the others must accept.
+def rotate(folder: Path, ledger: Ledger, lost: bool) -> dict[str, str]:
+    """Take a new signing key. Gives the fingerprint of each amendment for the others, by its file.
 
     The ledger's transaction decides: before it the old key holds, and after it the new.
     """
-    secret, paths = new_secret(), []
+    secret, written = new_secret(), {}
     new = Identity(secret, _tagging(folder, ledger))
     with ledger.transaction():
         old, public = None if lost else load(folder, ledger), ledger.public_keys()[-1]
@@ -94,8 +94,8 @@ def rotate(folder: Path, ledger: Ledger, lost: bool) -> list[Path]:
             if withdrawn:
                 ledger.withdraw(terms.federation)
             else:
-                paths.append(folder / f"amendment-{amended.fingerprint[:16]}.json")
-                amended.save(paths[-1])
+                amended.save(path := folder / f"amendment-{amended.fingerprint[:16]}.json")
+                written[str(path)] = amended.fingerprint
         ledger.note_key(new)
     load(folder, ledger)
-    return paths
+    return written

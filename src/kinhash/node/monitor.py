@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
+from statistics import median
 
 from kinhash.errors import KinhashError
 from kinhash.federation.ledger import BehindError, Ledger
@@ -11,7 +12,7 @@ from kinhash.federation.sending import SPOILED
 from kinhash.node.folder import Node
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.periods import Span, minute_of, period_at
-from kinhash.protocol.record import Json
+from kinhash.protocol.record import Json, Record
 from kinhash.protocol.statements import ActionNeededError, Offer
 
 IMPORT_TROUBLE = "import"  # the name of the ledger's note
@@ -23,7 +24,7 @@ class Trouble(Json):
     """What stopped the last attempt at a sync."""
 
     text: str
-    lasting: bool  # Trying again will not help.
+    lasting: bool = True  # Trying again will not help.
 
 
 @dataclass(frozen=True)
@@ -52,18 +53,13 @@ def last_due(period: str, now: float) -> Span:
     return span
 
 
-def scheduled_offer(ledger: Ledger, terms: Agreement, ready: Span) -> Offer | None:
-    """Every period from the first that `node run` saw, up to `ready`. None before it has run."""
-    if not terms.period or (since := ledger.note(f"since {terms.federation}")) is None:
-        return None
-    first = period_at(terms.period, float(since))
-    return Offer(first=first, last=ready, until=ready.end, scheduled=True)
-
-
-def note_scheduled(ledger: Ledger, terms: Agreement, first: Span) -> None:
-    """Record the first period that the schedule covers. A clock that ran fast leaves no trace."""
-    if first.start < float(ledger.note(name := f"since {terms.federation}") or "inf"):
-        ledger.keep_note(name, str(first.start))
+def offer_up_to(ledger: Ledger, terms: Agreement, last: Span) -> Offer:
+    """Every period from the first that was ever offered. A clock that ran fast leaves no trace."""
+    name = f"since {terms.federation}"
+    if last.start < (since := float(ledger.note(name) or "inf")):
+        ledger.keep_note(name, str(since := last.start))
+    first = period_at(terms.period or "", since)
+    return Offer(first=first, last=last, until=last.end, scheduled=True)
 
 
 def note_trouble(ledger: Ledger, terms: Agreement, error: KinhashError | None) -> None:
@@ -74,38 +70,42 @@ def note_trouble(ledger: Ledger, terms: Agreement, error: KinhashError | None) -
 
 
 def progress_of(node: Node) -> list[Progress]:
-    """For each agreement in force. It reads only the ledger."""
-    return [_progress(node, terms, time.time()) for terms in node.member().agreements()]
+    """For each agreement in force. It reads no events."""
+    return [_progress(node, terms) for terms in node.member().agreements()]
 
 
-def _progress(node: Node, terms: Agreement, now: float) -> Progress:
+def _progress(node: Node, terms: Agreement) -> Progress:
     ledger, record = node.ledger, node.ledger.record(terms.federation)
     began, period, absent = None, "", []
     if finished := [sync for sync in record.values() if sync.state == "finished"]:
         last = finished[-1]
-        times = sorted(receipt.at for receipt in last.receipts.values()) or [last.at]
-        began, period = times[len(times) // 2], str(last.span)  # One wrong clock does not move it.
+        times = [receipt.at for receipt in last.receipts.values()] or [last.at]
+        began, period = median(times), str(last.span)  # One wrong clock does not move it.
         agreed = {one.fingerprint: one for one in ledger.accepted(terms.federation)}
         absent = [n for n in agreed.get(last.agreement, terms).members if n not in last.members]
-
-    noted = ledger.note(f"trouble {terms.federation}")
-    trouble = Trouble.model_validate_json(noted) if noted else None
-    next_sync = None
-    if offer := scheduled_offer(ledger, terms, Span(now, now)):
-        span = offer.earliest(terms, record)
-        next_sync = due_at(span)
-        if now > next_sync + (next_sync - span.end):
-            why = trouble.text if trouble else "check that `kinhash node run` is running"
-            text = f"the sync of {span} has been due since {minute_of(next_sync)}: {why}"
-            trouble = Trouble(text=text, lasting=True)
-    if record and record[len(record)].state == "spoiled":
-        trouble = Trouble(text=SPOILED, lasting=True)
-    if (unchecked := ledger.unchecked()) not in ({}, {terms.federation: "copy"}):
-        recovering = "recovering" in unchecked.values() and trouble
-        trouble = Trouble(
-            text=trouble.text if recovering and trouble else str(BehindError()), lasting=True
-        )
+    wanted = None  # the next period, once `node run` has offered any
+    if terms.period and (since := ledger.note(f"since {terms.federation}")):
+        first = period_at(terms.period, float(since))
+        wanted = offer_up_to(ledger, terms, first).earliest(terms, record)
+    trouble = _trouble(node, terms, record, wanted)
     # Nobody tries a sync again that was begun by a command.
-    needs_person = trouble is not None and (trouble.lasting or offer is None)
-    why_stopped = trouble.text if trouble else None
-    return Progress(terms.fingerprint, began, period, absent, next_sync, why_stopped, needs_person)
+    needs_person = trouble is not None and (trouble.lasting or wanted is None)
+    next_sync, why = due_at(wanted) if wanted else None, trouble.text if trouble else None
+    return Progress(terms.fingerprint, began, period, absent, next_sync, why, needs_person)
+
+
+def _trouble(node: Node, terms: Agreement, record: Record, wanted: Span | None) -> Trouble | None:
+    """The gravest thing that stops the syncs. `wanted` is the schedule's next period."""
+    noted, unchecked = node.ledger.note(f"trouble {terms.federation}"), node.ledger.unchecked()
+    last = Trouble.model_validate_json(noted) if noted else None
+    if unchecked not in ({}, {terms.federation: "copy"}):
+        recovering = "recovering" in unchecked.values()
+        return Trouble(text=last.text if last and recovering else str(BehindError()))
+    if record and record[len(record)].state == "spoiled":
+        return Trouble(text=SPOILED)
+    if text := node.misfit(terms) or node.ledger.note(IMPORT_TROUBLE):
+        return Trouble(text=text)
+    if wanted and time.time() > (due := due_at(wanted)) + (due - wanted.end):
+        why = last.text if last else "check that `kinhash node run` is running"
+        return Trouble(text=f"the sync of {wanted} has been due since {minute_of(due)}: {why}")
+    return last

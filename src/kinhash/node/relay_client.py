@@ -6,15 +6,16 @@ import asyncio
 import random
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import httpx
 
 from kinhash.data.packing import unpack
 from kinhash.errors import KinhashError
+from kinhash.federation.sync import Sync
 from kinhash.node.addresses import is_loopback
 from kinhash.node.certificate import names_in, trusting
 from kinhash.privacy.keys import Identity
@@ -22,11 +23,6 @@ from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.conversation import HELLO
 from kinhash.protocol.messages import Message
 from kinhash.protocol.relaying import ACCESS, MOST_BYTES, PAGE_BYTES, Page
-
-if TYPE_CHECKING:
-    from kinhash.federation.sync import Sync
-
-R = TypeVar("R")
 
 _WAIT = 10  # seconds for which the relay holds a request when it has no message
 _PAUSE, _LONGEST_PAUSE = 0.25, 30.0
@@ -38,10 +34,9 @@ class RelayClient:
     """One member's connection to the relay of one agreement."""
 
     def __init__(self, terms: Agreement, identity: Identity) -> None:
-        try:
+        self._url = httpx.URL()
+        with suppress(httpx.InvalidURL):
             self._url = httpx.URL(terms.relay or "")
-        except httpx.InvalidURL as error:
-            raise KinhashError(f"the agreement's relay is no address: {error}") from error
         if self._url.scheme != "https" or not self._url.host:
             raise KinhashError(
                 f"the agreement's relay is {terms.relay or 'missing'}; "
@@ -61,35 +56,45 @@ class RelayClient:
         `watch` sees the sync before each step and while it waits, and may raise to stop it.
         """
         try:
-            asyncio.run(self._carry(sync, began + seconds - time.monotonic(), watch))
+            asyncio.run(self._watched(sync, began + seconds - time.monotonic(), watch))
         except TimeoutError:
-            why = (
-                f"the relay at {self._url} fails: {self._trouble}"
-                if self._trouble
-                else f"nothing valid came from {awaited(sync, self._name)}"
-            )
+            why = f"nothing valid came from {self.awaited(sync)}"
+            if self._trouble:
+                why = f"the relay at {self._url} fails: {self._trouble}"
             raise KinhashError(
                 f"stopped after {seconds:g} s at {sync.stage}: {why}. Run the command again while "
                 f"the others do, under agreement {self._terms.fingerprint[:16]}; it resumes, and "
                 "charges nothing twice"
             ) from None
 
-    async def _carry(self, sync: Sync, seconds: float, watch: Callable[[Sync], None]) -> None:
+    def awaited(self, sync: Sync) -> str:
+        """For whom a member waits. Its own messages can only be held up by the relay."""
+        return ", ".join(name for name in sync.waiting_for if name != self._name) or "the relay"
+
+    async def _watched(self, sync: Sync, seconds: float, watch: Callable[[Sync], None]) -> None:
         # One clock for the whole run, which a relay that trickles bytes cannot stretch.
-        async with asyncio.timeout(seconds), self._client() as client:
-            outgoing = sync.start()
-            query = {"after": 0, "run": Message.read(outgoing[0]).run}
+        carrying = asyncio.create_task(self._carry(sync, sync.start(), watch))
+        async with asyncio.timeout(seconds):
+            while not (await asyncio.wait([carrying], timeout=_PAUSE))[0]:
+                watch(sync)
+        carrying.result()
+
+    async def _carry(
+        self, sync: Sync, outgoing: list[bytes], watch: Callable[[Sync], None]
+    ) -> None:
+        query = {"after": 0, "run": Message.read(outgoing[0]).run}
+        async with self._client() as client:
             while True:
                 for message in outgoing:
-                    await _watched(self._request(client, message=message), lambda: watch(sync))
+                    await self._request(client, message=message)
                 if sync.done:
                     return
-                if outgoing := sync.tick(now := time.monotonic() - self._down):
-                    continue
-                wait = min(_WAIT, max(sync.next_tick - now, 0))
-                page = await _watched(self._page(client, query, wait), lambda: watch(sync))
-                outgoing = sync.receive(list(page.messages))
-                query["after"] = self._read = page.last
+                if not (outgoing := sync.tick(now := time.monotonic() - self._down)):
+                    page = await self._page(client, query, min(_WAIT, max(sync.next_tick - now, 0)))
+                    # First, so that a run which fails on these greetings is not called by them.
+                    query["after"] = self._read = page.last
+                    watch(sync)
+                    outgoing = sync.receive(list(page.messages))
 
     def is_called(self, run: int) -> bool:
         """Whether a peer has answered or opened a roll call that this member has not seen.
@@ -178,23 +183,6 @@ class RelayClient:
             f"the certificate of {self._url} is not {trusted}, or not valid "
             f"({error.verify_message}); ask the relay's operator"
         )
-
-
-def awaited(sync: Sync, own: str) -> str:
-    """For whom a member waits. Its own messages can only be held up by the relay."""
-    return ", ".join(name for name in sync.waiting_for if name != own) or "the relay"
-
-
-async def _watched(request: Coroutine[Any, Any, R], watch: Callable[[], None]) -> R:
-    task = asyncio.create_task(request)
-    try:
-        while not task.done():
-            await asyncio.wait([task], timeout=_PAUSE)
-            watch()
-        return task.result()
-    finally:
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
 
 
 def _retry_after(response: httpx.Response) -> float | None:

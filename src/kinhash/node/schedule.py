@@ -9,27 +9,24 @@ import signal
 import sys
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
 
 from kinhash.data.sqlite import locked
 from kinhash.errors import KinhashError
+from kinhash.federation.sync import Sync
 from kinhash.node import monitor
 from kinhash.node.config import Feed
 from kinhash.node.folder import Node
 from kinhash.node.syncing import Runner
 from kinhash.node.web import log
-from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.conversation import HELLO
-from kinhash.protocol.periods import DAY, Span
+from kinhash.protocol.periods import DAY
+from kinhash.protocol.record import open_sync
+from kinhash.protocol.statements import Offer
 
-if TYPE_CHECKING:
-    from kinhash.federation.sync import Sync
-
-_LOOKS_A_WAIT = 4  # so that a peer's roll call is seen, and the period imported, within the wait
+_LOOKS_A_WAIT = 4  # so that a period is imported, and a peer's roll call seen, within the wait
 _LONGEST_PAUSE, _GLANCE = 60.0, 0.2
 _STOPPING_SECONDS = 60  # for a fit or a round to end; systemd allows 90
 
@@ -38,106 +35,86 @@ class _InterruptedError(Exception):
     """The process is stopping, or a newer period has become due during a roll call."""
 
 
-@dataclass
-class _Backoff:
-    """Each failure doubles the pause before the next attempt, up to a day."""
-
-    pause: float = 0.0
-    until: float = -math.inf
-
-    def fail(self, first: float) -> None:
-        self.pause = min(max(first, 2 * self.pause), DAY)
-        self.until = time.monotonic() + self.pause * random.uniform(0.5, 1)
-
-    @property
-    def over(self) -> bool:
-        return time.monotonic() >= self.until
-
-
 class Schedule:
     """Only the calendar and the peers decide when it syncs, never the node's data.
 
-    Args:
-        node: Its settings and agreements are read anew at each step.
-        import_from: Adds one source's events to the node.
+    The imports have a thread, and so has each federation, so that a long wait in one does not make
+    the node late for another. The node's settings and agreements are read anew at each step.
     """
 
     def __init__(self, node: Node, import_from: Callable[[Feed], object]) -> None:
         self._node, self._import_from = node, import_from
         self._stopping = threading.Event()
-        self._runner = Runner(node, None, lambda text: log("sync", state=text))
+        self._threads: dict[str, threading.Thread] = {}
+        self._runners: dict[str, Runner] = {}  # by fingerprint
+        self._backoffs: dict[object, tuple[float, float]] = {}  # the last pause, and its end
         self._imported = -math.inf  # when the last complete import began
         self._pause = _LONGEST_PAUSE
-        self._backoffs: dict[object, _Backoff] = defaultdict(_Backoff)
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Work in a thread while the block runs, which it does once there is a model to serve.
+        """Work while the block runs, which it does once there is a model to serve.
 
         SIGTERM ends both. Whatever is cut short is resumed at the next start.
         """
-        thread = threading.Thread(target=self._run, daemon=True)
         with locked(self._node.folder / "run.lock", wait=False):
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            thread.start()
             try:
+                self._repeat("imports", self.import_if_due)
+                self._repeat("agreements", self._follow_agreements)
                 while not self._node.model_path.exists():
                     time.sleep(_GLANCE)
                 yield
             finally:
                 self._stopping.set()
-                thread.join(_STOPPING_SECONDS)
+                end = time.monotonic() + _STOPPING_SECONDS
+                for thread in list(self._threads.values()):
+                    thread.join(end - time.monotonic())
                 log("stopped")
 
-    def _run(self) -> None:
-        """No failure ends it."""
-        while not self._stopping.is_set():
-            try:
-                self.step()
-            except _InterruptedError:
-                continue
-            except Exception as error:
-                log("schedule failed", logging.ERROR, error=error)
-            self._stopping.wait(self._pause)
+    def _repeat(self, name: str, step: Callable[[], None]) -> None:
+        """Start a thread that repeats a step, unless it has one. No failure ends it."""
 
-    def step(self) -> None:
-        """Do what is due."""
-        member = self._node.member()
-        agreements = [terms for terms in member.agreements() if terms.period]
-        waits = [terms.wait_seconds / _LOOKS_A_WAIT for terms in agreements]
-        self._pause = min([_LONGEST_PAUSE, *waits])
-        called = [terms for terms in agreements if self._runner.is_called(terms)]
-        now = time.time()
-        due = {terms: monitor.last_due(terms.period or "", now) for terms in agreements}
-        if self._imported > now:  # The clock has been put back.
-            self._imported = -math.inf
-        if self._imported < max([now - DAY, *map(monitor.due_at, due.values())]):
-            self._try("import", lambda: self._import(now))
-        if not self._node.model_path.exists():
-            self._try("refit", self._node.refit)
-        if "recovering" in member.ledger.unchecked().values():
-            self._runner.watch = self._check_stopping
-            self._try("recovery", self._runner.recover, at_once=bool(called))
-            # The peers are now waiting for this node's sync, unless it has yet to recover.
-            called, due = agreements, {} if member.behind() else due
-        for terms, span in due.items():
-            if self._imported >= monitor.due_at(span):
-                self._attend(terms, span, terms in called)
-        if self._imported == now:  # Last, so that a long fit does not make the node late.
-            self._try("refit", self._node.refit)
+        def steps() -> None:
+            while not self._stopping.is_set():
+                self._try(name, step, at_once=True)
+                self._stopping.wait(self._pause)
+
+        if name not in self._threads:
+            (thread := threading.Thread(target=steps, daemon=True)).start()
+            self._threads[name] = thread
 
     def _try(
         self, what: str, work: Callable[[], object], key: object = (), at_once: bool = False
     ) -> None:
-        if not (at_once or self._backoffs[what, key].over):
+        """Each failure doubles the pause before the next attempt, up to a day."""
+        pause, until = self._backoffs.get((what, key), (self._pause / 2, -math.inf))
+        if time.monotonic() < until and not at_once:
             return
         try:
             work()
-        except KinhashError as error:
+        except _InterruptedError:
+            return
+        except Exception as error:
             log(f"{what} stopped", logging.WARNING, error=error)
-            self._backoffs[what, key].fail(self._pause)
+            pause = min(2 * pause, DAY)
+            self._backoffs[what, key] = pause, time.monotonic() + pause * random.uniform(0.5, 1)
         else:
             self._backoffs.pop((what, key), None)
+
+    def _follow_agreements(self) -> None:
+        for terms in self._node.ledger.latest_agreements():
+            self._pause = min(self._pause, terms.wait_seconds / _LOOKS_A_WAIT)
+            self._repeat(f"federation {terms.federation}", partial(self.attend, terms.federation))
+
+    def import_if_due(self) -> None:
+        """Import daily and when a period's sync is due, and refit."""
+        now, periods = time.time(), {terms.period for terms in self._node.member().agreements()}
+        due = [monitor.due_at(monitor.last_due(period, now)) for period in periods if period]
+        if not max([now - DAY, *due]) <= self._imported <= now:  # A clock may be put back.
+            self._try("import", partial(self._import, now))
+        if self._imported == now or not self._node.model_path.exists():
+            self._try("refit", self._node.refit)
 
     def _import(self, now: float) -> None:
         node = self._node
@@ -146,41 +123,50 @@ class Schedule:
                 self._import_from(source)
             node.drop_old()
         except KinhashError as error:
-            node.ledger.keep_note(monitor.IMPORT_TROUBLE, str(error))
+            node.ledger.keep_note(monitor.IMPORT_TROUBLE, f"the last import failed: {error}")
             raise
         node.ledger.keep_note(monitor.IMPORT_TROUBLE, None)
         self._imported = now
         log("imported", sources=len(node.config.sources))
 
-    def _attend(self, terms: Agreement, span: Span, called: bool) -> None:
-        """Sync the periods up to `span` that have had no sync, or else answer a peer's call."""
-        ledger, period = self._node.ledger, terms.period or ""
-        monitor.note_scheduled(ledger, terms, span)
-        offer = monitor.scheduled_offer(ledger, terms, span)
-        assert offer is not None
-        member = self._node.member()
-        if not (member.unfinished(terms) or offer.wants_any(terms, member.record(terms))):
-            # A peer whose clock is a little ahead must not be told that this node is not ready.
-            soon = monitor.last_due(period, time.time() + terms.wait_seconds) != span
-            if soon or not called:
-                return
+    def attend(self, federation: str) -> None:
+        """Finish a recovery, and sync the periods that have had no sync or answer a peer's call."""
+        ledger = self._node.ledger
+        terms = {one.federation: one for one in ledger.latest_agreements()}[federation]
+        runner = Runner(self._node, terms, lambda text: log("sync", state=text))
+        runner = self._runners.setdefault(terms.fingerprint, runner)
+        if recovering := ledger.unchecked().get(federation) == "recovering":
+            runner.watch = self._check_stopping
+            self._try("recovery", runner.recover, terms.fingerprint, runner.is_called())
+        if not terms.period or federation in ledger.withdrawn():
+            return
+        span = monitor.last_due(terms.period, now := time.time())
+        offer = monitor.offer_up_to(ledger, terms, span)
+        imported = monitor.due_at(span) <= self._imported <= now
+        if not imported or "recovering" in ledger.unchecked().values():
+            return
+        called = runner.is_called() or recovering  # The peers wait for a sync after a recovery.
+        # A peer whose clock is a little ahead must not be told that this node is not ready.
+        soon = monitor.last_due(terms.period, now + terms.wait_seconds) != span
+        record = ledger.record(federation)
+        if open_sync(record) or offer.wants_any(terms, record) or (called and not soon):
+            self._try("sync", partial(self._sync, runner, offer), (terms.fingerprint, span), called)
+
+    def _sync(self, runner: Runner, offer: Offer) -> None:
+        terms = runner.terms
 
         def watch(sync: Sync) -> None:
             self._check_stopping(sync)
-            if sync.stage == HELLO and monitor.last_due(period, time.time()) != span:
+            due = monitor.last_due(terms.period or "", time.time())
+            if sync.stage == HELLO and due != offer.last:
                 raise _InterruptedError
 
-        def attempt() -> None:
-            sync = self._runner.sync(terms, lambda own, events: own.offer(terms, events, offer))
-            if sync and sync.left_out:
-                raise KinhashError(
-                    f"{sync.left_out}; this node gets its totals at the next contact"
-                )
-            if sync and sync.number:
-                log("synced", sync=sync.number, period=str(sync.span), absent=sync.absent)
-
-        self._runner.watch = watch
-        self._try("sync", attempt, (terms.fingerprint, span), called)
+        runner.watch = watch
+        sync = runner.sync(lambda member, events: member.offer(terms, events, offer))
+        if sync and sync.left_out:
+            raise KinhashError(f"{sync.left_out}; this node gets its totals at the next contact")
+        if sync and sync.number:
+            log("synced", sync=sync.number, period=str(sync.span), absent=sync.absent)
 
     def _check_stopping(self, sync: Sync) -> None:
         if self._stopping.is_set():

@@ -1,91 +1,55 @@
-"""What a node holds, for its operator."""
+"""What a node holds, for its operator. Nothing of it leaves the node."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from kinhash.federation.ledger import Cap
 from kinhash.node.folder import Holdings, Node
-from kinhash.node.monitor import IMPORT_TROUBLE, Progress, progress_of
+from kinhash.node.monitor import IMPORT_TROUBLE, progress_of
 from kinhash.protocol.agreement import Agreement
 
 
-@dataclass(frozen=True)
-class Standing:
-    """Where a node stands under one agreement."""
-
-    fingerprint: str
-    method: str
-    privacy: str
-    members: list[str]
-    matched: float | None  # the share of events whose item is in the catalogue
-    unmatched: list[str]  # the commonest local ids that are not
-    syncs: int
-    unfinished: bool
-    behind: bool
-    progress: Progress
-
-
-@dataclass(frozen=True)
-class Status:
-    """Nothing in it leaves the node."""
-
-    name: str
-    key: str
-    cap: Cap
-    share_guests: bool
-    keep: str | None
-    sources: list[str]
-    kind: str | None
-    events: int
-    users: int
-    items: int
-    model: str  # "current", "out of date" or "none"
-    import_trouble: str | None  # why the last scheduled import failed
-    needs_person: bool
-    agreements: list[Standing]
-
-
-def status_of(node: Node) -> Status:
-    """Read the store and the ledger."""
-    terms, member = node.terms(), node.member()
-    held, behind = node.holdings(terms), {one.fingerprint for one in member.behind()}
-    standings, progress = [], {one.fingerprint: one for one in progress_of(node)}
-    for one in member.agreements():
-        same = terms is not None and one.fingerprint == terms.fingerprint
-        standings.append(
-            Standing(
-                one.fingerprint,
-                one.method,
-                one.privacy,
-                list(one.members),
-                *_matching(held if same else node.holdings(one), one),
-                member.syncs(one),
-                member.unfinished(one),
-                one.fingerprint in behind,
-                progress[one.fingerprint],
-            )
-        )
-    events = held.stored.events and held.stored.events.settled().trimmed()
-    sizes = (len(events), len(events.users), len(events.items)) if events else (0, 0, 0)
-    model = (
-        "none" if not node.model_path.exists() else "out of date" if node.is_stale() else "current"
+def status_of(node: Node) -> dict[str, Any]:
+    """The JSON of `kinhash node status`."""
+    member, config, stored = node.member(), node.config, node.store.contents()
+    agreements = [
+        {"method": terms.method, "privacy": terms.privacy, "members": list(terms.members)}
+        | _matching(node.holdings(terms, stored), terms)
+        | {"syncs": member.syncs(terms), "unfinished": member.unfinished(terms)}
+        | {"behind": terms.federation in node.ledger.unchecked(), **vars(progress)}
+        for terms, progress in zip(member.agreements(), progress_of(node), strict=False)
+    ]
+    events = stored.events and stored.events.settled().trimmed()
+    model, trouble = (
+        "out of date" if node.is_stale() else "current",
+        node.ledger.note(IMPORT_TROUBLE),
     )
-    kind = str(events.schema) if events else None
-    config, trouble = node.config, node.ledger.note(IMPORT_TROUBLE)
-    settings = config.share_guests, config.keep, [source.location for source in config.sources]
-    needs_person = bool(trouble) or any(one.needs_person for one in progress.values())
-    keys = node.name, node.identity.public, node.cap
-    return Status(*keys, *settings, kind, *sizes, model, trouble, needs_person, standings)
+    return {
+        "name": node.name,
+        "key": node.identity.public,
+        "cap": node.cap,
+        "share_guests": config.share_guests,
+        "keep": config.keep,
+        "sources": config.locations,
+        "kind": str(events.schema) if events else None,
+        "events": len(events) if events else 0,
+        "users": len(events.users) if events else 0,
+        "items": len(events.items) if events else 0,
+        "model": model if node.model_path.exists() else "none",
+        "import_trouble": trouble,
+        "needs_person": bool(trouble) or any(one["needs_person"] for one in agreements),
+        "agreements": agreements,
+    }
 
 
-def _matching(held: Holdings, terms: Agreement) -> tuple[float | None, list[str]]:
+def _matching(held: Holdings, terms: Agreement) -> dict[str, Any]:
+    """The share of events whose item is in the catalogue, and the commonest ids that are not."""
     if (events := held.events) is None:
-        return None, []
+        return {"matched": None, "unmatched": []}
     outside = terms.catalogue.positions(events.items) < 0
     missed = np.bincount(events.item, minlength=len(outside)) * outside
     commonest = np.argsort(-missed, kind="stable")[: min(5, np.count_nonzero(missed))]
     names = held.item_map.outward(events.items.values[commonest].tolist())
-    return float(1 - missed.sum() / len(events)), list(map(str, names))
+    return {"matched": float(1 - missed.sum() / len(events)), "unmatched": list(map(str, names))}

@@ -6,20 +6,18 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from functools import cached_property
 
 from kinhash.data.interactions import Shards
 from kinhash.errors import KinhashError
 from kinhash.federation.ledger import Account
 from kinhash.federation.member import Member
+from kinhash.federation.sync import Sync
 from kinhash.node.folder import Node
 from kinhash.node.monitor import note_trouble
-from kinhash.node.relay_client import RelayClient, awaited
+from kinhash.node.relay_client import RelayClient
 from kinhash.protocol.agreement import Agreement
-
-if TYPE_CHECKING:
-    from kinhash.federation.sync import Sync
 
 _QUIET_SECONDS = 2.0
 _DEADLINE = 1800.0
@@ -31,99 +29,94 @@ class _ErasedError(Exception):
 
 @dataclass
 class Runner:
-    """Runs a node's side of the protocol, and tells `report` what it is waiting for.
+    """Runs a node's side of one agreement, and tells `report` what it is waiting for.
 
     Without a `deadline` in seconds, a run has half an hour or three of the agreement's waits.
     `watch` sees a run several times a second, and may raise to stop it.
     """
 
     node: Node
-    deadline: float | None
+    terms: Agreement
     report: Callable[[str], None]
+    deadline: float | None = None
     watch: Callable[[Sync], None] = lambda sync: None
-    _clients: dict[str, RelayClient] = field(default_factory=dict)
     _stage: str = ""
     _told: float = -math.inf
 
     def sync(
-        self,
-        terms: Agreement,
-        begin: Callable[[Member, Shards | None], Sync],
-        outside: Shards | None = None,
+        self, begin: Callable[[Member, Shards | None], Sync], outside: Shards | None = None
     ) -> Sync | None:
         """Run or resume one sync, then refit. None means that only the refit was left to do.
 
         `begin` is given the events from `outside` the store if there are any, or else the stored.
         """
-        node, sync = self.node, None
-        with node.exclusive(), self._noting(terms):
-            if node.ledger.unchecked().get(terms.federation) == "copy":
+        node, sync, began = self.node, None, time.monotonic()
+        with self._attempt():
+            if node.ledger.unchecked().get(self.terms.federation) == "copy":
                 self.report(
                     "This node's folder is a copy. If it is a restored backup, repeat the erasures "
                     "and withdrawals since then."
                 )
-            if not self._lacks_only_refit(terms):
-                sync = self._synced(terms, begin, outside)
+            while sync is None and not self._lacks_only_refit():
+                with suppress(_ErasedError):
+                    held = node.holdings(self.terms)
+                    events = held.events if outside is None else outside
+                    begun = begin(node.member(outside is not None), events)
+                    sync = self._carry(begun, began, held.stored.revision.erasures)
             if sync is None or sync.number:
-                node.store.keep("federation", terms.federation)
+                node.store.keep("federation", self.terms.federation)
                 self.report("Refitting the model")
             try:
                 node.refit()
             except KinhashError:
                 # Whether the events can be fitted must not decide whether the next sync is joined.
-                node.store.keep("unfit", self._latest(terms))
+                node.store.keep("unfit", self._latest())
                 raise
         return sync
 
-    def _latest(self, terms: Agreement) -> str:
-        return f"{terms.federation} {self.node.member().received(terms)}"
+    def recover(self, began: float | None = None) -> None:
+        """Check the record with all of the members. The deadline counts from `began`, or now."""
+        with self._attempt():
+            if self.terms.federation in self.node.ledger.unchecked():
+                self._carry(self.node.member().recover(self.terms), began or time.monotonic())
+            self.node.refit()
 
-    def _lacks_only_refit(self, terms: Agreement) -> bool:
+    def is_called(self) -> bool:
+        """Whether a peer is waiting at a roll call."""
+        with suppress(KinhashError):  # The next attempt at a sync reports it.
+            return self._client.is_called(Account(self.node.ledger, self.terms).last_run()[0])
+        return False
+
+    @cached_property
+    def _client(self) -> RelayClient:
+        return RelayClient(self.terms, self.node.identity)
+
+    @contextmanager
+    def _attempt(self) -> Iterator[None]:
+        """Check the ledger's file anew, and leave the outcome for `node status`."""
+        with self.node.exclusive(self.terms):
+            self.node.ledger.close()
+            try:
+                yield
+            except KinhashError as error:
+                with suppress(KinhashError):  # The ledger may be the trouble.
+                    note_trouble(self.node.ledger, self.terms, error)
+                raise
+            note_trouble(self.node.ledger, self.terms, None)
+
+    def _latest(self) -> str:
+        return f"{self.terms.federation} {self.node.member().received(self.terms)}"
+
+    def _lacks_only_refit(self) -> bool:
         """Whether the last run was killed after its last message. The peers have left by then."""
-        member, fitted = self.node.member(), self.node.fitted()
+        terms, member, fitted = self.terms, self.node.member(), self.node.fitted()
         record, closing = member.record(terms), Account(member.ledger, terms).last_run()[1]
         closed = closing and record[len(record)].state == "finished"
         ours = fitted.agreement in ("", terms.fingerprint, *terms.amends)
-        tried = self.node.store.note("unfit", str) == self._latest(terms)
+        tried = self.node.store.note("unfit", str) == self._latest()
         return bool(closed) and ours and fitted.syncs < member.received(terms) and not tried
 
-    def _synced(
-        self,
-        terms: Agreement,
-        begin: Callable[[Member, Shards | None], Sync],
-        outside: Shards | None,
-    ) -> Sync:
-        began = time.monotonic()
-        while True:
-            held = self.node.holdings(terms)
-            with suppress(_ErasedError):
-                member = self.node.member(outside is not None)
-                sync = begin(member, held.events if outside is None else outside)
-                self._carry(terms, sync, began, held.stored.revision.erasures)
-                return sync
-
-    def recover(self) -> list[Agreement]:
-        """Check the record of each federation that is being recovered with all of its members."""
-        member, began = self.node.member(), time.monotonic()
-        with self.node.exclusive():
-            for terms in (behind := member.behind()):
-                with self._noting(terms):
-                    self._carry(terms, member.recover(terms), began, None)
-            self.node.refit()
-        return behind
-
-    def is_called(self, terms: Agreement) -> bool:
-        """Whether a peer is waiting at a roll call."""
-        with suppress(KinhashError):  # The next attempt at a sync reports it.
-            return self._client(terms).is_called(Account(self.node.ledger, terms).last_run()[0])
-        return False
-
-    def _client(self, terms: Agreement) -> RelayClient:
-        if terms.fingerprint not in self._clients:
-            self._clients[terms.fingerprint] = RelayClient(terms, self.node.identity)
-        return self._clients[terms.fingerprint]
-
-    def _carry(self, terms: Agreement, sync: Sync, began: float, erasures: int | None) -> None:
+    def _carry(self, sync: Sync, began: float, erasures: int | None = None) -> Sync:
         agreed = self.node.ledger.revision()
 
         def watch(sync: Sync) -> None:
@@ -131,29 +124,12 @@ class Runner:
                 raise _ErasedError
             if self.node.ledger.revision() != agreed:
                 raise KinhashError("the node's agreements have changed meanwhile; sync again")
-            self._tell(sync)
+            stage = f"At {sync.stage}, waiting for {self._client.awaited(sync)}"
+            if stage != self._stage and time.monotonic() > self._told + _QUIET_SECONDS:
+                self._stage, self._told = stage, time.monotonic()
+                self.report(stage)
             self.watch(sync)
 
-        usual = max(_DEADLINE, 3 * terms.wait_seconds)
-        self._client(terms).carry(
-            sync, began, usual if self.deadline is None else self.deadline, watch
-        )
-
-    @contextmanager
-    def _noting(self, terms: Agreement) -> Iterator[None]:
-        """Check the ledger's file anew, and leave the outcome for `node status`."""
-        ledger = self.node.ledger
-        ledger.close()
-        try:
-            yield
-        except KinhashError as error:
-            with suppress(KinhashError):  # The ledger may be the trouble.
-                note_trouble(ledger, terms, error)
-            raise
-        note_trouble(ledger, terms, None)
-
-    def _tell(self, sync: Sync) -> None:
-        stage = f"At {sync.stage}, waiting for {awaited(sync, self.node.name)}"
-        if stage != self._stage and time.monotonic() > self._told + _QUIET_SECONDS:
-            self._stage, self._told = stage, time.monotonic()
-            self.report(stage)
+        usual = max(_DEADLINE, 3 * self.terms.wait_seconds)
+        self._client.carry(sync, began, usual if self.deadline is None else self.deadline, watch)
+        return sync
