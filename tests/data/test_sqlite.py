@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 from node_rows import files_holding
 
-from kinhash.data.sqlite import DamagedError, Database, Format, StorageError
+from kinhash.data.sqlite import Database, Format, StorageError
 
 TABLES = "CREATE TABLE spent (user TEXT PRIMARY KEY, amount REAL, tag BLOB)"
 FIRST = Format(TABLES, "go back")
@@ -20,7 +20,7 @@ def add_notes(db):
     db.execute("INSERT INTO notes SELECT user FROM spent")
 
 
-SECOND = Format(f"{TABLES}; CREATE TABLE notes (text TEXT)", "go back", (add_notes,), 2)
+SECOND = Format(f"{TABLES}; CREATE TABLE notes (text TEXT)", "go back", (add_notes,))
 
 
 def made(path, layout, users=3):
@@ -46,7 +46,7 @@ def test_a_missing_or_emptied_file_is_not_a_new_one(tmp_path, loss, in_use):
     database = made(path := tmp_path / "db", FIRST)
     loss(path)
     database = database if in_use else Database(path, FIRST)
-    with pytest.raises(DamagedError, match=r"db.*go back"), database.transaction(write=True):
+    with pytest.raises(StorageError, match=r"db.*go back"), database.transaction(write=True):
         pass
 
 
@@ -86,7 +86,7 @@ def test_the_checksum_follows_every_kind_of_change_but_a_strangers(tmp_path):
     assert Database(path, SECOND).value("SELECT sum(amount) FROM spent") == 10
     with closing(sqlite3.connect(path)) as db, db:
         db.execute("DELETE FROM spent WHERE user = 'u1'")
-    with pytest.raises(DamagedError, match="checksum"):
+    with pytest.raises(StorageError, match="checksum"):
         Database(path, SECOND).value("SELECT 1")
 
 

@@ -9,6 +9,10 @@ from pathlib import Path
 from kinhash.errors import KinhashError
 
 
+class StorageError(KinhashError):
+    """The disk is at fault, not the request."""
+
+
 def write_private(path: Path, contents: bytes) -> None:
     """Replace `path` in one step with a file that only its owner can read."""
     try:
@@ -22,7 +26,7 @@ def write_private(path: Path, contents: bytes) -> None:
         finally:
             Path(name).unlink(missing_ok=True)
     except OSError as error:
-        raise KinhashError(f"cannot write {path}: {error.strerror}") from error
+        raise StorageError(f"cannot write {path}: {error.strerror}") from error
     with suppress(OSError):  # Some systems cannot open or sync a folder.
         folder = os.open(path.parent, os.O_RDONLY)
         try:

@@ -10,11 +10,12 @@ import time
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kinhash.data.files import StorageError as StorageError
 from kinhash.data.files import write_private
 from kinhash.errors import KinhashError
 
@@ -22,24 +23,15 @@ Step = Callable[[sqlite3.Connection], object]
 
 _PATIENCE = 600  # seconds to wait for another process's transaction
 _CHECKED_FOR = 60  # seconds
-_PRAGMAS = (
-    "synchronous = EXTRA",
-    "fullfsync = ON",  # On macOS a plain fsync leaves the data in the drive's cache.
-    "secure_delete = ON",
-    "temp_store = MEMORY",  # Otherwise VACUUM and large sorts copy rows to the system's folder.
-    "recursive_triggers = ON",  # so that the checksum sees the rows that REPLACE removes
-    "cell_size_check = ON",
-)
+_PRAGMAS = """
+PRAGMA synchronous = EXTRA;
+PRAGMA fullfsync = ON;  -- On macOS a plain fsync leaves the data in the drive's cache.
+PRAGMA secure_delete = ON;
+PRAGMA temp_store = MEMORY;  -- Otherwise VACUUM and large sorts copy rows to the system's folder.
+PRAGMA recursive_triggers = ON;  -- so that the checksum sees the rows that REPLACE removes
+PRAGMA cell_size_check = ON"""
 # What SQLite answers when the file is not as it was written. The statements are ours, and valid.
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-
-
-class StorageError(KinhashError):
-    """The disk is at fault, not the request."""
-
-
-class DamagedError(StorageError):
-    """A file is missing, or no longer holds what was written to it."""
 
 
 class BusyError(KinhashError):
@@ -48,27 +40,17 @@ class BusyError(KinhashError):
 
 @dataclass(frozen=True)
 class Format:
-    """One kind of file.
+    """One kind of file. Every version after the first keeps a checksum of all its rows."""
 
-    Attributes:
-        tables: The script that makes the tables of the newest version.
-        way_back: What the operator does about a damaged file.
-        migrations: The first takes version 1 to 2, and so on. Those that a file needs run in one
-            transaction, so they use `execute`, never `executescript`.
-        checksum_since: The first version that keeps a checksum of all its rows, if any does.
-    """
-
-    tables: str
-    way_back: str
+    tables: str  # the script that makes the tables of the newest version
+    way_back: str  # what the operator does about a damaged file
+    # The first takes version 1 to 2, and so on. They run in one transaction: no `executescript`.
     migrations: tuple[Step, ...] = ()
-    checksum_since: int | None = None
+    checksum_since: int = 2
 
     @property
     def version(self) -> int:
         return len(self.migrations) + 1
-
-    def has_checksum(self, version: int) -> bool:
-        return self.checksum_since is not None and version >= self.checksum_since
 
 
 class Database:
@@ -87,28 +69,30 @@ class Database:
     def create(self, fill: Step | None = None) -> bool:
         """Make the file in one step, with the rows that `fill` adds. False if there is one."""
         if self.path is None:
-            self._db = self._new(fill)
-            weakref.finalize(self, self._db.close)
+            self._db = self._in_memory(fill)
             return True
         with locked(self.path.parent):
             if self.path.exists():
                 return False
             for log in ("-wal", "-journal"):  # A deleted file's would be replayed into this one.
                 Path(f"{self.path}{log}").unlink(missing_ok=True)
-            with closing(self._new(fill)) as db:
-                if self._format.has_checksum(self._format.version):
-                    _write_checksum(db)
-                try:
-                    write_private(self.path, db.serialize())
-                except KinhashError as error:
-                    raise StorageError(str(error)) from error
+            _write_checksum(db := self._in_memory(fill))
+            write_private(self.path, db.serialize())
         return True
 
-    def _new(self, fill: Step | None) -> sqlite3.Connection:
-        db = _connect(":memory:")
+    def _in_memory(self, fill: Step | None) -> sqlite3.Connection:
+        db = self._connect(":memory:")
         db.executescript(f"{self._format.tables}; PRAGMA user_version = {self._format.version}")
         if fill is not None:
             fill(db)
+        return db
+
+    def _connect(self, uri: str) -> sqlite3.Connection:
+        db = sqlite3.connect(
+            uri, _PATIENCE, isolation_level=None, check_same_thread=False, uri=True
+        )
+        db.create_function("row_crc", -1, _row_crc, deterministic=True)
+        weakref.finalize(self, db.close)
         return db
 
     def close(self) -> None:
@@ -120,9 +104,8 @@ class Database:
 
     def recheck(self) -> None:
         """Have the next use check the whole file again, unless that was done a moment ago."""
-        with self._lock:
-            if self.path is not None and time.monotonic() > self._checked + _CHECKED_FOR:
-                self.close()
+        if time.monotonic() > self._checked + _CHECKED_FOR:
+            self.close()
 
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
@@ -130,19 +113,18 @@ class Database:
 
         A block inside another is part of it. `sqlite3.IntegrityError` is left to the caller.
         """
-        with self.connection() as db:
+        with self._connection() as db:
             if db.in_transaction:
                 yield db
                 return
             db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             with db:
-                if (version := _version(db)) != self._format.version:
-                    raise self._unreadable(version)
+                self._check_version(db, self._format.version)
                 yield db
 
     def rows(self, statement: str, *values: object) -> list[Any]:
         """Run one statement, in the open transaction or else in its own."""
-        with self.connection() as db:
+        with self._connection() as db:
             return db.execute(statement, values).fetchall()
 
     def value(self, statement: str, *values: object) -> Any:
@@ -154,13 +136,13 @@ class Database:
 
         False if that cannot begin just now. SQLite does not wait for another writer here.
         """
-        with self.connection() as db, suppress(sqlite3.OperationalError):
-            return bool(db.execute("PRAGMA journal_mode = WAL").fetchone()[0] == "wal")
+        with self._connection() as db, suppress(sqlite3.OperationalError):
+            return db.execute("PRAGMA journal_mode = WAL").fetchone()[0] == "wal"
         return False
 
     def checkpoint(self) -> bool:
         """Move what that log holds into the file and empty it, unless another process uses it."""
-        with self.connection() as db:
+        with self._connection() as db:
             db.execute("PRAGMA busy_timeout = 0")
             try:
                 return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
@@ -177,7 +159,7 @@ class Database:
             time.sleep(0.005)
 
     @contextmanager
-    def connection(self) -> Iterator[sqlite3.Connection]:
+    def _connection(self) -> Iterator[sqlite3.Connection]:
         """The connection, for this thread alone, with SQLite's errors put in plain words."""
         with self._lock:
             try:
@@ -186,23 +168,24 @@ class Database:
                 raise
             except sqlite3.Error as error:
                 if getattr(error, "sqlite_errorcode", _DAMAGE[0]) & 0xFF in _DAMAGE:
-                    raise self.damaged(error) from error
+                    raise self._damaged(error) from error
                 raise StorageError(
                     f"cannot use {self.path}: {error}. Check the disk's free space and the file's "
                     f"owner; if they are right, {self._format.way_back}"
                 ) from error
 
-    def damaged(self, sign: object) -> DamagedError:
-        """The error that names the file and the way back."""
-        return DamagedError(f"{self.path} is damaged ({sign}); {self._format.way_back}")
+    def _damaged(self, sign: object) -> StorageError:
+        return StorageError(f"{self.path} is damaged ({sign}); {self._format.way_back}")
 
-    def _unreadable(self, version: int) -> StorageError:
-        if version < self._format.version:
-            return self.damaged("it was emptied or overwritten")
-        return StorageError(
-            f"{self.path} has format version {version}, newer than the {self._format.version} that "
-            f"this kinhash reads; upgrade kinhash, or if no newer one ran, {self._format.way_back}"
-        )
+    def _check_version(self, db: sqlite3.Connection, oldest: int) -> int:
+        if (version := _version(db)) < oldest:
+            raise self._damaged("it was emptied or overwritten")
+        if version > (newest := self._format.version):
+            raise StorageError(
+                f"{self.path} has format version {version}, newer than the {newest} that this "
+                f"kinhash reads; upgrade kinhash, or if no newer one ran, {self._format.way_back}"
+            )
+        return version
 
     def _current(self) -> sqlite3.Connection:
         """The connection to the file that now has this path."""
@@ -212,63 +195,49 @@ class Database:
         try:
             inode = self.path.stat().st_ino
         except OSError as error:
-            raise DamagedError(
+            raise StorageError(
                 f"cannot use {self.path}: {error.strerror}; {self._format.way_back}"
             ) from error
         if self._db is None or inode != self._inode:
             self.close()
-            db = _connect(f"{self.path.resolve().as_uri()}?mode=rw")
-            weakref.finalize(self, db.close)
+            db = self._connect(f"{self.path.resolve().as_uri()}?mode=rw")
             try:
                 self._open(db)
             except BaseException as error:
                 db.close()
                 if isinstance(error, UnicodeDecodeError):  # SQLite's message quotes the damage.
-                    raise self.damaged("its tables cannot be read") from error
+                    raise self._damaged("its tables cannot be read") from error
                 raise
             self._db, self._inode, self._checked = db, inode, time.monotonic()
         return self._db
 
     def _open(self, db: sqlite3.Connection) -> None:
         """Check the whole file, bring it to the newest version, and keep its checksum current."""
-        layout = self._format
-        for pragma in _PRAGMAS:
-            db.execute(f"PRAGMA {pragma}")
-        db.execute("BEGIN IMMEDIATE" if 0 < _version(db) < layout.version else "BEGIN")
+        newest = self._format.version
+        db.executescript(_PRAGMAS)
+        db.execute("BEGIN IMMEDIATE" if 0 < _version(db) < newest else "BEGIN")
         with db:
-            if not 0 < (version := _version(db)) <= layout.version:
-                raise self._unreadable(version)
-            if layout.checksum_since and db.execute("PRAGMA integrity_check(1)").fetchone() != _OK:
-                raise self.damaged("its pages do not fit together")
-            summed = layout.has_checksum(version) or "checksum" in _columns(db)
-            if summed and db.execute("SELECT * FROM checksum").fetchall() != [(_checksum(db),)]:
-                raise self.damaged("its checksum does not match")
-            if version < layout.version:
-                for migrate in layout.migrations[version - 1 :]:
+            version = self._check_version(db, 1)
+            if newest == 1:
+                return
+            if db.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+                raise self._damaged("its pages do not fit together")
+            if version > 1 and list(db.execute("SELECT * FROM checksum")) != [(_checksum(db),)]:
+                raise self._damaged("its checksum does not match")
+            if version < newest:
+                for migrate in self._format.migrations[version - 1 :]:
                     migrate(db)
-                db.execute(f"PRAGMA user_version = {layout.version}")
-                if layout.has_checksum(layout.version):
-                    _write_checksum(db)
-        if layout.has_checksum(layout.version):
-            _keep_checksum(db)
-
-
-def _connect(address: str) -> sqlite3.Connection:
-    db = sqlite3.connect(
-        address, _PATIENCE, isolation_level=None, check_same_thread=False, uri=True
-    )
-    db.create_function("row_crc", -1, _row_crc, deterministic=True)
-    return db
+                db.execute(f"PRAGMA user_version = {newest}")
+                _write_checksum(db)
+        _keep_checksum(db)
 
 
 def _version(db: sqlite3.Connection) -> int:
-    return int(db.execute("PRAGMA user_version").fetchone()[0])
+    return db.execute("PRAGMA user_version").fetchone()[0]
 
 
 # SQLite has no checksums of its own. This one is the sum of every row's CRC-32, so a trigger can
 # keep it current at the cost of the rows that change, and a row that goes missing shows too.
-
-_OK = ("ok",)
 
 
 def _row_crc(*cells: object) -> int:
@@ -280,22 +249,13 @@ def _row_crc(*cells: object) -> int:
     return crc
 
 
-def _columns(db: sqlite3.Connection) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
-    for table, column in db.execute(
-        "SELECT t.name, c.name FROM sqlite_schema t, pragma_table_info(t.name) c"
-        " WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite%' ORDER BY t.name, c.cid"
-    ):
-        found.setdefault(table, []).append(column)
-    return found
-
-
 def _row_crcs(db: sqlite3.Connection) -> Iterator[tuple[str, str]]:
     """Each table, and the expression for the CRC of its row `{0}`."""
-    for table, columns in _columns(db).items():
-        if table != "checksum":
-            cells = ", ".join(f'{{0}}."{column}"' for column in columns)
-            yield table, f"row_crc('{table}', {cells})"
+    tables = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+    for (table,) in db.execute(f"{tables} AND name != 'checksum'").fetchall():
+        columns = db.execute("SELECT name FROM pragma_table_info(?) ORDER BY cid", (table,))
+        cells = ", ".join(f'{{0}}."{column}"' for (column,) in columns)
+        yield table, f"row_crc('{table}', {cells})"
 
 
 def _checksum(db: sqlite3.Connection) -> int:
@@ -305,13 +265,13 @@ def _checksum(db: sqlite3.Connection) -> int:
 
 
 def _write_checksum(db: sqlite3.Connection) -> None:
-    db.execute("DROP TABLE IF EXISTS checksum")
-    db.execute("CREATE TABLE checksum (sum INTEGER)")
-    db.execute("INSERT INTO checksum VALUES (?)", (_checksum(db),))
+    if _version(db) > 1:
+        db.execute("CREATE TABLE IF NOT EXISTS checksum (sum INTEGER)")
+        db.execute("REPLACE INTO checksum (rowid, sum) VALUES (1, ?)", (_checksum(db),))
 
 
 def _keep_checksum(db: sqlite3.Connection) -> None:
-    for table, crc in list(_row_crcs(db)):
+    for table, crc in _row_crcs(db):
         added, removed = f" + {crc.format('new')}", f" - {crc.format('old')}"
         for change, terms in (("INSERT", added), ("DELETE", removed), ("UPDATE", added + removed)):
             db.execute(

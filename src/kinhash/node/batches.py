@@ -1,15 +1,26 @@
-"""Checks and arithmetic on batches of events, for the store."""
+"""The event store's batches: events as packed columns, which load far faster than rows."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
-from kinhash.kernels.arrays import Array, Mask
+from kinhash.data.packing import pack, unpack
+from kinhash.kernels.arrays import Mask
+
+T = TypeVar("T")
+
+TABLE = """
+CREATE TABLE batches (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    source TEXT,  -- 'import', 'request' (one commit of /v1/events) or 'requests' (many, merged)
+    arrived REAL, earliest REAL, latest REAL, events BLOB)"""
 
 
 def count_undated(events: Interactions) -> int:
@@ -17,21 +28,48 @@ def count_undated(events: Interactions) -> int:
     return int(np.isnan(events.log().times).sum())
 
 
-def first_of_each(prints: Array) -> Mask:
-    """Where each number occurs for the first time."""
-    import polars as pl
+def write(
+    db: sqlite3.Connection, number: int | None, source: str, arrived: float, events: Interactions
+) -> None:
+    """Store a batch in place of the one with this number, or without a number as the last."""
+    earliest, latest = (end.reduce(events.times, initial=np.nan) for end in (np.fmin, np.fmax))
+    row = number, source, arrived, earliest, latest, pack(events.trimmed())
+    db.execute("REPLACE INTO batches VALUES (?, ?, ?, ?, ?, ?)", row)
 
-    ordered = np.sort(prints)  # far quicker than hashing, and mostly enough
-    if (ordered[1:] != ordered[:-1]).all():
-        return np.ones(len(prints), dtype=bool)
-    return pl.Series(prints).is_first_distinct().to_numpy()
+
+def read(db: sqlite3.Connection, where: str, *values: float) -> list[Interactions]:
+    rows = db.execute(f"SELECT events FROM batches WHERE {where} ORDER BY number", values)
+    return [unpacked(Interactions, packed) for (packed,) in rows]
 
 
-def joined(batches: Sequence[Interactions]) -> Interactions | None:
-    """The events of all batches in order, or None if there are none."""
-    if len(batches := [batch for batch in batches if len(batch)]) < 2:
-        return batches[0] if batches else None
+def last_number(db: sqlite3.Connection) -> int:
+    return db.execute("SELECT max(number) FROM batches").fetchone()[0] or 0
+
+
+def remove(
+    db: sqlite3.Connection, chosen: Callable[[Interactions], Mask], where: str, *values: float
+) -> Iterator[Interactions]:
+    """Take the chosen events out of some batches, and yield them."""
+    query = f"SELECT number, source, arrived FROM batches WHERE {where}"
+    for number, source, arrived in db.execute(query, values).fetchall():
+        (batch,) = read(db, "number = ?", number)
+        if (rows := chosen(batch)).any():
+            write(db, number, source, arrived, batch.take(~rows))
+            yield batch.take(rows)
+
+
+def joined(batches: Sequence[Interactions]) -> Interactions:
+    """The events of one or more batches, in order."""
+    if len(batches := [batch for batch in batches if len(batch)] or batches[:1]) == 1:
+        return batches[0]
     users = Ids.of(np.concatenate([batch.users.values for batch in batches]))
     items = Ids.of(np.concatenate([batch.items.values for batch in batches]))
     first, *later = (batch.over(users, items) for batch in batches)
     return replace(first.followed_by(later), schema=batches[-1].schema)
+
+
+def unpacked(shape: type[T], packed: bytes) -> T:
+    try:
+        return unpack(shape, packed)
+    except ValueError as error:  # It was damaged before it had a checksum.
+        raise sqlite3.DatabaseError(error) from error

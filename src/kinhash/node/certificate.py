@@ -14,14 +14,14 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from kinhash.data.files import write_private
 from kinhash.errors import KinhashError
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _LIFE = timedelta(days=3650)
 
 
 def own_certificate(folder: Path, names: Iterable[str]) -> tuple[Path, Path]:
     """The folder's certificate and key. They are made once, for these names and for loopback."""
     certificate, key = folder / "certificate.pem", folder / "key.pem"
-    wanted = list(dict.fromkeys(map(_general_name, (*names, *_LOOPBACK))))
+    wanted = list(dict.fromkeys(map(_general_name, (*names, *LOOPBACK))))
     if not certificate.exists():
         private = ec.generate_private_key(ec.SECP256R1())
         write_private(key, private.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))

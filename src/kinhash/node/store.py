@@ -1,4 +1,4 @@
-"""A platform's events in SQLite, as batches of columns, which load far faster than rows."""
+"""A platform's events, tables and erasures, in one SQLite file."""
 
 from __future__ import annotations
 
@@ -15,54 +15,50 @@ import numpy as np
 
 from kinhash.data.attributes import Attributes
 from kinhash.data.ids import Ids
-from kinhash.data.interactions import Interactions, Schema, fingerprints
-from kinhash.data.packing import pack, unpack
+from kinhash.data.interactions import Interactions, Schema
+from kinhash.data.packing import pack
 from kinhash.data.sqlite import Database, Format
 from kinhash.errors import KinhashError
 from kinhash.federation.shareable import in_agreed_order
 from kinhash.kernels.arrays import Floats, Mask
 from kinhash.models.item_changes import merged
-from kinhash.node.batches import first_of_each, joined
+from kinhash.node import batches, store_erasures, store_items, store_repeats
 from kinhash.node.item_map import ItemMap
-from kinhash.node.store_erasures import MISDATED, Erasures, cut_back
-from kinhash.node.store_items import CELLS, CELLS_BY_NUMBER, changed_rows, write_cells, yield_to
-from kinhash.node.store_undated import SUMS, forget_sums, imported_before, note_file
 from kinhash.privacy.keys import new_secret
 from kinhash.schema import stored
 
 T = TypeVar("T")
 
-_SINCE_VERSION_2 = MISDATED, CELLS, CELLS_BY_NUMBER, SUMS
-_TABLES = f"""
-CREATE TABLE batches (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,
-    source TEXT,  -- 'import', 'request' (one commit of /v1/events) or 'requests' (many, merged)
-    arrived REAL, earliest REAL, latest REAL, events BLOB);
+_SINCE_VERSION_2 = store_erasures.TABLE, store_items.TABLE, store_items.INDEX, store_repeats.TABLE
+_TABLES = f"""{batches.TABLE};
 CREATE TABLE erased (user INTEGER PRIMARY KEY, until REAL);
 CREATE TABLE counters (name TEXT PRIMARY KEY, count INTEGER);
 CREATE TABLE notes (name TEXT PRIMARY KEY, value BLOB);
 {";".join(_SINCE_VERSION_2)}
 """
-_BATCH = 1 << 21
-_MERGE = 200
+_BATCH = 1 << 21  # events of an import in one batch
+_MERGE = 200  # requests that become one batch
 # An export in local time can date an event up to a day after the moment it happened.
 _TIME_ZONES = 86400.0
+# Every commit reads the schema and the key, and unpacking them would take as long as the rest.
+_unpacked_once: Callable[..., Any] = lru_cache(maxsize=8)(batches.unpacked)
 
 
 def _from_version_1(db: sqlite3.Connection) -> None:
     for statement in _SINCE_VERSION_2:
         db.execute(statement)
-    cut_back(db)
-    if db.execute("SELECT 1 FROM erased").fetchone():
-        _keep(db, "erased in version 1", True)
+    # An erasure lasted until its user's latest event, however far ahead that was.
+    db.execute("INSERT INTO misdated SELECT * FROM erased WHERE until > ?", (now := time.time(),))
+    if db.execute("UPDATE erased SET until = min(until, ?)", (now,)).rowcount:
+        db.execute("INSERT INTO notes VALUES ('erased in version 1', ?)", (pack(True),))
     # It kept one sum for a whole file. The next file may repeat one batch, or continue them all.
     db.execute("DROP TABLE imports")
-    parts = [b.take(np.isnan(b.times)) for b in _batches(db, "source = 'import'")]
-    for part in filter(None, [*parts, joined(parts) if len(parts) > 1 else None]):
-        note_file(db, part, np.unique(part.user))
+    parts = [batch.take(np.isnan(batch.times)) for batch in batches.read(db, "source = 'import'")]
+    for part in filter(None, parts and [*parts, batches.joined(parts)]):
+        store_repeats.unseen(db, part)
 
 
-_FORMAT = Format(_TABLES, "restore it from a backup", (_from_version_1,), checksum_since=2)
+_FORMAT = Format(_TABLES, "restore it from a backup", (_from_version_1,))
 
 
 @stored("item_map", "users", "items")
@@ -113,19 +109,31 @@ class EventStore:
     """Any number of processes may use one at once. The file appears with the first write."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._file = path, Database(path, _FORMAT)
+        self._path, self._database = path, Database(path, _FORMAT)
         self._seen = self._logs_ahead = False
 
-    @property
-    def _database(self) -> Database:
-        if not self._seen:  # A file that goes missing later is not made again.
-            self.create()
-        return self._file
-
     def create(self) -> None:
-        """Make the file, unless there is one."""
-        self._file.create()
-        self._seen = True
+        """Make the file, unless there is one. One that goes missing later is not made again."""
+        if not self._seen:
+            self._database.create()
+            self._seen = True
+
+    def _transaction(self, write: bool = False) -> AbstractContextManager[sqlite3.Connection]:
+        self.create()
+        return self._database.transaction(write)
+
+    def _logged_transaction(self) -> AbstractContextManager[sqlite3.Connection]:
+        """For a server's many small writes."""
+        self.create()
+        self._logs_ahead = self._logs_ahead or self._database.write_ahead()
+        return self._database.transaction(write=True)
+
+    def checkpoint(self) -> None:
+        """Bring the file itself up to date with what a server has logged beside it."""
+        if self._logs_ahead:
+            self._database.checkpoint()
+
+    # Adding.
 
     def add(
         self, files: Iterable[Interactions], tables: Tables | None = None, anew: bool = False
@@ -135,79 +143,89 @@ class EventStore:
         With `anew`, the events take the place of all earlier ones. Erasures stay in force.
         """
         added = repeated = erased = 0
-        with self._database.transaction(write=True) as db:
+        with self._transaction(write=True) as db:
             if anew:
                 for rows_of in ("batches", "undated", "notes WHERE name = 'schema'"):
                     db.execute(f"DELETE FROM {rows_of}")
-                _keep(db, "replaced", time.time())
+                self.keep("replaced", time.time())
             for file in files:
-                events = _conformed(db, file.log())
-                _keep(db, "schema", _as_last_read(events.schema, file.schema))
-                gone = _erasures(db).barred(events, _TIME_ZONES)
+                events = self._conformed(file.log())
+                self.keep("schema", _as_last_read(events.schema, file.schema))
+                gone = self._erasures(db).barred(events, _TIME_ZONES)
                 events = events.take(~gone) if gone.any() else events
-                rows = np.flatnonzero(_unseen(db, events))
+                rows = np.flatnonzero(store_repeats.unseen(db, events))
                 for start in range(0, len(rows), _BATCH):
-                    _insert(db, "import", events.take(rows[start : start + _BATCH]), time.time())
+                    batch = events.take(rows[start : start + _BATCH])
+                    batches.write(db, None, "import", time.time(), batch)
                 added, erased = added + len(rows), erased + int(gone.sum())
                 repeated += len(events) - len(rows)
             if tables is not None:
-                _replace_tables(db, tables)
+                self._replace_tables(db, tables)
         return Imported(added, repeated, erased)
+
+    def _conformed(self, events: Interactions) -> Interactions:
+        """The events under the store's schema. A lone value may change its name between files."""
+        ours, theirs = self.schema(), events.schema
+        if ours is None:
+            self.keep("schema", ours := replace(theirs, bounds=()))
+        if len(ours.names) == len(theirs.names) == 1:
+            theirs = replace(theirs, names=ours.names)
+        elif set(ours.names) == set(theirs.names):
+            events = in_agreed_order(events, ours.names)
+            theirs = events.schema
+        if theirs != ours:
+            raise KinhashError(
+                f"the store holds {ours} data, and these events are {events.schema}; read them "
+                "with the same --kind, --value and --better, or give them a node of their own"
+            )
+        return replace(events, schema=ours)
+
+    def _replace_tables(self, db: sqlite3.Connection, given: Tables) -> None:
+        old, users = self.note("tables", Tables) or Tables(), given.users
+        if users is not None:
+            users = users.without(users.ids.take(np.isfinite(self._erasures(db).until(users.ids))))
+        new = Tables(given.item_map or old.item_map, users or old.users, given.items or old.items)
+        if pack(new) != pack(old):
+            if given.items is not None:
+                store_items.yield_to(db, old.items, given.items)
+            self.keep("tables", new)
+            _count(db, "tables")
 
     def record(self, events: Interactions) -> tuple[Mask, int]:
         """Store a log of requests. Gives the rows that no erasure bars, and the last batch.
 
         They all have times, so one that is stored or replayed twice counts once.
         """
-        with self._quick_transaction() as db:
-            events = _conformed(db, events)
-            if (kept := ~_erasures(db).barred(events)).any():
-                _insert(db, "request", events if kept.all() else events.take(kept), time.time())
-            return kept, _last_batch(db)
+        with self._logged_transaction() as db:
+            events = self._conformed(events)
+            if (kept := ~self._erasures(db).barred(events)).any():
+                batches.write(db, None, "request", time.time(), events.take(kept))
+            return kept, batches.last_number(db)
 
     def change_items(self, rows: list[dict[str, Any]]) -> None:
         """Store changes that fit the table of items. `tables` and `contents` merge them into it."""
-        with self._quick_transaction() as db:
+        with self._logged_transaction() as db:
             _count(db, "items")
-            write_cells(db, rows, _revision(db).items)
-
-    def items_after(self, change: int) -> list[dict[str, Any]]:
-        """What later changes than this one have set, as a row for each item."""
-        with self._database.transaction() as db:
-            return changed_rows(db, change)
-
-    def _quick_transaction(self) -> AbstractContextManager[sqlite3.Connection]:
-        self._logs_ahead = self._logs_ahead or self._database.write_ahead()
-        return self._database.transaction(write=True)
-
-    def checkpoint(self) -> None:
-        """Bring the file itself up to date with what `record` has logged beside it."""
-        if self._logs_ahead:
-            self._database.checkpoint()
+            store_items.write_cells(db, rows, self.revision().items)
 
     def compact(self, through: int) -> None:
         """Merge the requests up to a batch, so that they load quickly. Writers hardly wait.
 
         A reader that has got to the middle of a merged run reads its first events twice.
         """
-        run = (
-            "number IN (SELECT number FROM batches WHERE source = 'request' AND number <= ?"
-            " ORDER BY number LIMIT ?)"
+        query = (
+            "SELECT number, arrived, events FROM batches WHERE source = 'request' AND number <= ?"
+            f" ORDER BY number LIMIT {_MERGE}"
         )
-        query = f"SELECT count(*), max(number), min(arrived) FROM batches WHERE {run}"
-        while self._path.exists():
-            with self._database.transaction() as db:
-                count, last, arrived = seen = db.execute(query, (through, _MERGE)).fetchone()
-                before = replace(_revision(db), batch=0, items=0)
-                batches = _batches(db, run, through, _MERGE) if count > 1 else []
-            if not batches:
-                return
-            one = joined(batches) or batches[0]
-            with self._database.transaction(write=True) as db:
-                unchanged = replace(_revision(db), batch=0, items=0) == before  # no erasure
-                if unchanged and db.execute(query, (through, _MERGE)).fetchone() == seen:
-                    db.execute(f"DELETE FROM batches WHERE {run}", (through, _MERGE))
-                    _insert(db, "requests", one, arrived, last)
+        while through and len(run := self._database.rows(query, through)) > 1:
+            numbers, arrivals, packed = zip(*run, strict=True)
+            events = batches.joined([batches.unpacked(Interactions, one) for one in packed])
+            with self._transaction(write=True) as db:
+                if self._database.rows(query, through) == run:  # No erasure has changed them.
+                    db.executemany("DELETE FROM batches WHERE number = ?", zip(numbers))
+                    batches.write(db, numbers[-1], "requests", arrivals[0], events)
+
+    # Removing.
 
     def erase(self, users: Ids, elsewhere: Interactions | None = None) -> int:
         """Remove these users from every page of the file, and give the number of their events.
@@ -216,38 +234,31 @@ class EventStore:
         do the later times of their events, here or `elsewhere`, which an old export would hold.
         """
         removed = 0
-        with self._database.transaction(write=True) as db:
-            if _note(db, "key", bytes) is None:
-                _keep(db, "key", new_secret())
-            erasures, now = _erasures(db), time.time()
+        with self._transaction(write=True) as db:
+            self.keep("key", self.note("key", bytes) or new_secret())
+            erasures, now = self._erasures(db), time.time()
             erasures.add(users, now)
-            forget_sums(db, users)
+            store_repeats.forget_sums(db, users)
             if elsewhere is not None:
                 erasures.add_misdated(elsewhere.log().over(users), now)
-            for (number,) in db.execute("SELECT number FROM batches").fetchall():
-                (batch,) = _batches(db, "number = ?", number)
-                if (theirs := (users.positions(batch.users) >= 0)[batch.user]).any():
-                    erasures.add_misdated(batch.take(theirs), now)
-                    removed += _remove(db, number, batch, theirs)
-            tables = _tables(db)
-            _keep(db, "tables", replace(tables, users=tables.users and tables.users.without(users)))
+            for events in batches.remove(db, lambda batch: _of(users, batch), "true"):
+                erasures.add_misdated(events, now)
+                removed += len(events)
+            if (tables := self.note("tables", Tables)) and tables.users:
+                self.keep("tables", replace(tables, users=tables.users.without(users)))
             _count(db, "erasures")
         self._database.rewrite()
         return removed
 
     def drop_before(self, moment: float) -> int:
         """Remove the events dated before a moment from every page, and give their number."""
-        removed = 0
-        with self._database.transaction(write=True) as db:
-            old = db.execute("SELECT number FROM batches WHERE earliest < ?", (moment,))
-            for (number,) in old.fetchall():
-                (batch,) = _batches(db, "number = ?", number)
-                removed += _remove(db, number, batch, batch.times < moment)
-            if removed:
-                _keep(db, "replaced", time.time())
-                _count(db, "tables")
-        if removed:
-            self._database.rewrite()
+        with self._transaction(write=True) as db:
+            old = batches.remove(db, lambda batch: batch.times < moment, "earliest < ?", moment)
+            if not (removed := sum(map(len, old))):
+                return 0
+            self.keep("replaced", time.time())
+            _count(db, "tables")
+        self._database.rewrite()
         return removed
 
     def erased_in(self, events: Interactions) -> Ids:
@@ -255,29 +266,39 @@ class EventStore:
         if not self.revision().erasures:
             return Ids.of([])
         events = events.log()
-        with self._database.transaction() as db:
-            stale = np.isfinite(_erasures(db).until(events.users))
+        with self._transaction() as db:
+            erased = np.isfinite(self._erasures(db).until(events.users))
             returned = np.bincount(events.user, minlength=len(events.users)) > 0
-            returned[events.user[_erasures(db).barred(events)]] = False
-        return events.users.take(stale & ~returned)
+            returned[events.user[self._erasures(db).barred(events)]] = False
+        return events.users.take(erased & ~returned)
+
+    def _erasures(self, db: sqlite3.Connection) -> store_erasures.Erasures:
+        key, old = self.note("key", bytes), self.note("erased in version 1", bool)
+        return store_erasures.Erasures(db, key or b"", bool(old))
+
+    # Reading.
 
     def contents(self) -> Contents:
         """Every event in the order of arrival, in local ids, with the tables."""
         self._database.recheck()
-        with self._database.transaction() as db:
-            batches, tables, revision = _batches(db, "true"), _changed_tables(db), _revision(db)
+        with self._transaction() as db:
+            parts, schema = batches.read(db, "true"), self.schema()
             arrivals = db.execute("SELECT arrived FROM batches ORDER BY number")
-            sizes = [(len(batch), when) for batch, (when,) in zip(batches, arrivals, strict=True)]
-            events, schema = joined(batches), _note(db, "schema", Schema)
-        if events is not None and schema is not None:
-            events = replace(events, schema=schema)
+            sizes = [(len(part), when) for part, (when,) in zip(parts, arrivals, strict=True)]
+            tables, revision = self.tables(), self.revision()
+        events = replace(batches.joined(parts), schema=schema) if schema and any(parts) else None
         return Contents(events, tables, revision, sizes)
 
     def recorded_after(self, batch: int) -> tuple[Interactions | None, int]:
         """The events of later requests, and the last batch's number."""
-        with self._database.transaction() as db:
-            batches = _batches(db, "number > ? AND source != 'import'", batch)
-            return joined(batches), _last_batch(db)
+        with self._transaction() as db:
+            parts = batches.read(db, "number > ? AND source != 'import'", batch)
+            return batches.joined(parts) if any(parts) else None, batches.last_number(db)
+
+    def items_after(self, change: int) -> list[dict[str, Any]]:
+        """What later changes than this one have set, as a row for each item."""
+        with self._transaction() as db:
+            return store_items.changed_rows(db, change)
 
     def imported_since(self, revision: Revision) -> bool:
         """Whether anything has come that `recorded_after` and `items_after` leave out."""
@@ -288,8 +309,8 @@ class EventStore:
     def revision(self) -> Revision:
         if not (self._seen or self._path.exists()):
             return Revision()
-        with self._database.transaction() as db:
-            return _revision(db)
+        with self._transaction() as db:
+            return Revision(batches.last_number(db), **dict(db.execute("SELECT * FROM counters")))
 
     def schema(self) -> Schema | None:
         """What the values mean, as the first import fixed it."""
@@ -300,92 +321,31 @@ class EventStore:
         return self.note("replaced", float) or -np.inf
 
     def tables(self) -> Tables:
-        with self._database.transaction() as db:
-            return _changed_tables(db)
+        """As they were imported, with the changes to items since."""
+        with self._transaction():
+            tables, rows = self.note("tables", Tables) or Tables(), self.items_after(0)
+        return replace(tables, items=merged(tables.items, rows)) if rows else tables
 
     def note(self, name: str, shape: type[T]) -> T | None:
         """A value that `keep` stored."""
-        with self._database.transaction() as db:
-            return _note(db, name, shape)
+        unpacked = _unpacked_once if shape in (Schema, bytes) else batches.unpacked
+        with self._transaction() as db:
+            row = db.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
+            return row and unpacked(shape, row[0])
 
     def keep(self, name: str, value: object) -> None:
-        with self._database.transaction(write=True) as db:
-            _keep(db, name, value)
+        with self._transaction(write=True) as db:
+            db.execute("REPLACE INTO notes VALUES (?, ?)", (name, pack(value)))
 
 
-def _note(db: sqlite3.Connection, name: str, shape: type[T]) -> T | None:
-    row = db.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
-    if row is None:
-        return None
-    return _kept(shape, row[0]) if shape is Schema else _unpacked(shape, row[0])
-
-
-def _keep(db: sqlite3.Connection, name: str, value: object) -> None:
-    db.execute("REPLACE INTO notes VALUES (?, ?)", (name, pack(value)))
-
-
-def _unpacked(shape: type[T], packed: bytes) -> T:
-    try:
-        return unpack(shape, packed)
-    except ValueError as error:  # It was damaged before it had a checksum.
-        raise sqlite3.DatabaseError(error) from error
-
-
-# Every commit reads the schema, which would take as long as the rest of it.
-_kept: Callable[..., Any] = lru_cache(maxsize=8)(_unpacked)
+def _of(users: Ids, events: Interactions) -> Mask:
+    return (users.positions(events.users) >= 0)[events.user]
 
 
 def _count(db: sqlite3.Connection, name: str) -> None:
     db.execute(
         "INSERT INTO counters VALUES (?, 1) ON CONFLICT DO UPDATE SET count = count + 1", (name,)
     )
-
-
-def _last_batch(db: sqlite3.Connection) -> int:
-    return db.execute("SELECT max(number) FROM batches").fetchone()[0] or 0
-
-
-def _revision(db: sqlite3.Connection) -> Revision:
-    return Revision(_last_batch(db), **dict(db.execute("SELECT name, count FROM counters")))
-
-
-def _tables(db: sqlite3.Connection) -> Tables:
-    return _note(db, "tables", Tables) or Tables()
-
-
-def _changed_tables(db: sqlite3.Connection) -> Tables:
-    tables, rows = _tables(db), changed_rows(db)
-    return replace(tables, items=merged(tables.items, rows)) if rows else tables
-
-
-def _replace_tables(db: sqlite3.Connection, given: Tables) -> None:
-    old, users = _tables(db), given.users
-    if users is not None:
-        users = users.without(users.ids.take(np.isfinite(_erasures(db).until(users.ids))))
-    new = Tables(given.item_map or old.item_map, users or old.users, given.items or old.items)
-    if pack(new) != pack(old):
-        if given.items is not None:
-            yield_to(db, old.items, given.items)
-        _keep(db, "tables", new)
-        _count(db, "tables")
-
-
-def _conformed(db: sqlite3.Connection, events: Interactions) -> Interactions:
-    """The events under the store's schema. A lone value may change its name between files."""
-    ours, theirs = _note(db, "schema", Schema), events.schema
-    if ours is None:
-        _keep(db, "schema", ours := replace(theirs, bounds=()))
-    if len(ours.names) == len(theirs.names) == 1:
-        theirs = replace(theirs, names=ours.names)
-    elif set(ours.names) == set(theirs.names):
-        events = in_agreed_order(events, ours.names)
-        theirs = events.schema
-    if theirs != ours:
-        raise KinhashError(
-            f"the store holds {ours} data, and these events are {events.schema}; read them with "
-            "the same --kind, --value and --better, or give them a node of their own"
-        )
-    return replace(events, schema=ours)
 
 
 def _as_last_read(ours: Schema, theirs: Schema) -> Schema:
@@ -396,50 +356,3 @@ def _as_last_read(ours: Schema, theirs: Schema) -> Schema:
         timeout=theirs.timeout or ours.timeout,
         reading=ours.reading if theirs.reading == "{}" else theirs.reading,
     )
-
-
-def _unseen(db: sqlite3.Connection, events: Interactions) -> Mask:
-    """The events of a file that the store does not hold yet."""
-    times, new = events.times, np.ones(len(events), dtype=bool)
-    if (undated := np.isnan(times)).any():
-        new[undated] = ~imported_before(db, events if undated.all() else events.take(undated))
-    if len(dated := np.flatnonzero(~undated)):
-        span = times[dated].min(), times[dated].max()
-        held = [fingerprints(b) for b in _batches(db, "latest >= ? AND earliest <= ?", *span)]
-        prints = np.concatenate([*held, fingerprints(events)[dated]])
-        new[dated] = first_of_each(prints)[-len(dated) :]
-    return new
-
-
-def _erasures(db: sqlite3.Connection) -> Erasures:
-    return Erasures(db, _note(db, "key", bytes), bool(_note(db, "erased in version 1", bool)))
-
-
-def _insert(
-    db: sqlite3.Connection,
-    source: str,
-    events: Interactions,
-    arrived: float,
-    number: int | None = None,
-) -> None:
-    db.execute(
-        "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?)", (number, source, arrived, *_cells(events))
-    )
-
-
-def _remove(db: sqlite3.Connection, number: int, batch: Interactions, rows: Mask) -> int:
-    db.execute(
-        "UPDATE batches SET earliest = ?, latest = ?, events = ? WHERE number = ?",
-        (*_cells(batch.take(~rows)), number),
-    )
-    return int(rows.sum())
-
-
-def _cells(events: Interactions) -> tuple[float, float, bytes]:
-    earliest, latest = (end.reduce(events.times, initial=np.nan) for end in (np.fmin, np.fmax))
-    return earliest, latest, pack(events.trimmed())
-
-
-def _batches(db: sqlite3.Connection, where: str, *values: float) -> list[Interactions]:
-    rows = db.execute(f"SELECT events FROM batches WHERE {where} ORDER BY number", values)
-    return [_unpacked(Interactions, packed) for (packed,) in rows]

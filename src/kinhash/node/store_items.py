@@ -7,17 +7,19 @@ import sqlite3
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from kinhash.data.attributes import Attributes
+from kinhash.data.ids import Ids
 from kinhash.errors import KinhashError
 from kinhash.models.catalogue import Catalogue
 from kinhash.models.item_changes import merged
 
 # Each cell's latest value as JSON, with the number of the change that set it.
-CELLS = (
-    "CREATE TABLE item_cells (item TEXT, name TEXT, value TEXT, number INTEGER,"
-    " PRIMARY KEY (item, name))"
-)
-CELLS_BY_NUMBER = "CREATE INDEX item_cells_by_number ON item_cells (number)"
+TABLE = """
+CREATE TABLE item_cells (item TEXT, name TEXT, value TEXT, number INTEGER, PRIMARY KEY (item, name))
+"""
+INDEX = "CREATE INDEX item_cells_by_number ON item_cells (number)"
 
 
 def write_cells(db: sqlite3.Connection, rows: Sequence[Mapping[str, Any]], number: int) -> None:
@@ -42,9 +44,8 @@ def yield_to(db: sqlite3.Connection, old: Attributes | None, new: Attributes) ->
     Those are the cells in which it differs from the old one, and the items that it drops. Where it
     repeats the old one, it may have been exported before the change.
     """
-    rows = changed_rows(db)
-    items = [row["item"] for row in rows]
-    before, after = _cells(old, items), _cells(new, items)
+    items = Ids.of([row["item"] for row in changed_rows(db)])
+    before, after = _cells(old, items) if old else {}, _cells(new, items)
     overridden = [cell for cell, value in after.items() if before.get(cell) != value]
     db.executemany("DELETE FROM item_cells WHERE item = ? AND name = ?", overridden)
     retired = old.ids.without(new.ids).texts if old else []
@@ -57,17 +58,11 @@ def yield_to(db: sqlite3.Connection, old: Attributes | None, new: Attributes) ->
             db.execute("DELETE FROM item_cells WHERE name = ?", (name,))
 
 
-def _cells(table: Attributes | None, items: list[Any]) -> dict[tuple[str, str], Any]:
-    if table is None:
-        return {}
-    at = table.ids.positions(items)
-    at = at[at >= 0]
+def _cells(table: Attributes, items: Ids) -> dict[tuple[str, str], Any]:
+    """By item and attribute, for those of the items that the table has."""
+    at = np.flatnonzero(items.positions(table.ids) >= 0)
     columns = Catalogue.of(table.ids, table).attributes(at)
     if table.available is not None:
         columns["available"] = table.available[at].tolist()
-    texts = list(map(str, table.ids.values[at].tolist()))
-    return {
-        (item, name): cells[row]
-        for name, cells in columns.items()
-        for row, item in enumerate(texts)
-    }
+    texts = table.ids.take(at).texts
+    return {(item, name): columns[name][row] for name in columns for row, item in enumerate(texts)}
