@@ -84,7 +84,7 @@ def merged(fitted: Interactions, histories: Interactions | None) -> Interactions
 
 
 def _shard(user: str) -> int:
-    return crc32(user.encode()) % _SHARDS
+    return crc32(user.encode(errors="replace")) % _SHARDS
 
 
 def _parts(places: Iterable[_Place]) -> list[Interactions]:
