@@ -68,12 +68,23 @@ class Inputs:
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    """Whom to answer: known users, or one user with a history that the model has not stored."""
+    """Whom to answer: users as the fit knows them, or with histories that it does not hold."""
 
-    users: Ints  # ascending positions in the model's users; -1 for a visitor
-    history: Interactions | None = None  # all of that one user's events, over the model's items
+    users: Ints  # positions in the model's users; -1 for one who is not among them
+    history: Interactions | None = None  # all of these users' events, over the model's items
     basket: Ints | None = None  # the items of a cart, which are also `history`'s last basket
     given: Interactions | None = None  # those of `history`'s events that came with the request
+
+    def take(self, rows: Ints) -> Query:
+        """The same for the users at these ascending places in the query."""
+        if len(rows) == len(self.users):
+            return self
+        history = None if self.history is None else self.history.of_users(rows)
+        return Query(self.users[rows], history)
+
+    def each(self) -> list[Query]:
+        """A query for each of the users."""
+        return [self.take(np.array([row])) for row in range(len(self.users))]
 
     @property
     def is_stranger(self) -> bool:
