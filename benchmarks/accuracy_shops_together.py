@@ -23,7 +23,7 @@ from kinhash.algorithms.ranking.contribute import settings
 from kinhash.algorithms.ranking.contribute import tasks as planning
 from kinhash.algorithms.ranking.contribute.pairs import count_pairs
 from kinhash.data.ids import Ids
-from kinhash.federation.sync_plan import SyncPlan, full_noise
+from kinhash.federation.sync_plan import SyncPlan
 from kinhash.privacy.keys import Identity, new_secret
 from kinhash.rounds.releases import Prior
 from kinhash.rounds.terms import Dates
@@ -44,7 +44,8 @@ def priors(everyone, scored, members, seed, syncs=None, **terms):
         own = {name: entering(events, dates, allowed) for name, events in scored.items()}
         plans = {name: SyncPlan(terms, Prior(items, (), shared), number, dates) for name in own}
         while round_ := next(iter(plans.values())).round:
-            noise, total = full_noise(terms, round_), round_.contribution(pooled)
+            noise = round_.price(terms.sync_budget, members, terms.tolerated)[1]
+            total = round_.contribution(pooled)
             for part, block in zip(round_.parts, round_.blocks(total), strict=True):
                 block *= members if part.members else 1
             # Each platform takes its own noise out again, so only the others' is drawn.

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from kinhash.federation.methods import method_of
 from kinhash.kernels.arrays import Ints
-from kinhash.privacy.noise import Noise
 from kinhash.rounds.census import Users, take_census
 from kinhash.rounds.parts import Round, Rounds, side_by_side
 from kinhash.rounds.releases import Prior, StoredRelease, Total
@@ -63,17 +62,10 @@ class SyncPlan:
 
     def _as_planned(self, round_: Round, totals: list[Total]) -> list[Total]:
         """With the variance that all members would add, so that no plan depends on who came."""
-        variance = full_noise(self._terms, round_).variance
+        terms = self._terms
+        variance = round_.price(terms.sync_budget, len(terms.members), terms.tolerated)[1].variance
         parts = zip(round_.parts, totals, strict=True)
         return [replace(one, variance=variance / round_.unit(part) ** 2) for part, one in parts]
-
-
-def full_noise(terms: Terms, round_: Round) -> Noise:
-    """A round's noise when every member is present."""
-    if round_.exact and not round_.blur:
-        return Noise(0, len(terms.members), terms.tolerated)
-    bound, cost = round_.blur or (round_.bound, max(1, int(round_.share * terms.sync_budget)))
-    return Noise.sized(bound, cost, len(terms.members), terms.tolerated)
 
 
 def _rounds(terms: Terms, earlier: Prior, dates: Dates) -> Rounds[None]:

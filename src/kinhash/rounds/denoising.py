@@ -25,7 +25,7 @@ def denoised(counts: Floats, variances: Floats, guess: Floats, features: list[Fl
     if not len(counts):
         return counts
     counts, variances = counts.astype(np.float32), variances.astype(np.float32)
-    expected, means = _expectations(counts, variances, guess, features), np.empty_like(counts)
+    expected, means = expectations(counts, variances, guess, features), np.empty_like(counts)
     # Classes hold equal parts of the expectations' roots, so the few large ones have their own.
     order, classes = np.argsort(expected), min(_CLASSES, 1 + len(counts) // 500)
     mass = np.cumsum(np.sqrt(expected[order], dtype=np.float64))
@@ -56,7 +56,7 @@ def _mixture(likelihoods: Floats) -> Floats:
     return weights
 
 
-def _expectations(counts: Floats, noise: Floats, guess: Floats, features: list[Floats]) -> Floats:
+def expectations(counts: Floats, noise: Floats, guess: Floats, features: list[Floats]) -> Floats:
     """A ridge regression with a log link and `guess` as its offset, by Fisher scoring."""
     design = np.array([np.ones(len(counts)), *(f - f.mean() for f in features)], dtype=np.float32)
     some, offset = slice(None, None, 1 + len(counts) // (16 * _SAMPLE)), np.log(guess, dtype="f4")

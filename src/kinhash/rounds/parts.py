@@ -16,6 +16,7 @@ from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats, Ints, Mask
 from kinhash.privacy.accounting import budget_for
 from kinhash.privacy.clipping import BOUND, Outer, clipped_sum
+from kinhash.privacy.noise import Noise
 from kinhash.rounds.releases import Total
 
 # Exact sums are fixed-point numbers under a bound that no real history reaches.
@@ -77,6 +78,15 @@ class Round:
         if not (self.exact and any(part.blurred for part in self.parts)):
             return None
         return BOUND // BLURRED_NORM, max(1, int(self.share * BLURRED_BUDGET))
+
+    def price(self, budget: int, members: int, colluders: int) -> tuple[int, Noise]:
+        """What the round costs out of a sync's budget, and the noise that keeps it to that."""
+        if self.blur:  # "aggregate" charges nothing, but blurs counts of pairs.
+            return 0, Noise.sized(*self.blur, members, colluders)
+        if self.exact:
+            return 0, Noise(0, members, colluders)
+        cost = max(1, int(self.share * budget))
+        return cost, Noise.sized(self.bound, cost, members, colluders)
 
     @property
     def _unbounded(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar, cast
@@ -70,6 +71,12 @@ class StoredRelease(Total):
 
     _name: str
     _arrays: dict[str, Array]
+
+    def facts(self) -> list[str | bytes]:
+        """What every member holds alike. `_arrays` are left out, since machines may round them."""
+        numbers = [self._name, float(self.variance), float(self.users), self.sync, self.total.shape]
+        arrays = self.items.hashes.astype("<u8"), self.total.astype("<f8")
+        return [json.dumps(numbers), *(array.tobytes() for array in arrays)]
 
 
 class Release(Total):

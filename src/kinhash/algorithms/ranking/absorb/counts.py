@@ -3,110 +3,103 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from kinhash.algorithms.ranking import settings
+from kinhash.algorithms.ranking.settings import PSEUDO_COUNT
 from kinhash.data.ids import Ids
-from kinhash.kernels.arrays import Floats, Ints
-from kinhash.rounds.census import Counts
-from kinhash.rounds.releases import Prior, Total
+from kinhash.kernels.arrays import Floats
+from kinhash.rounds.releases import Total
 
 
 @dataclass(frozen=True, eq=False)
 class Shares:
-    """The counts of all syncs, by the model's items."""
+    """Each item's users on this platform, and on the others in some syncs."""
 
-    shares: Floats  # (items,), each item's part in a typical user's row
-    variances: Floats  # of those; infinite where no release covers the item
-    users: float
+    own: Floats  # (items,)
+    size: float  # an own user's mean number of items, which the others' are taken to have too
+    users: float  # the others'
+    counts: Floats  # (items,), the others'
+    variances: Floats  # of their noise; infinite where no release covers the item
 
     @staticmethod
-    def of(prior: Prior, items: Ids, size: float) -> Shares | None:
-        """Read a prior, for a platform whose users have about `size` items each."""
-        counts = [release for release in _merged(prior.of(Counts)) if release.users >= 1]
-        if not counts:
+    def of(releases: Sequence[Total], items: Ids, own: Floats, own_users: int) -> Shares | None:
+        if not (releases := [release for release in releases if release.users >= 1]):
             return None
+        size = max(own.sum() / max(own_users, 1), 1)
         # Under "dp" a user with n items adds 1 / sqrt(n) to each.
-        units = [np.full(len(r.items), size**0.5 if r.variance else size) for r in counts]
-        shares, variances = per_user(counts, units, items)
+        units = [np.full(len(r.items), size**0.5 if r.variance else size) for r in releases]
+        shares, variances = per_user(releases, units, items)
         # Others may have more items each, or fewer. The shares' sum tells, unless it is all noise.
-        noise_variance = variances[np.isfinite(variances)].sum()
-        whole = max((shares.sum() + 4 * noise_variance) / (1 + 4 * noise_variance), 0.01)
-        users = {release.sync: max(release.users, 0) for release in prior.of(Counts)}
-        return Shares(shares[:, 0] / whole, variances / whole**2, sum(users.values()))
+        noise = 4 * variances[np.isfinite(variances)].sum()
+        users = sum({release.sync: release.users for release in releases}.values())
+        scale = users * size / max((shares.sum() + noise) / (1 + noise), 0.01)
+        return Shares(own, size, users, shares[:, 0] * scale, variances * scale**2)
 
-    def leaning(self, degrees: Floats, users: int, agreement: float) -> tuple[Floats, Floats]:
-        """The platform's `degrees` moved toward the released counts, and the variance left."""
-        pull, gain = self._pull(degrees, users, degrees, slice(None))
-        return (degrees + agreement * pull).clip(0), 1 - agreement * gain
+    @property
+    def entries(self) -> float:
+        return self.users * self.size
 
-    def agreement(self, degrees: Floats, users: int) -> float:
-        """From 0 to 1, the weight on the released counts that best predicts each own entry."""
-        chosen = np.flatnonzero(degrees)
-        own = degrees[chosen]
-        others, weights = (own - 1).clip(0), np.linspace(0, 1, 11)
-        pull = self._pull(degrees, users, others, chosen)[0]
-        whole = self._pull(degrees, users, degrees, slice(None))[0]
-        fits = []
-        for weight in weights:
-            mass = (degrees + weight * whole).clip(0).sum()
-            expected = (others + weight * pull).clip(0)
-            fits.append(
-                max(
-                    own @ np.log((expected + floor) / (mass + floor * len(whole)))
-                    for floor in (0.003, 0.03, 0.3, 3)
-                )
-            )
-        # Totals that predict hardly better than the platform's own counts could only add noise.
+    @property
+    def ratio(self) -> float:
+        """Of the others' users to the platform's own."""
+        return float(self.entries / max(self.own.sum(), 1))
+
+    @cached_property
+    def posterior(self) -> Floats:
+        """The own counts, moved toward the others' by as much as those agree and are precise."""
+        pull, gain = self._pull(self.own)
+        moved = (self.own + self.agreement * pull).clip(0)
+        return moved + PSEUDO_COUNT * (1 - self.agreement * gain)
+
+    @cached_property
+    def agreement(self) -> float:
+        """From 0 to 1, the weight on the others' counts that best predicts each own entry."""
+        rest, weights = (self.own - 1).clip(0), np.linspace(0, 1, 11)
+        pull, whole, chosen = self._pull(rest)[0], self._pull(self.own)[0], self.own > 0
+
+        def likelihood(weight: float, floor: float) -> float:
+            expected = (rest + weight * pull)[chosen].clip(0) + floor
+            mass = ((self.own + weight * whole).clip(0) + floor).sum()
+            return float(self.own[chosen] @ np.log(expected / mass))
+
+        fits = [max(likelihood(w, floor) for floor in (0.003, 0.03, 0.3, 3)) for w in weights]
+        # A likelihood-ratio test at 95%. Totals that fail it could only add noise.
         return float(weights[np.argmax(fits)]) if max(fits) > fits[0] + 2 else 0.0
 
-    def _pull(
-        self, degrees: Floats, users: int, own: Floats, at: Ints | slice
-    ) -> tuple[Floats, Floats]:
-        """How far the released counts move some own counts, and the share of the way that is."""
-        entries = degrees.sum() or 1.0
-        released = self.shares[at] * entries
+    @property
+    def similarity(self) -> float:
+        """The share of the own counts' distance from the others' that chance explains.
+
+        It is James and Stein's weight on the others' counts, were those free of noise.
+        """
+        at = np.isfinite(self.variances)
+        own, counts = self.own[at], self.counts[at]
+        power = counts @ counts - self.variances[at].sum() - counts.clip(0).sum()
+        distance = own @ own - (own @ counts) ** 2 / max(power, 1)
+        return float((own.sum() + 1) / (max(distance, own.sum()) + 1))
+
+    def _pull(self, own: Floats) -> tuple[Floats, Floats]:
+        """How far the others' counts move some own counts, and the share of the way that is."""
+        theirs = self.counts / self.ratio
         # The variance of a count about its expectation is about the count.
-        variance = np.maximum(released, own) + settings.PSEUDO_COUNT
-        noise = self.variances[at] * entries**2 + variance * users / self.users
-        gain = variance / (variance + noise)
-        return (released - own) * gain, gain
-
-
-def _merged(counts: list[Counts]) -> list[Counts]:
-    """One sum for each catalogue, in which a sync weighs as its users over its noise variance."""
-    alike: dict[bytes, list[Counts]] = {}
-    for release in counts:
-        alike.setdefault(release.items.hashes.tobytes(), []).append(release)
-    return [group[0] if len(group) == 1 else _weighted_sum(group) for group in alike.values()]
-
-
-def _weighted_sum(releases: list[Counts]) -> Counts:
-    users = np.array([max(release.users, 1.0) for release in releases])
-    variances = np.array([release.variance for release in releases])
-    weights = users / variances if variances.all() else np.ones(len(releases))
-    weights /= weights.max()
-    return replace(
-        releases[-1],
-        total=np.tensordot(weights, [release.total for release in releases], axes=1),
-        variance=float(weights**2 @ variances),
-        users=float(weights @ users),
-    )
+        variance = np.maximum(theirs, own) + PSEUDO_COUNT
+        gain = variance / (variance + variance / self.ratio + self.variances / self.ratio**2)
+        return (theirs - own) * gain, gain
 
 
 def per_user(releases: Sequence[Total], units: list[Floats], items: Ids) -> tuple[Floats, Floats]:
     """Each item's total for one user, and its variance, from the releases that cover the item."""
-    sums, precision = np.zeros((len(items), releases[0].total.shape[1])), np.zeros(len(items))
-    noise = np.zeros(len(items))
+    sums = np.zeros((len(items), releases[0].total.shape[1] + 2))
     for release, unit in zip(releases, units, strict=True):
-        variance = release.variance / (release.users * unit) ** 2
+        scale = release.users * unit[:, None]
+        variance = release.variance / scale**2
         # Exact sums weigh by their users, as noisy ones do once the noise is negligible.
         weight = 1 / (variance + 1e-4 / release.users)
-        sums += release.by(items, release.total * (weight / release.users / unit)[:, None])
-        precision += release.by(items, weight)
-        noise += release.by(items, weight**2 * variance)
-    covered = precision > 0
-    precision[~covered] = 1
-    return sums / precision[:, None], np.where(covered, noise / precision**2, np.inf)
+        columns = np.ones_like(weight), weight * variance, release.total / scale
+        sums += release.by(items, weight * np.hstack(columns))
+    covered = sums[:, 0] > 0
+    precision = np.where(covered, sums[:, 0], 1)
+    return sums[:, 2:] / precision[:, None], np.where(covered, sums[:, 1] / precision**2, np.inf)

@@ -12,6 +12,7 @@ from kinhash.algorithms.ranking.signals.kinds import Signals
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import Floats, Ints, scattered
 from kinhash.kernels.subspace import principal_axes
+from kinhash.rounds.census import Counts
 from kinhash.rounds.releases import Prior
 
 _MOST_RANK, _STEPS = 128, 6
@@ -21,27 +22,26 @@ _EMPHASIS, _CUT = 0.35, 0.7
 _USUAL = 16
 
 
-def signals(
-    prior: Prior, items: Ids, shares: Shares, pooled: Floats, size: float, agreement: float
-) -> Signals:
+def signals(prior: Prior, items: Ids, shares: Shares, pooled: Floats) -> Signals:
     """A spectral filter like the platform's own, at the `pooled` degrees."""
-    at, users = _pseudo_users(prior, items, shares, size)
+    at, users = _pseudo_users(prior, items, shares)
     if not users.size:
         return {}
     left, sizes = _singular(users * (pooled[at, None] + 1) ** -settings.COLUMN_POWER)
     vectors, values = scattered(left, at, len(items)), np.append(sizes**2, 0)
-    usual = {"all": _USUAL * agreement}
+    usual = {"all": _USUAL * shares.agreement}
     return {"shared factors": spectrum.low_pass(vectors, values, len(sizes), pooled, usual)}
 
 
 def embedding(prior: Prior, items: Ids, size: float) -> Floats | None:
     """Items' vectors from the totals, strongest first, for users of about `size` items."""
-    if (shares := Shares.of(prior, items, size)) is None:
+    own = np.full(len(items), size / len(items))
+    if (shares := Shares.of(prior.of(Counts), items, own, 1)) is None:
         return None
-    at, users = _pseudo_users(prior, items, shares, size)
+    at, users = _pseudo_users(prior, items, shares)
     if not users.size:
         return None
-    popularity = np.abs(shares.shares)
+    popularity = np.abs(shares.counts) / shares.entries
     evened = (popularity[at, None] + popularity.mean()) ** -0.5
     left, sizes = _singular(users * evened)
     return scattered(left * np.sqrt(sizes) * evened, at, len(items))
@@ -54,9 +54,10 @@ def _singular(matrix: Floats) -> tuple[Floats, Floats]:
     return (matrix @ (axes[:, : len(sizes)] / sizes)).astype(np.float32), sizes
 
 
-def _pseudo_users(prior: Prior, items: Ids, shares: Shares, size: float) -> tuple[Ints, Floats]:
+def _pseudo_users(prior: Prior, items: Ids, shares: Shares) -> tuple[Ints, Floats]:
     """Some items, and for them columns T for which `T T'` stands for the others' `X' X`."""
-    blocks = [np.zeros((len(items), 0)), *sketches.pseudo_users(prior, items, shares.shares, size)]
+    size, parts = shares.size, shares.counts / shares.entries
+    blocks = [np.zeros((len(items), 0)), *sketches.pseudo_users(prior, items, parts, size)]
     if (tables := prior.kept(PairTables.of)) and tables.blurred and len(tables.head):
         head, users = prior.kept(_low_rank)
         at = items.positions(prior.items)[head]

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from kinhash.algorithms.ranking import settings
+from kinhash.algorithms.ranking.absorb.counts import Shares
 from kinhash.algorithms.ranking.absorb.tables import UNCOUNTED, PairTables
 from kinhash.algorithms.ranking.contribute.settings import CLEAR
 from kinhash.algorithms.ranking.neighbours import normalised, scaled, strongest, tie_breaks
@@ -25,15 +26,8 @@ _SAMPLE = 20_000
 _USUAL = {"all": 8, "recent": 8, "last": 4}
 
 
-def signals(
-    prior: Prior,
-    items: Ids,
-    own: Signals,
-    degrees: Floats,
-    pooled: Floats,
-    size: float,
-    agreement: float,
-) -> Signals:
+def signals(prior: Prior, items: Ids, own: Signals, shares: Shares, pooled: Floats) -> Signals:
+    degrees, size, agreement = shares.own, shares.size, shares.agreement
     if (tables := prior.kept(PairTables.of)) is None:
         return {}
     powers = (degrees + 1) ** settings.SOURCE_POWER, (degrees + 1) ** settings.TARGET_POWER

@@ -1,56 +1,91 @@
-"""What is selling now, from the other members' counts of recent users. Old windows fade."""
+"""What is selling now, from the other members' counts of users.
+
+The totals cover the dates on which the blend is validated, so it cannot learn their weight. It is
+learned without them, and they then correct its forecast by their innovation, as a Kalman filter's
+observation does: by what they say of their window beyond all that the platform's own counts say of
+that same window. So a window that lags the latest days does no harm, and noise moves nothing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from kinhash.algorithms.ranking.absorb.counts import Shares
 from kinhash.algorithms.ranking.contribute.counts import RecentCounts
+from kinhash.algorithms.ranking.contribute.settings import TIMELESS_SHARE, TREND_WEIGHT
+from kinhash.algorithms.ranking.ranker import Ranker
 from kinhash.algorithms.ranking.settings import PSEUDO_COUNT
-from kinhash.algorithms.ranking.signals.kinds import Level, Signals, of_kind
-from kinhash.algorithms.ranking.validation import Fold
-from kinhash.data.ids import Ids
+from kinhash.algorithms.ranking.signals import trends
+from kinhash.algorithms.ranking.signals.kinds import Level, of_kind
+from kinhash.algorithms.ranking.validation import Fold, training
+from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats
-from kinhash.rounds.denoising import denoised
-from kinhash.rounds.releases import Prior
-
-# A window counts half once it is this many times its own length older.
-_HALF_LIFE = 1.0
+from kinhash.rounds.census import Counts
+from kinhash.rounds.denoising import denoised, expectations
+from kinhash.rounds.releases import Prior, Total
 
 
-def shift(prior: Prior, items: Ids, fold: Fold, own: Signals, overall: Floats) -> Floats:
-    """How far the totals move the logarithm of each item's popularity now.
+def with_shared_trend(ranker: Ranker, prior: Prior, data: Shards, fold: Fold) -> Ranker:
+    """The ranker of all events, with its items' popularity corrected if the events have dates."""
+    if not fold.encoding.unit:
+        return ranker
+    levels = of_kind(trends.signals(data, fold, trends.degrees(data, fold)), Level)
+    known = [np.log(ranker.popularity + 1e-30), *(level.values for level in levels.values())]
 
-    `overall` is its popularity over all time and all members. That says little of an item whose
-    season is over, so it counts as one more event: it is the mean of an exponential prior.
-    """
-    # The totals cover the time of the held-out events, which would flatter them. With zeros, their
-    # weight stays the usual one.
-    if fold.window:
-        return np.zeros(len(items))
-    levels = of_kind(own, Level).values()
-    before = sum(level.usual * level.values for level in levels)
-    recent = (np.exp(before) - PSEUDO_COUNT).clip(0)
-    expected = overall * (max(recent.sum(), 1) / overall.sum())
-    now = np.log((recent + 1) / (1 + 1 / expected) + expected.mean() / 10)
-    if releases := prior.of(RecentCounts):
-        features = [np.log(overall), *(level.values for level in levels)]
-        now += _news(releases, items, fold.encoding.now, now, features)
-    return now - before
+    def between(releases: Sequence[Total], start: float, end: float) -> Shares | None:
+        own, users = map(sum, zip(*data.map(_own_counts, fold, start, end), strict=True))
+        return Shares.of(releases, data.items, own, users)
+
+    found, fresh = [], 0.0
+    if windows := prior.of(RecentCounts):
+        latest = max(windows, key=lambda release: release.end)
+        start, end = latest.end - latest.window, latest.end
+        fresh = 2 ** (min(end - fold.encoding.now, 0) / latest.window)
+        found.append(
+            (fresh, between([_since(start, r) for r in windows if r.end > start], start, end))
+        )
+    # Counts over all time take over as the window ages, but they know no seasons.
+    found.append(((1 - fresh) * TIMELESS_SHARE, between(prior.of(Counts), -np.inf, np.inf)))
+    if not any(shares and shares.agreement for _, shares in found):
+        return ranker
+    news = (
+        w * _innovation(shares, ranker.popularity, known) for w, shares in found if w and shares
+    )
+    shift = TREND_WEIGHT * sum(news, np.zeros(len(data.items)))
+    popularity = ranker.popularity * np.exp(shift)
+    popularity *= ranker.popularity.sum() / popularity.sum()
+    level = ranker.level + shift.astype(np.float32)
+    return replace(ranker, level=level, popularity=popularity)
 
 
-def _news(
-    releases: list[RecentCounts], items: Ids, today: float, known: Floats, features: list[Floats]
-) -> Floats:
-    """What the recent counts add to the `known` logarithms."""
-    latest = max(releases, key=lambda release: release.end)
-    half_life = _HALF_LIFE * (latest.end - latest.start)
-    counts, variances, covered, news = np.zeros((4, len(items)))
-    for release in releases:
-        weight = 2 ** ((release.end - latest.end) / half_life) * latest.variance / release.variance
-        counts += weight * release.by(items)[:, 0]
-        has = release.items.positions(items) >= 0
-        variances, covered = variances + weight**2 * release.variance * has, covered + weight * has
-    if (at := covered > covered.max() / 2).any():
-        shares, counts, variances = np.exp(known[at]), counts[at], variances[at]
-        guess = shares * (max(counts.sum(), np.sqrt(variances.sum())) / shares.sum())
-        means = denoised(counts, variances, guess, [feature[at] for feature in features])
-        news[at] = np.log(means * (guess.sum() / (means.sum() or 1)) / guess + 0.1)
-    return news * 2 ** (min(latest.end - today, 0) / half_life)
+def _since(start: float, release: RecentCounts) -> Total:
+    """A release weighs as the part of its dates that lie after `start`."""
+    part = min((release.end - start) / (release.end - release.start), 1)
+    return replace(release, variance=release.variance / part**2)
+
+
+def _own_counts(part: Interactions, fold: Fold, start: float, end: float) -> tuple[Floats, int]:
+    """Each item's users between two dates, and the number of all those users."""
+    histories = part.kept(training, fold)
+    assert histories.time is not None
+    inside = histories.of_pairs(np.logical_or, (start <= histories.time) & (histories.time < end))
+    counts = np.bincount(histories.item, histories.preference * inside, histories.item_count)
+    return counts.round(4), int(np.count_nonzero(histories.sums(inside)))
+
+
+def _innovation(shares: Shares, forecast: Floats, known: list[Floats]) -> Floats:
+    """The logarithm of each count's posterior mean over what the `known` features predict."""
+    found, at = np.zeros(len(forecast)), np.isfinite(shares.variances)
+    if not at.any():
+        return found
+    counts, variances = shares.counts[at], shares.variances[at] + 1
+    guess = (forecast[at] + forecast.mean() / 50) * shares.entries
+    features = [feature[at] for feature in (*known, np.log(shares.own + PSEUDO_COUNT))]
+    expected = expectations(counts, variances, guess, features)
+    means = denoised(counts, variances, expected, []) + 1e-6
+    # A rare item is no likelier to make a list for selling twice as well, so a typical event's
+    # count is added to both sides.
+    typical = means @ means / means.sum()
+    found[at] = np.log((means + typical) / (expected * (means.sum() / expected.sum()) + typical))
+    return shares.similarity * found

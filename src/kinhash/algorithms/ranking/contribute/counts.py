@@ -20,10 +20,11 @@ class RecentCounts(Release):
     """Each item's users in a window. Under "dp" a user with n items there adds 1 / sqrt(n)."""
 
     stored_as = "recent counts"
-    stored_arrays: ClassVar = {"start": "start", "end": "end"}
+    stored_arrays: ClassVar = {"start": "start", "end": "end", "window": "window"}
 
     start: float  # seconds since 1970
     end: float  # the first moment after the window
+    window: float  # its agreed length, which a shorter period cuts
 
 
 def recent_parts(census: Census) -> tuple[Part, Part] | None:
@@ -33,7 +34,7 @@ def recent_parts(census: Census) -> tuple[Part, Part] | None:
         return None
     start, items = max(end - length, census.dates.start), np.flatnonzero(census.allowed.any(axis=1))
     users = Part("recent users", None, 1, partial(_any_within, start, end))
-    release = partial(RecentCounts, start=start, end=end)
+    release = partial(RecentCounts, start=start, end=end, window=length)
     counts = Part("recent counts", items, 1, partial(_all_within, start, end), release=release)
     # A window may hold a single user, whose basket exact counts would be.
     return replace(users, blurred=True), replace(counts, kept=True, blurred=True)

@@ -11,6 +11,12 @@ LONG_ROOT = 4.0
 # at the third.
 LEAST_SNR, AMPLE_SNR, PAIR_SNR = 100, 800, 3000
 
+# The weight of the others' news of a trend in an item's logit. It would be 1, but for the damping
+# of all but the best sellers' news.
+TREND_WEIGHT = 1.5
+# Counts over all time get this share of it. More did harm to seasonal shops.
+TIMELESS_SHARE = 0.25
+
 # Pairs
 
 # In ordered data, two items are a pair if they are at most this many steps apart.
