@@ -1,14 +1,12 @@
 """What the commands that list items share: the model, the filters and the printed list."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from kinhash.cli.options import assignments
+from kinhash.cli.options import assignments, where_of
 from kinhash.cli.output import note, show_json, show_table
-from kinhash.errors import KinhashError
 
 if TYPE_CHECKING:
     from kinhash.models.base import Model
@@ -66,33 +64,7 @@ def filters(
         from kinhash.data.readers.side_tables import read_ids
 
         chosen = [*read_ids(candidates, encoding=encoding), *(candidate or ())]
-    return {"candidates": chosen, "exclude": exclude or None, "where": _where(where or [])}
-
-
-def conditions(flag: str, given: list[str]) -> list[tuple[str, str]]:
-    """Each `NAME=VALUE` or `NAME<=LIMIT` as its name and its value or bound."""
-    found = [re.fullmatch(r"(.+?)\s*(?:=?(?=[<>])|=)(.*)", text, re.DOTALL) for text in given]
-    for text, match in zip(given, found, strict=True):
-        if not match:
-            raise KinhashError(
-                f"{flag} takes NAME=VALUE or a bound such as 'rt<=0.2', not \"{text}\""
-            )
-    return [(match[1], match[2]) for match in found if match]
-
-
-def _where(given: list[str]) -> dict[str, list[str]]:
-    """An attribute must have any of the values that are given for it, or meet all of the bounds."""
-    where: dict[str, list[str]] = {}
-    for name, wanted in conditions("--where", given):
-        where.setdefault(name, []).append(wanted)
-    return {
-        name: [" ".join(wanted)] if all(one.startswith(("<", ">")) for one in wanted) else wanted
-        for name, wanted in where.items()
-    }
-
-
-def caps(max_per: list[str] | None) -> dict[str, int]:
-    return assignments("--max-per", max_per, int)
+    return {"candidates": chosen, "exclude": exclude or None, "where": where_of(where)}
 
 
 def read_history(entries: list[str] | None, model: "Model[Any]") -> list[tuple[str, Any]] | None:

@@ -1,5 +1,6 @@
 """Arguments and options that several commands take."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import fields
 from pathlib import Path
@@ -55,6 +56,28 @@ def assignments(
         except ValueError:
             raise KinhashError(f'{flag} takes NAME=NUMBER, not "{text}"') from None
     return found
+
+
+def conditions(flag: str, given: list[str]) -> list[tuple[str, str]]:
+    """Each `NAME=VALUE` or `NAME<=LIMIT` as its name and its value or bound."""
+    found = [re.fullmatch(r"(.+?)\s*(?:=?(?=[<>])|=)(.*)", text, re.DOTALL) for text in given]
+    for text, match in zip(given, found, strict=True):
+        if not match:
+            raise KinhashError(
+                f"{flag} takes NAME=VALUE or a bound such as 'rt<=0.2', not \"{text}\""
+            )
+    return [(match[1], match[2]) for match in found if match]
+
+
+def where_of(given: list[str] | None) -> dict[str, list[str]]:
+    """An attribute must have any of the values that are given for it, or meet all of the bounds."""
+    where: dict[str, list[str]] = {}
+    for name, wanted in conditions("--where", given or []):
+        where.setdefault(name, []).append(wanted)
+    return {
+        name: [" ".join(wanted)] if all(one.startswith(("<", ">")) for one in wanted) else wanted
+        for name, wanted in where.items()
+    }
 
 
 def by_value(flag: str, given: list[str] | None, read: Callable[[str], Any] = str) -> Any:

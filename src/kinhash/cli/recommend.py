@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from kinhash.cli import lists
 from kinhash.cli.cluster import Scheduler, cluster
-from kinhash.cli.options import Encoding, Json, ModelFile, Output, assignments
+from kinhash.cli.options import Encoding, Json, ModelFile, Output, assignments, conditions
 from kinhash.cli.output import note, progress, show_frame
 from kinhash.data.files import check_output
 from kinhash.data.ids import Ids
@@ -54,7 +54,7 @@ def recommend(
         raise KinhashError("--output and --scheduler go with --all; for one list, redirect --json")
     check_output(output, model, candidates)
     options: dict[str, Any] = lists.filters(candidate, candidates, exclude, where, encoding) | {
-        "max_per": lists.caps(max_per),
+        "max_per": assignments("--max-per", max_per, int),
         "include_seen": include_seen,
         "only_seen": only_seen,
         "weights": assignments("--weight", weight, float) or None,
@@ -77,7 +77,7 @@ def recommend(
 
 def _bounds(entries: list[str]) -> dict[str, str]:
     bounds: dict[str, str] = {}
-    for name, bound in lists.conditions("--require", entries):
+    for name, bound in conditions("--require", entries):
         if name in bounds:
             raise KinhashError(f"--require names {name} twice; give each value one bound")
         bounds[name] = bound

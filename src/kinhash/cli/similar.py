@@ -6,7 +6,7 @@ import typer
 from typer import Argument
 
 from kinhash.cli import lists
-from kinhash.cli.options import Encoding, Json, ModelFile
+from kinhash.cli.options import Encoding, Json, ModelFile, assignments
 
 app = typer.Typer()
 
@@ -26,5 +26,6 @@ def similar(
 ) -> None:
     """List the items most like one."""
     filters = lists.filters(candidate, candidates, exclude, where, encoding)
-    top = lists.open_model(model).similar_items(item, n, max_per=lists.caps(max_per), **filters)
+    caps = assignments("--max-per", max_per, int)
+    top = lists.open_model(model).similar_items(item, n, max_per=caps, **filters)
     lists.show_list(top, as_json)
