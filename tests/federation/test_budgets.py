@@ -79,13 +79,20 @@ def test_max_syncs_spreads_one_budget_over_a_users_first_active_periods(cap):
         assert users_at_a(rig, "2025-05") == 0
 
 
-def test_under_max_syncs_a_missed_sync_is_charged_whatever_a_users_dates(tmp_path):
+@pytest.mark.parametrize("written_off", [False, True])
+def test_under_max_syncs_a_missed_sync_is_charged_whatever_a_users_dates(tmp_path, written_off):
+    """The users are imported only later, and without the periods in which they took part."""
     rig = Rig(folder=tmp_path, period="month", max_syncs=1)
     rig.events["a"] = crowd("a", at="2025-06-05")
     rig.back_up("a")
     rig.sync()
     rig.restore("a")
-    recover(rig, "a")
+    if written_off:
+        rig["a"].ledger.begin_recovery()
+        rig["a"].write_off(rig.terms)
+        rig.accept(replace(rig.terms, seed=1))
+    else:
+        recover(rig, "a")
     rig.now, rig.events["a"] = moment("2025-09-10"), crowd("a", at="2025-08-05")
     assert users_at_a(rig) == 0
 
@@ -139,7 +146,7 @@ def test_a_new_node_under_a_name_that_has_spent_sends_nothing_until_it_recovers(
     rig.sync()
     for name in "" if signed else "bc":  # as release 0.1 recorded it
         rig[name].ledger.keep_note(FROM_VERSION_1, "yes")
-        old = rig.account(name).sync(1).changed(keys=(), receipts={}, lists=(), at=rig.now)
+        old = rig.account(name).sync(1).changed(keys=(), receipts={}, at=rig.now)
         rig.account(name)._write(1, old)
     rig.accept(rig.terms.amend(remove=["a"], add={"a": rig.join("a")}))
     with pytest.raises(KinhashError, match=r"earlier node named 'a'|'a' is behind"):

@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,13 +10,13 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from federation_rig import Rig, crowd, honestly, play
 
 from kinhash import KinhashError
-from kinhash.federation import sending
 from kinhash.privacy.keys import Ephemeral, Identity, digest, new_secret
 from kinhash.privacy.noise import Noise
 from kinhash.privacy.secure_sum import masked
 from kinhash.protocol.conversation import Conversation
 from kinhash.protocol.messages import Message, write
 from kinhash.protocol.periods import Span
+from kinhash.rounds.parts import Round
 
 
 @pytest.fixture
@@ -180,21 +181,19 @@ def test_members_who_are_shown_different_keys_send_no_vector():
 
 
 def test_members_with_different_plans_stop_before_any_charge(monkeypatch):
-    rig, price = Rig(), sending.price
+    rig, price = Rig(), Round.price
     budgets = iter([10**8, 10**8, 10**7])
-    monkeypatch.setattr(
-        sending, "price", lambda round_, sync: price(round_, sync.changed(budget=next(budgets)))
-    )
+    monkeypatch.setattr(Round, "price", lambda one, _, *rest: price(one, next(budgets), *rest))
     with pytest.raises(KinhashError, match="other keys, totals or plans"):
         play(rig.start_all())
     assert [rig[name].log() for name in "abc"] == [[], [], []]
 
 
 def test_a_vector_stored_for_another_plan_is_never_sent(monkeypatch):
-    rig, price = Rig(), sending.price
+    rig, price = Rig(), Round.price
     rig.stop_at("round 1 vector")
     first = len(rig.log)
-    monkeypatch.setattr(sending, "price", lambda round_, s: price(round_, s.changed(budget=10**8)))
+    monkeypatch.setattr(Round, "price", lambda one, _, *rest: price(one, 10**8, *rest))
     with pytest.raises(KinhashError, match="abandoned"):
         play(rig.start_all())
     assert "round 1 vector" not in rig.steps(first)
@@ -209,8 +208,9 @@ def test_the_relay_sees_no_id_and_cannot_add_up_a_total(privacy):
     assert not any(b"customer-" in raw for raw in rig.log)
     for number, summed in enumerate(syncs["a"].summed, 1):
         seen = [m for m in map(Message.read, rig.log) if m.step.startswith(f"round {number} ")]
-        vectors = sum(np.frombuffer(m.body, np.int64) for m in seen if m.step.endswith("vector"))
-        (padded,) = (np.frombuffer(m.body, np.int64) for m in seen if m.step.endswith("total"))
+        words = partial(np.frombuffer, dtype=np.int64, count=summed.round.size)
+        vectors = sum(words(m.body) for m in seen if m.step.endswith("vector"))
+        (padded,) = (words(m.body) for m in seen if m.step.endswith("total"))
         for guess in (vectors, padded, padded - vectors, padded + vectors):
             assert not (guess == summed.total).any()
 

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from kinhash import KinhashError
 from kinhash.data.ids import Ids
-from kinhash.federation import sending
 from kinhash.federation.ledger import BehindError, Cap, Ledger
 from kinhash.privacy.accounting import UNIT, rho_of
 from kinhash.protocol.messages import Message
@@ -360,10 +359,8 @@ def test_a_leaver_can_return_after_a_sync_of_which_nobody_heard():
 
 
 def test_a_plan_whose_shares_pass_the_budget_is_stopped_at_the_ledger(monkeypatch):
-    rig, price = Rig(), sending.price
-    monkeypatch.setattr(
-        sending, "price", lambda round_, s: price(round_, s.changed(budget=2 * s.budget))
-    )
+    rig, price = Rig(), Round.price
+    monkeypatch.setattr(Round, "price", lambda one, budget, *rest: price(one, 2 * budget, *rest))
     with pytest.raises(KinhashError, match="does not cover"):
         rig.sync()
     assert 0 < rig["a"].spent("a0") <= 4

@@ -10,12 +10,18 @@ import pytest
 from federation_rig import Rig, crowd, honestly, play, recover, wait_out
 
 from kinhash import KinhashError
+from kinhash.data.ids import Ids
+from kinhash.data.packing import pack
 from kinhash.federation import sending
 from kinhash.federation.ledger import Account, BehindError
+from kinhash.federation.plausibility import is_possible
+from kinhash.federation.totals import common_digest, releases_in
 from kinhash.privacy.accounting import UNIT, rho_of
 from kinhash.privacy.keys import Identity, new_secret
+from kinhash.privacy.noise import Noise
 from kinhash.protocol.messages import Message
-from kinhash.rounds.parts import Round
+from kinhash.rounds.census import Users
+from kinhash.rounds.parts import Part, Round
 
 FIVE, SEVEN = "abcde", "abcdefg"
 
@@ -48,14 +54,56 @@ def test_an_absent_member_pays_nothing_and_gets_the_totals_at_its_next_contact()
     assert {entry.sync for entry in rig["e"].log()} == {2}
 
 
-def test_a_total_that_its_holder_changed_is_not_taken(monkeypatch):
+def with_releases(total, change):
+    releases = [change(one) for one in releases_in(total.packed)]
+    return replace(total, packed=pack(releases), digest=common_digest(releases))
+
+
+def rounded(release):
+    """As another machine might have computed its basis."""
+    arrays = {k: a * (1 + 1e-6) if a.dtype.kind == "f" else a for k, a in release._arrays.items()}
+    return replace(release, _arrays=arrays)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda total: with_releases(total, lambda one: replace(one, total=one.total + 1)),
+        lambda total: with_releases(total, lambda one: replace(one, _name="counts")),
+        lambda total: with_releases(total, rounded),
+        lambda total: replace(total, ids="{}"),
+        lambda total: replace(total, endorsements=total.endorsements[:96] * 4),
+        lambda total: replace(total, endorsements=total.endorsements[:-96]),
+    ],
+    ids=["numbers", "name", "basis", "ids", "one signature", "a missing signature"],
+)
+def test_a_total_that_its_holder_changed_is_not_taken(monkeypatch, change):
     rig, export = Rig(FIVE), Account.export
     rig.sync(absent="e")
-    other = export(rig.account("a"), 1, 1).packed
-    monkeypatch.setattr(Account, "export", lambda *key: replace(export(*key), packed=other))
-    with pytest.raises(KinhashError, match="lacks the signature"):
+    monkeypatch.setattr(
+        Account, "export", lambda *key: change(export(*key)) if key[2] else export(*key)
+    )
+    with pytest.raises(KinhashError, match="is not taken"):
         rig.sync()
-    assert rig["e"].shared(rig.terms).prior is None
+    assert rig["e"].record(rig.terms) == {}
+    assert {release._name for release in rig["e"].shared(rig.terms).prior.releases} == {
+        "users",
+        "counts",
+    }
+
+
+def test_members_whose_machines_round_a_basis_differently_sync_and_hand_over(monkeypatch):
+    rig, keep = Rig(FIVE), Account.keep
+
+    def keeping(account, number, index, total, shared, others):
+        odd = account.ledger is rig["a"].ledger
+        keep(account, number, index, total, list(map(rounded, shared)) if odd else shared, others)
+
+    monkeypatch.setattr(Account, "keep", keeping)
+    rig.sync(absent="e")
+    rig.sync()
+    a, b, e = (rig.account(name).export(1, 1).packed for name in "abe")
+    assert e == a != b
 
 
 @pytest.mark.parametrize("back", [True, False])
@@ -178,9 +226,11 @@ def test_of_two_groups_that_each_see_a_quorum_at_most_one_goes_ahead():
 def test_a_retry_is_abandoned_when_a_members_vector_has_another_id():
     rig = Rig()
     rig.stop_at("round 1 total")
+    ids = {name: rig.account(name).vector_id(1, 0) for name in "abc"}
+    assert [rig.account(name).ids(1, 0) for name in "abc"] == [ids] * 3
     rig["c"].ledger._db.rows("UPDATE vectors SET id = ?", new_secret())
     first = len(rig.log)
-    with pytest.raises(KinhashError, match="no longer the one that it had stored"):
+    with pytest.raises(KinhashError, match="'c' no longer has the vector"):
         rig.sync()
     assert "round 1 vector" not in rig.steps(first)
 
@@ -258,3 +308,24 @@ def test_an_impossible_total_is_set_aside_by_all_and_stays_charged(
         assert len(rig[name].log()) == corrupt + 1
         assert len(rig.digests(name)) == corrupt
         assert bool(rig[name].shared(rig.terms).prior) == bool(corrupt)
+
+
+def test_one_wrong_unit_in_an_exact_sum_is_caught_by_its_checksum(monkeypatch):
+    rig, total = Rig(privacy="aggregate"), sending.secure_total
+
+    def summing(talk, label, vector, collector):
+        flip = (talk.name, label) == ("b", "round 3")
+        return total(talk, label, vector + flip * (np.arange(len(vector)) == 0), collector)
+
+    monkeypatch.setattr(sending, "secure_total", summing)
+    with pytest.raises(KinhashError, match="no set of users could give it"):
+        rig.sync()
+
+
+def test_an_exact_sum_that_is_no_count_is_held_to_what_its_users_could_add():
+    cells = np.array([[True, True, False]])
+    round_ = Round("sketch", (Part("sums", None, 3, None, cells=cells),), 0.0, exact=True)
+    users, most = Users(Ids.of([]), np.array([[10.0]]), 0.0, 10.0, 1), 10 * round_.bound
+    totals = [-most, 0, 0], [-most, most // 100, 0], [0, 0, 1], [-(2**63), 0, 0]
+    found = [is_possible(round_, np.array(total), Noise(0, 3, 1), users) for total in totals]
+    assert found == [True, False, False, False]

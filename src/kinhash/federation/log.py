@@ -8,10 +8,12 @@ from datetime import UTC, datetime
 import numpy as np
 
 from kinhash.data.interactions import Interactions
+from kinhash.federation.entrants import Entrants
 from kinhash.federation.ledger import Cohort, Ledger
 from kinhash.federation.shareable import dated_in
 from kinhash.kernels.arrays import Array, Floats, Mask
 from kinhash.privacy.accounting import BOUND, UNIT, epsilon_of
+from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.forecast import Forecast
 from kinhash.protocol.periods import LAST_DATE
 
@@ -89,6 +91,20 @@ class Preview:
         if self.forecast:
             words += f"\nIf the other members are like this one: {self.forecast}"
         return words
+
+
+def preview(terms: Agreement, entrants: Entrants) -> Preview:
+    survey, norms = entrants.shareable.survey, entrants.norms()
+    chosen = norms > 0
+    eligible, rows = int(chosen.sum()), int(survey.rows[chosen].sum())
+    reduced = int(np.count_nonzero(chosen & (norms < BOUND)))
+    few = int(np.count_nonzero(~chosen & (survey.rows < terms.min_rows)))
+    forecast = None
+    if terms.privacy == "dp" and len(norms):
+        everywhere = round(norms.sum() / BOUND * len(terms.members))
+        forecast = Forecast.of(terms, everywhere, rows / max(eligible, 1), terms.sync_budget)
+    counts = len(norms), eligible, reduced, few, rows, survey.clamped
+    return Preview(str(entrants.shareable.span), *counts, forecast)
 
 
 def entries(ledger: Ledger, cohort: Cohort, norm: int = BOUND) -> list[Entry]:

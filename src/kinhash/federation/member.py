@@ -13,16 +13,16 @@ from kinhash.data.ids import Id, Ids
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.errors import KinhashError
 from kinhash.federation import log, spending
+from kinhash.federation.entrants import Entrants
 from kinhash.federation.home import Shared, fit_at_home, unfitted
 from kinhash.federation.ledger import Account, BehindError, Cap, Cohort, Ledger
 from kinhash.federation.methods import method_of
-from kinhash.federation.shareable import Shareable, Supply, check_schema
+from kinhash.federation.shareable import Supply, check_schema
 from kinhash.federation.sync import Sync
 from kinhash.kernels.arrays import Array, Floats, Mask
 from kinhash.privacy.accounting import BOUND, UNIT, cost_at, epsilon_of
 from kinhash.privacy.keys import Identity, new_secret
 from kinhash.protocol.agreement import Agreement
-from kinhash.protocol.forecast import Forecast
 from kinhash.protocol.guarantee import Guarantee
 from kinhash.protocol.periods import DAY, moment_of, span_of
 from kinhash.protocol.record import Record, check_current, open_sync
@@ -206,24 +206,10 @@ class Member:
         """What the next sync would use. It sends and charges nothing."""
         account, now = self._account(terms), self._clock()
         record, span = account.record(), span_of(terms.period, period, now)
-        if cohort := account.cohort(open_sync(record) or 0):
-            span, now = record[cohort.sync].span, cohort.at
-        survey = Shareable(terms, self._supplied(terms, events), span, now).survey
-        tags = self._tags(survey.users)
-        if cohort:
-            norms = cohort.norms_of(tags) * ~self.ledger.forgotten(tags)
-        else:
-            norms = spending.affordable(self.ledger, self.identity, terms, span, survey, tags)
-        chosen = norms > 0
-        users, rows = int(chosen.sum()), int(survey.rows[chosen].sum())
-        reduced = int(np.count_nonzero(chosen & (norms < BOUND)))
-        few = int(np.count_nonzero(~chosen & (survey.rows < terms.min_rows)))
-        forecast = None
-        if terms.privacy == "dp" and len(tags):
-            everywhere = round(norms.sum() / BOUND * len(terms.members))
-            forecast = Forecast.of(terms, everywhere, rows / max(users, 1), terms.sync_budget)
-        counts = len(tags), users, reduced, few, rows, survey.clamped
-        return log.Preview(str(span), *counts, forecast)
+        if number := open_sync(record) or 0:
+            span = record[number].span
+        supply = self._supplied(terms, events)
+        return log.preview(terms, Entrants(account, self.identity, supply, number, span, now))
 
     # After a restored backup.
 
@@ -239,7 +225,7 @@ class Member:
         return Sync(account, self.identity, Supply(None), None, self._clock, new_secret)
 
     def write_off(self, terms: Agreement) -> None:
-        """Recover without the peers: charge the whole budget to everyone with an event by now."""
+        """Recover without the peers: charge the whole budget to all who could have taken part."""
         self._account(terms).write_off(self._clock())
 
     # At home.

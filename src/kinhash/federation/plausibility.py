@@ -1,7 +1,5 @@
 """Whether any set of users could have given a total. It reads nothing local, so all agree."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
@@ -16,6 +14,7 @@ from kinhash.rounds.parts import Round
 # norm passes sqrt(size) by as many once in 10^17 (Laurent and Massart, 2000).
 _DEVIATIONS = 9
 _ROUNDING = 1.25  # Rounding toward zero takes a little off each user's count.
+_WRAPPING = 2**62  # A sum this large is about to pass the modulus.
 
 
 def is_possible(round_: Round, total: Ints, noise: Noise, users: Users | None) -> bool:
@@ -27,15 +26,26 @@ def is_possible(round_: Round, total: Ints, noise: Noise, users: Users | None) -
         counted = (int(total[0]) + margin) / round_.unit(round_.parts[0])
     else:
         counted = float(users.total[0, 0]) + _DEVIATIONS * math.sqrt(users.variance)
-    most = counted if not noise.rate else min(_ROUNDING * counted + 1, ROWS * noise.members)
-    if users is None and abs(int(total[0])) > ROWS * noise.members * round_.unit(round_.parts[0]):
-        return False
+    most = min(_ROUNDING * counted + 1 if noise.rate else counted, ROWS * noise.members)
+
+    square = 0.0  # of the norm of the parts in which each user is clipped
     for part, block in zip(round_.parts, round_.blocks(total), strict=True):
+        lowest, highest = -float(_WRAPPING), float(_WRAPPING)
         if part.members or part.release in (Users, Counts):
-            highest = (noise.members if part.members else most) * round_.unit(part)
-            if block.size and not -margin <= block.min() <= block.max() <= highest + margin:
-                return False
-    if not noise.rate:  # Users are not clipped, but a sum this large would be about to wrap.
-        return bool(total.min(initial=0) > -(2**62) and total.max(initial=0) < 2**62)
-    norm = np.linalg.norm(total.astype(np.float64))
-    return bool(norm <= most * round_.bound + spread * math.sqrt(round_.size) + margin)
+            lowest, highest = 0, (noise.members if part.members else most) * round_.unit(part)
+        if block.size and not lowest - margin <= block.min() <= block.max() <= highest + margin:
+            return False
+        if part.cells is not None and (abs(block[~part.cells]) > margin).any():
+            return False
+        if part.summed is None:
+            square += float(np.square(block, dtype=np.float64).sum())
+    return math.sqrt(square) <= most * round_.bound + spread * math.sqrt(round_.size) + margin
+
+
+def with_checksum(vector: Ints) -> Ints:
+    """The vector and a weighted sum of its entries, modulo 2^64, for exact sums that have no bound.
+
+    It is linear, so a total ends with its own checksum, and that reveals nothing more. The weights
+    are odd, so a change to any one entry shows.
+    """
+    return np.append(vector, vector @ (2 * np.arange(len(vector)) + 1))

@@ -32,7 +32,6 @@ class Survey:
     known_since: Floats
     latest: float  # of all dated events
     clamped: int  # values outside the agreed range
-    whole_since: float = -np.inf  # events that the platform held before then may be missing
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ class Shareable:
     """A platform's events under an agreement, for one period and up to a moment."""
 
     def __init__(self, terms: Agreement, supply: Supply, span: Span, until: float) -> None:
-        self._whole_since = supply.whole_since
+        self.span, self.whole_since = span, supply.whole_since
         self._events = no_events(terms) if supply.events is None else supply.events
         # The papers' protocols send values as they are.
         scales = () if terms.privacy == "paper" else terms.scales
@@ -91,7 +90,7 @@ class Shareable:
     def survey(self) -> Survey:
         parts = list(self._events.map(_survey, self._rule))
         if len(parts) == 1:
-            return replace(parts[0], whole_since=self._whole_since)
+            return parts[0]
         users, at = Ids.encode(np.concatenate([part.users.values for part in parts]))
         order = np.argsort(at)
         return Survey(
@@ -100,7 +99,6 @@ class Shareable:
             np.concatenate([part.known_since for part in parts])[order],
             max(part.latest for part in parts),
             sum(part.clamped for part in parts),
-            self._whole_since,
         )
 
     def of(self, chosen: Mask) -> Shards:

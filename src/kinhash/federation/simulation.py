@@ -30,7 +30,7 @@ from kinhash.federation.platforms import (
     read_platform,
     tables_of,
 )
-from kinhash.federation.sending import Opened, Summed
+from kinhash.federation.sending import Opened
 from kinhash.federation.sync import Sync
 from kinhash.kernels.arrays import Ints
 from kinhash.kernels.threads import each
@@ -286,21 +286,16 @@ class _Federation:
                 f"absent must name platforms, and leave the agreement's quorum of {terms.needed}"
             )
         syncs = {n: self.members[n].sync(terms, data[n], period, until) for n in present}
-        rounds: dict[int, SummedRound] = {}
-        opened: dict[str, list[Opened]] = {name: [] for name in syncs}
-
-        def watch(name: str, seen: Summed | Opened) -> None:
-            if isinstance(seen, Opened):
-                opened[name].append(seen)
-            else:  # One copy of what all members hold alike is enough.
-                own = SummedRound(
-                    seen.round, seen.noise, seen.total, dict.fromkeys(syncs, seen.vector)
-                )
-                rounds.setdefault(seen.index, own).vectors[name] = seen.vector
-
+        seen: dict[str, list[Any]] = {name: [] for name in syncs}
         for name, sync in syncs.items():
-            sync.watch = partial(watch, name)
+            sync.watch = seen[name].append
         messages = carry(syncs)
+        is_paper = terms.privacy == "paper"
+        opened = {name: found if is_paper else [] for name, found in seen.items()}
+        rounds = [
+            SummedRound(one.round, one.noise, one.total, {n: seen[n][at].vector for n in syncs})
+            for at, one in enumerate([] if is_paper else seen[present[0]])
+        ]
         entered = {n: sync.sending.entrants.events for n, sync in syncs.items() if sync.sending}
         for events in (*entered.values(), *data.values()):
             if isinstance(events, Interactions | Partitions):
@@ -324,7 +319,7 @@ class _Federation:
             self.as_given(dict(zip(names, models, strict=True))),
             self.as_given(shared),
             self.as_given({name: sync.summary for name, sync in syncs.items()}),
-            list(rounds.values()),
+            rounds,
             messages,
             opened,
             syncs[first].number,

@@ -1,50 +1,55 @@
 """What each user has spent, and at what norm they can afford the next sync."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from kinhash.data.ids import Ids
-from kinhash.federation.ledger import Cohort, Ledger
-from kinhash.federation.shareable import Survey
+from kinhash.federation.ledger import Account, Cohort, Ledger
+from kinhash.federation.shareable import Shareable
 from kinhash.kernels.arrays import Array, Ints
 from kinhash.privacy.accounting import BOUND, cost_at, norm_for
 from kinhash.privacy.keys import Identity
-from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.periods import Span
 from kinhash.protocol.record import LEAST_SHARE, open_sync
 
 
-def affordable(
-    ledger: Ledger, identity: Identity, terms: Agreement, span: Span, survey: Survey, tags: Array
-) -> Ints:
+def affordable(account: Account, identity: Identity, shareable: Shareable, tags: Array) -> Ints:
     """Each user's norm bound in a sync, or 0. It rests on that user's rows and spending alone."""
-    chosen = ~ledger.forgotten(tags)
-    span = span if terms.budget_period else Span()
+    ledger, terms, survey = account.ledger, account.terms, shareable.survey
+    span = shareable.span if terms.budget_period else Span()
     earlier = [c for c in ledger.cohorts() if c.privacy == terms.privacy and c.span.overlaps(span)]
+
+    def norms_in(cohort: Cohort) -> Ints:
+        # Once older events may be gone, nothing shows who was there.
+        is_whole = cohort.at > shareable.whole_since
+        return cohort.norms_of(tags, survey.known_since if is_whole else -np.inf)
+
+    def spent(cohorts: Iterable[Cohort]) -> Ints:
+        """In each user's dearest period. A charge for all time counts in every one."""
+        costs: dict[Span, Ints] = defaultdict(lambda: np.zeros(len(tags), dtype=np.int64))
+        for cohort in cohorts:
+            costs[cohort.span] += cost_at(norms_in(cohort), cohort.budget)
+        always = costs.pop(Span(), 0)
+        return always + np.max(list(costs.values()), axis=0, initial=0)
+
+    chosen = ~ledger.forgotten(tags)
     if earlier or ledger.has_forgotten_anyone():
-        candidates = np.flatnonzero(chosen)
-        for at, old in former_tags(ledger, identity, survey.users.take(candidates)):
-            known = ledger.forgotten(old)
-            for cohort in earlier:
-                known |= cohort.tags is not None and cohort.norms_of(old) > 0
-            chosen[candidates[at[known]]] = False
+        for at, old in former_tags(ledger, identity, survey.users):
+            known = [cohort.norms_of(old) > 0 for cohort in earlier if cohort.tags is not None]
+            chosen[at] &= ~np.any([ledger.forgotten(old), *known], axis=0)
     if terms.privacy == "paper":
         return chosen * BOUND
     chosen &= survey.rows >= terms.min_rows
     if terms.privacy == "aggregate":
         for cohort in earlier:  # Two exact totals could be subtracted.
             if not _only_counted(ledger, cohort):
-                chosen &= _norms(cohort, survey, tags) == 0
+                chosen &= norms_in(cohort) == 0
         return chosen * BOUND
     # A node's cap may lie above an agreement's budget, and both are promises.
     own = [cohort for cohort in earlier if cohort.federation == terms.federation]
-    left = np.minimum(
-        ledger.cap.budget - _spent(earlier, survey, tags), terms.budget - _spent(own, survey, tags)
-    )
+    left = np.minimum(ledger.cap.budget - spent(earlier), terms.budget - spent(own))
     chosen &= left >= LEAST_SHARE * terms.sync_budget
     return chosen * norm_for(left, terms.sync_budget)
 
@@ -59,18 +64,3 @@ def _only_counted(ledger: Ledger, cohort: Cohort) -> bool:
     """Whether a sync has ended with its users counted, and none of their rows sent."""
     is_open = cohort.sync == open_sync(ledger.record(cohort.federation))
     return not is_open and all(charge.counts_only for charge in ledger.charges(cohort))
-
-
-def _spent(cohorts: Iterable[Cohort], survey: Survey, tags: Array) -> Ints:
-    """In each user's dearest period. A charge for all time counts in every one."""
-    spent: dict[Span, Ints] = defaultdict(lambda: np.zeros(len(tags), dtype=np.int64))
-    for cohort in cohorts:
-        spent[cohort.span] += cost_at(_norms(cohort, survey, tags), cohort.budget)
-    always = spent[Span()]
-    periods = [cost for span, cost in spent.items() if span != Span()]
-    return always + np.max(periods, axis=0) if periods else always
-
-
-def _norms(cohort: Cohort, survey: Survey, tags: Array) -> Ints:
-    # Once older events may be gone, nothing shows who was there.
-    return cohort.norms_of(tags, -np.inf if cohort.at <= survey.whole_since else survey.known_since)

@@ -4,28 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from inspect import GEN_CLOSED, getgeneratorstate
 from itertools import pairwise
 
 from kinhash.errors import KinhashError
 from kinhash.federation.entrants import Entrants
 from kinhash.federation.ledger import Account
 from kinhash.federation.opening import open_run
-from kinhash.federation.sending import Opened, Sending, Summed, close
+from kinhash.federation.sending import Opened, Sending, Summed
 from kinhash.federation.shareable import Supply
 from kinhash.privacy.keys import Identity
 from kinhash.protocol.conversation import HELLO, ROSTER, Conversation, Steps
 from kinhash.protocol.messages import EVERYONE, Message
 from kinhash.protocol.periods import Span
-from kinhash.protocol.record import Record, SyncRecord, open_sync, view_of
-from kinhash.protocol.statements import Offer, Statement, Trust, check_releases, greeting, new_sync
+from kinhash.protocol.record import Record, SyncRecord, open_sync
+from kinhash.protocol.statements import Offer, check_releases, greeting, new_sync
 
 _CONTEXT_BYTES = 32
 
 
-class _LeftOutError(Exception):
-    """The run's roll call ended without this member."""
-
-
+@dataclass(eq=False)
 class Sync:
     """Takes a member through one sync, or without an offer, through recovery. `Member` makes them.
 
@@ -44,18 +43,15 @@ class Sync:
         watch: Is shown each new total and each of a paper's messages. `simulate` sets it.
     """
 
-    def __init__(
-        self,
-        account: Account,
-        identity: Identity,
-        supply: Supply,
-        offer: Offer | None,
-        clock: Callable[[], float],
-        noise_key: Callable[[], bytes],
-    ) -> None:
-        self._account, self._identity, self._supply = account, identity, supply
-        self._terms, self._offer = account.terms, offer
-        self._clock, self._noise_key = clock, noise_key
+    _account: Account
+    _identity: Identity
+    _supply: Supply
+    _offer: Offer | None
+    _clock: Callable[[], float]
+    _noise_key: Callable[[], bytes]
+
+    def __post_init__(self) -> None:
+        self._terms = self._account.terms
         self.done, self.number, self.span = False, 0, Span()
         self.left_out: str | None = None
         self.sending: Sending | None = None
@@ -82,14 +78,10 @@ class Sync:
     def summary(self) -> dict[str, int]:
         """For the operator: how many `users` took part, and how many values were `clamped`."""
         cohort = self._account.cohort(self.number)
-        if cohort is None or cohort.tags is None:
+        if self.sending is None or cohort is None or cohort.tags is None:
             return {"users": 0, "clamped": 0}
-        entrants = (
-            self.sending.entrants
-            if self.sending
-            else self._entrants(self._account.sync(self.number))
-        )
-        return {"users": len(cohort.tags), "clamped": entrants.shareable.survey.clamped}
+        survey = self.sending.entrants.shareable.survey
+        return {"users": len(cohort.tags), "clamped": survey.clamped}
 
     def start(self) -> list[bytes]:
         """This member's first messages."""
@@ -97,11 +89,11 @@ class Sync:
         record = self._account.record()
         if closing and (number := open_sync(record)) and not self._account.ledger.unchecked():
             # The others may have left. If so, their signatures are waiting at the relay.
-            self.number, self.span = number, record[number].span
             self._talk = talk = Conversation(self._terms, self._identity, run)
             talk.present, talk.context = list(record[number].members), closing[:_CONTEXT_BYTES]
             talk.salt = closing[_CONTEXT_BYTES:]
-            self._follow(close(talk, self._account, number))
+            self._steps = self._take_part(number, record[number]).close()
+            self._advance()
         else:
             self._begin(run + 1)
         return self._flush()
@@ -174,25 +166,19 @@ class Sync:
         self._account.note_run(run)
         self._talk = Conversation(self._terms, self._identity, run)
         self.number, self.sending = 0, None
-        self._follow(self._run())
+        self._steps = self._run()
+        self._advance()
         self._hello = self._talk.outbox[0]
 
-    def _follow(self, steps: Steps[None]) -> None:
-        def to_the_end() -> Steps[None]:
-            yield from steps
-            self.done = True
-
-        self._steps = to_the_end()
-        self._advance()
-
     def _advance(self) -> None:
+        if getgeneratorstate(self._steps) == GEN_CLOSED:  # by an error
+            raise KinhashError("this sync has stopped; start it again")
         try:
             next(self._steps)
-        except _LeftOutError:
-            self._begin(self._talk.run + 1)
         except StopIteration:
-            if not self.done:  # The steps had already ended, with an error.
-                raise KinhashError("this sync has stopped; start it again") from None
+            self.done = self._talk.name in self._talk.present
+            if not self.done:  # The roll call ended without this member.
+                self._begin(self._talk.run + 1)
 
     def _flush(self) -> list[bytes]:
         messages, self._talk.outbox = self._talk.outbox, []
@@ -201,67 +187,48 @@ class Sync:
     def _run(self) -> Steps[None]:
         account, talk, terms = self._account, self._talk, self._terms
         if not (greetings := (yield from talk.attend(greeting()))):
-            raise _LeftOutError
+            return
         check_releases(greetings)
-        unchecked = account.ledger.unchecked()
-        trust: Trust = "recovering" if self._offer is None else "copy" if unchecked else "whole"
-        own = Statement(
-            record=account.record(),
-            offer=self._offer,
-            trust=trust,
-            keys=tuple(account.ledger.public_keys()),
-            from_version_1=account.ledger.from_version_1,
-        )
-        opening = yield from open_run(talk, account, own, self._clock())
-        if talk.name not in opening.able:
-            missing = ", ".join(sorted(terms.members.keys() - greetings.keys()))
-            raise KinhashError(
-                "this node's ledger is a copy, so it sends nothing until it has seen every "
-                f"member's record; try again when {missing} can answer, or amend them out"
-            )
+        opening = yield from open_run(talk, account, self._offer, self._clock())
         public, offers = opening.public, opening.offers
-        number = open_sync(public)
-        if self._offer is None or not (number or self._offer.wants_any(terms, public)):
+        resumed = open_sync(public)
+        if self._offer is None or not (resumed or self._offer.wants_any(terms, public)):
             return
         if recovering := [name for name in opening.able if name not in offers]:
             yield from talk.collect("recovery", recovering)  # Their next sync opens a new run.
-
         if not opening.everyone and self._changes_parties(public):
             raise KinhashError(
                 "the first sync after a change of members, keys or quorum needs every member; "
                 f"sync again when {', '.join(self.absent)} have accepted {terms.fingerprint[:16]}"
             )
-        planned = public[number] if number else new_sync(terms, talk.run, offers, public)
-        self.span = planned.span
-        if talk.name not in planned.members:
-            why = (
-                "began before this node answered" if number else "is not the one that it asked for"
-            )
-            self.left_out = f"the others' sync ({planned.span}) {why}"
-            return
-        self.number = number or len(public) + 1
-        talk.narrow(planned.members)
-        entrants = self._entrants(planned)
-        self.sending = Sending(
-            talk, account, self.number, planned, entrants, self._noise_key, self.watch
-        )
-        if terms.privacy == "paper":
-            yield from self.sending.published()
-        else:
-            records = [opening.statements[name].record for name in planned.members]
-            views = [view_of(record, self.number, planned) for record in records]
-            yield from self.sending.sums(min(view.totals if view else 0 for view in views))
 
-    def _entrants(self, planned: SyncRecord) -> Entrants:
-        keys = self._account, self._identity
-        return Entrants(*keys, self._supply, self.number, planned, self._clock())
+        planned = public[resumed] if resumed else new_sync(terms, talk.run, offers, public)
+        if talk.name not in planned.members:
+            why = "began before this node answered" if resumed else "is not the one it asked for"
+            self.span, self.left_out = planned.span, f"the others' sync ({planned.span}) {why}"
+            return
+        talk.narrow(planned.members)
+        sending = self._take_part(resumed or len(public) + 1, planned)
+        if terms.privacy == "paper":
+            yield from sending.published()
+        else:
+            held = opening.totals_held(self.number, planned)
+            yield from sending.sums(settled=min(held[name] for name in planned.members))
+
+    def _take_part(self, number: int, planned: SyncRecord) -> Sending:
+        account, self.number, self.span = self._account, number, planned.span
+        entrants = Entrants(account, self._identity, self._supply, number, self.span, self._clock())
+        self.sending = Sending(
+            self._talk, account, number, planned, entrants, self._noise_key, self.watch
+        )
+        return self.sending
 
     def _changes_parties(self, public: Record) -> bool:
         """Whether a quorum under this agreement might miss one under the last that was used."""
         terms, used = self._terms, {sync.agreement for sync in public.values() if sync.sent}
         chain = [*terms.amends, terms.fingerprint]
         since = max((at for at, fingerprint in enumerate(chain) if fingerprint in used), default=0)
-        held = {one.fingerprint: one for one in self._account.ledger.accepted(terms.federation)}
+        held = self._account.agreements()
         return not all(
             earlier in held and later in held and held[later].keeps_parties(held[earlier])
             for earlier, later in pairwise(chain[since:])

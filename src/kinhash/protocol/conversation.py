@@ -122,9 +122,9 @@ class Conversation:
                 break
             self.waiting_for = missing
             yield
+        self.present, size = names, len(self._key.public)
         if self.name not in names:
             return {}
-        self.present, size = names, len(self._key.public)
         bodies = yield from self.collect(HELLO, names)
         self.bind(HELLO, *names, *bodies.values())
         self._keys = {name: bytes(body[:size]) for name, body in bodies.items()}

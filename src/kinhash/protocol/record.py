@@ -55,7 +55,6 @@ class SyncRecord(Json):
 
     costs: tuple[NonNegativeInt, ...] = ()  # of each round begun
     sent: NonNegativeInt = 0  # rounds for which every member was heard to have stored its vector
-    lists: tuple[Hex, ...] = ()  # for each of those, a hash of the list of the vectors' ids
     receipts: dict[str, Receipt] = Field(default_factory=dict)  # each member's latest
     totals: NonNegativeInt = 0  # rounds whose totals are held, with every member's signature
     state: State = "open"
@@ -72,11 +71,7 @@ class SyncRecord(Json):
 
     def unbegun(self) -> SyncRecord:
         """The plan alone."""
-        return self.changed(costs=(), sent=0, lists=(), receipts={}, totals=0)
-
-    def key_of(self, name: str) -> str:
-        """Empty for one who takes no part."""
-        return self.keys[self.members.index(name)] if self.keys and name in self.members else ""
+        return self.changed(costs=(), sent=0, receipts={}, totals=0)
 
     def receipt(self, number: int, identity: Identity, at: float) -> Receipt:
         """A member's signature on `costs`."""
@@ -85,10 +80,9 @@ class SyncRecord(Json):
 
     def is_signed(self, number: int, name: str, receipt: Receipt) -> bool:
         """Whether this member of the sync made the receipt."""
+        key = dict(zip(self.members, self.keys, strict=False)).get(name, "")
         charged = json.dumps([number, receipt.costs, receipt.at])
-        return signed(
-            self.key_of(name), bytes.fromhex(receipt.signature), _CHARGE, self.plan, charged
-        )
+        return signed(key, bytes.fromhex(receipt.signature), _CHARGE, self.plan, charged)
 
 
 @lru_cache(maxsize=256)

@@ -160,7 +160,7 @@ def _is_possible(terms: PublicTerms, number: int, sync: SyncRecord) -> bool:
         sync.budget != terms.sync_budget
         or len(sync.keys) != len(sync.members)
         or (terms.period and sync.until != sync.span.end)
-        or not sync.totals <= len(sync.lists) == sync.sent
+        or sync.totals > sync.sent
         or (sync.state in ("finished", "spoiled") and not sync.sent)
         # No vector leaves until every member has signed for its round.
         or sum(len(one.costs) >= sync.sent for one in sync.receipts.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from typing import Any, Literal
 
@@ -9,16 +10,17 @@ import numpy as np
 
 from kinhash.data.packing import pack
 from kinhash.errors import KinhashError
-from kinhash.federation.ledger.book import NORM, Charge, Cohort, Ledger
-from kinhash.federation.totals import INTEGER, SignedTotal, raw, releases_in
+from kinhash.federation.ledger.book import NORM, Charge, Cohort, Ledger, read_sync
+from kinhash.federation.totals import SignedTotal, common_digest, releases_in
 from kinhash.kernels.arrays import Array, Ints
 from kinhash.privacy.accounting import BOUND
-from kinhash.privacy.keys import Identity, digest, new_secret
+from kinhash.privacy.keys import Identity, new_secret
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.periods import Span
 from kinhash.protocol.record import Receipt, Record, State, SyncRecord, open_sync
 from kinhash.rounds.releases import Prior, StoredRelease
 
+_INTEGER = np.dtype("<i8")
 _MISSED = "not known: lost with a restored backup"
 _SYNC = "federation = ? AND sync = ?"
 _ROUND = f"{_SYNC} AND round = ?"
@@ -45,11 +47,15 @@ class Account:
 
     # The public record.
 
+    def agreements(self) -> dict[str, Agreement]:
+        """Those of the federation that were accepted, by fingerprint."""
+        return {one.fingerprint: one for one in self.ledger.accepted(self._id)}
+
     def record(self) -> Record:
         return self.ledger.record(self._id)
 
     def sync(self, number: int) -> SyncRecord:
-        return SyncRecord.model_validate_json(self._get("record FROM syncs", number))
+        return read_sync(self._get("record FROM syncs", number))
 
     def _write(self, number: int, sync: SyncRecord) -> None:
         self._put("syncs", self._id, number, sync.model_dump_json(), replace=True)
@@ -107,10 +113,10 @@ class Account:
 
     def vector(self, number: int, index: int) -> Ints:
         """The noisy vector that was stored with that charge."""
-        return np.frombuffer(self._stored("vector", number, index), dtype=INTEGER)
+        return np.frombuffer(self._stored("vector", number, index), dtype=_INTEGER)
 
-    def vector_id(self, number: int, index: int) -> bytes:
-        return self._stored("id", number, index)
+    def vector_id(self, number: int, index: int) -> str:
+        return self._stored("id", number, index).hex()
 
     def _stored(self, column: str, number: int, index: int) -> bytes:
         if (found := self._get(f"{column} FROM vectors", number, index)) is None:
@@ -128,19 +134,27 @@ class Account:
             if sync.state != "open" or sum(sync.costs) + charge.cost > sync.budget:
                 raise KinhashError("the sync's budget does not cover this round; nothing is sent")
             self._put("charges", *key, *charge)
-            self._put("vectors", *key, plan, raw(vector), new_secret())
+            self._put("vectors", *key, plan, _raw(vector), new_secret())
             sync = sync.changed(costs=(*sync.costs, charge.cost))
             receipt = sync.receipt(number, signer, self._get("at FROM cohorts", number))
             receipts = sync.receipts | {self.terms.name_of(signer): receipt}
             self._write(number, sync.changed(receipts=receipts))
 
-    def note_sent(self, number: int, index: int, ids: str, receipts: dict[str, Receipt]) -> None:
+    def ids(self, number: int, index: int) -> dict[str, str]:
+        """Each member's vector's id, as it was when this member's vector first left."""
+        return json.loads(self._get("ids FROM rounds", number, index) or "{}")
+
+    def note_sent(
+        self, number: int, index: int, ids: dict[str, str], receipts: dict[str, Receipt]
+    ) -> None:
         """Record that every member has stored its vector, before this member's leaves."""
         with self.ledger.transaction():
             sync = self.sync(number)
             if index == sync.sent:
-                lists = (*sync.lists, ids)
-                self._write(number, sync.changed(sent=index + 1, lists=lists, receipts=receipts))
+                self._put(
+                    "rounds", self._id, number, index, json.dumps(ids), b"", b"", replace=True
+                )
+                self._write(number, sync.changed(sent=index + 1, receipts=receipts))
             # So all hold the total before, and that round will not be repeated. The first round's
             # vector stays, since it has this member's number of users.
             query = f"UPDATE vectors SET vector = x'' WHERE {_ROUND} AND round > 0"
@@ -165,6 +179,13 @@ class Account:
             if number := open_sync(self.record()):
                 self.end(number, "abandoned")
 
+    def give_up(self, why: str) -> KinhashError:
+        """Abandon the open sync, and give the error to raise."""
+        self.abandon()
+        return KinhashError(
+            f"the sync is abandoned, because {why}. Its charges stay; sync again to spend the rest"
+        )
+
     def vacate(self, number: int) -> None:
         """Drop a sync that sent nothing, and whose number the others used again. Charges stay."""
         with self.ledger.transaction():
@@ -183,14 +204,14 @@ class Account:
         with self.ledger.transaction():
             if costs and not self._get("1 FROM cohorts", number):
                 # Periods are imported one by one, so no user's earliest event shows who was there.
-                before = math.inf if self.terms.max_syncs and number > 0 else at
+                before = math.inf if self.terms.max_syncs else at
                 self._add_cohort(number, span, before, sum(costs), None, None)
             for index in range(self._get("count(*) FROM charges", number), len(costs)):
                 charge = Charge(costs[index], at, None, _MISSED, False)
                 self._put("charges", self._id, number, index, *charge)
 
     def write_off(self, now: float) -> None:
-        """Charge the whole budget to everyone with an event by now, and ask no peer."""
+        """Charge the whole budget to everyone who could have taken part by now. Ask no peer."""
         with self.ledger.transaction():
             self.abandon()
             self.charge_missed(self._private_number(), Span(), now, (self.terms.budget,))
@@ -201,7 +222,7 @@ class Account:
     def total(self, number: int, index: int) -> Ints | None:
         """A total of a sync that is still open."""
         total = self._get("total FROM totals", number, index)
-        return None if total is None else np.frombuffer(total, dtype=INTEGER)
+        return None if total is None else np.frombuffer(total, dtype=_INTEGER)
 
     def keep(
         self,
@@ -215,39 +236,36 @@ class Account:
         key = (self._id, number, index)
         with self.ledger.transaction():
             if self.ledger.resumable:
-                self._put("totals", *key, raw(total))
-            self._put("releases", *key, "shared", digest(raw(total)), pack(shared), replace=True)
+                self._put("totals", *key, _raw(total))
+            self._put("releases", *key, "shared", common_digest(shared), pack(shared), replace=True)
             self._put("releases", *key, "others", b"", pack(others), replace=True)
 
-    def note_signed(self, number: int, index: int, salt: bytes, signatures: bytes) -> None:
+    def note_signed(self, number: int, index: int, salt: bytes, endorsements: bytes) -> None:
         """Record that every member of the sync has signed a total, which makes it common."""
         with self.ledger.transaction():
-            sync = self.sync(number)
-            self._put("signatures", self._id, number, index, salt, signatures, replace=True)
+            sync, key = self.sync(number), (self._id, number, index)
+            query = f"UPDATE rounds SET salt = ?, endorsements = ? WHERE {_ROUND}"
+            self._db.rows(query, salt, endorsements, *key)
             self._write(number, sync.changed(totals=max(sync.totals, index + 1)))
 
     def export(self, number: int, index: int) -> SignedTotal:
         """A round's releases as every member holds them, with the signatures if there are any."""
         key = (self._id, number, index)
         query = f"SELECT digest, packed FROM releases WHERE {_ROUND} AND view = 'shared'"
-        proof = self._db.rows(f"SELECT salt, signatures FROM signatures WHERE {_ROUND}", *key)
-        return SignedTotal(*self._db.rows(query, *key)[0], *(proof[0] if proof else (b"", b"")))
+        proof = self._db.rows(f"SELECT ids, salt, endorsements FROM rounds WHERE {_ROUND}", *key)
+        return SignedTotal(*self._db.rows(query, *key)[0], *next(iter(proof), ()))
 
     def take_in(self, number: int, index: int, total: SignedTotal) -> None:
         """Store what another member's `export` gave."""
         key = (self._id, number, index)
         with self.ledger.transaction():
             self._put("releases", *key, "shared", total.digest, total.packed, replace=True)
-            self._put("signatures", *key, total.salt, total.signatures, replace=True)
-
-    def digest(self, number: int, index: int) -> bytes:
-        """Of a round's total."""
-        query = f"SELECT digest FROM releases WHERE {_ROUND} AND view = 'shared'"
-        return self._db.value(query, self._id, number, index)
+            self._put("rounds", *key, total.ids, total.salt, total.endorsements, replace=True)
 
     def digests(self, record: Record) -> list[bytes]:
         """Of every common total of these syncs, in order."""
-        return [self.digest(*key) for key in _common(record)]
+        query = f"SELECT digest FROM releases WHERE {_ROUND} AND view = 'shared'"
+        return [self._db.value(query, self._id, *key) for key in _common(record)]
 
     def prior(self, view: Literal["shared", "others"], before: int = 2**62) -> Prior:
         """The earlier syncs' releases: the common ones, or for this member's model, all it holds.
@@ -275,3 +293,7 @@ class Account:
 
 def _common(record: Record) -> list[tuple[int, int]]:
     return [(number, index) for number, sync in record.items() for index in range(sync.totals)]
+
+
+def _raw(integers: Ints) -> memoryview:
+    return np.ascontiguousarray(integers, _INTEGER).data

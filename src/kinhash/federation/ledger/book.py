@@ -31,6 +31,8 @@ TAG, NORM = np.dtype("<u8"), np.dtype("<u2")
 
 # A node asks for its agreement often, and a large catalogue takes a while to parse.
 _parsed = lru_cache(maxsize=16)(Agreement.from_text)
+# The same goes for the record of a sync among many members.
+read_sync = lru_cache(maxsize=256)(SyncRecord.model_validate_json)
 
 
 class BehindError(ActionNeededError):
@@ -215,7 +217,7 @@ class Ledger:
     def record(self, federation: str) -> Record:
         query = "SELECT sync, record FROM syncs WHERE federation = ? ORDER BY sync"
         rows = self._db.rows(query, federation)
-        return {number: SyncRecord.model_validate_json(text) for number, text in rows}
+        return {number: read_sync(text) for number, text in rows}
 
     # Spending.
 

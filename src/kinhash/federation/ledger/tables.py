@@ -51,8 +51,9 @@ _SINCE_2 = (
     # The node's public keys, oldest first, each with a tag that tells its key for users' ids.
     "CREATE TABLE keys (number INTEGER PRIMARY KEY, public TEXT NOT NULL, tag BLOB NOT NULL)",
     "CREATE TABLE withdrawn (federation TEXT PRIMARY KEY)",
-    "CREATE TABLE signatures (federation TEXT, sync INTEGER, round INTEGER, salt BLOB NOT NULL,"
-    " signatures BLOB NOT NULL, PRIMARY KEY (federation, sync, round))",
+    # Each round's list of the vectors' ids, and once its total is common, the members' signatures.
+    "CREATE TABLE rounds (federation TEXT, sync INTEGER, round INTEGER, ids TEXT NOT NULL,"
+    " salt BLOB NOT NULL, endorsements BLOB NOT NULL, PRIMARY KEY (federation, sync, round))",
     "CREATE TABLE notes (name TEXT PRIMARY KEY, note TEXT NOT NULL)",
 )
 
@@ -68,5 +69,4 @@ FORMAT = Format(
     _SINCE_1 + ";".join(_SINCE_2),
     "restore the node's folder from a backup, and run `kinhash node recover`",
     (_to_version_2,),
-    checksum_since=2,
 )
