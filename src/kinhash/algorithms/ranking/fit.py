@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from kinhash.algorithms.ranking import learning, newcomers, validation
 from kinhash.algorithms.ranking.absorb.signals import shared_signals
+from kinhash.algorithms.ranking.absorb.trends import with_shared_trend
 from kinhash.algorithms.ranking.blend import Evidence
 from kinhash.algorithms.ranking.histories import Encoding, RatingScale
 from kinhash.algorithms.ranking.ranker import Ranker
@@ -30,6 +31,8 @@ def fit(data: Shards, context: Context) -> Ranker:
 
     blend = learning.learn((builder.evidence(fold), Cases.of(data, fold)) for fold in folds)
     ranker = builder.evidence(whole).ranker(blend)
+    if context.prior:
+        ranker = with_shared_trend(ranker, context.prior, data, whole)
     return newcomers.placed(ranker, data, whole, context.user_features)
 
 
