@@ -5,8 +5,8 @@ import numpy as np
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.compiling import kernel
 
-# The kernel keeps a list sorted as it goes, which costs the square of its length.
-_LONGEST_INSERTION = 200
+# `offer` keeps a list sorted as it goes, which costs the square of its length.
+LONGEST_OFFERED = 2000
 
 
 def best(scores: Floats, n: int) -> Ints:
@@ -20,27 +20,43 @@ def best(scores: Floats, n: int) -> Ints:
 def best_of_rows(scores: Floats, n: int) -> Ints:
     """`best` of each row, with -1 after a short row's end."""
     chosen = np.full((len(scores), min(n, scores.shape[1])), -1, dtype=np.int32)
-    if len(scores) == 1 or n > _LONGEST_INSERTION:
+    if len(scores) == 1 or n > LONGEST_OFFERED:
         for row, top in zip(scores, chosen, strict=True):
             found = best(row, n)
             top[: len(found)] = found
     elif chosen.size:
-        _select(np.ascontiguousarray(scores), chosen)
+        _select(np.ascontiguousarray(scores), np.empty(chosen.shape[1], scores.dtype), chosen)
     return chosen
 
 
 @kernel
-def _select(scores: Floats, chosen: Ints) -> None:
-    n = chosen.shape[1]
+def offer(scores: Floats, ids: Ints, held: int, score: float, id_: int) -> int:
+    """Put one entry into a falling list that has `held` so far, and give its new length.
+
+    A full list drops its last entry, and a tie goes to the lower id. It is for other kernels, which
+    save most calls by comparing with a full list's last score first.
+    """
+    place, high = 0, held
+    while place < high:
+        middle = (place + high) >> 1
+        ahead = scores[middle] > score or (scores[middle] == score and ids[middle] < id_)
+        place, high = (middle + 1, high) if ahead else (place, middle)
+    if place == len(ids):
+        return held
+    held += held < len(ids)
+    for moved in range(held - 1 - place):
+        scores[np.uint64(held - 1 - moved)] = scores[np.uint64(held - 2 - moved)]
+    for moved in range(held - 1 - place):
+        ids[np.uint64(held - 1 - moved)] = ids[np.uint64(held - 2 - moved)]
+    scores[place], ids[place] = score, id_
+    return held
+
+
+@kernel
+def _select(scores: Floats, top: Floats, chosen: Ints) -> None:
     for user in range(len(scores)):
-        row, top, held, floor = scores[user], chosen[user], 0, -np.inf
-        for item in range(len(row)):
-            if row[item] > floor:
-                at = min(held, n - 1)
-                while at > 0 and row[top[at - 1]] < row[item]:
-                    top[at] = top[at - 1]
-                    at -= 1
-                top[at] = item
-                held = min(held + 1, n)
-                if held == n:
-                    floor = row[top[n - 1]]
+        held, floor = 0, -np.inf
+        for item in range(scores.shape[1]):
+            if scores[user, item] > floor:
+                held = offer(top, chosen[user], held, scores[user, item], np.int32(item))
+                floor = top[-1] if held == len(top) else floor
