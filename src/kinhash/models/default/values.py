@@ -116,6 +116,8 @@ def chance(state: ValueState, query: Query, bounds: list[Bound]) -> Floats:
 
 def rank(state: ValueState, query: Query, weights: Weights) -> Floats:
     """The users x items array by which lists are sorted."""
+    if query.history is not None and len(query.users) > 1:  # Histories are folded in one by one.
+        return np.vstack([rank(state, one, weights) for one in query.each()])
     weighed = weights_in_force(state.data.schema, weights)
     merit = of_rows(state, query).merit(weighed, _measured(state, query))
     return merit.reshape(len(query.users), -1)
