@@ -5,6 +5,7 @@ import io
 import json
 import os
 import sqlite3
+from collections import defaultdict
 from contextlib import ExitStack, closing
 
 import pytest
@@ -90,6 +91,18 @@ class Network(ExitStack):
     def tally(self, name):
         return watched_node.tally_in(self.folder / f"{name}.tally")
 
+    def check_noise(self, names):
+        """No draw of noise entered two different totals. Gives each total's vectors, by member."""
+        attempts, totals = defaultdict(dict), defaultdict(dict)
+        for name in names:
+            for one in watched_node.attempts_in(self.folder / f"{name}.tally"):
+                attempts[one["context"], *one["members"]][name] = one["vector"]
+        for (_, *members), vectors in attempts.items():
+            for vector in vectors.values():  # An attempt that was cut short shows only some.
+                for name, other in (vectors | {"members": tuple(members)}).items():
+                    assert totals[vector].setdefault(name, other) == other
+        return {frozenset(one.items()) for key, one in attempts.items() if len(one) == len(key) - 1}
+
     def sync(self, names, *options):
         for process in [self.start_sync(name, *options) for name in names]:
             process.finish()
@@ -98,6 +111,16 @@ class Network(ExitStack):
         query = "SELECT message FROM messages WHERE size <= ?"
         with closing(sqlite3.connect(self.folder / "relay" / "messages.sqlite")) as db:
             return [Message.read(raw) for (raw,) in db.execute(query, (largest,))]
+
+    @property
+    def posted(self):
+        """How many messages the relay has taken since it last started."""
+        return self.relay.errors.count('"posted"')
+
+    def last_step(self):
+        query = "SELECT message FROM messages ORDER BY rowid DESC LIMIT 1"
+        with closing(sqlite3.connect(self.folder / "relay" / "messages.sqlite")) as db:
+            return Message.read(db.execute(query).fetchone()[0]).step
 
     def releases(self, name):
         return Account(self.node(name).member().ledger, self.terms).prior("shared").releases

@@ -78,8 +78,8 @@ class Process:
 
 def eventually(check):
     """Poll until `check` gives something true, and give that."""
-    end = time.monotonic() + PATIENCE
+    began = time.monotonic()
     while not (found := check()):
-        assert time.monotonic() < end, "it never happened"
-        time.sleep(0.02)
+        assert (waited := time.monotonic() - began) < PATIENCE, "it never happened"
+        time.sleep(min(0.02 + waited / 20, 0.5))
     return found

@@ -7,7 +7,6 @@ from collections import defaultdict
 import faulty_relay
 import numpy as np
 import pytest
-import watched_node
 from node_network import NAMES, RHO, Network, slow
 
 import kinhash as kh
@@ -97,18 +96,12 @@ def test_a_relay_that_chooses_who_is_present_gets_no_less_noise(tmp_path, groups
         (tmp_path / "fault").unlink()
         network.sync(names)
 
-    totals, sums = defaultdict(set), defaultdict(dict)
-    for name in names:
-        for attempt in watched_node.attempts_in(tmp_path / f"{name}.tally"):
-            sums[attempt["context"]][name] = attempt["vector"]
     drawn = {one["vector"]: one for name in names for one in network.tally(name)}
     costs = defaultdict(float)
-    for vectors in {frozenset(vectors.items()) for vectors in sums.values()}:
+    for vectors in network.check_noise(names):
         # What is left when the three members with the most noise remove theirs.
         left = sum(sorted(drawn[vector]["own_variance"] for _, vector in vectors)[:-3])
         for name, vector in vectors:
-            totals[vector].add(vectors)
             assert left == drawn[vector]["variance"]
             costs[name] += max((rho for *_, rho in drawn[vector]["users"]), default=0)
-    assert {len(found) for found in totals.values()} == {1}
     assert 0 < max(costs.values()) <= RHO

@@ -1,7 +1,6 @@
-"""`kill -9` at random moments. KINHASH_KILL_TRIALS=100 runs a hundred trials instead of two."""
+"""`kill -9` at random moments. KINHASH_SLOW=1 adds more trials, and a hundred kills in syncs."""
 
 import itertools
-import os
 import random
 import threading
 import time
@@ -9,10 +8,12 @@ from collections import Counter
 
 import httpx
 import numpy as np
+import polars as pl
 import pytest
-from node_network import NAMES, RHO, Network
+from node_network import NAMES, RHO, Network, slow
 from node_processes import PATIENCE, TOKEN
 from node_rows import rows_of
+from node_unattended import Unattended, generated
 
 import kinhash as kh
 from kinhash.data import synthetic
@@ -28,7 +29,7 @@ def kill_when(process, moment, jitter):
     end = time.monotonic() + PATIENCE
     while process.running and not moment():
         assert time.monotonic() < end
-        time.sleep(0.0005)
+        time.sleep(0.002)
     time.sleep(jitter)
     process.kill()
 
@@ -67,7 +68,7 @@ def a_sync(network, chance, victim):
 
     def moment():
         ended = not any(process.running for process in syncs.values())  # Noise can shorten a plan.
-        return ended or network.relay.errors.count('"posted"') >= messages
+        return ended or network.posted >= messages
 
     kill_when(syncs.get(victim, network.relay), moment, chance.uniform(0, 0.05))
     if victim == "relay":
@@ -111,7 +112,7 @@ def a_member_for_good(network, chance):
     syncs, messages = {name: network.start_sync(name) for name in names}, chance.randint(1, 45)
 
     def moment():
-        return network.relay.errors.count('"posted"') >= messages
+        return network.posted >= messages
 
     kill_when(syncs.pop(chance.choice(names)), moment, chance.uniform(0, 0.05))
     for name, process in syncs.items():
@@ -123,22 +124,34 @@ def a_member_for_good(network, chance):
         assert network.run("status", name)["agreements"][0]["syncs"] == 1
 
 
+def post(url, writer, acknowledged, refused, pause=0):
+    """Send each new user's two events, until the server is gone."""
+    headers = {"Authorization": f"Bearer {TOKEN}"}
+    with httpx.Client(headers=headers, trust_env=False, timeout=PATIENCE) as client:
+        for count in itertools.count():
+            rows = [{"user": f"web-{writer}-{count}", "item": item} for item in ("i1", "i2")]
+            try:
+                response = client.post(f"{url}/v1/events", json={"rows": rows})
+            except httpx.TransportError:
+                return
+            (acknowledged if response.is_success else refused).append(rows[0]["user"])
+            time.sleep(pause)
+
+
+def assert_all_stored(node, acknowledged):
+    stored = Counter(row[0] for row in rows_of(node.store.contents().events))
+    assert all(stored[user] == 2 for user in acknowledged)
+    assert all(count == 2 for user, count in stored.items() if user.startswith("web-"))
+
+
 def a_server(network, chance):
     network.join("north", PARTS["north"].to_frame())
     server = network.start("serve", network.folder / "north", "--port", 0)
-    url, acknowledged, refused = server.url, [], []
-
-    def post(writer):
-        with httpx.Client(headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False) as client:
-            for count in itertools.count():
-                rows = [{"user": f"{writer}-{count}", "item": item} for item in ("i1", "i2")]
-                try:
-                    response = client.post(f"{url}/v1/events", json={"rows": rows}, timeout=60)
-                except httpx.TransportError:
-                    return
-                (acknowledged if response.is_success else refused).append(rows[0]["user"])
-
-    writers = [threading.Thread(target=post, args=(name,)) for name in "abc"]
+    acknowledged, refused = [], []
+    writers = [
+        threading.Thread(target=post, args=(server.url, name, acknowledged, refused))
+        for name in "abc"
+    ]
     for writer in writers:
         writer.start()
     wanted = chance.randint(1, 250)
@@ -147,9 +160,7 @@ def a_server(network, chance):
         writer.join()
 
     assert not refused
-    stored = Counter(row[0] for row in rows_of(network.node("north").store.contents().events))
-    assert all(stored[user] == 2 for user in acknowledged)
-    assert all(count == 2 for user, count in stored.items() if "-" in user)
+    assert_all_stored(network.node("north"), acknowledged)
     again = network.start("serve", network.folder / "north", "--port", 0)
     query = {"users": acknowledged, "items": "i3"}
     options = {"headers": {"Authorization": f"Bearer {TOKEN}"}, "trust_env": False, "timeout": 60}
@@ -160,7 +171,67 @@ def a_server(network, chance):
 TARGETS = (a_nodes_sync, an_import, the_relay, a_server, a_member_for_good)
 
 
-@pytest.mark.parametrize("trial", range(int(os.environ.get("KINHASH_KILL_TRIALS", 2))))
+@pytest.mark.parametrize("trial", [0, 1, *(pytest.param(n, marks=slow) for n in range(2, 20))])
 def test_a_kill_loses_nothing_and_charges_nothing_twice(tmp_path, trial):
     with Network(tmp_path, watched=True) as network:
         TARGETS[trial % len(TARGETS)](network, random.Random(trial))
+
+
+def await_posts(network, count):
+    """Until the relay has had so many more messages. Each month ends once the last is synced."""
+    goal, nodes = network.posted + count, [network.node(name) for name in network.names]
+    seen, since = network.posted, time.monotonic()
+    for look in itertools.count():
+        if (posted := network.posted) >= goal:
+            return
+        if posted > seen:
+            seen, since = posted, time.monotonic()
+        quiet = time.monotonic() - since
+        assert quiet < PATIENCE, "the sync neither goes on nor ends"
+        month = str(network.month - 1)
+        if quiet > 1 and look % 20 == 0 and all(month in network.synced(one) for one in nodes):
+            network.end_month()
+        time.sleep(0.005 if quiet < 1 else 0.02)
+
+
+@slow
+def test_a_hundred_kills_of_running_nodes_and_their_relay_in_the_middle_of_syncs(tmp_path):
+    chance, steps, refused = random.Random(0), Counter(), []
+    year = generated(2000, 20_000, "2025-01", "2026-01")
+    events = pl.concat(year.with_columns(pl.col("time").dt.offset_by(f"{n}y")) for n in range(6))
+    with Unattended(tmp_path, events, "2025-01", "30s") as network:
+        network.start_relay()
+        network.enrol()
+        network.found()
+        network.await_sync()
+        acknowledged, in_a_sync = {name: [] for name in network.names}, network.posted
+        for kill in range(100):
+            if (victim := chance.choice([*network.names, "relay"])) == "relay":
+                await_posts(network, chance.randint(1, in_a_sync * 2 // 3))
+                steps[network.last_step()] += 1
+                network.restart_relay()
+                continue
+            node = network.running[victim]
+            writing = node.url, kill, acknowledged[victim], refused, 0.2
+            (writer := threading.Thread(target=post, args=writing)).start()
+            await_posts(network, chance.randint(1, in_a_sync * 2 // 3))
+            time.sleep(chance.uniform(0, 0.02))
+            assert node.running, node.errors
+            node.kill()
+            steps[network.last_step()] += 1
+            writer.join()
+            network.switch_on(victim)
+        network.months(1)
+
+        months = np.arange(np.datetime64("2025-01"), network.month).astype(str).tolist()
+        print(len(months), "syncs;", sum(map(len, acknowledged.values())), "writes;", steps)
+        assert len(steps) > 8
+        assert not refused
+        for name in network.names:
+            assert list(network.synced(network.node(name))) == months
+            assert_all_stored(network.node(name), acknowledged[name])
+            network.start_node("status", name, "--check").finish(0)
+            for ours, theirs in zip(network.releases(name), network.releases("a"), strict=True):
+                assert np.array_equal(ours.total, theirs.total)
+        network.check_spending()
+        network.check_ledgers()

@@ -4,134 +4,30 @@ KINHASH_SLOW=1 adds a year of seven members on Online Retail, which takes some m
 """
 
 import shutil
-import signal
-from collections import Counter
-from dataclasses import replace
-from pathlib import Path
 
 import httpx
 import numpy as np
 import polars as pl
 import pytest
-import watched_node
-from node_network import RHO, Network, accept, command, slow
-from node_processes import TOKEN, eventually
+from node_network import accept, command, slow
+from node_processes import TOKEN
+from node_unattended import Unattended, generated, start_of
 
 import kinhash as kh
 from kinhash.cli.main import main
-from kinhash.data import datasets, synthetic
+from kinhash.data import datasets
 from kinhash.federation.ledger import Account
 from kinhash.models import held_out
-from kinhash.protocol.periods import day_of
-from kinhash.protocol.statements import Statement
-
-
-def start_of(month):
-    return np.datetime64(month).astype("datetime64[s]").astype(float)
-
-
-class Unattended(Network):
-    """Members with a month's export at a time. `events` have a user, item, time and platform."""
-
-    def __init__(self, folder, events, first, wait):
-        super().__init__(folder, watched=True)
-        self.events = events.with_columns(month=pl.col("time").dt.strftime("%Y-%m"))
-        self.names, self.running, self.wait = sorted(set(events["platform"])), {}, wait
-        self.month = np.datetime64(first)
-
-    def found(self):
-        self.start_relay()
-        self.end_month()
-        for name in self.names:
-            self.join(name, None, "--period", "month")
-            exports = self.folder / "exports" / name / "*.parquet"
-            self.run("import", name, exports, "--regularly")
-        catalogue = self.events["item"].unique()
-        self.agree(self.names, items=catalogue, kind="implicit", period="month", wait=self.wait)
-        self.switch_on(*self.names)
-
-    def end_month(self):
-        """Write the month's exports, and put the clock two days past its end."""
-        for name in self.names:
-            (folder := self.folder / "exports" / name).mkdir(parents=True, exist_ok=True)
-            rows = self.events.filter(platform=name, month=str(self.month))
-            rows.select("user", "item", "time").write_parquet(folder / "new")
-            (folder / "new").rename(folder / f"{self.month}.parquet")
-        self.month += 1
-        self.set_clock(start_of(self.month) + 2 * 86400)
-
-    def set_clock(self, moment):
-        (self.folder / "new clock").write_text(str(moment))
-        (self.folder / "new clock").rename(self.folder / "clock")
-
-    def start_node(self, verb, name, *options):
-        env = {"TALLY": f"{self.folder / name}.tally", "CLOCK": str(self.folder / "clock")}
-        arguments = "node", verb, self.folder / name, *options
-        return self.start(*arguments, program=watched_node.PROGRAM, env=env)
-
-    def switch_on(self, *names):
-        self.running |= {name: self.start_node("run", name, "--port", 0) for name in names}
-
-    def switch_off(self, *names):
-        for name in names:
-            self.running[name].popen.send_signal(signal.SIGTERM)
-        for name in names:
-            assert '"stopped"' in self.running.pop(name).finish(0).errors
-
-    def await_sync(self, *names):
-        """Until these members, or all that run, have the last month's totals in their models."""
-        for node in map(self.node, names or self.running):
-            eventually(lambda node=node: str(self.month - 1) in self.synced(node))
-            eventually(lambda node=node: not node.is_stale())
-
-    def synced(self, node):
-        """The members of each month's finished sync."""
-        record = node.ledger.record(self.terms.federation).values()
-        return {str(day_of(s.span.start))[:7]: s.members for s in record if s.state == "finished"}
-
-    def months(self, count):
-        for _ in range(count):
-            self.end_month()
-            self.await_sync()
-
-    def amend(self, path, names):
-        shutil.copy(path, self.folder / "relay" / "agreements")
-        self.terms = kh.Agreement.load(path)
-        for name in names:
-            accept(self.folder / name, path)
-
-    def rotate(self, name):
-        (path,) = self.run("rotate-key", name)["amendments"]
-        self.amend(path, set(self.terms.members) - {name})
-        return Path(path)
-
-    def check_spending(self):
-        """From the noise that was drawn, the messages and the test's events. No ledger is read."""
-        for name in self.names:
-            spent = Counter()
-            for vector in self.tally(name):
-                spent.update({(user, month): rho for user, month, rho in vector["users"]})
-            own = self.events.filter(platform=name).select("user", "month").unique().rows()
-            assert spent.keys() <= {(user, np.datetime64(m).astype(int)) for user, m in own}
-            assert 0 < max(spent.values()) <= RHO
-        signed = {}
-        for message in self.relayed(100_000):
-            if message.step == "records":
-                for sync in Statement.model_validate_json(bytes(message.body)).record.values():
-                    if sync.state == "finished":
-                        signed[sync.plan] = sync
-        costs = Counter()
-        for sync in signed.values():
-            costs.update({(n, sync.span): sum(r.costs) / 1e9 for n, r in sync.receipts.items()})
-        assert 0 < max(costs.values()) <= RHO
 
 
 def test_members_sync_each_month_through_an_absence_a_new_key_downtime_and_a_restore(tmp_path):
-    data = synthetic.implicit(200, 20, 3000, text_ids=True)
-    times = np.random.default_rng(0).uniform(start_of("2025-01"), start_of("2025-06"), len(data))
-    events = replace(data, time=times).to_frame()
-    events = events.with_columns(platform=np.array(list("abcd"))[data.user % 4])
+    events = generated(200, 3000, "2025-01", "2025-06")
     with Unattended(tmp_path, events, "2025-01", "8s") as network:
+        network.start_relay()
+        network.enrol()
+        # d is also in an earlier federation, whose other member never comes.
+        network.join("ghost", None, "--period", "month")
+        network.agree(["d", "ghost"], items=["i1"], kind="implicit", period="month")
         network.found()
         network.await_sync()
         headers = {"Authorization": f"Bearer {TOKEN}"}
@@ -178,6 +74,8 @@ def test_a_year_of_seven_members_on_online_retail(tmp_path):
     events = data.to_frame().select("user", "item", "time")
     events = events.with_columns(platform=np.array(list("abcdefg"))[data.user % 7])
     with Unattended(tmp_path, events, "2010-12", "60s") as network:
+        network.start_relay()
+        network.enrol()
         network.found()
         network.await_sync()
         network.switch_off("f", "g")
