@@ -80,6 +80,7 @@ def eventually(check):
     """Poll until `check` gives something true, and give that."""
     began = time.monotonic()
     while not (found := check()):
-        assert (waited := time.monotonic() - began) < PATIENCE, "it never happened"
+        waited = time.monotonic() - began
+        assert waited < PATIENCE, "it never happened"
         time.sleep(min(0.02 + waited / 20, 0.5))
     return found

@@ -117,7 +117,7 @@ def test_a_served_model_keeps_its_events_and_its_erasure(tmp_path):
     origin = Origin(unpacked("served", tmp_path) / "model.kinhash")
     assert rows_of(origin.store.contents().events) == list(map(tuple, EXPECTED["served"]["events"]))
     assert origin.store.add([events_of([(ERASED, "i1", 3.0, 1.6e9)])]).erased == 1
-    assert ERASED not in origin.load()[0].data.users
+    assert ERASED not in origin.current().data.users
 
 
 def test_a_mailbox_keeps_its_messages(tmp_path):

@@ -105,10 +105,10 @@ def import_feed(node: "Node", feed: "Feed") -> None:
 def _files(source: Source, like: "Schema | None") -> "list[Interactions]":
     """The events, file by file where they are undated: only their file tells if they are new."""
     from kinhash.data.readers.sources import files_of
-    from kinhash.node.batches import count_undated
+    from kinhash.node.folder import count_undated
 
     events = source.reading(like, shared=True).data
-    if not count_undated(events.log()) or "query" in source.options or source.dataset:
+    if not count_undated(events) or "query" in source.options or source.dataset:
         return [events]
     if len(paths := files_of(source.location)) == 1:
         return [events]

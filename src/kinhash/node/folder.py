@@ -11,6 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from kinhash.data.attributes import Attributes
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Shards
@@ -24,7 +26,6 @@ from kinhash.federation.shareable import check_schema
 from kinhash.models.base import Model
 from kinhash.models.registry import model_class
 from kinhash.node import keyring
-from kinhash.node.batches import count_undated
 from kinhash.node.config import VERSION, NodeConfig
 from kinhash.node.item_map import ItemMap
 from kinhash.node.origin import Fitted, Origin
@@ -161,7 +162,7 @@ class Node(Origin):
     def check_dated(self, terms: Agreement | None, data: Sequence[Shards]) -> None:
         """Refuse events without a time where budgets go by periods."""
         period = self.cap.period or (terms and terms.period)
-        if period and (undated := sum(map(_undated, data))):
+        if period and (undated := sum(map(count_undated, data))):
             raise KinhashError(
                 f"{undated:,} events have no time, and budgets here are granted by the {period}; "
                 "date them, or name the time column with --time"
@@ -243,7 +244,8 @@ class Node(Origin):
         return [_REMAINS[what] for what in _REMAINS if what in {"hash", "copies", *modes}]
 
 
-def _undated(events: Shards) -> int:
+def count_undated(events: Shards) -> int:
+    """How many of the events have no time."""
     if isinstance(events, Interactions):
-        return count_undated(events.log())
+        return int(np.isnan(events.log().times).sum())
     return sum(events.map(count_undated))

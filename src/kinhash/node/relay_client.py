@@ -16,8 +16,7 @@ import httpx
 from kinhash.data.packing import unpack
 from kinhash.errors import KinhashError
 from kinhash.federation.sync import Sync
-from kinhash.node.addresses import is_loopback
-from kinhash.node.certificate import names_in, trusting
+from kinhash.node.certificate import LOOPBACK, names_in, trusting
 from kinhash.privacy.keys import Identity
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.conversation import HELLO
@@ -132,7 +131,7 @@ class RelayClient:
             headers={"Authorization": f"Bearer {self._credential}", "Accept-Encoding": "identity"},
             verify=trusting(self._terms.certificate),
             timeout=httpx.Timeout(120, connect=10),
-            trust_env=not is_loopback(self._url.host),  # A proxy cannot reach this machine.
+            trust_env=self._url.host not in LOOPBACK,  # A proxy cannot reach this machine.
         )
 
     async def _request(
