@@ -11,16 +11,15 @@ import protocols
 import kinhash as kh
 from kinhash.evaluation.attacks.on_index import IndexAttack
 from kinhash.evaluation.attacks.on_pairs import PairAttack
-from kinhash.evaluation.attacks.setup import AttackSetup
 
 MODES = [("factors", "dp"), ("factors", "aggregate"), ("simhash", "paper"), ("lsh", "paper")]
 BANDS = [(1, 20), (21, 30), (31, 40)]
 
 
 def exact_recovery(run):
-    attack = IndexAttack(AttackSetup(run, next(iter(run.data)), np.random.default_rng(0)))
+    attack = IndexAttack(run, next(iter(run.data)), np.random.default_rng(0))
     for least, most in BANDS:
-        short = attack.setup.sample(attack.indexed, 1000, most)
+        short = attack.sample(attack.indexed, 1000, most)
         targets = [target for target in short if len(target.items) >= least]
         found = attack.recovers(targets[:: len(targets) // 25][:25])
         print(f"Every rating recovered, of users with {least} to {most}: {sum(found)} of 25")
@@ -40,8 +39,8 @@ def sessions():
         run = kh.simulate(platforms, kh.Agreement(privacy=privacy), fit=False)
         print(f"\n{kh.audit(run)}")
         # The audit affords few trials on rounds this long.
-        setup = AttackSetup(run, next(iter(run.data)), np.random.default_rng(0))
-        print("In 200 trials:", PairAttack(setup).findings(200), flush=True)
+        attack = PairAttack(run, next(iter(run.data)), np.random.default_rng(0))
+        print("In 200 trials:", attack.findings(200), flush=True)
 
 
 if __name__ == "__main__":

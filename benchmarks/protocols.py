@@ -19,7 +19,7 @@ import kinhash as kh
 from kinhash.data import datasets
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.readers.side_tables import read_attributes
-from kinhash.evaluation import wsdream as qos
+from kinhash.evaluation.papers.simhash import answered
 from kinhash.evaluation.platforms import by_attribute
 from kinhash.models import held_out
 from kinhash.scoring import splits
@@ -130,8 +130,8 @@ def movielens_100k():
 def wsdream(density=0.05, seed=0, name="wsdream"):
     """WS-DREAM's response times. For throughput use "wsdream-tp"; its sample allows under 5%."""
     found = _load(name)
-    data = qos.answered(found.data)
-    train, test = splits.by_density(data, density, seed, qos.USERS * qos.SERVICES)
+    data = answered(found.data)
+    train, test = splits.by_density(data, density, seed, cells=339 * 5825)
     return Task(train, test, found.users, found.items)
 
 

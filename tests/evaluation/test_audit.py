@@ -6,7 +6,7 @@ import pytest
 import kinhash as kh
 from kinhash.data import datasets, synthetic
 from kinhash.evaluation.attacks import canary
-from kinhash.evaluation.attacks.setup import area_under_curve
+from kinhash.evaluation.attacks.adversary import area_under_curve
 from kinhash.privacy.noise import Noise
 from kinhash.rounds import census
 from kinhash.rounds import parts as rounds

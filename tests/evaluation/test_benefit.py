@@ -6,7 +6,7 @@ import pytest
 from kinhash import KinhashError
 from kinhash.data import synthetic
 from kinhash.data.interactions import fingerprints
-from kinhash.node.benefit import _gain, hold_out_unused
+from kinhash.node.benefit import _change, hold_out_unused
 from kinhash.scoring.metrics import mean_of
 
 EVENTS = synthetic.implicit(80, 60, times=True)
@@ -34,4 +34,4 @@ def test_without_times_the_split_is_random_and_too_few_users_are_refused():
 
 def test_a_lower_error_and_a_higher_score_are_both_better():
     low, high = (mean_of(np.linspace(1, top, 30), np.arange(30), 30) for top in (2, 3))
-    assert [_gain("m", sign, high, low).verdict for sign in (-1, 1)] == ["better", "worse"]
+    assert [_change(name, high, low).verdict for name in ("MAE", "nDCG@10")] == ["better", "worse"]

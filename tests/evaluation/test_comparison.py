@@ -9,10 +9,8 @@ import pytest
 import kinhash as kh
 from kinhash.data import synthetic
 from kinhash.data.ids import Ids
-from kinhash.evaluation import task
 from kinhash.models import held_out
-from kinhash.models.baselines.pairwise import Nothing
-from kinhash.models.baselines.simple import ItemMean
+from kinhash.models.baselines.simple import ItemMean, Nothing
 from kinhash.scoring import splits
 
 RATINGS = synthetic.ratings(120, 60, times=True)
@@ -50,7 +48,7 @@ def test_figures_are_those_of_the_seeded_split():
     found = found.results["item-mean"]
     assert found["rmse"] == held_out.errors(model, test).rmse.estimate()
     assert found["recall"] == held_out.lists(model, test, 4).recall.estimate()
-    assert found["coverage"].value == held_out.lists(model, test, 4).coverage
+    assert found["coverage"].value == held_out.lists(model, test, 4).coverage.value
 
 
 def test_every_figure_has_an_interval_and_differences_are_paired():
@@ -132,7 +130,7 @@ def test_other_processes_give_the_same_figures():
 
 
 def test_among_very_many_users_a_sample_gets_lists(monkeypatch):
-    monkeypatch.setattr(task, "_MOST_LISTS", 30)
+    monkeypatch.setattr(held_out, "_MOST_LISTS", 30)
     scores = kh.compare(RATINGS, "popularity", repeats=1).scores["popularity"]
     assert (
         10 < np.count_nonzero(scores["ndcg"].counts) < 45 < np.count_nonzero(scores["mae"].counts)

@@ -9,8 +9,8 @@ import kinhash as kh
 from kinhash.data import synthetic
 from kinhash.data.readers.side_tables import read_attributes
 from kinhash.evaluation import verdict
-from kinhash.evaluation.gains import Gain, Platform, Scenario, Study
-from kinhash.evaluation.platforms import by_attribute, by_column
+from kinhash.evaluation.gains import Gain, Platform, Simulation, Study
+from kinhash.evaluation.platforms import Division, by_attribute, by_column, by_turn
 from kinhash.evaluation.verdict import verdict_of
 from kinhash.models import held_out
 from kinhash.models.baselines.simple import Popularity
@@ -21,7 +21,7 @@ from kinhash.scoring.intervals import Estimate
 def test_a_platforms_figures_are_its_own_users_under_each_of_the_three_models():
     data = synthetic.ratings(150, 60, text_ids=True)
     split, platform, names = splits.by_pair(data), splits.in_turn(data, 3), ["c", "a", "b"]
-    study = Scenario(split, platform, names).study(kh.Agreement(privacy="aggregate"))
+    study = Simulation(Division(data, platform, names)).study(kh.Agreement(privacy="aggregate"))
     train, test = (part.take(platform[part.user] == 1) for part in split)
     models = kh.Recommender().fit(train), study.run.models["a"], kh.Recommender().fit(split.train)
     alone, together, pooled = (held_out.errors(model, test).rmse.value for model in models)
@@ -45,10 +45,7 @@ def test_a_platform_alone_sees_no_other_platforms_attributes(monkeypatch):
 
     monkeypatch.setattr(kh.Model, "fit", watched)
     table = read_attributes(pl.DataFrame({"id": range(30), "age": ["young", "old"] * 15}))
-    names = ["a", "b", "c"]
-    Scenario(splits.by_pair(data), splits.in_turn(data, 3), names, users=table).study(
-        kh.Agreement()
-    )
+    Simulation(by_turn(data, 3), users=table).study(kh.Agreement())
     assert seen == {(10, 10), (30, 30)}
 
 

@@ -10,7 +10,6 @@ import pytest
 from kinhash.data import synthetic
 from kinhash.data.ids import Ids
 from kinhash.evaluation.attacks.on_pairs import PairAttack
-from kinhash.evaluation.attacks.setup import AttackSetup
 from kinhash.rounds.parts import Part, Round
 from kinhash.scoring import splits
 
@@ -40,7 +39,7 @@ def findings(signatures, noise=0):
     added = SimpleNamespace(variance=spread**2, own_variance=0, rate=spread)
     summed = SimpleNamespace(round=toy, noise=added, total=total, vectors=vectors)
     run = SimpleNamespace(entered=entered, rounds=[summed])
-    return PairAttack(AttackSetup(run, "p1", random)).findings(80)
+    return PairAttack(run, "p1", random).findings(80)
 
 
 def test_an_exact_sketch_gives_lone_pairs_away_with_far_fewer_sums_than_items():

@@ -6,7 +6,7 @@ import kinhash as kh
 from kinhash.data import synthetic
 from kinhash.evaluation.papers import lsh, simhash
 from kinhash.evaluation.papers.claims import Judge
-from kinhash.evaluation.papers.measurements import Cell, Measurements, subset
+from kinhash.evaluation.papers.experiment import COLUMNS, Measurements, subset
 from kinhash.evaluation.reproduction import reproduce
 
 DATA = {"lsh": synthetic.ratings(60, 40), "simhash": synthetic.qos(60, 200)}
@@ -31,8 +31,8 @@ def test_figures_and_numbers_are_written(found, tmp_path):
 
 
 def as_the_lsh_paper_says(sweep, x, method, metric):
-    if sweep == "bits":
-        return 1 + int(method.removeprefix("L = ").replace("Recommender", "0")) / 10 - x / 20
+    if sweep.startswith("bits"):
+        return 1 + int(method.removeprefix("L = ")) / 10 - x / 20
     place = {"Random": 0, "WSRec": 2, "SparsityLSH": 1}.get(method, 3)
     return {"mae": [3, 1, 2, 2], "success": [100, 97, 100, 80]}.get(metric, [1, 1.5, 5, 9])[place]
 
@@ -53,15 +53,20 @@ def test_the_marks_follow_the_numbers(found):
         paper, says = simhash, as_the_simhash_paper_says
     frame = found.numbers.frame
     ideal = np.array([says(*row) for row in frame["sweep", "x", "method", "metric"].rows()])
-    assert all(claim.held for claim in paper.claims(Measurements(frame.with_columns(value=ideal))))
-    flat = paper.claims(Measurements(frame.with_columns(value=50.0)))
-    assert all(" approaches " in c.text or " close " in c.text for c in flat if c.held)
+
+    def marks(values):
+        claims = paper.PAPER.claims(Measurements(frame.with_columns(value=values)))
+        return {text: one.held for figure in claims.values() for text, one in figure.items()}
+
+    assert all(marks(ideal).values())
+    assert all(" approaches " in t or " close " in t for t, held in marks(50.0).items() if held)
 
 
 def judge(**tables):
-    cells = [Cell("s", x, repeat) for x in range(4) for repeat in range(3)]
-    figures = [{name: {"m": t[c.x][c.repeat]} for name, t in tables.items()} for c in cells]
-    return Judge(Measurements.of(cells, figures), ["s"], "m")
+    rows = [
+        ("s", x, r, n, "m", 1.0 * t[x][r]) for n, t in tables.items() for x, r in np.ndindex(4, 3)
+    ]
+    return Judge(Measurements(pl.DataFrame(rows, COLUMNS, orient="row")), ["s"], "m")
 
 
 def test_a_difference_within_chance_or_reversed_at_one_point_does_not_hold():

@@ -6,11 +6,10 @@ import pytest
 import kinhash as kh
 from kinhash import KinhashError
 from kinhash.data import datasets, synthetic
-from kinhash.evaluation import wsdream
+from kinhash.evaluation.papers.simhash import answered
 from kinhash.models import held_out
-from kinhash.models.baselines import neighbourhood, p_uipcc
-from kinhash.models.baselines.pcc import IPCC, UPCC
-from kinhash.models.baselines.ppicf import PPICF
+from kinhash.models.baselines import pcc
+from kinhash.models.baselines.pcc import IPCC, PPICF, PUIPCC, UPCC
 from kinhash.models.baselines.sbt_rec import SBTRec
 from kinhash.models.baselines.shop_rules import BestSellers, ItemKNN, MostBought
 from kinhash.models.baselines.simple import ItemMean, Popularity, Random, UserMean, WSRec
@@ -30,7 +29,7 @@ MATRIX = dense(DATA.pairs)
 
 @pytest.fixture(autouse=True)
 def several_blocks(monkeypatch):
-    monkeypatch.setattr(neighbourhood, "_CELLS", 300)
+    monkeypatch.setattr(pcc, "_CELLS", 300)
 
 
 def predictions(model):
@@ -78,7 +77,7 @@ def test_the_means_are_their_formulas():
 
 def test_p_uipcc_is_its_formula_on_what_users_sent():
     mean, spread = (f(MATRIX, axis=1, keepdims=True) for f in (np.nanmean, np.nanstd))
-    sent = dense(p_uipcc._sent(DATA.pairs, DATA.items, 0)[0])
+    sent = dense(pcc._sent(DATA.pairs, DATA.items, 0)[0])
     noise = (sent - (MATRIX - mean) / spread)[~np.isnan(MATRIX)]
     assert np.abs(noise).max() <= 0.5
     assert noise.var() == pytest.approx(1 / 12, rel=0.15)
@@ -87,7 +86,7 @@ def test_p_uipcc_is_its_formula_on_what_users_sent():
     by_users = nearest_mean(filled @ filled.T / np.sqrt(np.outer(lengths, lengths)), sent, 10)
     by_items = nearest_mean(cosines(sent.T), sent.T, 10).T
     expected = mean + spread * (0.9 * np.nan_to_num(by_users) + 0.1 * np.nan_to_num(by_items))
-    assert predictions(p_uipcc.PUIPCC())[0] == pytest.approx(np.where(expected > 0, expected, mean))
+    assert predictions(PUIPCC())[0] == pytest.approx(np.where(expected > 0, expected, mean))
 
 
 def test_ppicf_segments_add_up_to_item_based_filtering():
@@ -131,11 +130,11 @@ def test_a_bad_setting_is_refused(make):
 
 @pytest.mark.parametrize(
     ("model", "published"),
-    [(UserMean, 0.876), (ItemMean, 0.702), (UPCC, 0.636), (p_uipcc.PUIPCC, 0.643)],
+    [(UserMean, 0.876), (ItemMean, 0.702), (UPCC, 0.636), (PUIPCC, 0.643)],
 )
 def test_ws_dream_errors_at_5_percent_are_near_the_published(real_data, model, published):
-    data = wsdream.answered(datasets.load("wsdream").data)
-    train, test = splits.by_density(data, 0.05, cells=wsdream.USERS * wsdream.SERVICES)
+    data = answered(datasets.load("wsdream").data)
+    train, test = splits.by_density(data, 0.05, cells=339 * 5825)
     assert held_out.errors(model().fit(train), test).mae.value == pytest.approx(published, rel=0.05)
 
 

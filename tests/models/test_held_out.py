@@ -35,7 +35,7 @@ def test_lists_are_scored_as_scikit_learn_scores_those_of_recommend(make):
     unknown = model.data.users.positions(test.users) < 0
     assert found.fallback.value == unknown[some].mean() > 0
     assert found.hits.value == (truth * scores)[some].any(axis=1).mean()
-    assert found.coverage == scores[some].any(axis=0).mean()
+    assert found.coverage.value == scores[some].any(axis=0).mean()
 
 
 def test_new_items_repeats_and_both_each_have_their_own_list_and_relevant_items():

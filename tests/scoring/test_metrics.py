@@ -34,7 +34,7 @@ def test_list_metrics_agree_with_scikit_learn(n):
     assert metrics.recall(hit, lengths).value == pytest.approx(
         reference.recall_score(truth[some], listed[some], average="samples")
     )
-    assert metrics.coverage(lists, 30) == listed.any(axis=0).mean()
+    assert metrics.coverage(lists, 30).value == listed.any(axis=0).mean()
 
 
 def test_an_empty_place_is_not_the_last_item_of_the_user_before():

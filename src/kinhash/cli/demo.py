@@ -26,14 +26,14 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Walk three platforms through a collaboration, on generated data or on DATA."""
-    from kinhash.evaluation.walkthrough import walk
+    from kinhash.evaluation.demo import demo_steps
     from kinhash.protocol.agreement import Agreement
 
     choices: dict[str, Any] = {"method": method, "privacy": privacy}
     terms = Agreement(epsilon=epsilon, refine=refine, seed=seed, **choices)
     data = source.read() if source else None
     with progress("Simulating (a first run also compiles)"):
-        steps = walk(terms, data)
+        steps = demo_steps(terms, data)
     if as_json:
         show_json({"generated": data is None, "steps": steps})
         return

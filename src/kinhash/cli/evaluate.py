@@ -3,6 +3,7 @@
 import math
 import re
 import runpy
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,26 +26,19 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-SplitBy = Annotated[
-    str | None,
-    Option(
-        metavar="time|last|random",
-        help="Hold out the latest events, each user's last item or basket, or random pairs. "
-        "By default the first of these that the data allows.",
-    ),
-]
-Test = Annotated[
-    str | None,
-    Option(
-        metavar="SHARE|TIME|FILE",
-        help="The share to hold out (0.2), a last stretch of time such as 30d, or test events.",
-    ),
-]
-
+_SPLIT = (
+    "Hold out the latest events, each user's last item or basket, or random pairs. "
+    "By default the first of these that the data allows."
+)
+_TEST = "The share to hold out (0.2), a last stretch of time such as 30d, or test events."
 _METHOD = (
     f"Repeat it for several: {', '.join(MODELS)}, or all. Add settings as in "
     "lsh:refine=true,tables=4. FILE.py:CLASS runs that file for a model of your own."
 )
+_METRIC = "Only rmse, mae, ndcg, recall or hits. Repeat it."
+
+SplitBy = Annotated[str | None, Option(metavar="time|last|random", help=_SPLIT)]
+Test = Annotated[str | None, Option(metavar="SHARE|TIME|FILE", help=_TEST)]
 
 
 @app.command()
@@ -54,10 +48,7 @@ def evaluate(
     methods: Annotated[list[str] | None, Option("--method", metavar="NAME", help=_METHOD)] = None,
     split: SplitBy = None,
     test: Test = None,
-    metrics: Annotated[
-        list[str] | None,
-        Option("--metric", metavar="NAME", help="Only rmse, mae, ndcg, recall or hits. Repeat it."),
-    ] = None,
+    metrics: Annotated[list[str] | None, Option("--metric", metavar="NAME", help=_METRIC)] = None,
     n: Annotated[int, Option("-n", min=1, help="The length of the lists.")] = 10,
     repeats: Annotated[
         int | None, Option(min=1, help="How often to split and fit. By default 3 at random, or 1.")
@@ -106,7 +97,7 @@ def evaluate(
 
 def read_test(test: str | None, source: Source, data: "Interactions") -> Any:
     """`--test` as it is, or the events of the file that it names, read as DATA was."""
-    from kinhash.evaluation.splitting import share_or_duration
+    from kinhash.scoring.splits import share_or_duration
 
     if test is None or share_or_duration(test) is not None:
         return test
@@ -126,9 +117,9 @@ def node_evaluate(
     as_json: Json = False,
 ) -> None:
     """Compare the model with and without the released totals. Nothing is sent or spent."""
-    from kinhash.evaluation.splitting import HELD_OUT
     from kinhash.node.benefit import benefit_of
     from kinhash.node.folder import Node
+    from kinhash.scoring.splits import HELD_OUT
 
     node = Node.open(folder)
     with progress("Fitting both"):
@@ -165,8 +156,8 @@ def _own_class(file: str, name: str) -> "type[Model[Any]]":
 
 
 def _show(found: "Comparison", n: int) -> None:
-    from kinhash.evaluation.splitting import HELD_OUT
-    from kinhash.evaluation.task import ERRORS, LISTS, label
+    from kinhash.models.held_out import ERRORS, LISTS, label
+    from kinhash.scoring.splits import HELD_OUT
 
     tables = {
         "Predictions (lower is better)": [*ERRORS, "fallback"],
@@ -188,13 +179,10 @@ def _show(found: "Comparison", n: int) -> None:
     say("± is a 95% interval: over users, or for coverage and seconds over the repeats.")
 
 
-def _with_intervals(column: "list[Estimate]") -> list[str]:
+def _with_intervals(column: "list[Estimate]") -> Iterator[str]:
     """Values and their margins, with as many decimals as the largest needs. NaN is left blank."""
     largest = max((figure.value for figure in column if figure.value > 0), default=1)
     digits = max(3, 1 - math.floor(math.log10(largest)))
-
-    def shown(value: float, low: float, high: float) -> str:
+    for value, _, high in column:
         margin = f" ± {high - value:.{digits}f}" if high > value else ""
-        return "" if math.isnan(value) else f"{value:.{digits}f}{margin}"
-
-    return [shown(*figure) for figure in column]
+        yield "" if math.isnan(value) else f"{value:.{digits}f}{margin}"

@@ -1,26 +1,15 @@
 """`kinhash simulate`."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from kinhash.cli import options
 from kinhash.cli.cluster import Scheduler, cluster
 from kinhash.cli.evaluate import SplitBy, Test, read_test
-from kinhash.cli.options import (
-    Delta,
-    Epsilon,
-    ItemTable,
-    Json,
-    Method,
-    Privacy,
-    Refine,
-    Seed,
-    UserTable,
-)
 from kinhash.cli.output import note, progress, say, show_json, show_table
 from kinhash.cli.source import Source, located, reads_data
 from kinhash.data.files import check_output, write_private
@@ -28,8 +17,7 @@ from kinhash.errors import KinhashError
 
 if TYPE_CHECKING:
     from kinhash.data.attributes import Attributes
-    from kinhash.data.interactions import Interactions
-    from kinhash.kernels.arrays import Ints
+    from kinhash.evaluation.platforms import Division
 
 app = typer.Typer()
 
@@ -53,25 +41,25 @@ def simulate(
         Path | None, Option("--output", "-o", help="Write a report to this .html file.")
     ] = None,
     audit: Annotated[bool, Option("--audit", help="Show what a curious member can infer.")] = False,
-    method: Method = "factors",
-    privacy: Privacy = "dp",
-    epsilon: Epsilon = 4.0,
-    delta: Delta = 1e-6,
-    refine: Refine = False,
+    method: options.Method = "factors",
+    privacy: options.Privacy = "dp",
+    epsilon: options.Epsilon = 4.0,
+    delta: options.Delta = 1e-6,
+    refine: options.Refine = False,
     split: SplitBy = None,
     test: Test = None,
-    users: UserTable = None,
-    items: ItemTable = None,
-    seed: Seed = 0,
+    users: options.UserTable = None,
+    items: options.ItemTable = None,
+    seed: options.Seed = 0,
     scheduler: Scheduler = None,
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Measure each platform's accuracy by a simple rule, alone, together, and with data pooled."""
     from kinhash.evaluation.audit import audit as audit_run
-    from kinhash.evaluation.gains import Scenario
-    from kinhash.evaluation.splitting import HELD_OUT, share_or_duration
+    from kinhash.evaluation.gains import Simulation
     from kinhash.evaluation.verdict import advice, caveat, gain_tables, rules_in_words, verdict_of
     from kinhash.protocol.agreement import Agreement
+    from kinhash.scoring.splits import HELD_OUT, share_or_duration
 
     if platforms and platform_by:
         raise KinhashError("give --platforms or --platform-by, not both")
@@ -86,64 +74,63 @@ def simulate(
     terms = Agreement(epsilon=epsilon, delta=delta, refine=refine, seed=seed, **choices)
     tables = source.attributes(users), source.attributes(items)
     if others:
-        data, platform, names = _one_a_file(source, others)
+        division = _by_file(source, others)
     else:
-        data, platform, names = _divided(source, platforms, platform_by, tables[0])
+        division = _of_one_file(source, platforms, platform_by, tables[0])
 
     with cluster(scheduler) as executor, progress("Simulating") as advance:
-        scenario = Scenario.of(data, platform, names, split, read_test(test, source, data), seed)
-        scenario = replace(scenario, users=tables[0], items=tables[1], executor=executor)
-        study = scenario.study(terms)
+        held_out = read_test(test, source, division.data)
+        simulation = Simulation(division, split, held_out, seed, *tables, executor)
+        study = simulation.study(terms)
         exposure = audit_run(study.run, seed=seed) if audit else None
         if output:
             from kinhash.evaluation.report import report
 
-            write_private(output, report(scenario, study, advance).encode())
+            write_private(output, report(simulation, study, advance).encode())
     run, verdict = study.run, verdict_of(study)
     if as_json:
         shown: dict[str, Any] = {"platforms": study.platforms, "overall": study.overall}
-        shown |= {"rules": study.rules, "split": scenario.how, "taken": run.taken}
+        shown |= {"rules": study.rules, "split": simulation.how, "taken": run.taken}
         shown |= {"verdict": verdict, "advice": advice(study), "guarantee": run.guarantee}
         show_json(shown | {"audit": exposure})
     else:
         for metric, (title, rows) in zip(study.metrics, gain_tables(study).items(), strict=True):
             show_table(rows, title)
             say(f"{rules_in_words(study, metric)}\n")
-        say(f"The test is on {HELD_OUT[scenario.how]}.\n")
+        say(f"The test is on {HELD_OUT[simulation.how]}.\n")
         say("\n\n".join(map(str, filter(None, [verdict, advice(study), run.guarantee, exposure]))))
     note(caveat(run))
     if output:
         note(f"Wrote {output}.")
 
 
-def _one_a_file(source: Source, others: list[str]) -> tuple["Interactions", "Ints", list[str]]:
-    from kinhash.evaluation.platforms import by_source, names_of
+def _by_file(source: Source, others: list[str]) -> "Division":
+    from kinhash.evaluation.platforms import by_file
 
-    locations = [source.location, *map(located, others)]
-    if len(set(map(os.path.realpath, locations))) < len(locations):
+    paths = [source.location, *map(located, others)]
+    if len(set(map(os.path.realpath, paths))) < len(paths):
         raise KinhashError("a file is named twice; give each platform's once")
     first = source.read()
-    parts = [first, *(Source(one, source.options).read(first.schema) for one in locations[1:])]
-    return by_source(dict(zip(names_of(locations), parts, strict=True)))
+    rest = {path: Source(path, source.options).read(first.schema) for path in paths[1:]}
+    return by_file({paths[0]: first} | rest)
 
 
-def _divided(
+def _of_one_file(
     source: Source, count: int | None, column: str | None, users: "Attributes | None"
-) -> tuple["Interactions", "Ints", list[str]]:
-    from kinhash.evaluation.platforms import by_attribute, by_column, has_attribute
-    from kinhash.scoring import splits
+) -> "Division":
+    from kinhash.evaluation.platforms import Division, by_attribute, by_column, by_turn
 
     if column is None:
         data = source.read()
-        count = count or min(_USUAL_PLATFORMS, len(data.users))
-        return data, splits.in_turn(data, count), splits.numbered(count)
+        return by_turn(data, count or min(_USUAL_PLATFORMS, len(data.users)))
     users = users or (source.dataset.users if source.dataset else None)
-    if users and (source.dataset or has_attribute(users, column)):
+    attributes = [attribute.name.casefold() for attribute in users.columns] if users else []
+    if users and (source.dataset or column.casefold() in attributes):
         data = source.read()
-        return data, *by_attribute(data.users, users, column)
+        return Division(data, *by_attribute(data.users, users, column))
     reading = source.reading(keep=column)
     assert reading.extra is not None
-    data, platform, names = by_column(reading.data, reading.extra)
-    if len(data.users) > len(reading.data.users):
+    division = by_column(reading.data, reading.extra)
+    if len(division.data.users) > len(reading.data.users):
         note("Some users are on several platforms. Each platform counts them as its own.")
-    return data, platform, names
+    return division

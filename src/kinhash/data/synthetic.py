@@ -4,10 +4,8 @@ Users and items have latent factors. Popularity and history lengths are skewed, 
 choose what they like. The same arguments always give the same events.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -47,14 +45,14 @@ def ratings(
         times: Date the events within 2025, mostly in each item's own season.
         text_ids: Use ids such as "u7" and "i12" in place of numbers from 0.
     """
-    world = _World.of(users, items, seed)
+    model = _LatentModel(users, items, seed)
 
     def rate(rng: np.random.Generator, user: Ints, item: Ints) -> Floats:
-        biases = 0.35 * world.user_bias[user] + 0.4 * world.item_bias[item]
-        stars = 3.1 + biases + 0.6 * world.match(user, item) + rng.normal(0, 0.6, len(user))
+        biases = 0.35 * model.user_bias[user] + 0.4 * model.item_bias[item]
+        stars = 3.1 + biases + 0.6 * model.match(user, item) + rng.normal(0, 0.6, len(user))
         return stars.round().clip(1, 5)[:, None]
 
-    return world.events(events, Schema("ratings", ("rating",)), rate, times, text_ids)
+    return model.events(events, Schema("ratings", ("rating",)), rate, times, text_ids)
 
 
 def implicit(
@@ -75,7 +73,8 @@ def implicit(
     def count(rng: np.random.Generator, user: Ints, item: Ints) -> Floats:
         return np.ones((len(user), 1))
 
-    return _World.of(users, items, seed).events(events, Schema("implicit"), count, times, text_ids)
+    model = _LatentModel(users, items, seed)
+    return model.events(events, Schema("implicit"), count, times, text_ids)
 
 
 def qos(
@@ -97,54 +96,38 @@ def qos(
     """
     if not values or not set(values) <= set(_QOS):
         raise KinhashError(f'values is {values!r}; give a list of "rt", "tp" or both')
-    world = _World.of(users, items, seed)
+    model = _LatentModel(users, items, seed)
 
     def call(rng: np.random.Generator, user: Ints, item: Ints) -> Floats:
-        biases = 0.4 * world.user_bias[user] + 0.7 * world.item_bias[item]
-        quality = biases + 0.5 * world.match(user, item)
+        biases = 0.4 * model.user_bias[user] + 0.7 * model.item_bias[item]
+        quality = biases + 0.5 * model.match(user, item)
         jitter = 0.15 * rng.standard_t(4, (2, len(user))).clip(-12, 12)
         measured = {"rt": np.exp(jitter[0] - quality - 0.5), "tp": np.exp(jitter[1] + quality + 3)}
         columns = np.stack([measured[name] for name in values], axis=1).round(3).clip(0.001)
-        flakiness = np.exp(-world.item_bias[item] - 0.5)  # Its mean over services is 1.
+        flakiness = np.exp(-model.item_bias[item] - 0.5)  # Its mean over services is 1.
         columns[rng.random(len(user)) < failures * flakiness] = -1
         return columns
 
     schema = Schema("qos", tuple(values), tuple(_QOS[name] for name in values))
-    return world.events(events, schema, call, times, text_ids)
+    return model.events(events, schema, call, times, text_ids)
 
 
-@dataclass(frozen=True)
-class _World:
+class _LatentModel:
     """Item `i` lies in cluster `i % clusters`, and is less popular the larger `i` is."""
 
-    seed: int
-    user_factors: Floats  # (users, rank)
-    clusters: Floats  # (clusters, rank)
-    item_factors: Floats  # (items, rank)
-    user_bias: Floats
-    item_bias: Floats
-    activity: Floats  # (users,)
-    item_ids: Ints  # shuffled, so that an id says nothing of cluster or popularity
-    seasons: Floats  # (items,), the share of the year at which each sells best
-
-    @staticmethod
-    def of(users: int, items: int, seed: int) -> _World:
+    def __init__(self, users: int, items: int, seed: int) -> None:
         if min(users, items) < 1:
             raise KinhashError("generated data needs at least one user and one item")
-        rng = np.random.default_rng(seed)
-        clusters = rng.standard_normal((min(_CLUSTERS, items), _RANK), dtype=np.float32)
+        self.users, self.items, self.seed, rng = users, items, seed, np.random.default_rng(seed)
+        self.clusters = rng.standard_normal((min(_CLUSTERS, items), _RANK), dtype=np.float32)
         own = rng.standard_normal((items, _RANK), dtype=np.float32)
-        return _World(
-            seed,
-            user_factors=rng.standard_normal((users, _RANK), dtype=np.float32) / _RANK**0.5,
-            clusters=clusters,
-            item_factors=0.85 * clusters[np.arange(items) % len(clusters)] + 0.5 * own,
-            user_bias=rng.standard_normal(users),
-            item_bias=rng.standard_normal(items),
-            activity=rng.lognormal(0, 0.9, users),
-            item_ids=rng.permutation(items).astype(np.int32),
-            seasons=rng.random(items),
-        )
+        self.item_factors = 0.85 * self.clusters[np.arange(items) % len(self.clusters)] + 0.5 * own
+        self.user_factors = rng.standard_normal((users, _RANK), dtype=np.float32) / _RANK**0.5
+        self.user_bias, self.item_bias = rng.standard_normal(users), rng.standard_normal(items)
+        self.activity = rng.lognormal(0, 0.9, users)
+        # Shuffled, so that an id says nothing of cluster or popularity.
+        self.item_ids = rng.permutation(items).astype(np.int32)
+        self.seasons = rng.random(items)  # the share of the year at which each sells best
 
     def match(self, user: Ints, item: Ints) -> Floats:
         """How well each item suits its user, with a variance of about 1."""
@@ -158,7 +141,7 @@ class _World:
         times: bool,
         text_ids: bool,
     ) -> Interactions:
-        users, items = len(self.user_factors), len(self.item_factors)
+        users, items = self.users, self.items
         lengths = self._lengths(users * min(30, -(-items // 4)) if count is None else count)
 
         def block(first: int, last: int) -> tuple[Ints, Ints, Floats, Floats]:
@@ -172,9 +155,8 @@ class _World:
             return user, self.item_ids[item], values, _YEAR_START + np.floor(when * _YEAR)
 
         size = max(1, _BLOCK_EVENTS * users // int(lengths.sum()))
-        user, item, values, time = map(
-            np.concatenate, zip(*in_blocks(block, users, size), strict=True)
-        )
+        blocks = in_blocks(block, users, size)
+        user, item, values, time = map(np.concatenate, zip(*blocks, strict=True))
         ids = Ids(np.arange(users)), Ids(np.arange(items))
         data = Interactions(*ids, user, item, values, schema, time if times else None).trimmed()
         if text_ids:
@@ -198,14 +180,13 @@ class _World:
         when = when[lead][basket]
         # What is bought again is among the user's few staples, and their most popular items first.
         owner = np.repeat(np.arange(len(lengths)), lengths - firsts)
-        again = (np.cumsum(firsts) - firsts)[owner] + (
-            firsts[owner] * rng.random(len(owner)) ** 3
-        ).astype(int)
+        place = (firsts[owner] * rng.random(len(owner)) ** 3).astype(int)
+        again = (np.cumsum(firsts) - firsts)[owner] + place
         later = when[again] + (1 - when[again]) * rng.random(len(again))
         return np.append(user, user[again]), np.append(item, item[again]), np.append(when, later)
 
     def _lengths(self, count: int) -> Ints:
-        users, items = len(self.user_factors), len(self.item_factors)
+        users, items = self.users, self.items
         if not users <= count <= users * items:
             raise KinhashError(
                 f"{users:,} users and {items:,} items allow {users:,} to {users * items:,} "
@@ -221,11 +202,9 @@ class _World:
 
     def _choose(self, rng: np.random.Generator, first: int, lengths: Ints) -> tuple[Ints, Ints]:
         """Different items for each user of a block, drawn until each has enough."""
-        items, clusters, block = len(self.item_factors), len(self.clusters), np.arange(len(lengths))
-        preference = np.exp(
-            1.5 * np.einsum("ur,nr->un", self.user_factors[first + block], self.clusters)
-        )
-        preference = preference.astype(np.float64)
+        items, clusters, block = self.items, len(self.clusters), np.arange(len(lengths))
+        matches = np.einsum("ur,nr->un", self.user_factors[first + block], self.clusters)
+        preference = np.exp(1.5 * matches).astype(np.float64)
         preference /= preference.sum(axis=1, keepdims=True)
         depth = -(-items // clusters)
         done, keys, short = [], np.empty(0, dtype=np.int64), lengths

@@ -1,20 +1,22 @@
 """What a curious member of a simulated run can infer."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kinhash.data.limits import whole
 from kinhash.errors import KinhashError
-from kinhash.evaluation.attacks import canary, on_index, on_sums
+from kinhash.evaluation.attacks.adversary import Findings
+from kinhash.evaluation.attacks.canary import epsilon_lower_bound
+from kinhash.evaluation.attacks.on_index import IndexAttack, rows_sent
 from kinhash.evaluation.attacks.on_pairs import PairAttack, PairFindings
-from kinhash.evaluation.attacks.setup import AttackSetup, Findings
+from kinhash.evaluation.attacks.on_sums import SumAttack, lone_rows
 from kinhash.federation.simulation import Run
 from kinhash.kernels.threads import serial_blas
 
 _RECOVERIES = 25
+# Each user's contribution is made at full length, so long vectors allow fewer users.
+_ENTRIES, _FEWEST = 200_000_000, 30
 
 
 @dataclass(frozen=True)
@@ -104,56 +106,33 @@ def audit(
         member = max(run.entered, key=lambda name: len(run.entered[name].users))
     if member not in run.entered:
         raise KinhashError(f'there is no platform "{member}"; there are: {", ".join(run.entered)}')
-    setup = AttackSetup(run, member, np.random.default_rng(seed))
-    if not any(map(len, setup.outside.values())):
-        raise KinhashError(
-            "no user of another platform took part in this sync; audit an earlier one"
-        )
+    if not any(len(events) for name, events in run.entered.items() if name != member):
+        raise KinhashError("no user of another platform took part; audit an earlier sync")
+    view = run, member, np.random.default_rng(seed)
+    rows = sum(len(events.pairs) for events in run.data.values())
     with serial_blas():
         if run.terms.privacy == "paper":
-            return _of_index(setup, users)
-        return _of_sums(setup, users, trials)
+            return _of_index(IndexAttack(*view), users, rows_sent(run) / rows)
+        attack, size = SumAttack(*view), sum(summed.round.size for summed in run.rounds)
+        users = min(users, max(_FEWEST, _ENTRIES // size))
+        targets = attack.sample(attack.others, users)
+        findings = attack.public_guess(targets), *attack.findings(targets)
+        found = Audit(run.terms.privacy, member, len(targets), lone_rows(run) / rows, *findings)
+        if run.terms.privacy == "dp":
+            bound = epsilon_lower_bound(run, trials, attack.random)
+            found = replace(found, epsilon_lower_bound=bound, epsilon=run.guarantee.epsilon)
+        return replace(found, pairs=PairAttack(*view).findings(users))
 
 
-def _of_index(setup: AttackSetup, users: int) -> Audit:
-    attack = on_index.IndexAttack(setup)
-    if not (targets := setup.sample(attack.indexed, users)):
+def _of_index(attack: IndexAttack, users: int, disclosed: float) -> Audit:
+    if not (targets := attack.sample(attack.indexed, users)):
         raise KinhashError("this sync published no new index entries; audit an earlier one")
-    member, hashes = attack.findings(targets)
-    recovered = attack.recovers(attack.short_histories(min(users, _RECOVERIES)))
-    return Audit(
-        "paper",
-        setup.member,
-        len(targets),
-        on_index.rows_sent(setup.run) / _rows(setup.run),
-        setup.public_guess(targets),
-        member,
-        hashes=hashes,
-        histories_recovered=float(np.mean(recovered)) if recovered else None,
-    )
-
-
-def _of_sums(setup: AttackSetup, users: int, trials: int) -> Audit:
-    run = setup.run
-    targets = setup.sample(setup.outside, on_sums.affordable(run, users))
-    findings, bound = on_sums.attack(setup, targets), None
-    if run.terms.privacy == "dp":
-        bound = canary.epsilon_lower_bound(run, trials, setup.random)
-    return Audit(
-        run.terms.privacy,
-        setup.member,
-        len(targets),
-        on_sums.lone_rows(run) / _rows(run),
-        setup.public_guess(targets),
-        *findings,
-        pairs=PairAttack(setup).findings(on_sums.affordable(run, users)),
-        epsilon_lower_bound=bound,
-        epsilon=run.guarantee.epsilon,
-    )
-
-
-def _rows(run: Run) -> int:
-    return sum(len(events.pairs) for events in run.data.values())
+    (member, hashes), public = attack.findings(targets), attack.public_guess(targets)
+    found = Audit("paper", attack.member, len(targets), disclosed, public, member, hashes=hashes)
+    count = min(users, _RECOVERIES)
+    if attack.linear and (short := attack.sample(attack.indexed, count, attack.short)):
+        return replace(found, histories_recovered=float(np.mean(attack.recovers(short))))
+    return found
 
 
 def _in_words(found: Findings) -> str:

@@ -1,30 +1,30 @@
 """Comparing models on held-out events."""
 
-from __future__ import annotations
-
 import copy
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import product
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 
+from kinhash.data.interactions import Kind
 from kinhash.data.limits import whole
 from kinhash.data.readers.events import read
 from kinhash.errors import KinhashError
-from kinhash.evaluation.grid import Advance, run_grid, silent
-from kinhash.evaluation.splitting import split_as_asked
-from kinhash.evaluation.task import Scores, Task, metrics_for, total
 from kinhash.models import held_out
 from kinhash.models.base import Model
 from kinhash.models.registry import model_class
 from kinhash.scoring import splits
-from kinhash.scoring.intervals import Estimate
+from kinhash.scoring.intervals import Estimate, Scores, total
+
+# Called with the steps just done, and with `total=` or `description=` when they change.
+Advance: TypeAlias = Callable[..., None]
 
 _WARM_UP = 2000  # events
 
@@ -67,6 +67,10 @@ class Comparison:
         ]
         columns = ["method", "metric", *Estimate._fields]
         return pl.DataFrame(rows, columns, orient="row").fill_nan(None)
+
+
+def silent(*_: object, **__: object) -> None:
+    """The `Advance` that shows nothing."""
 
 
 def compare(
@@ -112,16 +116,13 @@ def compare(
     kind = events.schema.kind
     if baselines and kind == "implicit":
         named |= {name: model_class(name)() for name in held_out.RULES[kind] if name not in named}
-    how, first = split_as_asked(events, split, test, seed)
-    repeats = whole(
-        "repeats", (3 if how == "random" else 1) if repeats is None else repeats, least=1
-    )
-    others = (split_as_asked(events, split, test, seed + at)[1] for at in range(1, repeats))
-    folds = [first, *others]
-    metrics = metrics_for(kind, metrics, held_out.has_repeats(*first))
-    cells = [(model, fold) for model in named.values() for fold in folds]
+    how, first = splits.as_asked(events, split, test, seed)
+    usual = 3 if how == "random" else 1
+    repeats = whole("repeats", usual if repeats is None else repeats, least=1)
+    others = [splits.as_asked(events, split, test, seed + at)[1] for at in range(1, repeats)]
+    metrics = _metrics(kind, metrics, held_out.has_repeats(*first))
     work = partial(_run, metrics, min(n, len(first.test.items)), {"users": users, "items": items})
-    outcomes = run_grid(work, cells, executor, advance)
+    outcomes = run_all(work, list(product(named.values(), [first, *others])), executor, advance)
 
     results, scores = {}, {}
     for at, name in enumerate(named):
@@ -132,22 +133,46 @@ def compare(
     return Comparison(results, scores, how)
 
 
+def run_all(
+    work: Callable[[Any], Any], jobs: Sequence[Any], executor: Executor | None, advance: Advance
+) -> list[Any]:
+    """Without an executor, jobs take turns, so that each has all threads and can be timed."""
+    results = []
+    advance(0, total=len(jobs))
+    for result in executor.map(work, jobs) if executor else map(work, jobs):
+        results.append(result)
+        advance(1)
+    return results
+
+
 def _run(
-    metrics: list[str], n: int, tables: dict[str, Any], cell: tuple[Model[Any], splits.Split]
+    metrics: list[str], n: int, tables: dict[str, Any], job: tuple[Model[Any], splits.Split]
 ) -> tuple[Scores, dict[str, float]]:
     """One model's scores on one split, and the figures that have no users behind them."""
-    model, (train, test) = copy.copy(cell[0]), cell[1]
+    model, (train, test) = copy.copy(job[0]), job[1]
     # A first small fit keeps compilation out of the times. It may have too little data.
     with suppress(KinhashError):
         few = splits.by_pair(train.take(np.arange(min(len(train), _WARM_UP))).trimmed())
-        Task(few.test, metrics, n).score(copy.copy(model).fit(few.train))
+        held_out.scores(copy.copy(model).fit(few.train), few.test, metrics, n)
     start = time.perf_counter()
     model.fit(train, **tables)
     fitted = time.perf_counter()
-    scores, coverage = Task(test, metrics, n).score(model)
-    figures = {"coverage": coverage} if "list_fallback" in scores else {}
+    scores = held_out.scores(model, test, metrics, n)
     times = {"fit_seconds": fitted - start, "answer_seconds": time.perf_counter() - fitted}
-    return scores, figures | times
+    coverage = {"coverage": scores.pop("coverage").value} if "coverage" in scores else {}
+    return scores, coverage | times
+
+
+def _metrics(kind: Kind, asked: Sequence[str] | None, repeats: bool) -> list[str]:
+    """The metrics asked for, or all that suit the data, with those over `repeats` if it has any."""
+    known = held_out.ERRORS + held_out.LISTS
+    for metric in asked or ():
+        if metric not in known:
+            raise KinhashError(f'there is no metric "{metric}"; choose from: {", ".join(known)}')
+        if metric in held_out.ERRORS:
+            held_out.check_values(kind)
+    asked = asked or (held_out.LISTS if kind == "implicit" else known)
+    return [metric + end for end in (held_out.SUFFIXES if repeats else [""]) for metric in asked]
 
 
 def _named(models: Any) -> dict[str, Model[Any]]:

@@ -1,11 +1,9 @@
 """What each platform gains: alone, with collaboration, and as if all data were pooled."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,18 +11,18 @@ import numpy as np
 from kinhash.data.attributes import Attributes
 from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
-from kinhash.evaluation.splitting import split_as_asked
-from kinhash.evaluation.task import ERRORS, Scores, Task, total
+from kinhash.evaluation.platforms import Division
 from kinhash.federation.home import unfitted
 from kinhash.federation.simulation import Run, simulate
-from kinhash.kernels.arrays import Ints
+from kinhash.kernels.arrays import Ints, Mask
 from kinhash.kernels.threads import each
 from kinhash.models import held_out
 from kinhash.models.base import Model
+from kinhash.models.held_out import ERRORS
 from kinhash.models.registry import model_class
 from kinhash.protocol.agreement import Agreement
 from kinhash.scoring import splits
-from kinhash.scoring.intervals import Estimate, Score
+from kinhash.scoring.intervals import Estimate, Score, Scores, total
 
 _METRICS = {"ratings": ["rmse", "ndcg"], "implicit": ["ndcg"], "qos": ["mae"]}
 
@@ -68,135 +66,95 @@ class Study:
     against_default: dict[str, Estimate]  # a paper's method, against the default model alone
 
 
-@dataclass(frozen=True, eq=False)
-class Scenario:
-    """Users divided among platforms, with some of their events held out.
+class Simulation:
+    """Platforms with some of their events held out, on which any terms can be studied.
 
-    Attributes:
-        split: The training and test events, over the same ids.
-        platform: Each user's platform, as a position in `names`.
-        names: The platforms' names.
-        seed: Of the noise.
-        users: A table of all users' attributes. Each platform sees its own users' rows.
-        items: A table of items' attributes.
-        executor: Runs the fits.
+    `split` and `test` are as for `compare`. Of the `users`' attributes, each platform sees its own.
     """
 
-    split: splits.Split
-    platform: Ints
-    names: list[str]
-    seed: int = 0
-    users: Attributes | None = None
-    items: Attributes | None = None
-    executor: Executor | None = None
-    how: str = "random"  # the split's name
-
-    @staticmethod
-    def of(
-        data: Interactions, platform: Ints, names: list[str], how: str | None, test: Any, seed: int
-    ) -> Scenario:
-        """With the split that a caller asks for. Users who are not in `data` have no platform."""
-        how, parts = split_as_asked(data, how, test, seed)
-        split = splits.Split(*(part.over(data.users) for part in parts))
-        return Scenario(split, platform, names, seed, how=how)
-
-    @cached_property
-    def training(self) -> dict[str, Interactions]:
-        """What each platform holds."""
-        parts = splits.to_platforms(self.split.train, self.platform, self.names)
-        if len(parts) < 2:
+    def __init__(
+        self,
+        division: Division,
+        split: str | None = None,
+        test: Any = None,
+        seed: int = 0,
+        users: Attributes | None = None,
+        items: Attributes | None = None,
+        executor: Executor | None = None,
+    ) -> None:
+        data, self._platform, self._names = division
+        self._seed, self._users, self._items, self._executor = seed, users, items, executor
+        self.how, parts = splits.as_asked(data, split, test, seed)
+        # A test table may have users who are not in the data, and so on no platform.
+        self.train, self.test = (part.over(data.users) for part in parts)
+        held, tests = (splits.to_platforms(d, *division[1:]) for d in (self.train, self.test))
+        self._held = {name: events.trimmed() for name, events in held.items()}
+        self._tests = {name: events for name, events in tests.items() if name in held}
+        if len(held) < 2:
             raise KinhashError("collaboration needs at least two platforms with events")
-        return {name: part.trimmed() for name, part in parts.items()}
-
-    @cached_property
-    def _tests(self) -> dict[str, Interactions]:
-        parts = splits.to_platforms(self.split.test, self.platform, self.names)
-        if not (parts := {name: part for name, part in parts.items() if name in self.training}):
+        if not self._tests:
             raise KinhashError("no platform has enough events to both train and test on")
-        return parts
-
-    @cached_property
-    def _metrics(self) -> list[str]:
-        repeats = ["ndcg_repeats"] if held_out.has_repeats(*self.split) else []
-        return _METRICS[self.split.test.schema.kind] + repeats
-
-    @cached_property
-    def _hits(self) -> dict[str, str]:
-        """The hit rate that goes with each metric of lists."""
-        return {m: m.replace("ndcg", "hits") for m in self._metrics if m not in ERRORS}
-
-    @cached_property
-    def _task(self) -> Task:
-        return Task(self.split.test, [*self._metrics, *self._hits.values()])
-
-    @cached_property
-    def _rules(self) -> dict[str, Scores]:
-        rules = held_out.RULES[self.split.test.schema.kind]
-        return {rule: self._alone(model_class(rule)()) for rule in rules}
-
-    @cached_property
-    def _unshared(self) -> dict[tuple[str, bool], Scores]:
-        """Scores alone and pooled, by model. They are the same under every privacy setting."""
-        return {}
+        repeats = ["ndcg_repeats"] if held_out.has_repeats(self.train, self.test) else []
+        self._metrics = _METRICS[data.schema.kind] + repeats
+        self._hits = {m: m.replace("ndcg", "hits") for m in self._metrics if m not in ERRORS}
+        self._unshared: dict[tuple[str, bool], Scores] = {}
 
     def study(self, terms: Agreement) -> Study:
         """Simulate a sync under these terms, and compare its models with those fitted without."""
-        tables: dict[str, Any] = {"users": self.users, "items": self.items}
-        run = simulate(self.training, terms, self.seed, executor=self.executor, **tables)
+        tables: dict[str, Any] = {"users": self._users, "items": self._items}
+        run = simulate(self._held, terms, self._seed, executor=self._executor, **tables)
         together, metrics, sent = self._scores(run.models), self._metrics, run.bytes_sent
-        alone, pooled = (self._without_sharing(terms, pool) for pool in (False, True))
-        rules = {metric: self._best_first(metric) for metric in metrics}
-        everyone = np.arange(len(self.platform))
+        alone, pooled = (self._without_sharing(unfitted(terms), pool) for pool in (False, True))
+        names = held_out.RULES[self.test.schema.kind]
+        rules = {name: self._without_sharing(model_class(name)()) for name in names}
+        ranked = {metric: _best_first(metric, rules) for metric in metrics}
 
         def gain(metric: str, users: Ints, ranked_by: str) -> Gain:
-            ways = self._rules[next(iter(rules[ranked_by]))], alone, together, pooled
+            ways = rules[next(iter(ranked[ranked_by]))], alone, together, pooled
             return _gain(metric, *(scores[metric].among(users) for scores in ways))
 
         def judged(name: str, users: Ints, size: int) -> Platform:
-            customers = np.count_nonzero(~self.split.train.users.guests[users])
+            customers = np.count_nonzero(~self.train.users.guests[users])
             return Platform(name, int(customers), {m: gain(m, users, m) for m in metrics}, size)
 
-        platforms = [
-            judged(name, np.flatnonzero(self.platform == at), sent[name])
-            for at, name in enumerate(self.names)
-            if name in self.training
-        ]
+        everyone = np.arange(len(self._platform))
+        platforms = [judged(name, everyone[self._on(name)], sent[name]) for name in self._held]
         overall = judged("all", everyone, sum(sent.values()))
         hit_rates = {metric: gain(hits, everyone, metric) for metric, hits in self._hits.items()}
         against_default = {}
         if terms.method != "factors":
-            default = self._without_sharing(Agreement(seed=terms.seed), False)
+            default = self._without_sharing(unfitted(Agreement(seed=terms.seed)))
             against_default = {m: _change(m, default[m], together[m]) for m in metrics}
-        return Study(run, metrics, platforms, overall, rules, hit_rates, against_default)
+        return Study(run, metrics, platforms, overall, ranked, hit_rates, against_default)
 
-    def _best_first(self, metric: str) -> dict[str, float]:
-        figures = [(rule, scores[metric].value) for rule, scores in self._rules.items()]
-        return dict(sorted(figures, key=lambda pair: pair[1], reverse=metric not in ERRORS))
+    def _on(self, name: str) -> Mask:
+        return self._platform == self._names.index(name)
 
-    def _without_sharing(self, terms: Agreement, pool: bool) -> Scores:
-        model = unfitted(terms)
+    def _without_sharing(self, model: Model[Any], pool: bool = False) -> Scores:
+        """A model's scores alone or pooled. They are kept, since no privacy term changes them."""
         if (key := (repr(model), pool)) not in self._unshared:
+            fit = partial(_fit, model, self._items)
             if pool:
-                model.fit(self.split.train, users=self.users, items=self.items)
-                self._unshared[key] = self._scores(dict.fromkeys(self._tests, model))
+                models = [fit((self.train, self._users))] * len(self._tests)
             else:
-                self._unshared[key] = self._alone(model)
+                own = [(self._held[name], self._own_users(name)) for name in self._tests]
+                models = each(fit, own, self._executor)
+            self._unshared[key] = self._scores(dict(zip(self._tests, models, strict=True)))
         return self._unshared[key]
 
-    def _alone(self, model: Model[Any]) -> Scores:
-        own = [(self.training[name], self._own_users(name)) for name in self._tests]
-        models = each(partial(_fit, model, self.items), own, self.executor)
-        return self._scores(dict(zip(self._tests, models, strict=True)))
-
     def _own_users(self, name: str) -> Attributes | None:
-        if self.users is None:
-            return None
-        everyone = self.split.train.users
-        return self.users.without(everyone.take(self.platform != self.names.index(name)))
+        return self._users and self._users.without(self.train.users.take(~self._on(name)))
 
     def _scores(self, models: Mapping[str, Model[Any]]) -> Scores:
         """Each platform's model answers for that platform's users."""
-        return total([self._task.score(models[n], test)[0] for n, test in self._tests.items()])
+        asked = [*self._metrics, *self._hits.values()]
+        score = partial(held_out.scores, test=self.test, asked=asked)
+        return total([score(models[name], part=part) for name, part in self._tests.items()])
+
+
+def _best_first(metric: str, rules: dict[str, Scores]) -> dict[str, float]:
+    figures = [(rule, scores[metric].value) for rule, scores in rules.items()]
+    return dict(sorted(figures, key=lambda pair: pair[1], reverse=metric not in ERRORS))
 
 
 def _fit(

@@ -1,9 +1,9 @@
 """Giving users their platforms: by an attribute such as their country, or by their file."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from pathlib import PurePath
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,14 +13,22 @@ from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Ints, distinct_numbers
-from kinhash.scoring.splits import numbered
+from kinhash.scoring.splits import in_turn, numbered
 
 _UNSTATED = "(not stated)"
 
 
-def has_attribute(table: Attributes, name: str) -> bool:
-    """Whether the table has a column of this name, in any letter case."""
-    return any(column.name.casefold() == name.casefold() for column in table.columns)
+class Division(NamedTuple):
+    """Events, and each user's platform as a position in `names`."""
+
+    data: Interactions
+    platform: Ints
+    names: list[str]
+
+
+def by_turn(data: Interactions, count: int) -> Division:
+    """Deal the users to numbered platforms."""
+    return Division(data, in_turn(data, count), numbered(count))
 
 
 def by_attribute(users: Ids, table: Attributes, name: str) -> tuple[Ints, list[str]]:
@@ -41,7 +49,7 @@ def by_attribute(users: Ids, table: Attributes, name: str) -> tuple[Ints, list[s
     return platform, [(*column.labels, _UNSTATED)[at] for at in used]
 
 
-def by_column(data: Interactions, cells: pl.Series) -> tuple[Interactions, Ints, list[str]]:
+def by_column(data: Interactions, cells: pl.Series) -> Division:
     """The same from a column of the events, with the events over their new users.
 
     Platforms do not know one another's users, so an id on two platforms is two users.
@@ -60,21 +68,22 @@ def by_column(data: Interactions, cells: pl.Series) -> tuple[Interactions, Ints,
     # The record of returns does not say on which of a user's platforms each was made.
     several = data.users.take(np.unique(person[repeated]))
     returns = data.returns and (data.returns.without(several).trimmed() or None)
-    return replace(data, users=users, user=place[user], returns=returns), platform, names.texts
+    data = replace(data, users=users, user=place[user], returns=returns)
+    return Division(data, platform, names.texts)
 
 
-def by_source(parts: dict[str, Interactions]) -> tuple[Interactions, Ints, list[str]]:
-    """`by_column` for platforms that each have their own events, of one schema."""
+def by_file(parts: dict[str, Interactions]) -> Division:
+    """`by_column` for platforms that each have their own events, of one schema, by their paths."""
     logs = [part.log() for part in parts.values()]
     users = reduce(Ids.union, (log.users for log in logs))
     items = reduce(Ids.union, (log.items for log in logs))
     first, *rest = (log.over(users, items) for log in logs)
-    source = pl.Series(list(parts)).gather(np.repeat(np.arange(len(logs)), list(map(len, logs))))
-    rows, platform, names = by_column(first.followed_by(rest), source)
-    return rows.ordered, platform, names
+    file = np.repeat(np.arange(len(logs)), list(map(len, logs)))
+    division = by_column(first.followed_by(rest), pl.Series(_names(list(parts))).gather(file))
+    return division._replace(data=division.data.ordered)
 
 
-def names_of(paths: Sequence[str]) -> list[str]:
+def _names(paths: list[str]) -> list[str]:
     """A platform's name for each file: its name without endings, its folder's, or its number."""
     files = [PurePath("" if "://" in path else path) for path in paths]  # Addresses are secret.
     stems = [file.name.partition(".")[0].strip("* ") for file in files]

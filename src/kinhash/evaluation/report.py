@@ -1,75 +1,47 @@
 """One self-contained page on what a collaboration gains and exposes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.ticker import MaxNLocator
 
-from kinhash.evaluation.audit import Audit, audit
-from kinhash.evaluation.gains import Gain, Platform, Scenario, Study
-from kinhash.evaluation.grid import Advance, silent
-from kinhash.evaluation.splitting import HELD_OUT
-from kinhash.evaluation.task import ERRORS, label
-from kinhash.evaluation.verdict import (
-    SUBJECTS,
-    WORTHWHILE,
-    advice,
-    caveat,
-    outcomes,
-    percent,
-    rules_in_words,
-    verdict_of,
-)
+from kinhash.evaluation import verdict
+from kinhash.evaluation.audit import audit
+from kinhash.evaluation.comparison import Advance
+from kinhash.evaluation.gains import Platform, Simulation, Study
+from kinhash.models.held_out import ERRORS, label
 from kinhash.protocol.agreement import Agreement
 from kinhash.rounds.census import LEAST_MEMBERS
+from kinhash.scoring.splits import HELD_OUT
 from kinhash.version import VERSION
 
 _EPSILONS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 
 
-@dataclass(frozen=True)
-class _Mode:
-    method: str
-    overall: Platform
-    audit: Audit
-
-
-@dataclass(frozen=True)
 class _Axis:
-    """Places changes along a chart's side, in percent of its length."""
+    """Places some platforms' changes along a chart's side, in percent of its length."""
 
-    ticks: list[float]
-
-    @staticmethod
-    def over(gains: Iterable[Gain]) -> _Axis:
+    def __init__(self, platforms: Iterable[Platform], metric: str) -> None:
+        gains = [platform.gains[metric] for platform in platforms]
+        figures = np.nan_to_num([[*gain.change, gain.pooled_change] for gain in gains])
+        points = np.append(figures[:, [0, 3]], [0, verdict.WORTHWHILE])
         # A platform of two users has an enormous interval, which runs off the chart.
-        figures = np.array([[*gain.change, gain.pooled_change] for gain in gains])
-        points = np.nan_to_num(np.append(figures[:, [0, 3]], [0, WORTHWHILE]))
         reach = np.ptp(points) / 2
-        points = np.append(points, np.nan_to_num(figures)).clip(
-            points.min() - reach, points.max() + reach
-        )
-        return _Axis(
-            list(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(min(points), max(points)))
-        )
+        shown = np.append(points, figures).clip(points.min() - reach, points.max() + reach)
+        self.ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(shown.min(), shown.max())
 
     def at(self, change: float) -> float:
         return round(float(np.interp(change, [self.ticks[0], self.ticks[-1]], [0, 100])), 2)
 
 
-def report(scenario: Scenario, study: Study, advance: Advance = silent) -> str:
+def report(simulation: Simulation, study: Study, advance: Advance) -> str:
     """The page's HTML. It repeats the study at other epsilons and in the other modes."""
-    terms = study.run.terms
-    method = terms.method
+    terms, method = study.run.terms, study.run.terms.method
     plain = Agreement(method=method, refine=terms.refine, seed=terms.seed, delta=terms.delta)
-    epsilons = sorted({*_EPSILONS, terms.epsilon})
-    wanted = [replace(plain, epsilon=epsilon) for epsilon in epsilons]
+    wanted = [replace(plain, epsilon=epsilon) for epsilon in sorted({*_EPSILONS, terms.epsilon})]
     if len(terms.members) >= LEAST_MEMBERS:
         wanted.append(replace(plain, privacy="aggregate"))
     wanted.append(replace(plain, privacy="paper", method="lsh" if method == "factors" else method))
@@ -78,14 +50,15 @@ def report(scenario: Scenario, study: Study, advance: Advance = silent) -> str:
     advance(0, total=len(wanted), description="Simulating other settings for the report")
     for other in wanted:
         chosen = other.privacy != "dp" or other.epsilon == terms.epsilon
-        found = study if chosen and other.privacy == terms.privacy else scenario.study(other)
+        found = study if chosen and other.privacy == terms.privacy else simulation.study(other)
         if other.privacy == "dp":
             curve[other.epsilon] = found.overall
         if chosen:
-            overall = found.overall
-            if other.method != method:
-                overall = _against(overall, found)
-            modes[other.privacy] = _Mode(other.method, overall, audit(found.run, seed=terms.seed))
+            own = {metric: gain.change for metric, gain in found.overall.gains.items()}
+            # Every mode's changes are measured from the same model alone.
+            changes = own if other.method == method else found.against_default
+            exposure = audit(found.run, seed=terms.seed)
+            modes[other.privacy] = other.method, changes, found.overall.bytes_sent, exposure
         advance(1)
 
     pages = Environment(
@@ -95,33 +68,11 @@ def report(scenario: Scenario, study: Study, advance: Advance = silent) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"percent": percent, "label": label, "tick": _tick, "number": _number}
+    pages.filters |= {"percent": verdict.percent, "label": label, "tick": _tick, "number": _number}
     pages.tests["measured"] = lambda figure: figure is not None and not math.isnan(figure)
-    return pages.get_template("report.html").render(
-        study=study,
-        terms=terms,
-        verdict=verdict_of(study),
-        caveat=caveat(study.run),
-        outcomes=outcomes(study),
-        rules_in_words=partial(rules_in_words, study),
-        advice=advice(study),
-        curve=curve,
-        modes=modes,
-        split=HELD_OUT[scenario.how],
-        events=len(scenario.split.train) + len(scenario.split.test),
-        held_out=len(scenario.split.test),
-        axis=lambda rows, metric: _Axis.over(row.gains[metric] for row in rows),
-        subjects=SUBJECTS,
-        errors=ERRORS,
-        worthwhile=WORTHWHILE,
-        version=VERSION,
-    )
-
-
-def _against(overall: Platform, study: Study) -> Platform:
-    """With changes measured from the default model alone, as the other modes' are."""
-    changes = study.against_default.items()
-    return replace(overall, gains={m: replace(overall.gains[m], change=c) for m, c in changes})
+    pages.globals |= {"words": verdict, "axis": _Axis, "errors": ERRORS, "version": VERSION}
+    page, split = pages.get_template("report.html"), HELD_OUT[simulation.how]
+    return page.render(simulation=simulation, split=split, study=study, curve=curve, modes=modes)
 
 
 def _tick(change: float) -> str:

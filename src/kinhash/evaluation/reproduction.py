@@ -1,13 +1,11 @@
 """Rerunning a paper's experiments."""
 
-from __future__ import annotations
-
 import os
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, product
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -17,14 +15,22 @@ from kinhash.data.interactions import Interactions
 from kinhash.data.limits import whole
 from kinhash.data.writing import write_table
 from kinhash.errors import KinhashError
-from kinhash.evaluation.grid import Advance, run_grid, silent
-from kinhash.evaluation.papers import lsh, simhash
-from kinhash.evaluation.papers.claims import Claim
-from kinhash.evaluation.papers.figures import Plot
-from kinhash.evaluation.papers.measurements import Cell, Measurements
+from kinhash.evaluation.comparison import Advance, run_all, silent
+from kinhash.evaluation.papers import figures, lsh, simhash
+from kinhash.evaluation.papers.experiment import COLUMNS, Measurements
 
-_PAPERS: dict[str, Any] = {"lsh": lsh, "simhash": simhash}
+_PAPERS = {"lsh": lsh.PAPER, "simhash": simhash.PAPER}
 _QUICK_REPEATS = 3
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One statement of a paper, in our words."""
+
+    figure: str
+    text: str
+    held: bool
+    evidence: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,16 +65,16 @@ class Reproduction:
             "numbers": self.numbers.summary(),
             "claims": pl.DataFrame(self.claims),
         }
-        plots: list[Plot] = _PAPERS[self.paper].PLOTS
-        folder, files = Path(folder), []
+        folder, paper, files = Path(folder), _PAPERS[self.paper], []
         check_folder(folder)
         folder.mkdir(parents=True, exist_ok=True)
         for name, table in tables.items():
             files.append(folder / f"{self.paper}-{name}.csv")
             write_table(table, files[-1])
-        for plot in plots:
-            files.append(folder / f"{self.paper}-{plot.name}.png")
-            write_private(files[-1], plot.png(self.numbers))
+        for title in paper.figures:
+            name = "-".join(title.lower().replace(":", "").split())
+            files.append(folder / f"{self.paper}-{name}.png")
+            write_private(files[-1], figures.png(paper, title, self.numbers))
         files.append(folder / f"{self.paper}-summary.txt")
         write_private(files[-1], f"{self}\n".encode())
         return files
@@ -99,24 +105,33 @@ def reproduce(
     if paper not in _PAPERS:
         raise KinhashError(f'there is no paper "{paper}"; choose from: {", ".join(_PAPERS)}')
     design = _PAPERS[paper]
-    repeats = (_QUICK_REPEATS if quick else design.REPEATS) if repeats is None else repeats
-    whole("repeats", repeats, least=2)
-    whole("seed", seed)
-    events, notes = _events(design, data)
-    if events.schema.kind != design.KIND:
-        raise KinhashError(f"this paper needs {design.KIND} data, and this is {events.schema.kind}")
-    events = design.prepared(events).ordered
-    sweeps = design.points(events, quick)
-    notes.append(
-        f"{repeats} repeats of: "
-        + "; ".join(f"{x[0]:,} to {x[-1]:,} {sweep}" for sweep, x in sweeps.items())
-        + (". A quick run has other sizes than the paper." if quick else ".")
-    )
-    cells = [Cell(s, x, repeat) for repeat in range(repeats) for s in sweeps for x in sweeps[s]]
-    # The first cell is run twice, so that compilation stays out of the times.
-    work = partial(design.measure, events, quick, seed)
-    numbers = Measurements.of(cells, run_grid(work, [cells[0], *cells], executor, advance)[1:])
-    return Reproduction(paper, notes, design.claims(numbers), numbers)
+    usual = _QUICK_REPEATS if quick else design.repeats
+    repeats, seed = whole("repeats", usual if repeats is None else repeats, 2), whole("seed", seed)
+    if isinstance(data, Interactions):
+        notes = [f"The data is not the paper's: {len(data):,} events of {data.schema}."]
+    else:
+        found = datasets.load(design.dataset, data)
+        data = found.data
+        notes = [f"Data: {found.credit}; {len(data):,} events of {len(data.users):,} users."]
+        if len(data) < design.events:
+            notes.append("This copy is a sample: it has fewer events than the published data set.")
+    if data.schema.kind != design.kind:
+        raise KinhashError(f"this paper needs {design.kind} data, and this is {data.schema.kind}")
+
+    points = design.points(len(data.users), len(data.items), quick)
+    sweeps = {one.sweep: [p.x for p in points if p.sweep == one.sweep] for one in points}
+    sizes = "; ".join(f"{x[0]:,} to {x[-1]:,} {sweep}" for sweep, x in sweeps.items())
+    notes.append(f"{repeats} repeats of: {sizes}." + " A quick run has other sizes." * quick)
+    # The first job is run twice, so that compilation stays out of the times.
+    jobs = [(0, points[0]), *product(range(repeats), points)]
+    rows = run_all(partial(design.measure, data.ordered, seed), jobs, executor, advance)[1:]
+    numbers = Measurements(pl.DataFrame(list(chain(*rows)), COLUMNS, orient="row"))
+    claims = [
+        Claim(figure, text, *finding)
+        for figure, findings in design.claims(numbers).items()
+        for text, finding in findings.items()
+    ]
+    return Reproduction(paper, notes, claims, numbers)
 
 
 def check_folder(folder: Path) -> None:
@@ -124,14 +139,3 @@ def check_folder(folder: Path) -> None:
     nearest = next(path for path in [folder, *folder.absolute().parents] if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise KinhashError(f"cannot write to {folder}: {nearest} is not a writable folder")
-
-
-def _events(design: Any, data: Any) -> tuple[Interactions, list[str]]:
-    if isinstance(data, Interactions):
-        return data, [f"The data is not the paper's: {len(data):,} events of {data.schema}."]
-    found = datasets.load(design.DATASET, data)
-    sizes = f"{len(found.data):,} events of {len(found.data.users):,} users"
-    notes = [f"Data: {found.credit}; {sizes}."]
-    if len(found.data) < design.EVENTS:
-        notes.append("This copy is a sample: it has fewer events than the published data set.")
-    return found.data, notes

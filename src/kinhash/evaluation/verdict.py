@@ -1,7 +1,5 @@
 """A study in words and tables, for someone who must decide whether to collaborate."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +7,9 @@ from typing import Any
 from scipy.special import stdtrit
 
 from kinhash.evaluation.gains import Platform, Study
-from kinhash.evaluation.task import ERRORS, label
 from kinhash.federation.forecast import levers
 from kinhash.federation.simulation import Run
+from kinhash.models.held_out import ERRORS, label
 from kinhash.scoring.intervals import Estimate
 
 # A smaller gain may be real, but will hardly repay running a federation.

@@ -1,9 +1,8 @@
 """Scoring a fitted model on events that it has not seen."""
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -11,11 +10,10 @@ from kinhash.data.interactions import Interactions, Kind
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Ints, Mask
 from kinhash.kernels.sparse import Pairs, find
+from kinhash.models.base import Model
+from kinhash.models.registry import model_class
 from kinhash.scoring import metrics
-from kinhash.scoring.intervals import Score
-
-if TYPE_CHECKING:
-    from kinhash.models.base import Model
+from kinhash.scoring.intervals import Score, Scores
 
 # The simple rules that a model has to beat, by the kind of data.
 RULES = {
@@ -24,14 +22,15 @@ RULES = {
     "qos": ("item-mean", "wsrec"),
 }
 
+ERRORS, LISTS = ("rmse", "mae"), ("ndcg", "recall", "hits")
+
 # The items that are new to a user, those that they had before, or both.
 Among: TypeAlias = Literal["new", "repeats", "all"]
+# What ends the name of a list metric, and the items that it is over.
+SUFFIXES: dict[str, Among] = {"": "new", "_repeats": "repeats", "_all": "all"}
 
-_OPTIONS: dict[Among, dict[str, Any]] = {
-    "new": {},
-    "repeats": {"only_seen": True},
-    "all": {"include_seen": True},
-}
+# A list costs a pass over the catalogue, and more users than this hardly narrow an interval.
+_MOST_LISTS = 20_000
 # Up to this share of the test pairs, repeats are strays, such as a second review of one product.
 _STRAY_REPEATS = 0.01
 # Of a user's held-out services, this share counts as good choices.
@@ -56,7 +55,62 @@ class ListScores:
     recall: Score
     hits: Score  # the share of lists that hold any of them
     fallback: Score  # the share of lists that were not personal
-    coverage: float
+    coverage: Score  # the share of the items that are in any list
+
+
+def scores(
+    model: Model[Any],
+    test: Interactions,
+    asked: Sequence[str],
+    n: int = 10,
+    part: Interactions | None = None,
+) -> Scores:
+    """The metrics `asked` for, with fallbacks and coverage, on the test events or a `part` of them.
+
+    Among very many users, a sample gets lists, which depends on their ids alone.
+    """
+    part, found = test if part is None else part, {}
+    if names := [name for name in ERRORS if name in asked]:
+        scored = vars(errors(model, part))
+        found |= {name: scored[name] for name in (*names, "fallback")}
+    listed = test.users.hashes / 2.0**64 <= _MOST_LISTS / np.count_nonzero(test.pairs.lengths)
+    for suffix, among in SUFFIXES.items():
+        if names := [name for name in LISTS if name + suffix in asked]:
+            scored = vars(lists(model, part.take(listed[part.user]), n, _mean_value(test), among))
+            found |= {name + suffix: scored[name] for name in names}
+            if among == "new":
+                found |= {"list_fallback": scored["fallback"], "coverage": scored["coverage"]}
+    return found
+
+
+def headline(model: Model[Any], test: Interactions) -> Scores:
+    """What an operator looks at, by its name for people: each value's error, and the lists."""
+    found, kind, names = {}, test.schema.kind, test.schema.names
+    for column, name in enumerate(names if kind != "implicit" else ()):
+        scored = errors(model, test, column)
+        metric, score = ("MAE", scored.mae) if kind == "qos" else ("RMSE", scored.rmse)
+        found[f"{metric} of {name}" if len(names) > 1 else metric] = score
+    found["nDCG@10"] = lists(model, test).ndcg
+    if has_repeats(model.data, test):
+        found["nDCG@10 of repeats"] = lists(model, test, among="repeats").ndcg
+    return found
+
+
+def of_rules(train: Interactions, test: Interactions, items: Any) -> dict[str, dict[str, float]]:
+    """The `headline` figures of each simple rule, given the table of `items`."""
+    figures = {}
+    for name in RULES[test.schema.kind]:
+        found = headline(model_class(name)().fit(train, items=items), test)
+        figures[name] = {metric: score.value for metric, score in found.items()}
+    return figures
+
+
+def label(figure: str, n: int = 10) -> str:
+    """A figure's name for people, without its suffix."""
+    name = figure.removeprefix("list_").partition("_")[0]
+    if name in LISTS:
+        return {"ndcg": "nDCG", "hits": "hit rate"}.get(name, name) + f"@{n}"
+    return name.upper() if name in ERRORS else name
 
 
 def check_values(kind: Kind) -> None:
@@ -113,7 +167,7 @@ def lists(
     )
 
 
-def mean_value(test: Interactions) -> float:
+def _mean_value(test: Interactions) -> float:
     """The mean of the first value, which rounding never takes outside the values' range."""
     values = test.pairs.measured().values
     return float(values.mean().clip(values.min(), values.max())) if len(values) else np.nan
@@ -121,9 +175,8 @@ def mean_value(test: Interactions) -> float:
 
 def has_repeats(train: Interactions, test: Interactions) -> bool:
     """Whether users take items again often enough for that to be scored."""
-    if test.schema.kind != "implicit":
-        return False
-    return len(relevant_items(train, test, "repeats")) > _STRAY_REPEATS * len(test.pairs)
+    least = _STRAY_REPEATS * len(test.pairs)
+    return test.schema.kind == "implicit" and len(relevant_items(train, test, "repeats")) > least
 
 
 def relevant_items(
@@ -135,7 +188,7 @@ def relevant_items(
     if test.schema.kind == "implicit":
         relevant = values > 0
     else:
-        liked = mean_value(test) if liked is None else liked
+        liked = _mean_value(test) if liked is None else liked
         relevant = values <= liked if test.schema.better[0] == "lower" else values >= liked
     if among != "all":
         seen = train.over(test.users, test.items).pairs
@@ -168,7 +221,8 @@ def _top_lists(
 ) -> tuple[Ints, Mask]:
     top, fallback = np.full((len(test.users), n), -1), np.ones(len(test.users), dtype=bool)
     if len(users):
-        frame = model.recommend_all(n, users=test.users.take(users), **_OPTIONS[among])
+        seen: dict[str, Any] = {"only_seen": among == "repeats", "include_seen": among != "new"}
+        frame = model.recommend_all(n, users=test.users.take(users), **seen)
         user = test.users.positions(frame["user"])
         top[user, frame["rank"].to_numpy() - 1] = test.items.positions(frame["item"])
         fallback[user] = frame["fallback"].to_numpy()

@@ -1,10 +1,7 @@
 """Whether the federation's totals help this platform, judged on its own events."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +9,6 @@ from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Mask
 from kinhash.models import held_out
-from kinhash.models.base import Model
-from kinhash.models.registry import model_class
 from kinhash.node.folder import Node
 from kinhash.protocol.agreement import Agreement
 from kinhash.scoring import splits
@@ -58,17 +53,10 @@ def benefit_of(
         raise KinhashError("there is nothing to compare yet; import events and sync first")
     unused = member.unused(held.events, held.stored.arrived())
     split, (train, test) = hold_out_unused(held.events, unused, split, share, seed)
-    repeats = held_out.has_repeats(train, test)
-    alone, shared = (
-        _scores(node.fit(terms, held, train, totals), test, repeats) for totals in (False, True)
-    )
-    gains = [
-        _gain(metric, sign, alone[metric][1], score) for metric, (sign, score) in shared.items()
-    ]
-    rules = {}
-    for name in held_out.RULES[test.schema.kind]:
-        scores = _scores(model_class(name)().fit(train, items=held.items), test, repeats)
-        rules[name] = {metric: score.value for metric, (_, score) in scores.items()}
+    models = (node.fit(terms, held, train, totals) for totals in (False, True))
+    alone, shared = (held_out.headline(model, test) for model in models)
+    gains = [_change(metric, alone[metric], shared[metric]) for metric in shared]
+    rules = held_out.of_rules(train, test, held.items)
     return Benefit(len(test), len(np.unique(test.user)), gains, split, rules)
 
 
@@ -103,22 +91,7 @@ def _divide(
     return splits.returning(splits.Split(events.take(~unused).followed_by([train]), test))
 
 
-def _gain(metric: str, sign: int, alone: Score, shared: Score) -> MetricChange:
-    gain, low, high = shared.minus(alone).times(sign)
+def _change(metric: str, alone: Score, shared: Score) -> MetricChange:
+    gain, low, high = shared.minus(alone) if metric.startswith("nDCG") else alone.minus(shared)
     verdict = "better" if low > 0 else "worse" if high < 0 else "no clear difference"
     return MetricChange(metric, alone.value, shared.value, gain, low, high, verdict)
-
-
-def _scores(model: Model[Any], test: Interactions, repeats: bool) -> dict[str, tuple[int, Score]]:
-    """Each metric, with -1 where lower is better."""
-    scores, names = {}, test.schema.names
-    for column, name in enumerate(names if test.schema.kind != "implicit" else ()):
-        errors, suffix = held_out.errors(model, test, column), f" of {name}" * (len(names) > 1)
-        if test.schema.kind == "qos":
-            scores[f"MAE{suffix}"] = -1, errors.mae
-        else:
-            scores[f"RMSE{suffix}"] = -1, errors.rmse
-    scores["nDCG@10"] = 1, held_out.lists(model, test).ndcg
-    if repeats:
-        scores["nDCG@10 of repeats"] = 1, held_out.lists(model, test, among="repeats").ndcg
-    return scores

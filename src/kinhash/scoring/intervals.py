@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -82,6 +82,14 @@ class Score:
             return np.zeros(len(self.totals))
         mean, slope = (value**2, 0.5 / value) if self.root else (value, 1.0)
         return slope * (self.totals - mean * self.counts) / self.counts.sum()
+
+
+Scores: TypeAlias = dict[str, Score]
+
+
+def total(parts: Sequence[Scores]) -> Scores:
+    """Each metric over the cases of several platforms or splits."""
+    return {key: sum((part[key] for part in parts[1:]), score) for key, score in parts[0].items()}
 
 
 def _estimate(value: float, influence: Floats, counts: Floats) -> Estimate:

@@ -43,6 +43,6 @@ def recall(hit: Mask, relevant: Ints) -> Score:
     return Score(hit.sum(axis=1) / relevant.clip(1), np.sign(relevant))
 
 
-def coverage(lists: Ints, items: int) -> float:
-    """The share of the catalogue that is in anyone's list."""
-    return np.count_nonzero(np.bincount(lists[lists >= 0])) / items
+def coverage(lists: Ints, items: int) -> Score:
+    """The share of the catalogue that is in anyone's list. It is kept item by item."""
+    return Score(np.sign(np.bincount(lists[lists >= 0], minlength=items)), np.ones(items))

@@ -6,17 +6,26 @@ split depends on the order of the rows, and none tests on guests, who never ask 
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from datetime import timedelta
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kinhash.data.interactions import Interactions, fingerprints
 from kinhash.data.limits import whole
+from kinhash.data.readers.events import read_like
 from kinhash.data.recency import seconds
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints, Mask
 
 NAMES = ("time", "last", "random")
+HELD_OUT = {
+    "time": "the latest events of users who have earlier ones",
+    "last": "users' last items",
+    "random": "random pairs of a user and an item",
+    "given": "the events that you gave",
+}
 
 # Where users who come back have less than this share of the latest events, as in a log of
 # sessions, a split by time would test on next to nothing.
@@ -32,7 +41,7 @@ class Split(NamedTuple):
 
 def by_pair(data: Interactions, test: float = 0.2, seed: int = 0) -> Split:
     """Hold out each pair, with all of its events, with probability `test`."""
-    _check_share("the test share", test)
+    check("random", test)
     held_out = _generator(seed).random(len(data.pair_starts)) < test
     return _divide(data.ordered, data.by_event(held_out & ~data.users.guests[data.pairs.user]))
 
@@ -54,7 +63,7 @@ def by_time(data: Interactions, test: float | str = 0.2) -> Split:
         raise KinhashError(f"{lack}; name the time column, or split at random")
     if isinstance(test, str):
         return _divide(rows, time > times[-1] - seconds(test))
-    _check_share("the test share", test)
+    check("time", test)
     later = counts.sum() - np.cumsum(counts[:-1])
     return _divide(rows, time > times[np.abs(later - test * len(rows)).argmin()])
 
@@ -65,9 +74,7 @@ def by_last(data: Interactions, test: float = 1.0, seed: int = 0) -> Split:
     data = data.ordered
     is_last = (data.steps > 0) & (data.steps == _greatest(data.user, data.steps))
     if not is_last.any():
-        raise KinhashError(
-            "no user has events in an order; name the time column, or split at random"
-        )
+        raise KinhashError("no user has events in order; name the time column, or split at random")
     return _divide(data, is_last & (_generator(seed).random(len(data.users)) < test)[data.user])
 
 
@@ -116,6 +123,25 @@ def usual(data: Interactions, test: float | str | None = None) -> str:
         by_last(data)
         return "last"
     return "random"
+
+
+def as_asked(data: Interactions, how: str | None, test: Any, seed: int) -> tuple[str, Split]:
+    """From a caller's `split=` and `test=` to the split, after its name in `HELD_OUT`."""
+    size = share_or_duration(test)
+    if size is None and test is not None:
+        return "given", given(data, read_like(test, data.schema))
+    how = usual(data, size) if how is None else how
+    return how, hold_out(data, how, size, seed)
+
+
+def share_or_duration(test: Any) -> float | str | None:
+    """`test` as a number or as a duration such as "30d", or None if it is neither."""
+    if isinstance(test, Real | str | timedelta):
+        with suppress(TypeError, ValueError):
+            return float(test)  # type: ignore[arg-type]
+        with suppress(KinhashError):
+            return f"{seconds(test):f}s"
+    return None
 
 
 def given(train: Interactions, test: Interactions) -> Split:

@@ -5,8 +5,6 @@ through the run's rounds. The attacker knows all other users, and has taken out 
 colluders as the agreement tolerates.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

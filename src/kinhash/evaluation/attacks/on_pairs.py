@@ -4,10 +4,8 @@ The attacker knows no method. It finds where a pair shows by making up users and
 contributions, which anyone can do from the public plan.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +13,7 @@ from scipy import optimize, sparse
 
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
-from kinhash.evaluation.attacks.setup import AttackSetup, area_under_curve
+from kinhash.evaluation.attacks.adversary import Adversary, area_under_curve
 from kinhash.kernels.arrays import Floats, Ints, scattered
 
 _LONG = 24  # items in a long basket; "aggregate" scales down the pairs of a longer one
@@ -39,11 +37,8 @@ class PairFindings:
     basket_presence: float
 
 
-@dataclass(frozen=True, eq=False)
-class PairAttack:
-    """What one member reads from the others' part of the totals."""
-
-    setup: AttackSetup
+class PairAttack(Adversary):
+    """What one member reads of pairs from the others' part of the totals."""
 
     def findings(self, trials: int) -> PairFindings:
         """From up to this many lone pairs, and as many planted baskets."""
@@ -53,10 +48,8 @@ class PairAttack:
         cases = self._lone_and_absent(trials)
         if len(cases) < min(trials, _FEWEST):
             return np.nan
-        readings = [
-            np.array([[self._read_cells([a, b]) for b in others] for a, *others in cases]),
-            self._solve_rows(cases),
-        ]
+        by_cells = [[_evidence(*self._pair_cells([a, b])[1:]) for b in rest] for a, *rest in cases]
+        readings = np.array(by_cells), self._solve_rows(cases)
         return max(area_under_curve(*reading.T) for reading in readings)
 
     def _lone_and_absent(self, count: int) -> Ints:
@@ -64,27 +57,19 @@ class PairAttack:
 
         The last two are neighbours in popularity, so that popularity does not tell them apart.
         """
-        setup, first, second, has = self.setup, [], [], []
-        for events in (part.wanted() for part in setup.outside.values()):
+        adjacent, has = [], []
+        for events in (part.wanted() for part in self.others.values()):
             order = np.lexsort((events.steps, events.user))
             at = np.flatnonzero(np.diff(events.user[order]) == 0)
-            first.append(events.item[order[at]])
-            second.append(events.item[order[at + 1]])
-            pairs, shape = events.pairs, (len(events.users), len(events.items))
-            has.append(sparse.csr_array((np.ones(len(pairs)), pairs.item, pairs.starts), shape))
+            adjacent.append(events.item[np.column_stack([order[at], order[at + 1]])])
+            has.append(events.pairs.matrix(np.ones(len(events.pairs))))
         item_users = sparse.vstack(has).T.tocsr()
-        adjacent = np.column_stack([np.concatenate(first), np.concatenate(second)])
-        a, b = adjacent[setup.random.permutation(len(adjacent))[:_CANDIDATES]].T
-        by_popularity = np.argsort(setup.popularity, kind="stable")
-        place = np.argsort(by_popularity)[b] + setup.random.choice([-1, 1], len(b))
+        a, b = self.random.permutation(np.vstack(adjacent))[:_CANDIDATES].T
+        by_popularity = np.argsort(self.popularity, kind="stable")
+        place = np.argsort(by_popularity)[b] + self.random.choice([-1, 1], len(b))
         c = by_popularity[place.clip(0, len(by_popularity) - 1)]
         lone, absent = ((item_users[a] * item_users[other]).sum(axis=1) for other in (b, c))
         return np.column_stack([a, b, c])[(lone == 1) & (absent == 0) & (a != b)][:count]
-
-    def _read_cells(self, basket: list[int]) -> float:
-        """The evidence for a basket in the cells that only pairs reach."""
-        cells, signal = self._pair_cells(basket)
-        return _evidence(signal, self._remainder[cells])
 
     def _solve_rows(self, cases: Ints) -> Floats:
         """Non-negative least squares, on the exact statistics that have a row for each item.
@@ -92,8 +77,8 @@ class PairAttack:
         Where a user adds their items' signatures to each of their items' rows, a row is linear in
         that item's co-occurrences. Those are sparse, so far fewer sums than items give them away.
         """
-        signatures, sums = map(self._exact_rows, (self._singles, self.setup.received))
-        used = self.setup.watched[signatures[self.setup.watched].any(axis=1)]
+        signatures, sums = map(self._exact_rows, (self._singles, self.received))
+        used = self.watched[signatures[self.watched].any(axis=1)]
         found = np.zeros((len(cases), 2))
         for at, (item, *others) in enumerate(cases):
             if len(used) and sums[item].any():
@@ -105,8 +90,8 @@ class PairAttack:
 
     def _exact_rows(self, vector: Ints) -> Floats:
         """Items x all of the sums that are kept for each item, several at a time, without noise."""
-        tables, start = [np.zeros((len(self.setup.popularity), 0))], 0
-        for summed in self.setup.run.rounds:
+        tables, start = [np.zeros((len(self.popularity), 0))], 0
+        for summed in self.run.rounds:
             blocks = summed.round.blocks(vector[start : (start := start + summed.round.size)])
             for part, block in zip(summed.round.parts, blocks, strict=True):
                 if part.items is not None and min(block.shape) > 1 and not summed.noise.rate:
@@ -115,59 +100,41 @@ class PairAttack:
 
     def _long_baskets(self, trials: int) -> tuple[float, float]:
         """Plant baskets of random items: totals are sums, so a user can be added afterwards."""
-        watched, scores = self.setup.watched, np.zeros((trials, 4))
+        watched, scores = self.watched, np.zeros((trials, 4))
         for trial in scores:
-            *told, last, other = self.setup.random.choice(watched, _LONG + 1, len(watched) <= _LONG)
-            known = self._pair_cells(told)[0]
-            cells, signal = self._pair_cells([*told, last])
-            without = self._remainder[cells]
-            new = ~np.isin(cells, known)
-            wrong_cells, wrong_signal = self._pair_cells([*told, other])
+            *told, last, other = self.random.choice(watched, _LONG + 1, len(watched) <= _LONG)
+            cells, signal, seen = self._pair_cells([*told, last])
+            new = ~np.isin(cells, self._pair_cells(told)[0])
+            wrong_cells, wrong_signal, wrong_seen = self._pair_cells([*told, other])
             wrong = ~np.isin(wrong_cells, cells)
-            trial[:] = (
-                _evidence(signal[new], (without + signal)[new]),
-                _evidence(wrong_signal[wrong], self._remainder[wrong_cells[wrong]]),
-                _evidence(signal, without + signal),
-                _evidence(signal, without),
-            )
+            trial[0] = _evidence(signal[new], (seen + signal)[new])
+            trial[1] = _evidence(wrong_signal[wrong], wrong_seen[wrong])
+            trial[2:] = _evidence(signal, seen + signal), _evidence(signal, seen)
         return area_under_curve(*scores.T[:2]), area_under_curve(*scores.T[2:])
 
-    def _pair_cells(self, basket: list[int]) -> tuple[Ints, Floats]:
-        """The cells that a basket reaches and no single item does, and what it adds to them."""
-        vector = self._contribution(np.zeros(len(basket), dtype=np.int32), np.array(basket))
+    def _pair_cells(self, basket: list[int]) -> tuple[Ints, Floats, Floats]:
+        """The cells that a basket reaches and no single item does.
+
+        With them come what it adds and what was received there, in deviations of the noise.
+        """
+        vector = self._made_up(np.zeros(len(basket), dtype=np.int32), np.array(basket))
         cells = np.flatnonzero(vector)
         cells = cells[self._singles[cells] == 0]
-        return cells, vector[cells] / self._noise[cells]
+        deviation = np.sqrt(self.noise_variance[cells].clip(1))
+        return cells, vector[cells] / deviation, self.received[cells] / deviation
 
-    def _contribution(self, user: Ints, item: Ints) -> Ints:
-        """Of made-up users who take these items in this order, with the highest known value."""
-        own = self.setup.own
-        best = np.fmax.reduce(own.values, initial=1.0)
-        events = Interactions(
-            Ids(np.arange(user.max() + 1)),
-            own.items,
-            user,
-            item.astype(np.int32),
-            np.tile(best, (len(item), 1)),
-            own.schema,
-            sequence=np.arange(len(item)),
-        )
-        return self.setup.contribution(events.ordered)
+    def _made_up(self, user: Ints, item: Ints) -> Ints:
+        """The contribution of users who take these items in this order, with the highest value."""
+        values = np.tile(np.fmax.reduce(self.own.values, initial=1.0), (len(item), 1))
+        ids, item = (Ids(np.arange(user.max() + 1)), self.own.items), item.astype(np.int32)
+        events = Interactions(*ids, user, item, values, self.own.schema)
+        return self.contribution(replace(events, sequence=np.arange(len(item))).ordered)
 
     @cached_property
     def _singles(self) -> Ints:
         """The sum of one user for each item, who has nothing else."""
-        items = np.arange(len(self.setup.popularity), dtype=np.int32)
-        return self._contribution(items, items)
-
-    @cached_property
-    def _remainder(self) -> Floats:
-        """The others' part of the totals, in standard deviations of their noise."""
-        return self.setup.received / self._noise
-
-    @cached_property
-    def _noise(self) -> Floats:
-        return np.sqrt(self.setup.noise_variance.clip(1))
+        items = np.arange(len(self.popularity), dtype=np.int32)
+        return self._made_up(items, items)
 
 
 def _evidence(signal: Floats, seen: Floats) -> float:

@@ -1,72 +1,109 @@
 """Attacks on the totals of "dp" and "aggregate".
 
 All rounds are laid end to end as one vector. An attacker takes what it knows out of the total, and
-looks in the remainder for one user's contribution.
+looks in the remainder for one user's contribution (Homer et al. 2008). It learns from its own users
+how items and values show in the sums, as shadow models do (Shokri et al. 2017).
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from kinhash.evaluation.attacks.setup import AttackSetup, Findings, Target, area_under_curve
+from kinhash.evaluation.attacks.adversary import Adversary, Findings, Target, area_under_curve
 from kinhash.federation.simulation import Run
 from kinhash.kernels.arrays import Floats
 
-# Each user's contribution is made at full length, so long vectors allow fewer users.
-_ENTRIES = 200_000_000
-_FEWEST = 30
 _COLUMNS = 96  # of an exact statistic, that are features of their own
 _FEATURES = 4  # that a regression may use
 
 
-def affordable(run: Run, users: int) -> int:
-    """How many users to examine."""
-    size = sum(summed.round.size for summed in run.rounds)
-    return min(users, max(_FEWEST, _ENTRIES // size))
+class SumAttack(Adversary):
+    """What one member reads of single users from the others' part of the totals."""
 
+    def findings(self, targets: list[Target]) -> tuple[Findings, Findings]:
+        """Those of a member, and of an insider who also knows all users but the one sought."""
+        known, by_item = self.sample({self.member: self.own}, len(targets)), self._by_item
+        theirs, ours = self._contributions(targets), self._contributions(known)
 
-def attack(setup: AttackSetup, targets: list[Target]) -> tuple[Findings, Findings]:
-    """The findings of a member, and of an insider who also knows all users but the one sought."""
-    run, known = setup.run, setup.sample({setup.member: setup.own}, len(targets))
-    theirs, ours = _contributions(setup, targets), _contributions(setup, known)
-    sent, noise = setup.received, setup.noise_variance
-    sizes = np.array([summed.round.size for summed in run.rounds])
-    shadow = _ShadowModel(setup, _by_item(setup), known, ours)
+        def guess(
+            seen: Iterable[Floats], backgrounds: Iterable[Floats], usual: Floats
+        ) -> tuple[list[Floats], list[Floats]]:
+            """Practise on the known users, hidden in `backgrounds`. Then read what is `seen`."""
+            of_items, of_values = _Regression(), _Regression()
+            for user, row, background in zip(known, ours, backgrounds, strict=True):
+                items, values = self._features(background + by_item @ row.toarray(), user)
+                of_items.add(items, np.isin(self.watched, user.items) - usual)
+                of_values.add(values, user.values - user.expected)
+            likely, guessed = [], []
+            for target, sums in zip(targets, seen, strict=True):
+                items, values = self._features(sums, target)
+                likely.append(self.popularity[self.watched] + of_items.predict(items))
+                guessed.append(target.expected + of_values.predict(values))
+            return likely, guessed
 
-    # A member expects the others' users to be like its own.
-    users = sum(len(events.users) for events in setup.outside.values())
-    scale = users / max(len(setup.own.users), 1)
-    remainder = sent - scale * setup.contribution(setup.own)
-    variance = noise + users * (1 + scale) * _mean_squares(run, ours)
-    background = shadow.by_item @ remainder
-    # How its own users differ from all must not be mistaken for something that the sums reveal.
-    has = np.array([np.isin(setup.watched, target.items) for target in known])
-    at_home = has.sum(axis=0) / max(len(known), 1)
-    member = setup.score(
-        targets,
-        *shadow.guess(targets, [background] * len(targets), [background] * len(known), at_home),
-        _presence(theirs, variance, theirs @ (remainder / variance)),
-    )
+        # A member expects the others' users to be like its own.
+        users = sum(len(events.users) for events in self.others.values())
+        scale = users / max(len(self.own.users), 1)
+        remainder = self.received - scale * self.contribution(self.own)
+        variance = self.noise_variance + users * (1 + scale) * self._mean_squares(ours)
+        background = by_item @ remainder
+        # How its own users differ from all must not be mistaken for something that the sums reveal.
+        has = np.array([np.isin(self.watched, user.items) for user in known])
+        at_home = has.sum(axis=0) / max(len(known), 1)
+        guesses = guess([background] * len(targets), [background] * len(known), at_home)
+        member = self.score(targets, *guesses, _presence(theirs, remainder, variance, False))
 
-    # The insider is left with the noise and the user. It practises on noise of its own making.
-    remainder = sent - sum(map(setup.contribution, setup.outside.values()))
-    noise = np.repeat(np.add.reduceat(remainder**2.0, np.cumsum(sizes) - sizes) / sizes, sizes)
-    variance, background = noise + 1, shadow.by_item @ remainder
-    spread = np.sqrt(shadow.by_item @ noise)
-    seen = (background + shadow.by_item @ row.toarray() for row in theirs)
-    practice = (setup.random.normal(0, spread) for _ in known)
-    insider = setup.score(
-        targets,
-        *shadow.guess(targets, seen, practice, setup.popularity[setup.watched]),
-        _presence(
-            theirs, variance, theirs @ (remainder / variance) + theirs.power(2) @ (1 / variance)
-        ),
-    )
-    return member, insider
+        # The insider is left with the noise and the user. It practises on noise of its own making.
+        remainder = self.received - sum(map(self.contribution, self.others.values()))
+        sizes = np.array([summed.round.size for summed in self.run.rounds])
+        noise = np.repeat(np.add.reduceat(remainder**2.0, np.cumsum(sizes) - sizes) / sizes, sizes)
+        background, spread = by_item @ remainder, np.sqrt(by_item @ noise)
+        seen = (background + by_item @ row.toarray() for row in theirs)
+        practice = (self.random.normal(0, spread) for _ in known)
+        guesses = guess(seen, practice, self.popularity[self.watched])
+        return member, self.score(targets, *guesses, _presence(theirs, remainder, noise + 1, True))
+
+    def _contributions(self, users: list[Target]) -> sparse.csr_array:
+        rows = [sparse.csr_array(self.contribution(user.events)[None]) for user in users]
+        return sparse.vstack([sparse.csr_array((0, len(self.received))), *rows], dtype=np.float64)
+
+    def _mean_squares(self, ours: sparse.csr_array) -> Floats:
+        """What one user adds to each entry's variance, with one imagined user in every entry."""
+        lengths = [p.rows * p.width for summed in self.run.rounds for p in summed.round.parts]
+        part = np.repeat(np.arange(len(lengths)), lengths)
+        squares = np.bincount(ours.indices, ours.data**2, len(part))
+        filled = np.bincount(part[ours.indices], minlength=len(lengths))
+        typical = np.bincount(part, squares) / filled.clip(1)
+        return (squares + typical[part] + 1) / (ours.shape[0] + 1)
+
+    @cached_property
+    def _by_item(self) -> sparse.csr_array:
+        """Turns the vector into a few features of each watched item, one item after another."""
+        place = np.full(len(self.popularity), -1)
+        place[self.watched] = np.arange(len(self.watched))
+        exact, items, features, count = self.run.terms.privacy == "aggregate", [], [], 0
+        for part in (part for summed in self.run.rounds for part in summed.round.parts):
+            # A statistic's columns are added up, unless they are exact and so each worth reading.
+            columns = min(part.width, _COLUMNS) if exact and part.kept else 1
+            rows = None if part.entries else part.items
+            items.append(np.repeat([-1] if rows is None else place[rows], part.width))
+            features.append(np.tile(count + np.arange(part.width) % columns, part.rows))
+            count += 0 if rows is None else columns
+        item, feature = np.concatenate(items), np.concatenate(features)
+        used = np.flatnonzero(item >= 0)
+        entries = np.ones(len(used)), (item[used] * count + feature[used], used)
+        return sparse.csr_array(entries, (len(self.watched) * count, len(item)))
+
+    def _features(self, sums: Floats, user: Target) -> tuple[Floats, Floats]:
+        """Those of each watched item, and those of each of the user's values."""
+        sums = sums.reshape(len(self.watched), -1)
+        own = np.zeros((len(user.items), sums.shape[1]))
+        _, mine, watched = np.intersect1d(user.items, self.watched, return_indices=True)
+        own[mine] = sums[watched]
+        of_items = np.column_stack([sums, self.popularity[self.watched]])
+        return of_items, np.column_stack([own, user.expected, np.ones(len(own))])
 
 
 def lone_rows(run: Run) -> int:
@@ -83,124 +120,39 @@ def lone_rows(run: Run) -> int:
     return int(exposed.sum())
 
 
-def _contributions(setup: AttackSetup, targets: list[Target]) -> sparse.csr_array:
-    starts, places, entries = [0], [np.empty(0, dtype=np.int64)], [np.empty(0)]
-    for target in targets:
-        vector = setup.contribution(target.events)
-        places.append(np.flatnonzero(vector))
-        entries.append(vector[places[-1]])
-        starts.append(starts[-1] + len(places[-1]))
-    shape = len(targets), len(setup.received)
-    return sparse.csr_array((np.concatenate(entries), np.concatenate(places), starts), shape)
-
-
-def _mean_squares(run: Run, ours: sparse.csr_array) -> Floats:
-    """What one user adds to each entry's variance, with one imagined user in every entry."""
-    lengths = [part.rows * part.width for summed in run.rounds for part in summed.round.parts]
-    part = np.repeat(np.arange(len(lengths)), lengths)
-    squares = np.bincount(ours.indices, ours.data**2, len(part))
-    filled = np.bincount(part[ours.indices], minlength=len(lengths))
-    typical = np.bincount(part, squares) / filled.clip(1)
-    return (squares + typical[part] + 1) / (ours.shape[0] + 1)
-
-
-def _presence(theirs: sparse.csr_array, variance: Floats, matches: Floats) -> float:
-    """`matches` is each contribution's weighted product with a remainder that holds it."""
-    norms = np.sqrt(theirs.power(2) @ (1 / variance)).clip(1e-12)
-    present = matches / norms - norms / 2  # the log of the likelihood ratio, over its spread
+def _presence(users: sparse.csr_array, remainder: Floats, variance: Floats, add: bool) -> float:
+    """Tell a remainder with each user from one without. `add` them if it does not hold them."""
+    norms = np.sqrt(users.power(2) @ (1 / variance)).clip(1e-12)
+    # The log of the likelihood ratio, over its spread.
+    present = users @ (remainder / variance) / norms + add * norms - norms / 2
     return area_under_curve(present, present - norms)
 
 
-def _by_item(setup: AttackSetup) -> sparse.csr_array:
-    """Turns the vector into a few features of each watched item, one item after another."""
-    place = np.full(len(setup.popularity), -1)
-    place[setup.watched] = np.arange(len(setup.watched))
-    exact, items, features, count = setup.run.terms.privacy == "aggregate", [], [], 0
-    for part in (part for summed in setup.run.rounds for part in summed.round.parts):
-        # A statistic's columns are added up, unless they are exact and so each worth reading.
-        columns = min(part.width, _COLUMNS) if exact and part.kept else 1
-        rows = None if part.entries else part.items
-        items.append(np.repeat([-1] if rows is None else place[rows], part.width))
-        features.append(np.tile(count + np.arange(part.width) % columns, part.rows))
-        count += 0 if rows is None else columns
-    item, feature = np.concatenate(items), np.concatenate(features)
-    used = np.flatnonzero(item >= 0)
-    entries = np.ones(len(used)), (item[used] * count + feature[used], used)
-    return sparse.csr_array(entries, (len(setup.watched) * count, len(item)))
-
-
-@dataclass(frozen=True, eq=False)
-class _ShadowModel:
-    """Learns from the member's own users how an item and its value show in the sums."""
-
-    setup: AttackSetup
-    by_item: sparse.csr_array
-    known: list[Target]
-    ours: sparse.csr_array
-
-    def guess(
-        self,
-        targets: list[Target],
-        seen: Iterable[Floats],
-        backgrounds: Iterable[Floats],
-        usual: Floats,
-    ) -> tuple[list[Floats], list[Floats]]:
-        """Each target's likely items and values.
-
-        In practice the known users are hidden in `backgrounds`, and have items with `usual` odds.
-        """
-        setup, popularity = self.setup, self.setup.popularity[self.setup.watched]
-        of_items, of_values = [], []
-        for target, row, background in zip(self.known, self.ours, backgrounds, strict=True):
-            sums = background + self.by_item @ row.toarray()
-            has, moved = (
-                np.isin(setup.watched, target.items),
-                target.values - setup.expected_values(target),
-            )
-            of_items.append(_moments(self._of_items(sums), has - usual))
-            of_values.append(_moments(self._of_values(sums, target), moved))
-        items, values = _regression(of_items), _regression(of_values)
-        likely, guessed = [], []
-        for target, sums in zip(targets, seen, strict=True):
-            likely.append(popularity + items(self._of_items(sums)))
-            guessed.append(setup.expected_values(target) + values(self._of_values(sums, target)))
-        return likely, guessed
-
-    def _of_items(self, sums: Floats) -> Floats:
-        watched = self.setup.watched
-        return np.column_stack([sums.reshape(len(watched), -1), self.setup.popularity[watched]])
-
-    def _of_values(self, sums: Floats, target: Target) -> Floats:
-        watched = self.setup.watched
-        table = np.zeros((len(target.items), len(sums) // len(watched)))
-        _, mine, theirs = np.intersect1d(target.items, watched, return_indices=True)
-        table[mine] = sums.reshape(len(watched), -1)[theirs]
-        return np.column_stack([table, self.setup.expected_values(target), np.ones(len(table))])
-
-
-def _moments(features: Floats, targets: Floats) -> tuple[Floats, Floats]:
-    features, targets = features[~np.isnan(targets)], targets[~np.isnan(targets)]
-    return features.T @ features, features.T @ targets
-
-
-def _regression(batches: list[tuple[Floats, Floats]]) -> Callable[[Floats], Floats]:
+class _Regression:
     """Least squares on the few features that help most, since the examples are of few users."""
-    gram = sum((batch[0] for batch in batches), np.zeros((1, 1)))
-    moments = sum((batch[1] for batch in batches), np.zeros(1))
-    sizes = np.sqrt(gram.diagonal()).clip(1e-12)
-    gram, moments = gram / np.outer(sizes, sizes) + 1e-4 * np.eye(len(gram)), moments / sizes
-    chosen: list[int] = []
-    left, unexplained = gram, moments
-    for _ in range(min(_FEATURES, len(gram))):
-        best = int(np.argmax(unexplained**2 / left.diagonal().clip(1e-6)))
-        chosen.append(best)
-        along = left[best] / left[best, best]
-        left, unexplained = (
-            left - np.outer(along, left[best]),
-            unexplained - along * unexplained[best],
-        )
-        unexplained[chosen] = 0
-        if not unexplained.any():
-            break
-    weights = np.linalg.solve(gram[np.ix_(chosen, chosen)], moments[chosen]) / sizes[chosen]
-    return lambda features: features[:, chosen] @ weights
+
+    def __init__(self) -> None:
+        self._gram, self._moments = np.zeros((1, 1)), np.zeros(1)
+
+    def add(self, features: Floats, targets: Floats) -> None:
+        features, targets = features[~np.isnan(targets)], targets[~np.isnan(targets)]
+        self._gram = self._gram + features.T @ features
+        self._moments = self._moments + features.T @ targets
+
+    def predict(self, features: Floats) -> Floats:
+        chosen, weights = self._fitted
+        return features[:, chosen] @ weights
+
+    @cached_property
+    def _fitted(self) -> tuple[list[int], Floats]:
+        """By forward selection."""
+        sizes = np.sqrt(self._gram.diagonal()).clip(1e-12)
+        gram = self._gram / np.outer(sizes, sizes) + 1e-4 * np.eye(len(sizes))
+        left, unexplained, chosen = gram, self._moments / sizes, list[int]()
+        while len(chosen) < min(_FEATURES, len(gram)) and unexplained.any():
+            chosen.append(best := int(np.argmax(unexplained**2 / left.diagonal().clip(1e-6))))
+            along = left[best] / left[best, best]
+            unexplained = unexplained - along * unexplained[best]
+            left, unexplained[chosen] = left - np.outer(along, left[best]), 0
+        weights = np.linalg.solve(gram[np.ix_(chosen, chosen)], (self._moments / sizes)[chosen])
+        return chosen, weights / sizes[chosen]

@@ -1,40 +1,15 @@
 """Judging a paper's claim from measurements. Intervals are 95% ones, over the repeats."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from kinhash.evaluation.papers.measurements import Measurements
+from kinhash.evaluation.papers.experiment import Finding, Measurements
 from kinhash.kernels.arrays import Floats
 from kinhash.scoring.intervals import Estimate
 
 _LINEAR = 0.9  # the least R squared of a straight line
-
-
-class Finding(NamedTuple):
-    """Whether the numbers bear something out, and which numbers."""
-
-    held: bool
-    evidence: str
-
-
-@dataclass(frozen=True)
-class Claim:
-    """One statement of a paper, in our words. It held if all of its findings did."""
-
-    figure: str
-    text: str
-    held: bool
-    evidence: str
-
-    @staticmethod
-    def of(figure: str, text: str, *findings: Finding) -> Claim:
-        evidence = "; ".join(finding.evidence for finding in findings)
-        return Claim(figure, text, all(finding.held for finding in findings), evidence)
 
 
 @dataclass(frozen=True)
@@ -49,13 +24,17 @@ class Judge:
         """Points x repeats, with the sweeps' points one after another."""
         return np.vstack([self.numbers.table(s, method, self.metric)[1] for s in self.sweeps])
 
+    def means(self, method: str) -> Floats:
+        """At each point."""
+        return _means(self.values(method), axis=1)
+
     def below(self, low: str, high: str) -> Finding:
         """Lower in the mean at every point, and over all points by more than chance."""
         ours, theirs = self.values(low), self.values(high)
         gaps = theirs - ours
         lower = int((_means(gaps, axis=1) > 0).sum())
         clear = Estimate.of_repeats(_means(gaps, axis=0)).low > 0
-        words = f"{low} {_mean(ours):.3g} against {high} {_mean(theirs):.3g}"
+        words = f"{low} {_means(ours):.3g} against {high} {_means(theirs):.3g}"
         words += f", lower at {lower} of {len(gaps)} points"
         if lower == len(gaps) and not clear:
             words += ", within chance"
@@ -63,19 +42,15 @@ class Judge:
 
     def within(self, method: str, other: str, low: float, high: float) -> Finding:
         """At every point, the method's mean is between these multiples of the other's."""
-        ratios = _means(self.values(method), axis=1) / _means(self.values(other), axis=1)
+        ratios = self.means(method) / self.means(other)
         words = f"{method} is {ratios.min():.2f} to {ratios.max():.2f} times {other}"
         return Finding(bool(((low <= ratios) & (ratios <= high)).all()), words)
 
-    def at_most(self, method: str, limit: float, points: slice) -> Finding:
-        """The mean at these points does not pass the limit."""
-        worst = _means(self.values(method), axis=1)[points].max()
-        return Finding(bool(worst <= limit), f"{method} reaches {worst:.3g}")
-
-    def at_least(self, method: str, limit: float) -> Finding:
-        """The mean at no point falls under the limit."""
-        worst = _means(self.values(method), axis=1).min()
-        return Finding(bool(worst >= limit), f"{method} has {worst:.3g} or more")
+    def between(self, method: str, low: float, high: float, first: int = 0) -> Finding:
+        """From the `first` point on, the method's mean is between these limits."""
+        means = self.means(method)[first:]
+        words = f"{method} has {means.min():.3g} to {means.max():.3g}"
+        return Finding(bool(((low <= means) & (means <= high)).all()), words)
 
     def trend(self, method: str, sign: int, linear: bool = False) -> Finding:
         """`trend_of` along the one sweep."""
@@ -97,11 +72,12 @@ def trend_of(points: Floats, values: Floats, sign: int, linear: bool = False) ->
     return Finding(fit >= _LINEAR, f"{words} (R² {fit:.2f})")
 
 
-def _means(values: Floats, axis: int) -> Floats:
+def all_of(*findings: Finding) -> Finding:
+    """Holds if each of them does."""
+    return Finding(all(held for held, _ in findings), "; ".join(words for _, words in findings))
+
+
+def _means(values: Floats, axis: int | None = None) -> Floats:
     """Means that pass over NaN, which stands for a repeat with no answer to judge."""
     counts = (~np.isnan(values)).sum(axis=axis)
     return np.nansum(values, axis=axis) / np.where(counts > 0, counts, np.nan)
-
-
-def _mean(values: Floats) -> float:
-    return float(_means(values.ravel(), axis=0))

@@ -1,157 +1,91 @@
 """The four experiments of the multi-probe LSH paper (its section 5.2), on ratings."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kinhash.data.interactions import Interactions
-from kinhash.evaluation.papers.claims import Claim, Judge, trend_of
-from kinhash.evaluation.papers.figures import Panel, Plot
-from kinhash.evaluation.papers.measurements import (
-    Cell,
-    Figures,
-    Measurements,
-    subset,
-    timed,
-    within,
-)
+from kinhash.evaluation.papers.claims import Judge, all_of, trend_of
+from kinhash.evaluation.papers.experiment import Finding, Measurements, Paper, Point, within
 from kinhash.models import held_out
 from kinhash.models.base import Model
-from kinhash.models.baselines.plain_lsh import PlainLSH
-from kinhash.models.baselines.sbt_rec import SBTRec
-from kinhash.models.baselines.simple import Random, WSRec
-from kinhash.models.recommender import Recommender
-from kinhash.models.sparsity_lsh import SparsityLSH
+from kinhash.models.registry import model_class
 from kinhash.scoring import splits
 
-DATASET, KIND, REPEATS = "ml-1m", "ratings", 5
-EVENTS = 1_000_209
-
-_LSH = "SparsityLSH"
-_METHODS: dict[str, Callable[..., Model[Any]]] = {
-    _LSH: SparsityLSH,
-    "SparsityLSH, refined": partial(SparsityLSH, refine=True),
-    "Recommender": Recommender,
-    "LSH without probing": PlainLSH,
-    "WSRec": WSRec,
-    "SBT-Rec": SBTRec,
-    "Random": Random,
+_LSH, _PLAIN, _RIVALS = "SparsityLSH", "LSH without probing", ["Random", "WSRec", "SBT-Rec"]
+_METHODS = {
+    _LSH: model_class("lsh"),
+    "SparsityLSH, refined": partial(model_class("lsh"), refine=True),
+    "Recommender": model_class("factors"),
+    _PLAIN: model_class("plain-lsh"),
+    "WSRec": model_class("wsrec"),
+    "SBT-Rec": model_class("sbt-rec"),
+    "Random": model_class("random"),
 }
-_USERS = "users (m)"
-_GRID_USERS = 2000
-
-PLOTS = [
-    Plot(
-        "figure-3-accuracy",
-        "Figure 3: accuracy",
-        [
-            Panel("users", "mae", _USERS, "MAE over the ratings answered"),
-            Panel("users", "mae_all", _USERS, "MAE over all held-out ratings"),
-        ],
-    ),
-    Plot(
-        "figure-4-robustness",
-        "Figure 4: robustness",
-        [Panel("users", "success", _USERS, "held-out ratings answered (%)")],
-    ),
-    Plot(
-        "figure-5-efficiency",
-        "Figure 5: efficiency",
-        [
-            Panel("users", "request_ms", _USERS, "one recommendation (ms)", log=True),
-            Panel("users", "fit_seconds", _USERS, "offline work (s)", log=True),
-        ],
-    ),
-    Plot(
-        "figure-6-tables-and-bits",
-        "Figure 6: accuracy of SparsityLSH by L and R",
-        [
-            Panel("bits", "mae", "hash functions (R)", "MAE, as published"),
-            Panel("bits", "refined_mae", "hash functions (R)", "MAE, refined"),
-        ],
-    ),
-]
 
 
-def prepared(data: Interactions) -> Interactions:
-    return data
+def _points(users: int, items: int, quick: bool) -> list[Point]:
+    counts = within(range(500, 2000, 500) if quick else range(1000, 7000, 1000), users)
+    points = [Point("users", count, count, items, _METHODS) for count in counts]
+    sizes, users = ([2, 6, 10], 500) if quick else ([2, 4, 6, 8, 10], 2000)
+    for sweep, name in [("bits", _LSH), ("bits, refined", "SparsityLSH, refined")]:
+        for bits in sizes:
+            methods = {f"L = {n}": partial(_METHODS[name], tables=n, bits=bits) for n in sizes}
+            points.append(Point(sweep, bits, users, items, methods))
+    return points
 
 
-def points(data: Interactions, quick: bool) -> dict[str, list[int]]:
-    """Each sweep's sizes."""
-    users = range(500, 2000, 500) if quick else range(1000, 7000, 1000)
-    return {"users": within(users, len(data.users)), "bits": _sizes(quick)}
+def _score(model: Model[Any], test: Interactions, point: Point) -> dict[str, float]:
+    found = held_out.errors(model, test)
+    success = 100 * (1 - found.fallback.value)
+    return {"mae": found.personal_mae.value, "mae_all": found.mae.value, "success": success}
 
 
-def _sizes(quick: bool) -> list[int]:
-    return [2, 6, 10] if quick else [2, 4, 6, 8, 10]
-
-
-def measure(data: Interactions, quick: bool, seed: int, cell: Cell) -> Figures:
-    """One repeat at one size. Every method gets the same users and the same split."""
-    seed += cell.repeat
-    users = cell.x if cell.sweep == "users" else _GRID_USERS // (4 if quick else 1)
-    train, test = splits.by_pair(subset(data, users, len(data.items), seed), 0.2, seed)
-    figures: Figures = {}
-    if cell.sweep == "users":
-        for name, make in _METHODS.items():
-            model, times = timed(partial(make, seed=seed), train)
-            found = held_out.errors(model, test)
-            accuracy = {"mae": found.personal_mae.value, "mae_all": found.mae.value}
-            figures[name] = accuracy | {"success": 100 * (1 - found.fallback.value)} | times
-        return figures
-
-    def error(model: Model[Any]) -> float:
-        return held_out.errors(model.fit(train), test).personal_mae.value
-
-    for tables in _sizes(quick):
-        figures[f"L = {tables}"] = {
-            metric: error(SparsityLSH(seed=seed, tables=tables, bits=cell.x, refine=refine))
-            for metric, refine in [("mae", False), ("refined_mae", True)]
-        }
-    figures["Recommender"] = dict.fromkeys(["mae", "refined_mae"], error(Recommender(seed=seed)))
-    return figures
-
-
-def claims(numbers: Measurements) -> list[Claim]:
-    """What the paper says of its figures."""
+def _claims(numbers: Measurements) -> dict[str, dict[str, Finding]]:
     mae, success, speed = (Judge(numbers, ["users"], m) for m in ("mae", "success", "request_ms"))
-    names = [name for name in numbers.methods("bits", "mae") if name.startswith("L = ")]
-    sizes = numbers.table("bits", names[0], "mae")[0]
-    grid = np.stack([numbers.table("bits", name, "mae")[1] for name in names])  # L, R, repeat
-    rivals = ["Random", "WSRec", "SBT-Rec"]
-    return [
-        *(Claim.of("3", f"Its MAE is below {r}'s", mae.below(_LSH, r)) for r in rivals),
-        Claim.of(
-            "4",
-            "Random and WSRec always answer (99% or more)",
-            success.at_least("Random", 99),
-            success.at_least("WSRec", 99),
-        ),
-        Claim.of(
-            "4",
-            "Its success rate approaches theirs (90% of it or more)",
-            success.within(_LSH, "WSRec", 0.9, np.inf),
-        ),
-        Claim.of("4", "Its success rate is above SBT-Rec's", success.below("SBT-Rec", _LSH)),
-        Claim.of(
-            "4",
-            "Multi-probing answers more often than plain LSH",
-            success.below("LSH without probing", _LSH),
-        ),
-        Claim.of(
-            "5",
-            "Random is the fastest",
-            *(speed.below("Random", other) for other in (_LSH, "WSRec", "SBT-Rec")),
-        ),
-        Claim.of(
-            "5", "Its time approaches Random's (within twice)", speed.within(_LSH, "Random", 0, 2)
-        ),
-        *(Claim.of("5", f"It is faster than {r}", speed.below(_LSH, r)) for r in rivals[1:]),
-        Claim.of("6", "MAE falls as R grows", trend_of(sizes, grid.mean(axis=0), -1)),
-        Claim.of("6", "MAE rises as L grows", trend_of(sizes, grid.mean(axis=1), 1)),
-    ]
+    tables = [numbers.table("bits", name, "mae") for name in numbers.methods("bits", "mae")]
+    sizes, grid = tables[0][0], np.stack([values for _, values in tables])  # L, R, repeat
+    always = all_of(success.between("Random", 99, 100), success.between("WSRec", 99, 100))
+    nearly = success.within(_LSH, "WSRec", 0.9, np.inf)
+    fastest = all_of(*(speed.below("Random", other) for other in (_LSH, *_RIVALS[1:])))
+    return {
+        "3": {f"Its MAE is below {rival}'s": mae.below(_LSH, rival) for rival in _RIVALS},
+        "4": {
+            "Random and WSRec always answer (99% or more)": always,
+            "Its success rate approaches theirs (90% of it or more)": nearly,
+            "Its success rate is above SBT-Rec's": success.below("SBT-Rec", _LSH),
+            "Multi-probing answers more often than plain LSH": success.below(_PLAIN, _LSH),
+        },
+        "5": {
+            "Random is the fastest": fastest,
+            "Its time approaches Random's (within twice)": speed.within(_LSH, "Random", 0, 2),
+            **{f"It is faster than {rival}": speed.below(_LSH, rival) for rival in _RIVALS[1:]},
+        },
+        "6": {
+            "MAE falls as R grows": trend_of(sizes, grid.mean(axis=0), -1),
+            "MAE rises as L grows": trend_of(sizes, grid.mean(axis=1), 1),
+        },
+    }
+
+
+_FIGURES = {
+    "Figure 3: accuracy": [("users", "mae"), ("users", "mae_all")],
+    "Figure 4: robustness": [("users", "success")],
+    "Figure 5: efficiency": [("users", "request_ms"), ("users", "fit_seconds")],
+    "Figure 6: tables and bits": [("bits", "mae"), ("bits, refined", "mae")],
+}
+_LABELS = {
+    "users": "users (m)",
+    "bits": "hash functions (R), as published",
+    "bits, refined": "hash functions (R), refined",
+    "mae": "MAE over the ratings answered",
+    "mae_all": "MAE over all held-out ratings",
+    "success": "held-out ratings answered (%)",
+    "request_ms": "one recommendation (ms)",
+    "fit_seconds": "offline work (s)",
+}
+
+PAPER = Paper(
+    "ml-1m", "ratings", 1_000_209, 5, _points, splits.by_pair, _score, _FIGURES, _LABELS, _claims
+)

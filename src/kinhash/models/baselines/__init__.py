@@ -1,1 +1,1 @@
-"""The methods that the two papers compare themselves with."""
+"""Simple rules, and the methods that the two papers compare themselves with."""

@@ -1,14 +1,12 @@
 """SBT-Rec (Qi and others), reconstructed from its abstract and the LSH paper's description."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
 
 from kinhash.algorithms.neighbours.averaging import Links, average
-from kinhash.algorithms.neighbours.pearson import centred
+from kinhash.algorithms.neighbours.pearson import centred, overlap_with_all
 from kinhash.data.interactions import Interactions
 from kinhash.data.limits import whole
 from kinhash.errors import KinhashError
@@ -16,9 +14,9 @@ from kinhash.kernels.arrays import Floats, Ints, Mask
 from kinhash.kernels.sparse import Pairs
 from kinhash.kernels.threads import in_blocks
 from kinhash.kernels.top_k import best_of_rows
-from kinhash.models.baselines.neighbourhood import around_user_means, block_size, pearson
-from kinhash.models.baselines.pairwise import Baseline, Nothing
-from kinhash.models.state import Query, State
+from kinhash.models.baselines.pcc import around_user_means, block_size
+from kinhash.models.baselines.simple import Baseline, Fitted
+from kinhash.models.state import Query
 
 
 @dataclass(kw_only=True, eq=False)
@@ -41,7 +39,7 @@ class SBTRec(Baseline):
         if not isinstance(self.threshold, Real) or not 0 < self.threshold <= 1:
             raise KinhashError(f"threshold is {self.threshold!r}; give a number above 0, up to 1")
 
-    def _score(self, state: State[Nothing], query: Query, column: int) -> Floats:
+    def _score(self, state: Fitted, query: Query, column: int) -> Floats:
         known = state.data.kept(_Enemies, column, self.threshold, self.enemies)
         if query.history is None:
             enemy, first = known.of_users(query.users)
@@ -66,7 +64,7 @@ class _Enemies:
 
     def __init__(self, data: Interactions, column: int, threshold: float, most: int) -> None:
         self.rows = data.pairs.measured(column)
-        self._table, self._threshold = around_user_means(data, column), threshold
+        self._matrix, self._threshold = around_user_means(data, column), threshold
         shape = len(data.users), min(most, len(data.users))
         self._enemy, self._strength = np.empty(shape, dtype=np.int32), np.empty(shape)
         self._found: Mask = np.zeros(len(data.users), dtype=bool)
@@ -77,9 +75,8 @@ class _Enemies:
 
         def find(first: int, last: int) -> None:
             some = new[first:last]
-            self._enemy[some], self._strength[some] = self.of_rows(
-                self._table.by_user.of_users(some)
-            )
+            rows = self._matrix.by_user.of_users(some)
+            self._enemy[some], self._strength[some] = self.of_rows(rows)
             self._found[some] = True
 
         in_blocks(find, len(new), block_size(len(self._found)))
@@ -87,7 +84,7 @@ class _Enemies:
 
     def of_rows(self, rows: Pairs) -> tuple[Ints, Floats]:
         """Each centred row's enemies, with -1 after the last, and how opposed each is."""
-        strength = -pearson(rows, self._table.by_item)
+        strength = -overlap_with_all(rows, self._matrix.by_item).pearson
         strength[strength < self._threshold] = np.nan
         enemy = best_of_rows(strength, self._enemy.shape[1])
         return enemy, np.take_along_axis(strength, enemy, axis=1)

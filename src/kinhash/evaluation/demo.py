@@ -1,27 +1,22 @@
 """The demo: three platforms hash, share, recommend and update."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from kinhash.algorithms.neighbours.searches import search_for, value_rows
 from kinhash.data import synthetic
-from kinhash.data.ids import Id, Ids
+from kinhash.data.ids import Id
 from kinhash.data.interactions import Interactions
-from kinhash.evaluation.gains import Scenario
-from kinhash.evaluation.splitting import HELD_OUT
+from kinhash.evaluation.gains import Simulation
+from kinhash.evaluation.platforms import Division
 from kinhash.evaluation.verdict import caveat, gain_tables, verdict_of
 from kinhash.federation.simulation import Run
-from kinhash.kernels.arrays import Floats, Mask
 from kinhash.models.base import Model
 from kinhash.models.results import Ranking
 from kinhash.protocol.agreement import Agreement
 from kinhash.scoring import splits
-
-Tables: TypeAlias = dict[str, list[dict[str, Any]]]
 
 _NAMES = ["north", "south", "west"]
 # Noise is the same however many users there are, so it takes this many to stand above it.
@@ -36,10 +31,10 @@ class DemoStep:
 
     title: str
     text: str
-    tables: Tables = field(default_factory=dict)
+    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 
 
-def walk(terms: Agreement, data: Interactions | None) -> list[DemoStep]:
+def demo_steps(terms: Agreement, data: Interactions | None) -> list[DemoStep]:
     """Run a collaboration on the data, or on generated data, and tell what happened."""
     if data is None:
         published = terms.method != "factors"
@@ -52,27 +47,20 @@ def walk(terms: Agreement, data: Interactions | None) -> list[DemoStep]:
     else:
         platform = splits.in_turn(data, len(_NAMES))
         origin = "The users of your data are dealt in turn to three platforms"
-    scenario = Scenario.of(data, platform, _NAMES, None, None, terms.seed)
-    study = scenario.study(terms)
-    run = study.run
+    simulation = Simulation(Division(data, platform, _NAMES), seed=terms.seed)
+    study = simulation.study(terms)
+    run, tested = study.run, splits.HELD_OUT[simulation.how]
     held = [
         {"platform": one.name, "users": one.users, "events to learn from": len(run.data[one.name])}
         for one in study.platforms
     ]
     home = list(run.models)[-1]
-    model, user = run.models[home], _typical_user(run.data[home])
     return [
-        DemoStep("The data", f"{origin}. The test is on {HELD_OUT[scenario.how]}.", {"": held}),
+        DemoStep("The data", f"{origin}. The test is on {tested}.", {"": held}),
         *(_published(run, home) if terms.privacy == "paper" else _summed(run)),
         DemoStep("What it gained", str(verdict_of(study)), gain_tables(study)),
-        *_served(model, home, user),
+        *_served(run.models[home], run.data[home], home),
     ]
-
-
-def _typical_user(events: Interactions) -> Id:
-    """One with a fairly long history."""
-    order = np.argsort(events.pairs.lengths, kind="stable")
-    return list(events.users)[order[len(order) * 9 // 10]]
 
 
 def _summed(run: Run) -> list[DemoStep]:
@@ -117,7 +105,9 @@ def _published(run: Run, home: str) -> list[DemoStep]:
     ]
 
 
-def _served(model: Model[Any], home: str, user: Id) -> list[DemoStep]:
+def _served(model: Model[Any], events: Interactions, home: str) -> list[DemoStep]:
+    by_length = np.argsort(events.pairs.lengths, kind="stable")
+    user = list(events.users)[by_length[len(by_length) * 9 // 10]]  # a fairly long history
     before = model.recommend(user, _SHOWN)
     if not before.ids:
         return [DemoStep("Recommend", f"User {user} of {home} already has every item.")]
@@ -128,8 +118,8 @@ def _served(model: Model[Any], home: str, user: Id) -> list[DemoStep]:
     )
     tables = {f"For {user}": _listed(before), f"Why {why.item}": why.reasons[:_SHOWN]}
 
-    event, news = _new_event(model.data, user, why.item)
-    after = model.update(event).recommend(user, _SHOWN)
+    values, news = _new_event(model.data, why.item)
+    after = model.update([(user, why.item, *values)]).recommend(user, _SHOWN)
     updating = f"User {user} {news}. The model takes that in at once, and nothing is sent."
     return [
         DemoStep("Recommend", text, {title: rows for title, rows in tables.items() if rows}),
@@ -137,23 +127,15 @@ def _served(model: Model[Any], home: str, user: Id) -> list[DemoStep]:
     ]
 
 
-def _new_event(data: Interactions, user: Id, item: Id) -> tuple[Interactions, str]:
+def _new_event(data: Interactions, item: Id) -> tuple[list[float], str]:
     """The best rating or a click. A service stays in the list when called, so it gets the worst."""
-    lowest: Floats = np.fmin.reduce(data.pairs.values)
-    highest: Floats = np.fmax.reduce(data.pairs.values)
-    higher: Mask = np.array(data.schema.better) == "higher"
-    values: Floats
     if data.schema.kind == "implicit":
-        values, news = np.ones(len(higher)), f"chooses {item}"
-    elif data.schema.kind == "ratings":
-        values = np.where(higher, highest, lowest)
-        news = f"rates {item} with {values[0]:g}"
-    else:
-        values = np.where(higher, lowest, highest)
-        news = f"measures a poor {values[0]:g} for {item}"
-    first = np.zeros(1, dtype=np.int32)
-    ids = Ids.of([user]), Ids.of([item])
-    return Interactions(*ids, first, first, values[None], data.schema), news
+        return [], f"chooses {item}"
+    rated, values = data.schema.kind == "ratings", data.pairs.values
+    highest = (np.array(data.schema.better) == "higher") == rated
+    new = np.where(highest, np.fmax.reduce(values), np.fmin.reduce(values)).tolist()
+    news = f"rates {item} with {new[0]:g}" if rated else f"measures a poor {new[0]:g} for {item}"
+    return new, news
 
 
 def _listed(ranking: Ranking) -> list[dict[str, Any]]:
