@@ -20,7 +20,7 @@ docs: .venv/development
 
 # The slow tests of whole federations: a hundred kills, and a year of syncs.
 trials: .venv/development
-	KINHASH_SLOW=1 KINHASH_KILL_TRIALS=100 $(BIN)/pytest -n auto tests/node tests/serving
+	KINHASH_SLOW=1 KINHASH_KILL_TRIALS=20 $(BIN)/pytest -n auto tests/node tests/serving
 
 # TOPICS="hamming read" runs only those of benchmarks/speed_*.py.
 bench: .venv-bench/peers

@@ -27,8 +27,8 @@ MODELS = {
     "upcc": "baselines.pcc.UPCC",
     "ipcc": "baselines.pcc.IPCC",
     "sbt-rec": "baselines.sbt_rec.SBTRec",
-    "p-uipcc": "baselines.p_uipcc.PUIPCC",
-    "ppicf": "baselines.ppicf.PPICF",
+    "p-uipcc": "baselines.pcc.PUIPCC",
+    "ppicf": "baselines.pcc.PPICF",
     "plain-lsh": "baselines.plain_lsh.PlainLSH",
 }
 

@@ -11,6 +11,7 @@ from kinhash.algorithms.neighbours.pearson import csr
 from kinhash.kernels.arrays import Array, Floats, Ints, Mask
 from kinhash.kernels.compiling import kernel
 from kinhash.kernels.sparse import Pairs
+from kinhash.kernels.top_k import offer
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,7 @@ def average_at(weights: Floats, raters: Pairs, target: Ints, item: Ints, limit: 
     means = np.empty(len(item))
     pairs = target.astype(np.int32), item.astype(np.int32)
     weights = np.ascontiguousarray(weights, dtype=np.float64)
-    _over_raters(weights, *csr(raters), *pairs, np.empty(limit), np.empty(limit), means)
+    _over_raters(weights, *csr(raters), *pairs, limit, means)
     return means
 
 
@@ -133,26 +134,19 @@ def _over_raters(
     values: Floats,
     target: Ints,
     item: Ints,
-    top_weight: Floats,
-    top_value: Floats,
+    limit: int,
     means: Floats,
 ) -> None:
-    limit = len(top_weight)
+    heaviest, entries = np.empty(limit), np.empty(limit, dtype=np.int32)
     for pair in range(len(means)):
-        row, held, floor = weights[target[pair]], 0, 0.0
-        for entry in range(starts[item[pair]], starts[item[pair] + 1]):
-            weight = row[rater[entry]]
+        row, first, held, floor = weights[target[pair]], starts[item[pair]], 0, 0.0
+        for entry in range(starts[item[pair] + 1] - first):
+            weight = row[rater[first + entry]]
             if weight > floor:
-                at = min(held, limit - 1)
-                while at > 0 and top_weight[at - 1] < weight:
-                    top_weight[at], top_value[at] = top_weight[at - 1], top_value[at - 1]
-                    at -= 1
-                top_weight[at], top_value[at] = weight, values[entry]
-                held = min(held + 1, limit)
-                if held == limit:
-                    floor = top_weight[limit - 1]
+                held = offer(heaviest, entries, held, weight, np.int32(entry))
+                floor = heaviest[-1] if held == limit else floor
         total, whole = 0.0, 0.0
         for at in range(held):
-            total += top_weight[at] * top_value[at]
-            whole += top_weight[at]
+            total += heaviest[at] * values[first + entries[at]]
+            whole += heaviest[at]
         means[pair] = _mean(total, whole, 0.0)

@@ -182,7 +182,10 @@ def _after(pro: Floats, found: Ints, first: int, second: int) -> bool:
 
 @kernel
 def _last_place(pro: Floats, found: Ints, held: int, best: Ints) -> int:
-    """Which candidate is the last of the `len(best)` nearest, kept in a max-heap."""
+    """Which candidate is the last of the `len(best)` nearest, kept in a max-heap.
+
+    A sorted list, as in `top_k.offer`, makes a refined search a sixth slower.
+    """
     size = 0
     for candidate in range(held):
         if size < len(best):
