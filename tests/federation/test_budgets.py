@@ -39,9 +39,9 @@ def test_the_users_of_a_pilot_take_part_again_on_what_it_left(monkeypatch):
     monkeypatch.setitem(METHODS, "factors", Method(lambda census: {}))  # It ends after the census.
     (census,) = rig.sync()["a"].summed
     rig.add("a", crowd("new", users=3))
-    entrants = rig.sync()["a"].sending.entrants
+    participants = rig.sync()["a"].sending.participants
     reduced = math.floor(BOUND * math.sqrt(1 - census.round.share))
-    assert [(norm, len(events.users)) for norm, events in entrants.by_norm] == [
+    assert [(norm, len(events.users)) for norm, events in participants.by_norm] == [
         (reduced, 8),
         (BOUND, 3),
     ]
@@ -220,7 +220,7 @@ def test_a_return_cancels_only_within_its_period_and_guests_need_the_operators_w
     rig.events = {"a": log.settled(), "b": log, "c": None}
     rig.members["b"] = Member(rig["b"].identity, rig["b"].ledger, lambda: rig.now, guests=True)
     may = rig.sync("2025-05")
-    assert list(may["a"].sending.entrants.events.users) == ["kept"]
+    assert list(may["a"].sending.participants.events.users) == ["kept"]
     assert may["b"].summary["users"] == 2
     assert users_at_a(rig, "2025-06") == 0
 

@@ -369,7 +369,7 @@ def test_a_plan_whose_shares_pass_the_budget_is_stopped_at_the_ledger(monkeypatc
 def test_events_dated_after_a_sync_stay_out_of_it():
     rig = Rig()
     rig.events["a"] = crowd("a", at="2025-01-01").extended(crowd("a", at="2025-08-01", seed=9))
-    assert set(rig.sync()["a"].sending.entrants.events.time) == {moment("2025-01-01")}
+    assert set(rig.sync()["a"].sending.participants.events.time) == {moment("2025-01-01")}
 
 
 def test_an_amended_agreement_is_not_accepted_again():

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 import numpy as np
 
 from kinhash.data.interactions import Interactions
-from kinhash.federation.entrants import Entrants
 from kinhash.federation.ledger import Cohort, Ledger
+from kinhash.federation.participants import Participants
 from kinhash.federation.shareable import dated_in
 from kinhash.kernels.arrays import Array, Floats, Mask
 from kinhash.privacy.accounting import BOUND, UNIT, epsilon_of
@@ -93,8 +93,8 @@ class Preview:
         return words
 
 
-def preview(terms: Agreement, entrants: Entrants) -> Preview:
-    survey, norms = entrants.shareable.survey, entrants.norms()
+def preview(terms: Agreement, participants: Participants) -> Preview:
+    survey, norms = participants.shareable.survey, participants.norms()
     chosen = norms > 0
     eligible, rows = int(chosen.sum()), int(survey.rows[chosen].sum())
     reduced = int(np.count_nonzero(chosen & (norms < BOUND)))
@@ -104,7 +104,7 @@ def preview(terms: Agreement, entrants: Entrants) -> Preview:
         everywhere = round(norms.sum() / BOUND * len(terms.members))
         forecast = Forecast.of(terms, everywhere, rows / max(eligible, 1), terms.sync_budget)
     counts = len(norms), eligible, reduced, few, rows, survey.clamped
-    return Preview(str(entrants.shareable.span), *counts, forecast)
+    return Preview(str(participants.shareable.span), *counts, forecast)
 
 
 def entries(ledger: Ledger, cohort: Cohort, norm: int = BOUND) -> list[Entry]:

@@ -13,10 +13,10 @@ from kinhash.data.ids import Id, Ids
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.errors import KinhashError
 from kinhash.federation import log, spending
-from kinhash.federation.entrants import Entrants
 from kinhash.federation.home import Shared, fit_at_home, unfitted
 from kinhash.federation.ledger import Account, BehindError, Cap, Cohort, Ledger
 from kinhash.federation.methods import method_of
+from kinhash.federation.participants import Participants
 from kinhash.federation.shareable import Supply, check_schema
 from kinhash.federation.sync import Sync
 from kinhash.kernels.arrays import Array, Floats, Mask
@@ -209,7 +209,7 @@ class Member:
         if number := open_sync(record) or 0:
             span = record[number].span
         supply = self._supplied(terms, events)
-        return log.preview(terms, Entrants(account, self.identity, supply, number, span, now))
+        return log.preview(terms, Participants(account, self.identity, supply, number, span, now))
 
     # After a restored backup.
 

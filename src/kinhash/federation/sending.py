@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from kinhash.data.interactions import Interactions
 from kinhash.data.packing import pack, unpack
 from kinhash.errors import KinhashError
-from kinhash.federation.entrants import Entrants
 from kinhash.federation.ledger import Account
+from kinhash.federation.participants import Participants
 from kinhash.federation.plausibility import is_possible, with_checksum
 from kinhash.federation.sync_plan import SyncPlan
 from kinhash.kernels.arrays import Ints
@@ -38,7 +38,6 @@ SPOILED = (
 class Summed:
     """One round as a member saw it."""
 
-    index: int
     round: Round
     noise: Noise
     vector: Ints  # what this member put in, noise included
@@ -68,7 +67,7 @@ class Sending:
     account: Account
     number: int
     planned: SyncRecord
-    entrants: Entrants
+    participants: Participants
     noise_key: Callable[[], bytes]
     watch: Callable[[Summed | Opened], None]
     # A hash of the plans and totals so far. Unlike the context, it is the same in every run.
@@ -111,9 +110,12 @@ class Sending:
             own, total = np.zeros_like(known) if index else account.vector(number, 0), known
         else:
             yield from self.talk.new_keys(f"round {index + 1} roll call")
-            if account.plan(number, index) is None:
-                self._charge(index, round_, cost, noise)
-            own = account.vector(number, index)  # What leaves is always what the ledger holds.
+            is_retry = account.plan(number, index) is not None
+            own = (
+                account.vector(number, index)
+                if is_retry
+                else self._charged(index, round_, cost, noise)
+            )
             total = yield from self._sum(plan, index, round_, noise, own)
             if known is not None and not np.array_equal(known, total):
                 raise account.give_up("a round gave another total when it was repeated")
@@ -123,19 +125,22 @@ class Sending:
             shared, others = plan.advance(total, noise.variance, own, noise.own_variance)
         if known is None:
             account.keep(number, index, total, shared, others)
-            self.watch(Summed(index, round_, noise, own, total))
+            self.watch(Summed(round_, noise, own, total))
 
-    def _charge(self, index: int, round_: Round, cost: int, noise: Noise) -> None:
+    def _charged(self, index: int, round_: Round, cost: int, noise: Noise) -> Ints:
         """Make the round's noisy vector, which happens once only, and store it with its charge."""
-        self.entrants.enrol(self.planned)
+        self.participants.enrol(self.planned)
         vector = noise.draw(round_.size, self.noise_key())
-        for norm, events in self.entrants.by_norm:
+        for norm, events in self.participants.by_norm:
             vector += round_.contribution(events, norm)
-        self.entrants.check_pinned()
+        self.participants.check_pinned()
         kind, parts = "noisy" if noise.rate else "exact", [part.name for part in round_.parts]
         contents = f"{round_.size:,} {kind} sums over users ({', '.join(parts)})"
-        charge = self.entrants.charge(cost, contents, counts_only=index == 0 and round_.size <= 2)
+        charge = self.participants.charge(
+            cost, contents, counts_only=index == 0 and round_.size <= 2
+        )
         self.account.charge(self.number, index, charge, self._history, vector, self.talk.identity)
+        return vector
 
     def _sum(
         self, plan: SyncPlan, index: int, round_: Round, noise: Noise, own: Ints
@@ -162,18 +167,13 @@ class Sending:
         sync = account.sync(number)
         own = _Ready(id=account.vector_id(number, index), receipt=sync.receipts[talk.name])
         shown = yield from talk.roll_call(step, own.model_dump_json().encode())
-        ids, receipts = {}, {}
-        for name, body in shown.items():
-            ready = _read_ready(bytes(body))
-            if not (
-                ready
-                and ready.receipt.costs[: index + 1] == sync.costs[: index + 1]
-                and sync.is_signed(number, name, ready.receipt)
-            ):
-                raise KinhashError(
-                    f"{name!r} has not signed this round's charge, so the sync stops"
-                )
-            ids[name], receipts[name] = ready.id, ready.receipt
+        ready = {name: _read_ready(name, bytes(body)) for name, body in shown.items()}
+        ids = {name: one.id for name, one in ready.items()}
+        receipts = {name: one.receipt for name, one in ready.items()}
+        costs = sync.costs[: index + 1]
+        short = (name for name, one in receipts.items() if one.costs[: index + 1] != costs)
+        if name := next(short, None) or sync.forged(number, receipts):
+            raise KinhashError(f"{name!r} has not signed this round's charge, so the sync stops")
         # The same draw of noise in two different totals would let them be subtracted.
         for name, first in account.ids(number, index).items():
             if ids[name] != first:
@@ -184,8 +184,9 @@ class Sending:
         """Exchange signatures of a total, with which it can be handed to those who are absent."""
         talk, sync = self.talk, self.planned
         total = replace(self.account.export(self.number, index), salt=talk.salt)
-        bodies = yield from talk.roll_call(step, total.endorse(talk.identity, sync, index))
-        shown = [bytes(body) for body in bodies.values()]
+        own = total.endorse(talk.identity, sync, index)
+        total = replace(total, packed=b"")  # It may be large, and is not needed during the wait.
+        shown = [bytes(body) for body in (yield from talk.roll_call(step, own)).values()]
         total.check_endorsed(sync, index, shown)
         self.account.note_signed(self.number, index, talk.salt, b"".join(shown))
 
@@ -194,11 +195,13 @@ class Sending:
         from kinhash.algorithms.neighbours import published
 
         talk, account = self.talk, self.account
-        self.entrants.enrol(self.planned)
-        if not isinstance(events := self.entrants.events, Interactions):
+        self.participants.enrol(self.planned)
+        if not isinstance(events := self.participants.events, Interactions):
             raise KinhashError("the papers' protocols need the events in memory, not in partitions")
         if account.plan(self.number, 0) is None:
-            charge = self.entrants.charge(0, "each user's hash, and the rows that peers asked for")
+            charge = self.participants.charge(
+                0, "each user's hash, and the rows that peers asked for"
+            )
             account.charge(self.number, 0, charge, b"", np.empty(0), talk.identity)
         yield from self._exchange_receipts("ready", 0)
         packed = account.outcome()[1]
@@ -233,8 +236,8 @@ class Sending:
 
 
 @lru_cache(maxsize=1024)  # A simulation reads each for every member.
-def _read_ready(body: bytes) -> _Ready | None:
+def _read_ready(sender: str, body: bytes) -> _Ready:
     try:
         return _Ready.model_validate_json(body)
-    except ValidationError:
-        return None
+    except ValidationError as error:
+        raise KinhashError(f"{sender!r} sent a charge that cannot be read") from error

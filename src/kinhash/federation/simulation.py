@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -30,7 +30,7 @@ from kinhash.federation.platforms import (
     read_platform,
     tables_of,
 )
-from kinhash.federation.sending import Opened
+from kinhash.federation.sending import Opened, Summed
 from kinhash.federation.sync import Sync
 from kinhash.kernels.arrays import Ints
 from kinhash.kernels.threads import each
@@ -213,11 +213,12 @@ def simulate(
     given = {str(name): name for name in platforms}
     federation = _Federation(terms, given, labels, tables, dict(settings or {}), executor, fit)
     cap = Cap(terms.epsilon, terms.delta, terms.budget_period)
+    signed = reduce(Agreement.signed_by, identities.values(), terms)  # one text for all to parse
+    common: dict[tuple[int, int], bytes] = {}
     for name, identity in identities.items():
         member = _SeededMember(identity, Ledger.create(None, cap), federation.clock, guests=guests)
-        member.seeds = (f"{seed} {name}", itertools.count())
-        member.ledger.resumable = False
-        member.accept(terms)
+        member.seeds, member.ledger.simulated = (f"{seed} {name}", itertools.count()), common
+        member.accept(signed)
         federation.members[name] = member
     return federation.sync(data, period, until, absent)
 
@@ -285,18 +286,28 @@ class _Federation:
             raise KinhashError(
                 f"absent must name platforms, and leave the agreement's quorum of {terms.needed}"
             )
+        for member in self.members.values():
+            member.abandon(terms)  # A sync that an error cut short has kept nothing for a retry.
         syncs = {n: self.members[n].sync(terms, data[n], period, until) for n in present}
-        seen: dict[str, list[Any]] = {name: [] for name in syncs}
+        rounds: list[Summed] = []  # as the first member saw them
+        vectors: dict[str, list[Ints]] = {name: [] for name in syncs}
+        opened: dict[str, list[Opened]] = {name: [] for name in syncs}
+
+        def watch(name: str, seen: Summed | Opened) -> None:
+            if isinstance(seen, Opened):
+                return opened[name].append(seen)
+            if name == present[0]:
+                rounds.append(seen)
+            return vectors[name].append(seen.vector)
+
         for name, sync in syncs.items():
-            sync.watch = seen[name].append
+            sync.watch = partial(watch, name)
         messages = carry(syncs)
-        is_paper = terms.privacy == "paper"
-        opened = {name: found if is_paper else [] for name, found in seen.items()}
-        rounds = [
-            SummedRound(one.round, one.noise, one.total, {n: seen[n][at].vector for n in syncs})
-            for at, one in enumerate([] if is_paper else seen[present[0]])
+        summed = [
+            SummedRound(one.round, one.noise, one.total, {n: vectors[n][at] for n in syncs})
+            for at, one in enumerate(rounds)
         ]
-        entered = {n: sync.sending.entrants.events for n, sync in syncs.items() if sync.sending}
+        entered = {n: sync.sending.participants.events for n, sync in syncs.items() if sync.sending}
         for events in (*entered.values(), *data.values()):
             if isinstance(events, Interactions | Partitions):
                 events.release()
@@ -319,7 +330,7 @@ class _Federation:
             self.as_given(dict(zip(names, models, strict=True))),
             self.as_given(shared),
             self.as_given({name: sync.summary for name, sync in syncs.items()}),
-            rounds,
+            summed,
             messages,
             opened,
             syncs[first].number,

@@ -9,9 +9,9 @@ from inspect import GEN_CLOSED, getgeneratorstate
 from itertools import pairwise
 
 from kinhash.errors import KinhashError
-from kinhash.federation.entrants import Entrants
 from kinhash.federation.ledger import Account
 from kinhash.federation.opening import open_run
+from kinhash.federation.participants import Participants
 from kinhash.federation.sending import Opened, Sending, Summed
 from kinhash.federation.shareable import Supply
 from kinhash.privacy.keys import Identity
@@ -80,7 +80,7 @@ class Sync:
         cohort = self._account.cohort(self.number)
         if self.sending is None or cohort is None or cohort.tags is None:
             return {"users": 0, "clamped": 0}
-        survey = self.sending.entrants.shareable.survey
+        survey = self.sending.participants.shareable.survey
         return {"users": len(cohort.tags), "clamped": survey.clamped}
 
     def start(self) -> list[bytes]:
@@ -217,9 +217,11 @@ class Sync:
 
     def _take_part(self, number: int, planned: SyncRecord) -> Sending:
         account, self.number, self.span = self._account, number, planned.span
-        entrants = Entrants(account, self._identity, self._supply, number, self.span, self._clock())
+        participants = Participants(
+            account, self._identity, self._supply, number, self.span, self._clock()
+        )
         self.sending = Sending(
-            self._talk, account, number, planned, entrants, self._noise_key, self.watch
+            self._talk, account, number, planned, participants, self._noise_key, self.watch
         )
         return self.sending
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from kinhash.data.packing import unpack
 from kinhash.errors import KinhashError
-from kinhash.privacy.keys import Identity, digest, signed
+from kinhash.privacy.keys import Identity, digest, signed_cached
 from kinhash.protocol.record import SyncRecord
 from kinhash.rounds.releases import StoredRelease
 from kinhash.schema import stored
@@ -39,7 +39,7 @@ class SignedTotal:
         """Refuse the total unless these are endorsements of it by each member of the sync."""
         common = self._common(sync, index)
         for name, key, one in zip(sync.members, sync.keys, shown, strict=True):
-            if not signed(key, one[_HASH:], _PURPOSE, common, one[:_HASH]):
+            if not signed_cached(key, one[_HASH:], _PURPOSE, common, one[:_HASH]):
                 raise KinhashError(f"a total lacks the signature of {name!r}, so it is not taken")
 
     def check(self, sync: SyncRecord, index: int) -> None:

@@ -75,17 +75,17 @@ class Identity:
 
 def signed(public: str, signature: bytes, purpose: str, *parts: bytes | memoryview | str) -> bool:
     """Whether the holder of this public key signed these parts for this purpose."""
-    return _verified(public, signature, digest("kinhash", purpose, *parts))
-
-
-# Every member's record repeats the same signatures, and a simulation checks each for every member.
-@lru_cache(maxsize=4096)
-def _verified(public: str, signature: bytes, data: bytes) -> bool:
+    data = digest("kinhash", purpose, *parts)
     try:
         Ed25519PublicKey.from_public_bytes(bytes.fromhex(public)).verify(signature, data)
     except (InvalidSignature, ValueError):
         return False
     return True
+
+
+# For short parts. Every member's record repeats the same signatures, and a simulation checks each
+# for every member.
+signed_cached = lru_cache(maxsize=4096)(signed)
 
 
 class Ephemeral:

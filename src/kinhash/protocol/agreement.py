@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -135,7 +136,11 @@ class Agreement(PublicTerms):
     def signed_by(self, identity: Identity) -> Agreement:
         """A copy that also holds this member's signature."""
         signature = identity.sign(FORMAT, self.fingerprint).hex()
-        return replace(self, signatures={**self.signatures, self.name_of(identity): signature})
+        signed = copy(self)  # `replace` would check and hash the catalogue again.
+        object.__setattr__(
+            signed, "signatures", {**self.signatures, self.name_of(identity): signature}
+        )
+        return signed
 
     def name_of(self, identity: Identity) -> str:
         """The name under which this agreement lists a member."""

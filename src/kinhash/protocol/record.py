@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt
 
 from kinhash.errors import KinhashError
-from kinhash.privacy.keys import Identity, digest, signed
+from kinhash.privacy.keys import Identity, digest, signed_cached
 from kinhash.protocol.periods import Span
 from kinhash.protocol.terms import PublicTerms
 
@@ -75,14 +75,21 @@ class SyncRecord(Json):
 
     def receipt(self, number: int, identity: Identity, at: float) -> Receipt:
         """A member's signature on `costs`."""
-        signature = identity.sign(_CHARGE, self.plan, json.dumps([number, self.costs, float(at)]))
+        signature = identity.sign(_CHARGE, self.plan, _charged(number, self.costs, at))
         return Receipt(costs=self.costs, at=at, signature=signature.hex())
 
-    def is_signed(self, number: int, name: str, receipt: Receipt) -> bool:
-        """Whether this member of the sync made the receipt."""
-        key = dict(zip(self.members, self.keys, strict=False)).get(name, "")
-        charged = json.dumps([number, receipt.costs, receipt.at])
-        return signed(key, bytes.fromhex(receipt.signature), _CHARGE, self.plan, charged)
+    def forged(self, number: int, receipts: Mapping[str, Receipt]) -> str | None:
+        """The first name whose receipt was not made by that member of the sync."""
+        keys, plan = dict(zip(self.members, self.keys, strict=False)), self.plan
+        for name, one in receipts.items():
+            signature, charged = bytes.fromhex(one.signature), _charged(number, one.costs, one.at)
+            if not signed_cached(keys.get(name, ""), signature, _CHARGE, plan, charged):
+                return name
+        return None
+
+
+def _charged(number: int, costs: tuple[int, ...], at: float) -> str:
+    return f"[{number}, {list(costs)}, {float(at)}]"
 
 
 @lru_cache(maxsize=256)

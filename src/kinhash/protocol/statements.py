@@ -171,7 +171,7 @@ def _is_possible(terms: PublicTerms, number: int, sync: SyncRecord) -> bool:
         is_period(sync.span, terms.period)
         and sum(sync.costs) <= sync.budget <= terms.budget
         and max(sync.sent, sync.totals) <= len(sync.costs)
-        and all(sync.is_signed(number, name, one) for name, one in sync.receipts.items())
+        and sync.forged(number, sync.receipts) is None
     )
 
 

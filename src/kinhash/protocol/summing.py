@@ -17,27 +17,24 @@ def secure_total(talk: Conversation, label: str, vector: Ints, collector: str) -
     Only the collector downloads the masked vectors. It learns the total and no more, as the others
     do, and it signs the total, so the relay cannot change it.
     """
-    words = masked(
-        vector, talk.name, {peer: talk.secret_with(peer, "mask") for peer in talk.others}
-    )
+    secrets = {peer: talk.secret_with(peer, "mask") for peer in talk.others}
 
     def read(sender: str, body: memoryview) -> Array:
-        if body.nbytes != words.nbytes:
+        if body.nbytes != vector.nbytes:
             raise KinhashError(f"{sender!r} sent a vector of the wrong length, so the sync stops")
         return np.frombuffer(body, dtype=WORD)
 
-    def add(sender: str, body: memoryview) -> None:
-        np.add(words, read(sender, body), out=words)
+    if talk.name != collector:
+        talk.send(f"{label} vector", masked(vector, talk.name, secrets).data, to=collector)
+        total = yield from talk.collect(f"{label} total", [collector])
+        pad = yield from talk.collect_encrypted(f"{label} pad", [collector])
+        return unpadded(read(collector, total[collector]), pad[collector])
 
-    if talk.name == collector:
-        yield from talk.listen(f"{label} vector", talk.others, add)
-        secret = new_secret()
-        talk.send(f"{label} total", padded(words, secret).data)
-        for peer in talk.others:
-            talk.send_encrypted(f"{label} pad", secret, to=peer)
-        return words.astype(np.int64)
-
-    talk.send(f"{label} vector", words.data, to=collector)
-    total = yield from talk.collect(f"{label} total", [collector])
-    pad = yield from talk.collect_encrypted(f"{label} pad", [collector])
-    return unpadded(read(collector, total[collector]), pad[collector])
+    words, secret = masked(vector, talk.name, secrets), new_secret()
+    yield from talk.listen(
+        f"{label} vector", talk.others, lambda *sent: np.add(words, read(*sent), out=words)
+    )
+    talk.send(f"{label} total", padded(words, secret).data)
+    for peer in talk.others:
+        talk.send_encrypted(f"{label} pad", secret, to=peer)
+    return words.astype(np.int64)

@@ -41,6 +41,10 @@ class Account:
         query = f"SELECT {column_from_table} WHERE {where}"
         return self._db.value(query, self._id, *sync_and_round)
 
+    def _for_retry(self, integers: Ints) -> bytes | memoryview:
+        is_real = self.ledger.simulated is None
+        return np.ascontiguousarray(integers, _INTEGER).data if is_real else b""
+
     def _delete(self, number: int, *tables: str) -> None:
         for table in tables:
             self._db.rows(f"DELETE FROM {table} WHERE {_SYNC}", self._id, number)
@@ -134,7 +138,7 @@ class Account:
             if sync.state != "open" or sum(sync.costs) + charge.cost > sync.budget:
                 raise KinhashError("the sync's budget does not cover this round; nothing is sent")
             self._put("charges", *key, *charge)
-            self._put("vectors", *key, plan, _raw(vector), new_secret())
+            self._put("vectors", *key, plan, self._for_retry(vector), new_secret())
             sync = sync.changed(costs=(*sync.costs, charge.cost))
             receipt = sync.receipt(number, signer, self._get("at FROM cohorts", number))
             receipts = sync.receipts | {self.terms.name_of(signer): receipt}
@@ -235,9 +239,8 @@ class Account:
         """Store a round's releases in the form in which they last, and its total for a retry."""
         key = (self._id, number, index)
         with self.ledger.transaction():
-            if self.ledger.resumable:
-                self._put("totals", *key, _raw(total))
-            self._put("releases", *key, "shared", common_digest(shared), pack(shared), replace=True)
+            self._put("totals", *key, self._for_retry(total))
+            self._put_shared(number, index, common_digest(shared), pack(shared))
             self._put("releases", *key, "others", b"", pack(others), replace=True)
 
     def note_signed(self, number: int, index: int, salt: bytes, endorsements: bytes) -> None:
@@ -250,36 +253,45 @@ class Account:
 
     def export(self, number: int, index: int) -> SignedTotal:
         """A round's releases as every member holds them, with the signatures if there are any."""
-        key = (self._id, number, index)
-        query = f"SELECT digest, packed FROM releases WHERE {_ROUND} AND view = 'shared'"
-        proof = self._db.rows(f"SELECT ids, salt, endorsements FROM rounds WHERE {_ROUND}", *key)
-        return SignedTotal(*self._db.rows(query, *key)[0], *next(iter(proof), ()))
+        query = f"SELECT ids, salt, endorsements FROM rounds WHERE {_ROUND}"
+        proof = next(iter(self._db.rows(query, self._id, number, index)), ())
+        return SignedTotal(self._digest(number, index), self._packed(number, index), *proof)
 
     def take_in(self, number: int, index: int, total: SignedTotal) -> None:
         """Store what another member's `export` gave."""
-        key = (self._id, number, index)
+        proof = total.ids, total.salt, total.endorsements
         with self.ledger.transaction():
-            self._put("releases", *key, "shared", total.digest, total.packed, replace=True)
-            self._put("rounds", *key, total.ids, total.salt, total.endorsements, replace=True)
+            self._put_shared(number, index, total.digest, total.packed)
+            self._put("rounds", self._id, number, index, *proof, replace=True)
+
+    def _put_shared(self, number: int, index: int, digest: bytes, packed: bytes) -> None:
+        if self.ledger.simulated is not None:
+            self.ledger.simulated.setdefault((number, index), packed)
+            packed = b""
+        self._put("releases", self._id, number, index, "shared", digest, packed, replace=True)
+
+    def _packed(self, number: int, index: int, view: str = "shared") -> bytes:
+        """Totals that came from a peer have the shared view only, which stands in for the other."""
+        query = f"SELECT packed FROM releases WHERE {_ROUND} AND view = ?"
+        own = self._db.value(query, self._id, number, index, view)
+        packed = own or self._db.value(query, self._id, number, index, "shared")
+        return packed or (self.ledger.simulated or {})[number, index]
+
+    def _digest(self, number: int, index: int) -> bytes:
+        query = f"SELECT digest FROM releases WHERE {_ROUND} AND view = 'shared'"
+        return self._db.value(query, self._id, number, index)
 
     def digests(self, record: Record) -> list[bytes]:
         """Of every common total of these syncs, in order."""
-        query = f"SELECT digest FROM releases WHERE {_ROUND} AND view = 'shared'"
-        return [self._db.value(query, self._id, *key) for key in _common(record)]
+        return [self._digest(*key) for key in _common(record)]
 
     def prior(self, view: Literal["shared", "others"], before: int = 2**62) -> Prior:
-        """The earlier syncs' releases: the common ones, or for this member's model, all it holds.
-
-        Totals that came from a peer have the shared view only.
-        """
-        query = "SELECT sync, round, view FROM releases WHERE federation = ? AND sync < ?"
-        held = set(self._db.rows(query, self._id, before))
-        rounds = {(number, index) for number, index, _ in held}
-        releases: list[StoredRelease] = []
-        for key in sorted(rounds & set(_common(self.record())) if view == "shared" else rounds):
-            best = view if (*key, view) in held else "shared"
-            query = f"SELECT packed FROM releases WHERE {_ROUND} AND view = ?"
-            releases += releases_in(self._db.value(query, self._id, *key, best))
+        """Earlier syncs' releases: the common ones, or for this member's model, all it holds."""
+        query = "SELECT sync, round FROM releases WHERE federation = ? AND sync < ?"
+        rounds: set[tuple[int, int]] = set(self._db.rows(query, self._id, before))
+        if view == "shared":
+            rounds &= set(_common(self.record()))
+        releases = [one for key in sorted(rounds) for one in releases_in(self._packed(*key, view))]
         return Prior(self.terms.catalogue, self.terms.scales, tuple(releases))
 
     def outcome(self) -> tuple[bytes | None, bytes | None]:
@@ -293,7 +305,3 @@ class Account:
 
 def _common(record: Record) -> list[tuple[int, int]]:
     return [(number, index) for number, sync in record.items() for index in range(sync.totals)]
-
-
-def _raw(integers: Ints) -> memoryview:
-    return np.ascontiguousarray(integers, _INTEGER).data

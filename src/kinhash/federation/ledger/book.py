@@ -119,7 +119,9 @@ class Ledger:
 
     def __init__(self, path: str | os.PathLike[str] | None, _new: Cap | None = None) -> None:
         self._path = None if path is None else Path(path).resolve()
-        self.resumable = True  # whether it keeps what a retry after a crash would need
+        # Simulated members never crash, so their ledgers keep no vector or total for a retry. They
+        # keep one copy between them of each round's common releases, here, by sync and round.
+        self.simulated: dict[tuple[int, int], bytes] | None = None
         self._db = Database(self._path, FORMAT)
         if _new is not None:
             row = _new.epsilon, _new.delta, _new.period

@@ -22,7 +22,7 @@ _CHECKSUM_BYTES = 8
 _MOST_PINNED_BYTES = 800_000_000  # SQLite holds a value of up to a billion.
 
 
-class Entrants:
+class Participants:
     """Until `enrol` has fixed them in the ledger, they are those who would take part now."""
 
     def __init__(
