@@ -71,7 +71,7 @@ def serve(model, refits):
 
     live = LiveModel(Path(model), refit_after=30)
     if refits == "told":
-        live._is_refit_due = lambda: False
+        live.refits.is_due = lambda current: False
     api = Api(live, Access("token"))
 
     @api.app.post("/empty")

@@ -77,3 +77,8 @@ def test_an_answer_that_nobody_takes_is_dropped(connection):
         while piece := connection.recv(1 << 20):
             taken += len(piece)
     assert taken < size
+
+
+def test_a_body_that_stalls_is_refused(connection):
+    connection.sendall(b"POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf")
+    assert connection.recv(4096).startswith(b"HTTP/1.1 408")

@@ -1,7 +1,6 @@
 """The console, in a real browser."""
 
 import shutil
-import time
 
 import httpx
 import pytest
@@ -9,7 +8,6 @@ from node_processes import TOKEN, Process, eventually
 from serving.served import WRITER, ask, connected, shop
 
 import kinhash as kh
-from kinhash.serving.access import SESSION_SECONDS, Access
 
 SCRIPT = '"><script>alert(1)</script>'
 PAGES = "/", "/user?id=u3", "/item?id=i1"
@@ -100,12 +98,7 @@ def test_the_pages_need_the_token_even_with_open_reads_and_a_session_cannot_writ
         assert {client.get(page).status_code for page in PAGES} == {200}
         assert client.post("/v1/forget", json={"users": "u3"}).status_code == 401
         assert client.post("/sign-in", content=b"x" * 9000).status_code == 413
-
-
-def test_a_session_ends_and_belongs_to_one_token(monkeypatch):
-    session = Access("one").new_session()
-    assert Access("one").is_session(session)
-    assert not Access("another").is_session(session)
-    assert not Access("one").is_session(f"9{session}")
-    monkeypatch.setattr(time, "time", lambda now=time.time(): now + SESSION_SECONDS + 1)  # noqa: B008
-    assert not Access("one").is_session(session)
+        cookies = dict(client.cookies)
+        client.post("/sign-out")
+        client.cookies = cookies  # as if someone had copied it
+        assert client.get("/user").status_code == 401

@@ -5,6 +5,7 @@ from unittest import mock
 
 import httpx
 import numpy as np
+import pytest
 from node_processes import TOKEN
 from serving.served import WRITER
 
@@ -16,10 +17,10 @@ from kinhash.models import held_out
 from kinhash.node.folder import Node
 from kinhash.node.store import Tables
 from kinhash.scoring import splits
+from kinhash.serving import quality
 from kinhash.serving.access import Access
 from kinhash.serving.api import Api
 from kinhash.serving.live import LiveModel
-from kinhash.serving.quality import measured
 from kinhash.serving.worker import Worker
 
 
@@ -51,6 +52,9 @@ def test_a_nodes_pages_and_metrics_show_its_federation(tmp_path):
         "/metrics"
     )
     assert "Services, the best first" in page("/user?id=u1")
-    found = measured(nodes["oslo"])
-    assert list(found["rules"]["rows"]) == ["this model", *held_out.RULES["qos"]]
-    assert "no sync has used" in found["benefit"]["reason"]
+    assert list(quality.against_rules(nodes["oslo"])["rows"]) == [
+        "this model",
+        *held_out.RULES["qos"],
+    ]
+    with pytest.raises(kh.KinhashError, match="no sync has used"):
+        quality.of_sharing(nodes["oslo"])

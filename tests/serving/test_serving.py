@@ -19,7 +19,7 @@ from serving.served import WRITER, ask, connected
 import kinhash as kh
 from kinhash.data import synthetic
 from kinhash.data.sqlite import locked
-from kinhash.serving import bodies, events
+from kinhash.serving import bodies
 from kinhash.serving.access import Access, kept_token
 from kinhash.serving.api import Api
 from kinhash.serving.live import LiveModel
@@ -151,6 +151,16 @@ def status_in_process(path, method, route, **request):
     return asyncio.run(client.request(method, route, **request)).status_code
 
 
+def test_a_session_of_the_console_ends(path, monkeypatch):
+    transport = httpx.ASGITransport(Api(LiveModel(path), Access(TOKEN)).gated())
+    client = httpx.AsyncClient(transport=transport, base_url="http://localhost")
+    asyncio.run(client.post("/sign-in", data={"token": TOKEN}))
+    cookie = {"Cookie": "=".join(*client.cookies.items())}
+    assert asyncio.run(client.get("/user", headers=cookie)).status_code == 200
+    monkeypatch.setattr(time, "time", lambda now=time.time(): now + 12 * 3600)  # noqa: B008
+    assert asyncio.run(client.get("/user", headers=cookie)).status_code == 401
+
+
 def test_a_server_makes_and_keeps_a_token_and_open_reads_open_no_writes(path):
     arguments = "serve", path, "--port", 0, "--open-reads"
     with Process(*arguments, env={"KINHASH_TOKEN": ""}) as server, connected(server) as client:
@@ -163,10 +173,10 @@ def test_a_server_makes_and_keeps_a_token_and_open_reads_open_no_writes(path):
         client.headers = {"Authorization": f"Bearer {token}"}
         assert client.post("/v1/events", json={}).status_code == 422
         assert token not in server.errors
-    assert kept_token(file) == token
+    assert kept_token(path) == token
     file.write_text("")
     with pytest.raises(kh.KinhashError, match="delete it"):
-        kept_token(file)
+        kept_token(path)
 
 
 def test_logs_and_metrics_count_requests_and_name_nobody(server, client):
@@ -278,6 +288,6 @@ def test_a_full_disk_refuses_events_and_goes_on_answering(path):
 def test_an_event_of_several_values_must_name_them():
     schema = synthetic.qos(values=["rt", "tp"]).schema
     with pytest.raises(kh.KinhashError, match="rt, tp"):
-        events.checked([bodies.Row(user="a", item="b", value=0.3)], schema)
-    rows = events.checked([bodies.Row(user="a", item="b", tp=9.0)], schema)
-    np.testing.assert_equal(events.log_of_all([rows]).values, [[np.nan, 9]])
+        bodies.Events(rows=[bodies.Row(user="a", item="b", value=0.3)]).log(schema)
+    events = bodies.Events(rows=[bodies.Row(user="a", item="b", tp=9.0)]).log(schema)
+    np.testing.assert_equal(events.values, [[np.nan, 9]])

@@ -4,9 +4,11 @@ import asyncio
 import itertools
 import os
 import random
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from unittest import mock
 
 import httpx
 import pytest
@@ -16,6 +18,7 @@ from serving.served import ask, connected, metric, shop
 
 import kinhash as kh
 from kinhash.data import synthetic
+from kinhash.data.files import StorageError
 from kinhash.federation.ledger import Cap
 from kinhash.models.arguments import as_table
 from kinhash.node.folder import Node
@@ -95,7 +98,7 @@ def test_a_day_in_a_shop(path, model):
         check()
         refitted = listed("ann")
         assert path.read_bytes() == before
-        assert LiveModel(path).serving.model.recommend("ann", 100).ids == refitted
+        assert LiveModel(path).current.model.recommend("ann", 100).ids == refitted
 
         path.write_bytes(before[:1000])
         send({"user": "bob", "item": "i1"})
@@ -115,7 +118,7 @@ def test_a_node_keeps_changes_to_items_under_its_own_ids(tmp_path):
 
     def dear(live):
         query = bodies.Recommend(where={"price": 99}, attributes=["name"])
-        answer = answers.recommend(live.serving, query)
+        answer = answers.ranking(live.current, query)
         return answer["ids"], answer["attributes"]["name"]
 
     rows = [{"item": "i1", "price": 99}, {"item": "i2", "price": 99, "available": False}]
@@ -123,24 +126,24 @@ def test_a_node_keeps_changes_to_items_under_its_own_ids(tmp_path):
     assert dear(live) == (["i1"], ["Product 1"])
     assert node.refit()
     assert kh.load(node.model_path).recommend(where={"price": 99}).ids == ["A"]
-    similar = answers.similar(live.serving, bodies.Similar(item="i1"))["ids"]
-    assert similar == live.serving.model.similar_items("A").ids != []
+    similar = answers.ranking(live.current, bodies.Similar(item="i1"))["ids"]
+    assert similar == live.current.model.similar_items("A").ids != []
 
     # A restart waits for no refit, unless an import was cut short.
     node.store.record(events_of([("ann", "i1", 1.0, time.time())], "implicit"))
-    assert LiveModel(node.folder).serving.new_events == 1
+    assert LiveModel(node.folder).current.new_events == 1
     node.add([events_of([("bob", "i1", 1.0, time.time())], "implicit")], Tables(), anew=False)
-    assert len(LiveModel(node.folder).serving.model.history("bob")) == 1
+    assert len(LiveModel(node.folder).current.model.history("bob")) == 1
 
 
 def test_a_sites_services_come_with_the_librarys_evidence(tmp_path):
     model = kh.Recommender().fit(synthetic.qos(30, 20, text_ids=True))
     model.save(tmp_path / "model")
-    serving = LiveModel(tmp_path / "model").serving
-    answer = answers.recommend(serving, bodies.Recommend(user="u1"))
+    serving = LiveModel(tmp_path / "model").current
+    answer = answers.ranking(serving, bodies.Recommend(user="u1"))
     assert answer == model.recommend("u1").as_dict()
     assert answer["evidence"]
-    probes = answers.probes(serving, bodies.Probes(user="u1", exclude=["i1"]))
+    probes = answers.ranking(serving, bodies.Probes(user="u1", exclude=["i1"]))
     assert probes == model.suggest_probes("u1", exclude=["i1"]).as_dict()
 
 
@@ -153,7 +156,7 @@ def test_writes_that_wait_share_a_commit_and_its_failure():
         return [1 / write for write in writes]
 
     async def writers():
-        grouped = Grouped(commit)
+        grouped = Grouped(asyncio.Lock(), commit)
         first = asyncio.create_task(grouped.write(1))
         await asyncio.sleep(0.001)
         assert await asyncio.gather(first, grouped.write(2), grouped.write(4)) == [1, 0.5, 0.25]
@@ -184,9 +187,45 @@ def test_kills_under_writes_lose_nothing_that_was_acknowledged(path):
             eventually(lambda least=least: len(users) > least)
             time.sleep(chance.uniform(0, min(0.2 * KILLS, 4)))
         assert [writer.result() for writer in writers] == [None] * 3
-        served = LiveModel(path).serving.model
+        served = LiveModel(path).current.model
         assert all(len(served.history(user)) == 2 for user in users)
         for item, price in prices.items():
             assert served.recommend(candidates=[item]).attributes["stock"][0] >= price
     stored = [row[0] for row in rows_of(Origin(path).store.contents().events)]
     assert len(stored) == 2 * len(set(stored))
+
+
+def test_other_writes_go_on_while_a_new_item_joins(path, monkeypatch):
+    live, widening, go_on = LiveModel(path), threading.Event(), threading.Event()
+    update = kh.Recommender.update
+
+    def slow(model, rows=None, *, items=None, **options):
+        if items:
+            widening.set()
+            go_on.wait(60)
+        return update(model, rows, items=items, **options)
+
+    def bought(user, item):
+        return live.record(events_of([(user, item, 1.0, time.time())], "implicit"))
+
+    async def day():
+        first = asyncio.create_task(bought("ann", "brand new"))
+        await asyncio.to_thread(widening.wait, 60)
+        assert await bought("bob", "i1") == 1
+        assert not first.done()
+        go_on.set()
+        assert await first == 1
+
+    monkeypatch.setattr(kh.Recommender, "update", slow)
+    asyncio.run(day())
+    again = [live.current.model.recommend(user, only_seen=True).ids for user in ("ann", "bob")]
+    assert again == [["brand new"], ["i1"]]
+
+
+def test_a_new_item_that_could_not_be_stored_is_not_kept(path):
+    live = LiveModel(path)
+    full = mock.patch.object(live.origin, "change_items", side_effect=StorageError("it is full"))
+    with full, pytest.raises(StorageError):
+        asyncio.run(live.change_items([{"item": "brand new"}]))
+    asyncio.run(live.follow())
+    assert "brand new" not in live.current.model.catalogue.items

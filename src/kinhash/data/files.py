@@ -54,3 +54,12 @@ def check_output(path: Path | None, *inputs: str | Path | None) -> None:
         with suppress(OSError, ValueError):
             if path.samefile(source):
                 raise KinhashError(f"{path} is also an input; write to another file")
+
+
+def stamp_of(path: Path) -> tuple[int, ...]:
+    """Numbers that change whenever the file does. A missing file has none."""
+    try:
+        file = path.stat()
+    except OSError:
+        return ()
+    return file.st_ino, file.st_mtime_ns, file.st_size

@@ -46,7 +46,6 @@ class Format:
     way_back: str  # what the operator does about a damaged file
     # The first takes version 1 to 2, and so on. They run in one transaction: no `executescript`.
     migrations: tuple[Step, ...] = ()
-    checksum_since: int = 2
 
     @property
     def version(self) -> int:

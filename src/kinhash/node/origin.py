@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from kinhash.data.attributes import Attributes
+from kinhash.data.files import stamp_of
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
 from kinhash.data.sqlite import locked
@@ -33,6 +33,49 @@ class Fitted:
     base: tuple[int, ...] = ()  # the stamp of the operator's file, for a refit kept beside it
 
 
+@dataclass
+class Current:
+    """A saved model, and how much of its store has been laid over it."""
+
+    store: EventStore
+    model: Model[Any]
+    fitted: Fitted
+    saved: float  # when, in seconds since 1970
+
+    def __post_init__(self) -> None:
+        self.data, self.table = self.model.data, self.model.catalogue.table  # as they were saved
+        self.revision = replace(self.fitted.revision, erasures=0)  # what the model has taken in
+        self.new_events = 0
+        self.erased: frozenset[str] = frozenset()  # the erased users whom the model still holds
+
+    def catch_up(self) -> Self:
+        """Take in what has been stored and erased meanwhile, but for imports."""
+        now, before = self.store.revision(), self.revision
+        if now.erasures != before.erasures:
+            self.erased = frozenset(self.store.erased_in(self.model.data).texts)
+        if now.items > before.items:
+            rows = self.store.items_after(before.items)
+            self.model.update(items=self.fitted.item_map.changes(rows))
+        if now.batch > before.batch:
+            self.add(*self.store.recorded_after(before.batch))
+        self.revision = replace(now, batch=self.revision.batch)
+        return self
+
+    def add(self, events: Interactions | None, batch: int) -> None:
+        """Take in the store's events up to a batch."""
+        if events is not None:
+            if events.schema.kind != (schema := self.model.schema).kind:
+                raise KinhashError(
+                    f"{self.store.path} holds {events.schema} events, and the model is of {schema} "
+                    "data; fit it as before, or on data without the erased users under another name"
+                )
+            if set(schema.names) == set(events.schema.names):  # An agreement may reorder them.
+                events = in_agreed_order(events, schema.names)
+            self.model.update(self.fitted.item_map.events(events), refit=False)
+            self.new_events += len(events)
+        self.revision = replace(self.revision, batch=batch)
+
+
 class Origin:
     """The operator's model file, with its events and its latest refit beside it.
 
@@ -41,61 +84,48 @@ class Origin:
 
     def __init__(self, model_path: Path, store_path: Path | None = None) -> None:
         self.model_path, self._is_operators = model_path, store_path is None
-        self._refit_path = self._beside("refit")
-        self.store_path = store_path or self._beside("events")
+        self._refit_path = Path(f"{model_path}.refit")
+        self.store_path = store_path or Path(f"{model_path}.events")
         self.store = EventStore(self.store_path)
 
-    def _beside(self, suffix: str) -> Path:
-        return self.model_path.with_name(f"{self.model_path.name}.{suffix}")
-
     def _writing_model(self, wait: bool = True) -> AbstractContextManager[None]:
-        return locked(self._beside("lock"), wait)
+        return locked(Path(f"{self.model_path}.lock"), wait)
 
     def fitted(self) -> Fitted:
         """What the newest model was made from. The operator's holds none of the store's events."""
         noted = self.store.note("fitted", Fitted) if self._refit_path.exists() else None
-        return noted if noted and noted.base == _stamp(self.model_path) else Fitted()
-
-    def _path_of(self, fitted: Fitted) -> Path:
-        return self._refit_path if fitted.base else self.model_path
-
-    def saved_at(self, fitted: Fitted) -> float:
-        """When the model that `fitted` describes was written, in seconds since 1970."""
-        stamp = _stamp(self._path_of(fitted))
-        return stamp[1] / 1e9 if stamp else time.time()
+        return noted if noted and noted.base == stamp_of(self.model_path) else Fitted()
 
     def file_stamp(self) -> tuple[int, ...]:
         """Changes whenever the newest model does."""
-        return _stamp(self.model_path) + _stamp(self._refit_path)
+        return stamp_of(self.model_path) + stamp_of(self._refit_path)
 
-    def saved(self, wait: bool = True) -> tuple[Model[Any], Fitted]:
-        """The newest model as it was saved. It may hold users who have been erased since."""
+    def saved(self, wait: bool = True) -> Current:
+        """The newest model, caught up with the store. It may hold users who have been erased."""
         # Until something is stored there is nothing to race with, and the folder may be read-only.
         with self._writing_model(wait) if self.store_path.exists() else nullcontext():
             fitted = self.fitted()
-            if self._is_operators and not fitted.base:
-                return self._operators_model(), fitted
-            return load(self._path_of(fitted)), fitted
+            path = self._refit_path if fitted.base else self.model_path
+            model = (
+                self._operators_model() if self._is_operators and not fitted.base else load(path)
+            )
+            saved = path.stat().st_mtime
+        return Current(self.store, model, fitted, saved).catch_up()
 
-    def load(self) -> tuple[Model[Any], Fitted]:
-        """The newest model, refitted first if it is damaged or holds an erased user."""
+    def loaded(self) -> Current:
+        """The same, refitted first if it is damaged or holds an erased user."""
         with suppress(KinhashError):  # The refit names what cannot be mended.
-            model, fitted = self.saved()
-            if not len(self.store.erased_in(model.data)):
-                return model, fitted
+            if not (current := self.saved()).erased:
+                return current
         self.refit(force=True)
         return self.saved()
 
     def current(self) -> Model[Any]:
-        """The newest model with all that has been stored since, as a server would answer."""
-        model, fitted = self.load()
-        if (revision := self.store.revision()).items > fitted.revision.items:
-            model.update(
-                items=fitted.item_map.changes(self.store.items_after(fitted.revision.items))
-            )
-        if revision.batch > fitted.revision.batch:
-            self.apply(self.store.recorded_after(fitted.revision.batch)[0], model, fitted.item_map)
-        return model
+        """The model with which a server would answer."""
+        return self.loaded().model
+
+    def load(self) -> tuple[Model[Any], Fitted]:
+        return self.current(), self.fitted()
 
     def refit(self, force: bool = False) -> bool:
         """Fit the operator's model anew with all stored events, and say whether any were new."""
@@ -108,34 +138,15 @@ class Origin:
         return True
 
     def _refit_beside(self) -> None:
-        base, model = _stamp(self.model_path), self._operators_model()
-        revision = self.store.revision()
-        if len(erased := self.store.erased_in(model.data)):
-            model.forget(erased)
-        if rows := self.store.items_after(0):
-            model.update(items=rows)
-        self.apply(self.store.recorded_after(0)[0], model, ItemMap())
-        if rows or revision.batch:
-            model.refit()
-        self._save(model, self._refit_path)
+        base, model = stamp_of(self.model_path), self._operators_model()
+        erasures = self.store.revision().erasures
+        current = Current(self.store, model.forget(self.store.erased_in(model.data)), Fitted(), 0)
+        revision = replace(current.catch_up().revision, erasures=erasures)
+        self._save(model.refit() if revision.items or revision.batch else model, self._refit_path)
         self.store.keep("fitted", Fitted(revision, base=base))
 
-    def apply(self, events: Interactions | None, model: Model[Any], item_map: ItemMap) -> None:
-        """Update a model with some of the store's events."""
-        if events is None:
-            return
-        schema = model.schema
-        if set(schema.names) == set(events.schema.names):  # An agreement may order them otherwise.
-            events = in_agreed_order(events, schema.names)
-        if events.schema.kind != schema.kind:
-            raise KinhashError(
-                f"{self.store_path} holds {events.schema} events, and the model is of {schema} "
-                "data; fit it as before, or on data without the erased users under another name"
-            )
-        model.update(item_map.events(events), refit=False)
-
     def change_items(self, rows: list[dict[str, Any]], table: Attributes | None) -> None:
-        """Store changes to items. `table` is the served model's, which the first ones change."""
+        """Store changes to items. `table` is the saved model's, which the first ones change."""
         if self._is_operators and not self.store.revision().items:
             self.store.add([], Tables(items=table))
         self.store.change_items(rows)
@@ -149,7 +160,7 @@ class Origin:
     def forget(self, users: Ids) -> int:
         """Remove users from the store and the model files. Gives the number of their events."""
         with self._writing_model():
-            stamp, model = _stamp(self.model_path), load(self.model_path)
+            stamp, model = stamp_of(self.model_path), load(self.model_path)
             before = model.data
             if not len(before.without(users)):
                 raise KinhashError(
@@ -159,11 +170,11 @@ class Origin:
             self._save(None, self._refit_path)
             while len(known := users.take(model.data.recorded_users.positions(users) >= 0)):
                 model.forget(known)
-                if _stamp(self.model_path) == stamp:
+                if stamp_of(self.model_path) == stamp:
                     self._save(model)
                     break
                 # The operator has replaced the file meanwhile, and saving would undo that.
-                stamp, model = _stamp(self.model_path), load(self.model_path)
+                stamp, model = stamp_of(self.model_path), load(self.model_path)
             if self.store.revision().batch:
                 self._refit_beside()
         return removed + len(before.log()) - len(before.without(users).log())
@@ -179,11 +190,3 @@ class Origin:
             path.unlink(missing_ok=True)
         else:
             model.save(path)
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    try:
-        file = path.stat()
-    except OSError:
-        return ()
-    return file.st_ino, file.st_mtime_ns, file.st_size

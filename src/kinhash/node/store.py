@@ -109,7 +109,7 @@ class EventStore:
     """Any number of processes may use one at once. The file appears with the first write."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._database = path, Database(path, _FORMAT)
+        self.path, self._database = path, Database(path, _FORMAT)
         self._seen = self._logs_ahead = False
 
     def create(self) -> None:
@@ -307,7 +307,7 @@ class EventStore:
         return bool(imports) or self.revision().tables != revision.tables
 
     def revision(self) -> Revision:
-        if not (self._seen or self._path.exists()):
+        if not (self._seen or self.path.exists()):
             return Revision()
         with self._transaction() as db:
             return Revision(batches.last_number(db), **dict(db.execute("SELECT * FROM counters")))

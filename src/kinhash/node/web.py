@@ -5,31 +5,29 @@ import gc
 import json
 import logging
 import socket
-import ssl
 import sys
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
 from pydantic import BaseModel
-from starlette.middleware.errors import ServerErrorMiddleware
-from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp
 
 from kinhash.data.sqlite import StorageError
 from kinhash.errors import KinhashError
-from kinhash.node.http_limits import STALL_SECONDS, LimitedProtocol
+from kinhash.node.http_limits import LimitedProtocol
 from kinhash.version import VERSION
 
 # A request lets go of Python's lock many times, and each time waits this long for a busy thread.
 _TURN_SECONDS = 0.0002
-
-Route = Callable[[Request], Awaitable[Response]]
+_TOKEN = HTTPBearer(scheme_name="token", auto_error=False)  # It only documents.
 
 
 class Problem(BaseModel):
@@ -51,14 +49,30 @@ def log(event: str, level: int = logging.INFO, **fields: Any) -> None:
     sys.stderr.write(json.dumps(line | fields) + "\n")
 
 
-def new_app(title: str, **options: Any) -> FastAPI:
-    """An application that answers kinhash's errors with their cause."""
-    app = FastAPI(title=title, version=VERSION, redoc_url=None, **options)
-    app.add_exception_handler(KinhashError, _refuse)
+def new_app(title: str, every: float = 1, *chores: Callable[[], Awaitable[None]]) -> FastAPI:
+    """An application that answers errors with their cause, and does chores `every` few seconds."""
+
+    async def repeat(chore: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            await asyncio.sleep(every)
+            try:
+                await chore()
+            except Exception as error:
+                log("chore failed", logging.ERROR, error=error)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        tasks = [asyncio.create_task(repeat(chore)) for chore in chores]
+        yield
+        for task in tasks:
+            task.cancel()
+
+    app = FastAPI(title=title, version=VERSION, redoc_url=None, lifespan=lifespan)
+    app.exception_handler(KinhashError)(refusal)
     return app
 
 
-async def _refuse(request: Request, error: Exception) -> JSONResponse:
+def refusal(request: Request, error: KinhashError | HTTPException) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
     if not isinstance(error, StorageError):
@@ -67,53 +81,25 @@ async def _refuse(request: Request, error: Exception) -> JSONResponse:
     return JSONResponse({"detail": "the server cannot use its disk; see its log"}, 507)
 
 
-def with_shortcuts(app: FastAPI, routes: Mapping[str, Route]) -> ASGIApp:
-    """The application, with posts to some paths spared its layers, which cost more than a list."""
-
-    async def direct(scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        try:
-            response = await routes[scope["path"]](request)
-        except (KinhashError, HTTPException) as error:
-            response = await _refuse(request, error)
-        await response(scope, receive, send)
-
-    guarded = ServerErrorMiddleware(direct)
-
-    def choose(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        short = scope.get("path") in routes and scope["method"] == "POST"
-        return (guarded if short else app)(scope, receive, send)
-
-    return choose
-
-
-def document_bearer(app: FastAPI) -> None:
-    """Name the `token` scheme in the OpenAPI document, once all routes are there."""
-    schemes = {"token": {"type": "http", "scheme": "bearer"}}
-    app.openapi()["components"]["securitySchemes"] = schemes
-
-
-def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """The refusals that a route documents."""
-    return {status: {"model": Problem} for status in statuses}
+def refusing(*statuses: int) -> dict[str, Any]:
+    """The options that document a route's refusals, and with 401 its need of a token."""
+    return {
+        "responses": {status: {"model": Problem} for status in statuses},
+        "dependencies": [Depends(_TOKEN)] if 401 in statuses else [],
+    }
 
 
 async def read_body(request: Request, limit: int) -> bytes:
     """A request's body. One that is too long is refused before it is read."""
     chunks, size = [], 0
-    declared = int(request.headers.get("content-length", 0))
-    try:
-        while max(declared, size) <= limit:
-            async with asyncio.timeout(STALL_SECONDS):
-                message = await request.receive()
-            if message["type"] == "http.disconnect":
-                raise ClientDisconnect
-            chunks.append(message["body"])
-            size += len(message["body"])
-            if size <= limit and not message.get("more_body"):
-                return b"".join(chunks)
-    except (TimeoutError, ClientDisconnect):
-        raise HTTPException(408, "the body stopped arriving") from None
+    declared = int(dict(request.scope["headers"]).get(b"content-length", 0))
+    while max(declared, size) <= limit:
+        if (message := await request.receive())["type"] == "http.disconnect":
+            raise HTTPException(408, "the body stopped arriving")
+        chunks.append(message["body"])
+        size += len(message["body"])
+        if size <= limit and not message.get("more_body"):
+            return b"".join(chunks)
     raise HTTPException(413, f"the body is over the limit of {limit:,} bytes")
 
 
@@ -146,7 +132,7 @@ def run(
     )
     try:
         config.load()
-    except (OSError, ssl.SSLError) as error:
+    except OSError as error:
         raise KinhashError(
             f"cannot use the certificate {certificate} with the key {key}: {error}; "
             "give two PEM files that belong together"

@@ -3,15 +3,17 @@
 import asyncio
 import logging
 import re
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi import HTTPException, Query, Request, Response
 
+from kinhash.data.files import stamp_of
 from kinhash.data.packing import pack
-from kinhash.data.sqlite import StorageError, make_private
+from kinhash.data.sqlite import make_private
 from kinhash.errors import KinhashError
 from kinhash.node import web
 from kinhash.node.certificate import own_certificate
@@ -38,81 +40,45 @@ def run(
     make_private(folder / "agreements")
     named = [*names] if host in ("", "0.0.0.0", "::") else [*names, host]
     certificate, key = operators or own_certificate(folder, named)
-    relay = Relay(Mailbox(folder / "messages.sqlite", limits), Agreements(folder / "agreements"))
+    relay = Relay(Mailbox(folder / "messages.sqlite", limits), folder / "agreements")
     with web.bind(host, port) as listener:
         web.run(relay.app, listener, certificate, key)
 
 
-class Agreements:
-    """The agreements in a folder, which may change while the relay runs."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._read: dict[tuple[Path, int, int], Agreement | None] = {}
-
-    def members(self, fingerprint: str) -> dict[str, str]:
-        """An agreement's members by key. An unknown agreement has none."""
-        read = {}
-        for path in self._folder.glob("[!.]*"):
-            with suppress(OSError):  # It was removed a moment ago.
-                file = path, path.stat().st_mtime_ns, path.stat().st_size
-                read[file] = self._read[file] if file in self._read else self._load(path)
-        self._read = read
-        for terms in read.values():
-            if terms and terms.fingerprint == fingerprint:
-                return {key: name for name, key in terms.members.items()}
-        return {}
-
-    @staticmethod
-    def _load(path: Path) -> Agreement | None:
-        try:
-            terms = Agreement.load(path)
-        except KinhashError as error:
-            web.log("agreement not read", logging.ERROR, error=error)
-            return None
-        web.log("agreement read", fingerprint=terms.fingerprint, members=list(terms.members))
-        return terms
+@lru_cache(maxsize=1024)
+def _agreement(path: Path, stamp: tuple[int, ...]) -> Agreement | None:
+    """Read once for each state of the file."""
+    try:
+        terms = Agreement.load(path)
+    except KinhashError as error:
+        web.log("agreement not read", logging.ERROR, error=error)
+        return None
+    web.log("agreement read", fingerprint=terms.fingerprint, members=list(terms.members))
+    return terms
 
 
 class Relay:
-    """The routes."""
+    """The routes. The folder of agreements may change while it runs."""
 
-    def __init__(self, mailbox: Mailbox, agreements: Agreements) -> None:
+    def __init__(self, mailbox: Mailbox, agreements: Path) -> None:
         self._mailbox, self._agreements = mailbox, agreements
         self._posted = asyncio.Event()
         self._storing = asyncio.Lock()
         mailbox.expire()
 
-        self.app = web.new_app("kinhash relay", lifespan=self._expiring)
+        self.app = web.new_app("kinhash relay", min(mailbox.limits.seconds / 2, 3600), self._expire)
         path = "/v1/{agreement}/messages"
-        secured: dict[str, Any] = {"security": [{"token": []}]}
-        self.app.post(
-            path,
-            status_code=204,
-            responses=web.problems(401, 403, 404, 408, 413, 422, 429, 507),
-            openapi_extra=secured | {"requestBody": {"required": True, "content": _BYTES}},
-        )(self.post)
-        self.app.get(
-            path,
-            response_class=Response,
-            responses=web.problems(401, 403, 404, 507) | {200: {"content": _BYTES}},
-            openapi_extra=secured,
-        )(self.fetch)
+        posting = web.refusing(401, 403, 404, 408, 413, 422, 429, 507)
+        body = {"requestBody": {"required": True, "content": _BYTES}}
+        self.app.post(path, status_code=204, openapi_extra=body, **posting)(self.post)
+        fetching = web.refusing(401, 403, 404, 507)
+        fetching["responses"][200] = {"content": _BYTES}
+        self.app.get(path, response_class=Response, **fetching)(self.fetch)
         self.app.get("/healthz")(self.health)
-        web.document_bearer(self.app)
 
-    @asynccontextmanager
-    async def _expiring(self, app: FastAPI) -> AsyncIterator[None]:
-        async def sweep() -> None:
-            while True:
-                await asyncio.sleep(min(self._mailbox.limits.seconds / 2, 3600))
-                with suppress(StorageError):  # The next post reports it.
-                    if count := await asyncio.to_thread(self._mailbox.expire):
-                        web.log("expired", messages=count)
-
-        sweeping = asyncio.create_task(sweep())
-        yield
-        sweeping.cancel()
+    async def _expire(self) -> None:
+        if count := await asyncio.to_thread(self._mailbox.expire):
+            web.log("expired", messages=count)
 
     def _member(self, agreement: str, request: Request) -> tuple[str, str]:
         """The caller's name and key."""
@@ -120,13 +86,16 @@ class Relay:
         if not found or not signed(found[1], bytes.fromhex(found[2]), ACCESS, agreement):
             detail = 'sign the agreement\'s fingerprint, and send "Bearer KEY.SIGNATURE"'
             raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-        if (name := self._agreements.members(agreement).get(found[1])) is None:
-            raise HTTPException(
-                403,
-                "this key belongs to no member of an agreement that the relay has; "
-                "its operator copies the agreement's file into the relay's agreements folder",
-            )
-        return name, found[1]
+        for path in self._agreements.glob("[!.]*"):
+            if (terms := _agreement(path, stamp_of(path))) and terms.fingerprint == agreement:
+                for name, key in terms.members.items():
+                    if key == found[1]:
+                        return name, key
+        raise HTTPException(
+            403,
+            "this key belongs to no member of an agreement that the relay has; "
+            "its operator copies the agreement's file into the relay's agreements folder",
+        )
 
     async def post(self, agreement: str, request: Request) -> None:
         """Add one of the caller's own signed messages to the agreement's log."""
@@ -156,16 +125,14 @@ class Relay:
         """The messages for the caller after a number. With none, wait some seconds for one."""
         name, _ = self._member(agreement, request)
         end = asyncio.get_running_loop().time() + wait
-        while True:
-            posted = self._posted
-            page = await asyncio.to_thread(self._mailbox.page, agreement, name, after, run)
-            if page.messages:
-                break
-            try:
+        with suppress(TimeoutError):
+            while True:
+                posted = self._posted
+                page = await asyncio.to_thread(self._mailbox.page, agreement, name, after, run)
+                if page.messages:
+                    break
                 async with asyncio.timeout_at(end):
                     await posted.wait()
-            except TimeoutError:
-                break
         return Response(pack(page), media_type="application/octet-stream")
 
     async def health(self) -> dict[str, str]:

@@ -3,7 +3,6 @@
 import hmac
 import re
 import secrets
-import time
 from pathlib import Path
 
 from starlette.types import Scope
@@ -11,11 +10,11 @@ from starlette.types import Scope
 from kinhash.data.files import write_private
 from kinhash.data.sqlite import locked
 from kinhash.errors import KinhashError
+from kinhash.node.web import log
 
 _WITHOUT_DATA = frozenset({"/healthz", "/docs", "/openapi.json"})
 _CONSOLE = frozenset({"/", "/user", "/item", "/sign-in", "/sign-out"})  # It asks for itself.
 _READS = frozenset({"/v1/recommend", "/v1/similar", "/v1/probes", "/v1/predict", "/metrics"})
-SESSION_SECONDS = 12 * 3600
 
 
 class Access:
@@ -24,9 +23,7 @@ class Access:
     def __init__(self, token: str, open_reads: bool = False) -> None:
         self._token = token.strip().encode()
         if not self._token:
-            raise KinhashError(
-                "the token is blank; set KINHASH_TOKEN to a long secret, or unset it"
-            )
+            raise KinhashError("KINHASH_TOKEN is blank; set it to a long secret, or unset it")
         self._open = _WITHOUT_DATA | _CONSOLE | (_READS if open_reads else frozenset())
 
     def allows(self, scope: Scope) -> bool:
@@ -40,22 +37,10 @@ class Access:
     def is_token(self, text: bytes) -> bool:
         return hmac.compare_digest(text.strip(), self._token)
 
-    def new_session(self) -> str:
-        """A cookie's value. It opens the console alone, for a while, and is not the token."""
-        return self._session(int(time.time()) + SESSION_SECONDS)
 
-    def is_session(self, text: str) -> bool:
-        found = re.fullmatch(r"([0-9]{1,12})\.[0-9a-f]+", text)
-        if not found or int(found[1]) < time.time():
-            return False
-        return hmac.compare_digest(text, self._session(int(found[1])))
-
-    def _session(self, end: int) -> str:
-        return f"{end}.{hmac.new(self._token, b'console until %d' % end, 'sha256').hexdigest()}"
-
-
-def kept_token(path: Path) -> str:
-    """The token in a file that only its owner can read, which is made if there is none."""
+def kept_token(source: Path) -> str:
+    """The token that only its owner can read beside a model or in a node. It is made if missing."""
+    path = source / "serve.token" if source.is_dir() else Path(f"{source}.token")
     try:
         with locked(path.parent):  # Servers that start together share one token.
             if not path.exists():
@@ -67,4 +52,5 @@ def kept_token(path: Path) -> str:
         raise KinhashError(f"cannot keep a token in {path} ({error}); set KINHASH_TOKEN") from error
     if not re.fullmatch(rb"[!-~]{32,}", token):
         raise KinhashError(f"{path} holds no token of 32 characters; delete it to get a new one")
+    log("token", file=str(path))
     return token.decode()

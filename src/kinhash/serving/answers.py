@@ -1,78 +1,62 @@
 """A model's answers to the API's questions, in the platform's own item ids."""
 
+from collections.abc import Callable
 from typing import Any
 
-from kinhash.data.ids import GUEST
 from kinhash.errors import KinhashError
 from kinhash.models.results import Ranking
+from kinhash.node.origin import Current
 from kinhash.serving import bodies
-from kinhash.serving.live import Serving
 
-NOBODY = GUEST  # Stands for an erased user. No customer has this id, and a guest's is longer.
-_ITEM_FIELDS = ("history", "basket", "candidates", "exclude")
-
-
-def recommend(serving: Serving, query: bodies.Recommend) -> dict[str, Any]:
-    return _answer(serving, query, serving.model.recommend(**_arguments(serving, query)))
-
-
-def similar(serving: Serving, query: bodies.Similar) -> dict[str, Any]:
-    arguments = _arguments(serving, query)
-    arguments["item"] = serving.fitted.item_map.inward(query.item)
-    return _answer(serving, query, serving.model.similar_items(**arguments))
+_QUESTIONS = {
+    bodies.Recommend: "recommend",
+    bodies.Similar: "similar_items",
+    bodies.Probes: "suggest_probes",
+}
+_ITEM_FIELDS = frozenset({"item", "items", "history", "basket", "candidates", "exclude"})
 
 
-def probes(serving: Serving, query: bodies.Probes) -> dict[str, Any]:
-    return _answer(serving, query, serving.model.suggest_probes(**_arguments(serving, query)))
+def ranking(current: Current, query: bodies.Listing) -> dict[str, Any]:
+    arguments, names = _arguments(current, query), current.fitted.item_map
+    found: Ranking = getattr(current.model, _QUESTIONS[type(query)])(**arguments)
+    answer = found.as_dict()
+    if query.attributes:
+        known = current.model.catalogue.columns
+        wanted = query.attributes if isinstance(query.attributes, list) else list(known)
+        if stray := [name for name in wanted if name not in known]:
+            has = ", ".join(known) or "none"
+            raise KinhashError(f'attributes names "{stray[0][:40]}", but the items have: {has}')
+        answer["attributes"] = {name: found.attributes.get(name, []) for name in wanted}
+    if names.local:
+        given = [item for name in ("history", "basket") for item in getattr(query, name, ()) or ()]
+        answer["ids"] = names.outward(found.ids, query.candidates or ())
+        answer["unknown"] = names.outward(found.unknown, given)
+        if (miss := found.nearest_miss) is not None:
+            (own,) = names.outward([miss], query.candidates or ())
+            answer["nearest_miss"] = own
+            answer["note"] = found.note.replace(f"miss is {miss},", f"miss is {own},")
+    return answer
 
 
-def predict(serving: Serving, query: bodies.Predict) -> dict[str, Any]:
-    inward, items = serving.fitted.item_map.inward, query.items
-    values, fallback = serving.model.estimate(
-        query.users,
-        list(map(inward, items)) if isinstance(items, list) else inward(items),
-        value=query.value,
-        quantile=query.quantile,
-    )
-    if isinstance(query.users, list) or isinstance(items, list):
+def predictions(current: Current, query: bodies.Predict) -> dict[str, Any]:
+    values, fallback = current.model.estimate(**_arguments(current, query))
+    if isinstance(query.users, list) or isinstance(query.items, list):
         return {"values": values.tolist(), "fallback": fallback.tolist()}
     return {"values": values.item(), "fallback": fallback.item()}
 
 
-def _arguments(serving: Serving, query: bodies.Listing) -> dict[str, Any]:
+def _arguments(current: Current, query: bodies.Body) -> dict[str, Any]:
     """The fields that the request gave, with items under the model's ids."""
-    names = serving.fitted.item_map
     arguments = {field: getattr(query, field) for field in query.model_fields_set - {"attributes"}}
-    for field in _ITEM_FIELDS if names.local else ():
-        if isinstance(given := arguments.get(field), dict):
-            arguments[field] = {names.inward(item): value for item, value in given.items()}
-        elif given is not None:
-            arguments[field] = list(map(names.inward, given))
+    if (names := current.fitted.item_map).local:
+        for field in _ITEM_FIELDS & arguments.keys():
+            arguments[field] = _renamed(names.inward, arguments[field])
     return arguments
 
 
-def _answer(serving: Serving, query: bodies.Listing, ranking: Ranking) -> dict[str, Any]:
-    answer, names = ranking.as_dict(), serving.fitted.item_map
-    if query.attributes:
-        answer["attributes"] = _attributes(serving, ranking, query.attributes)
-    if not names.local:
-        return answer
-    given = [item for name in ("history", "basket") for item in getattr(query, name, None) or ()]
-    answer["ids"] = names.outward(ranking.ids, query.candidates or ())
-    answer["unknown"] = names.outward(ranking.unknown, given)
-    if (miss := ranking.nearest_miss) is not None:
-        (own,) = names.outward([miss], query.candidates or ())
-        answer["nearest_miss"] = own
-        answer["note"] = ranking.note.replace(f"miss is {miss},", f"miss is {own},")
-    return answer
-
-
-def _attributes(
-    serving: Serving, ranking: Ranking, wanted: bool | list[str]
-) -> dict[str, list[Any]]:
-    known = serving.model.catalogue.columns
-    names = wanted if isinstance(wanted, list) else list(known)
-    if stray := [name for name in names if name not in known]:
-        has = ", ".join(known) or "none"
-        raise KinhashError(f'attributes names "{stray[0][:40]}", but the items have: {has}')
-    return {name: ranking.attributes.get(name, [None] * len(ranking)) for name in names}
+def _renamed(rename: Callable[[Any], Any], items: Any) -> Any:
+    if isinstance(items, dict):
+        return {rename(item): value for item, value in items.items()}
+    if isinstance(items, list):
+        return list(map(rename, items))
+    return None if items is None else rename(items)

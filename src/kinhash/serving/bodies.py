@@ -1,15 +1,24 @@
 """The serving API's requests and answers. Fields are named as in the library."""
 
-from datetime import datetime
-from typing import Annotated, Any, TypeVar
+import math
+import re
+import time
+from datetime import UTC, datetime
+from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.limits import ID_BYTES
+from kinhash.data.rows import log_of
 from kinhash.errors import KinhashError
+from kinhash.models.criteria import column_of
 
 BODY_BYTES = 1 << 20
 MOST = 10_000  # of pairs, rows or ids in a list, and of items in an answer
+# Pydantic puts the names of a union's branches on the path to a fault.
+_BRANCH = re.compile(r"str|bool|int|(constrained-|list\[|dict\[).*")
 
 Id = Annotated[int, Field(ge=-(2**63), lt=2**64)] | Annotated[str, Field(min_length=1)]
 IdList = Annotated[list[Id], Field(max_length=MOST, fail_fast=True)]
@@ -21,6 +30,28 @@ Cells = Annotated[list[Cell], Field(max_length=MOST, fail_fast=True)]
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        """The body, or an error that names the field at fault."""
+        try:
+            return cls.model_validate_json(body)
+        except ValidationError as error:
+            # Of a union's complaints, the one that got furthest into the value says most.
+            fault = max(error.errors(include_input=False)[:20], key=lambda one: len(one["loc"]))
+        steps = [str(step)[:40] for step in fault["loc"] if not _BRANCH.fullmatch(str(step))]
+        is_id = fault["loc"][-1:] == ("constrained-int",) and fault["type"] == "int_type"
+        why = "an id is a whole number, or text that is not empty" if is_id else fault["msg"]
+        raise KinhashError(f"{'.'.join(steps) or 'the body'}: {why}")
+
+    @classmethod
+    def documented(cls) -> dict[str, Any]:
+        """Its entry in the OpenAPI document."""
+        schema = cls.model_json_schema()
+        if rows := schema.pop("$defs", {}):
+            (schema["properties"]["rows"]["items"],) = rows.values()
+        body = {"required": True, "content": {"application/json": {"schema": schema}}}
+        return {"description": cls.__doc__, "requestBody": body}
 
 
 class Listing(Body):
@@ -105,11 +136,40 @@ class Row(Body):
     order: Id | None = None
     event: str | None = Field(None, description="A type that `events=` gave a weight.")
 
+    def values(self, schema: Schema) -> list[float]:
+        """One for each of the model's values, with NaN for those left out."""
+        found = [math.nan] * len(schema.names)
+        lone = None if len(schema.names) == 1 else "value"  # Among several, no name is a guess.
+        for name, value in [(lone, self.value), *(self.model_extra or {}).items()]:
+            if value is not None:
+                found[column_of(schema.names, name)] = value
+        if not all(map(math.isnan, found)):
+            return found
+        if schema.kind == "implicit":
+            return [1.0]
+        fields = " or ".join(f'"{name}"' for name in (schema.names if lone else ["value"]))
+        raise KinhashError(f"an event of {schema} data needs a {fields}")
+
 
 class Events(Body):
-    """New events."""
+    """New events, which are stored all or none, and shape their users' next answers."""
 
     rows: Annotated[list[Row], Field(min_length=1, max_length=MOST, fail_fast=True)]
+
+    def log(self, schema: Schema) -> Interactions:
+        """The rows as events of this schema, without those that count for nothing."""
+        cells, now = [], time.time()
+        for at, row in enumerate(self.rows):
+            if row.time is None:
+                when = now + at * 1e-6  # Like events with one time would count once.
+            else:
+                when = row.time.replace(tzinfo=row.time.tzinfo or UTC).timestamp()
+            try:
+                cells.append((row.user, row.item, row.values(schema), when, row.order, row.event))
+            except KinhashError as error:
+                raise KinhashError(f"rows.{at}: {error}") from None
+        users, items, values, times, orders, types = zip(*cells, strict=True)
+        return log_of(schema, users, items, np.array(values), np.array(times), orders, types)
 
 
 class Stored(BaseModel):
@@ -143,7 +203,7 @@ class Changed(BaseModel):
 
 
 class Forget(Body):
-    """One user to erase, or several."""
+    """One user to erase from the answers and from the disk, or several."""
 
     users: Id | Annotated[IdList, Field(min_length=1)]
 
@@ -152,32 +212,3 @@ class Forgotten(BaseModel):
     """How many events were removed."""
 
     events: int
-
-
-B = TypeVar("B", bound=Body)
-
-
-def parse(shape: type[B], body: bytes) -> B:
-    """A body as its type, or an error that names the field at fault."""
-    try:
-        return shape.model_validate_json(body)
-    except ValidationError as error:
-        # Of a union's complaints, the one that got furthest into the value says most.
-        fault = max(error.errors(include_input=False)[:20], key=lambda found: len(found["loc"]))
-        # Pydantic also puts the names of a union's branches on the path.
-        steps = [str(step)[:40] for step in fault["loc"] if not _is_type(str(step))]
-        is_id = fault["loc"][-1:] == ("constrained-int",) and fault["type"] == "int_type"
-        why = "an id is a whole number, or text that is not empty" if is_id else fault["msg"]
-        raise KinhashError(f"{'.'.join(steps) or 'the body'}: {why}") from None
-
-
-def _is_type(step: str) -> bool:
-    return step in ("str", "bool", "int") or step.startswith(("constrained-", "list[", "dict["))
-
-
-def documented(shape: type[Body]) -> dict[str, Any]:
-    """The OpenAPI entry of a body that its route reads itself."""
-    schema = shape.model_json_schema()
-    if rows := schema.pop("$defs", {}):
-        (schema["properties"]["rows"]["items"],) = rows.values()
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}

@@ -9,29 +9,20 @@ R = TypeVar("R")
 
 
 class Grouped(Generic[W, R]):
-    """`commit` takes several writes, and gives a result for each or fails for all."""
+    """Under the lock, `commit` takes several writes, and gives each a result or fails for all."""
 
-    def __init__(self, commit: Callable[[list[W]], Awaitable[list[R]]]) -> None:
-        self._commit = commit
-        self._waiting: list[tuple[W, asyncio.Future[R]]] = []
-        self._running: asyncio.Task[None] | None = None
+    def __init__(self, lock: asyncio.Lock, commit: Callable[[list[W]], Awaitable[list[R]]]) -> None:
+        self._lock, self._commit = lock, commit
+        self._waiting: list[W] = []
 
     async def write(self, write: W) -> R:
         """One write's result, once it is committed."""
-        result: asyncio.Future[R] = asyncio.get_running_loop().create_future()
-        self._waiting.append((write, result))
-        if self._running is None or self._running.done():
-            self._running = asyncio.create_task(self._drain())
-        return await asyncio.shield(result)
+        if not (place := len(self._waiting)):
+            self._results = asyncio.create_task(self._commit_waiting())
+        self._waiting.append(write)
+        return (await asyncio.shield(self._results))[place]
 
-    async def _drain(self) -> None:
-        while self._waiting:
-            group, self._waiting = self._waiting, []
-            try:
-                results = await self._commit([write for write, _ in group])
-            except Exception as error:
-                for _, waiter in group:
-                    waiter.set_exception(error)
-            else:
-                for (_, waiter), result in zip(group, results, strict=True):
-                    waiter.set_result(result)
+    async def _commit_waiting(self) -> list[R]:
+        async with self._lock:
+            writes, self._waiting = self._waiting, []
+            return await self._commit(writes)

@@ -1,12 +1,10 @@
 """What a server counts, for Prometheus and for the console."""
 
-from __future__ import annotations
-
 import math
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,36 +17,32 @@ from kinhash.node.monitor import progress_of
 from kinhash.serving.live import LiveModel
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
-RECENT = 1000  # requests of a route, or lists, over which latency and fallbacks are told
 
 
 class Metrics:
     """Counters that requests raise, and gauges that are read from the model when asked for."""
 
+    recent = 1000  # requests of a route, or lists, over which latency and fallbacks are told
+
     def __init__(self, live: LiveModel) -> None:
-        self._live, self.started = live, time.time()
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        registry.register(self)
-        lists = Counter("kinhash_lists", "Lists given", ["source"], registry=registry)
+        self._live, self.started, self.registry = live, time.time(), CollectorRegistry()
+        shared: dict[str, Any] = {"namespace": "kinhash", "registry": self.registry}
+        lists = Counter("lists", "Lists given", ["source"], **shared)
         self._lists = lists.labels("personal"), lists.labels("fallback")
-        self.events = Counter("kinhash_events", "Events stored", registry=registry)
-        self._seconds = Histogram(
-            "kinhash_request_seconds",
-            "Time to answer a request",
-            ["route", "status"],
-            buckets=_SECONDS,
-            registry=registry,
-        )
-        self._seconds_of: Any = lru_cache(maxsize=None)(self._seconds.labels)
-        self._fallbacks: deque[bool] = deque(maxlen=RECENT)
-        self._recent: dict[str, deque[float]] = {}
+        self.events = Counter("events", "Events stored", **shared)
+        labels = "route", "status"
+        seconds = Histogram("request_seconds", "Time to answer", labels, buckets=_SECONDS, **shared)
+        self._seconds = cache(seconds.labels)
+        self._fallbacks: deque[bool] = deque(maxlen=self.recent)
+        self._times: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=self.recent))
+        self._counts: dict[tuple[str, bool], int] = defaultdict(int)  # by route and refusal
+        ProcessCollector(registry=self.registry)
+        self.registry.register(self)
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
-        self._seconds_of(route, status).observe(seconds)
-        if route not in self._recent:
-            self._recent[route] = deque(maxlen=RECENT)
-        self._recent[route].append(seconds)
+        self._seconds(route, status).observe(seconds)
+        self._times[route].append(seconds)
+        self._counts[route, status != 200] += 1
 
     def count_list(self, fallback: bool) -> None:
         self._lists[fallback].inc()
@@ -59,37 +53,28 @@ class Metrics:
         """Of the recent lists, or NaN before the first."""
         return sum(self._fallbacks) / len(self._fallbacks) if self._fallbacks else math.nan
 
-    def traffic(self) -> dict[str, list[float]]:
-        """For each route of the API, requests, refusals, and the median and 99% time in ms."""
-        (histogram,) = self._seconds.collect()
-        counts = [sample for sample in histogram.samples if sample.name.endswith("_count")]
-        rows = {}
-        for route in sorted(name for name in self._recent if name.startswith("/v1/")):
-            own = {
-                one.labels["status"]: one.value for one in counts if one.labels["route"] == route
-            }
-            median, p99 = np.percentile(self._recent[route], [50, 99]) * 1e3
-            requests = int(sum(own.values()))
-            rows[route] = [requests, requests - int(own.get("200", 0)), median, p99]
-        return rows
+    def traffic(self) -> Iterator[tuple[str, int, int, float, float]]:
+        """Each route of the API, its requests and refusals, and its median and 99% time in ms."""
+        for route in sorted(name for name in self._times if name.startswith("/v1/")):
+            refused = self._counts[route, True]
+            median, p99 = np.percentile(self._times[route], [50, 99]) * 1e3
+            yield route, self._counts[route, False] + refused, refused, median, p99
 
     def collect(self) -> Iterator[Metric]:
         """The gauges."""
-        live, refits = self._live, self._live.refits
-        gauges = {
-            "model_swaps": ("Models loaded since the first", live.swaps),
-            "last_refit_failed": ("1 if the last refit failed", refits.failure is not None),
-            "last_refit_seconds": ("How long the last refit took", refits.seconds),
-            "fallback_share": (f"Of the last {RECENT} lists", self.fallback_share),
-        }
-        if (serving := live.serving) is not None:
-            gauges["model_age_seconds"] = "Since the model was saved", time.time() - serving.saved
-            gauges["unfitted_events"] = "Events that no fit holds yet", serving.new_events
-        for name, (meaning, value) in gauges.items():
+        live, current, refits = self._live, self._live.current, self._live.refits
+        for name, meaning, value in (
+            ("model_swaps", "Models loaded since the first", live.swaps),
+            ("model_age_seconds", "Since the model was saved", time.time() - current.saved),
+            ("unfitted_events", "Events that no fit holds yet", current.new_events),
+            ("last_refit_failed", "1 if the last refit failed", bool(refits.failure)),
+            ("last_refit_seconds", "How long the last refit took", refits.seconds),
+            ("fallback_share", f"Of the last {self.recent} lists", self.fallback_share),
+        ):
             yield GaugeMetricFamily(f"kinhash_{name}", meaning, value)
         outcomes = CounterMetricFamily("kinhash_refits", "Refits that ended", labels=["outcome"])
-        for outcome in ("ok", "failed"):
-            outcomes.add_metric([outcome], refits.outcomes[outcome])
+        for outcome, count in refits.outcomes.items():
+            outcomes.add_metric([outcome], count)
         yield outcomes
         if isinstance(live.origin, Node):
             yield from _sync_gauges(live.origin)

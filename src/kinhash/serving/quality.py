@@ -1,10 +1,6 @@
 """How a served model does against the simple rules, and what its federation adds."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,22 +20,14 @@ _HELD_OUT = 0.1
 _MOST_USERS = 2000
 
 
-def measured(origin: Origin) -> dict[str, Any]:
-    """Each comparison as plain values, or the reason why there is none."""
-    found = {"rules": _or_reason(partial(_against_rules, origin))}
-    if isinstance(origin, Node) and (terms := origin.terms()) is not None:
-        found["benefit"] = _or_reason(lambda: asdict(benefit_of(origin, terms, seed=0)))
-    return found
+def of_sharing(origin: Origin) -> dict[str, Any]:
+    """What a node gains from its federation's totals."""
+    if not isinstance(origin, Node) or (terms := origin.terms()) is None:
+        raise KinhashError("no agreement has been accepted")
+    return asdict(benefit_of(origin, terms, seed=0))
 
 
-def _or_reason(measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    try:
-        return measure()
-    except KinhashError as error:
-        return {"reason": str(error)}
-
-
-def _against_rules(origin: Origin) -> dict[str, Any]:
+def against_rules(origin: Origin) -> dict[str, Any]:
     """Fit the model's settings and each rule without the latest events, and score them on those."""
     served = origin.current()
     if not len(served.data):
