@@ -23,11 +23,6 @@ CREATE TABLE batches (
     arrived REAL, earliest REAL, latest REAL, events BLOB)"""
 
 
-def count_undated(events: Interactions) -> int:
-    """How many of the events have no time."""
-    return int(np.isnan(events.log().times).sum())
-
-
 def write(
     db: sqlite3.Connection, number: int | None, source: str, arrived: float, events: Interactions
 ) -> None:

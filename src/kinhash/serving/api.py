@@ -86,8 +86,9 @@ class Api:
 
         name = body.__name__.lower()
         self._posts[f"/v1/{name}"] = endpoint
-        options = web.refusing(401, 408, 413, 422, 503, 507) | {"openapi_extra": body.documented()}
-        self.app.post(f"/v1/{name}", name=name, response_model=answer, **options)(endpoint)
+        options = web.refusing(401, 408, 413, 422, 503, 507)
+        options |= {"name": name, "response_model": answer, "openapi_extra": body.documented()}
+        self.app.post(f"/v1/{name}", **options)(endpoint)
 
     def _current(self, writing: bool = False) -> Current:
         if self._live.is_gone:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import ctypes
 import logging
+from asyncio import Lock, to_thread
 from collections import Counter
 from copy import copy
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -42,10 +41,10 @@ class LiveModel:
     def __init__(self, source: Path, refit_after: float = 600) -> None:
         self.source, self.origin, self._worker = source, origin_of(source), Worker(source)
         self.swaps, self.refits, self._replaced = 0, Refits(refit_after), False
-        self._changing, self._swapping = asyncio.Lock(), asyncio.Lock()
+        self._changing, self._swapping = Lock(), Lock()
         self._forgetting: Counter[str] = Counter()
-        self._events = Grouped(self._changing, partial(asyncio.to_thread, self._store_events))
-        self._changes = Grouped(self._changing, partial(asyncio.to_thread, self._store_changes))
+        self._events = Grouped(self._changing, lambda logs: to_thread(self._store_events, logs))
+        self._changes = Grouped(self._changing, lambda rows: to_thread(self._store_changes, rows))
         self._new = Grouped(self._swapping, self._widen)
         if isinstance(node := self.origin, Node):
             # A command that was killed may have left the model behind. Requests need no refit.
@@ -103,7 +102,7 @@ class LiveModel:
         wider = copy(self.current)
         wider.model = copy(wider.model)
         try:
-            await asyncio.to_thread(wider.model.update, items=list(chain(*requests)))
+            await to_thread(wider.model.update, items=list(chain(*requests)))
         except KinhashError:  # Each request's commit will say whether it is at fault.
             return [False] * len(requests)
         await self._take_over(wider)
@@ -155,9 +154,9 @@ class LiveModel:
         """Take in what other processes have changed."""
         if self._replaced:  # The old model's last requests have ended.
             self._replaced = False
-            await asyncio.to_thread(_return_memory)
+            await to_thread(_return_memory)
         await self._refresh()
-        await asyncio.to_thread(self.origin.store.checkpoint)
+        await to_thread(self.origin.store.checkpoint)
 
     async def refit_if_due(self) -> None:
         if not (self._forgetting or self.is_gone) and self.refits.is_due(self.current):
@@ -170,11 +169,11 @@ class LiveModel:
     async def _refresh(self) -> None:
         async with self._swapping:
             async with self._changing:
-                await asyncio.to_thread(self.current.catch_up)
+                await to_thread(self.current.catch_up)
             if (stamp := self.origin.file_stamp()) == self._stamp:
                 return
             try:
-                new = await asyncio.to_thread(self.origin.saved, wait=False)
+                new = await to_thread(self.origin.saved, wait=False)
                 self.refits.wanted = bool(new.erased)  # It must be refitted without them first.
                 if not new.erased:
                     await self._take_over(new)
@@ -190,9 +189,9 @@ class LiveModel:
 
     async def _take_over(self, new: Current) -> None:
         """Writes wait only while the new model catches up for the last time."""
-        await asyncio.to_thread(_prepared, new)
+        await to_thread(_prepared, new)
         async with self._changing:
-            self.current = await asyncio.to_thread(new.catch_up)
+            self.current = await to_thread(new.catch_up)
         self._replaced = True
 
 

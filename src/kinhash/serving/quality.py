@@ -5,16 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
 from kinhash.models import held_out
-from kinhash.models.base import Model
-from kinhash.models.registry import model_class
 from kinhash.node.benefit import benefit_of
 from kinhash.node.folder import Node
 from kinhash.node.origin import Origin
 from kinhash.scoring import splits
-from kinhash.scoring.intervals import Score
 
 _HELD_OUT = 0.1
 _MOST_USERS = 2000
@@ -39,25 +35,6 @@ def against_rules(origin: Origin) -> dict[str, Any]:
     table = served.catalogue.table
     # What is sold out today was on sale then.
     model = replace(served).fit(train, items=table and replace(table, available=None))
-    models = {"this model": model}
-    for name in held_out.RULES[train.schema.kind]:
-        models[name] = model_class(name)().fit(train)
-    scores = {name: _scores(one, train, test) for name, one in models.items()}
-    return {
-        "split": how,
-        "events": len(test),
-        "users": len(users),
-        "measures": list(scores["this model"]),
-        "rows": {name: [one.value for one in own.values()] for name, own in scores.items()},
-    }
-
-
-def _scores(model: Model[Any], train: Interactions, test: Interactions) -> dict[str, Score]:
-    if (kind := train.schema.kind) == "qos":
-        return {"MAE": held_out.errors(model, test).mae}
-    scores = {"nDCG@10, new items": held_out.lists(model, test).ndcg}
-    if kind == "ratings" and model.name != "popularity":
-        scores["RMSE"] = held_out.errors(model, test).rmse
-    if held_out.has_repeats(train, test):
-        scores["nDCG@10, with repeats"] = held_out.lists(model, test, among="all").ndcg
-    return scores
+    ours = {name: score.value for name, score in held_out.headline(model, test).items()}
+    rows = {"this model": ours} | held_out.of_rules(train, test, None)
+    return {"split": how, "events": len(test), "users": len(users), "rows": rows}

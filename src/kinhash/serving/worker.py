@@ -88,7 +88,7 @@ _JOBS: dict[str, Callable[..., Any]] = {
 
 
 def _work(source: Path) -> None:
-    os.nice(10)  # Requests go first.
+    os.nice(5)  # Requests go first.
     cores = thread_count()
     warnings.simplefilter("ignore")  # Standard error is the server's log, which is JSON.
     for line in sys.stdin:
