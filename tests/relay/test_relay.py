@@ -167,7 +167,7 @@ def test_another_certificate_or_plain_http_is_refused(terms, tmp_path):
 
 
 def test_an_operators_certificate_for_another_name_gives_both_names(terms, tmp_path, monkeypatch):
-    monkeypatch.setattr(certificate, "_LOOPBACK", ())
+    monkeypatch.setattr(certificate, "LOOPBACK", ())
     theirs, key = certificate.own_certificate(tmp_path, ["localhost"])
     options = "--port", 0, "--certificate", theirs, "--key", key
     with Process("relay", tmp_path / "relay", *options) as relay:
