@@ -182,6 +182,21 @@ def test_a_workbook_may_have_titles_and_several_sheets():
         kh.read(workbook([["user", "item"], [12345678901234567890, "x"]]))
 
 
+def test_a_workbooks_text_may_group_thousands_and_its_numbers_do_not():
+    def rating(cell, **options):
+        book = workbook([[], [None, "user", "item", "rating"], [None, "a", "x", cell]])
+        return kh.read(book, **options).values.item()
+
+    assert (rating(1.234), rating("1.200", decimal=",")) == (1.234, 1200)
+    with pytest.raises(kh.KinhashError, match=r"row 3.*decimals or thousands"):
+        rating("1.200")
+
+
+def test_a_workbooks_first_basket_is_no_title():
+    book = workbook([["milk"], ["milk", "jam"], ["tea", "jam"]])
+    assert len(kh.read(book, layout="baskets")) == 5
+
+
 def rewritten(book, change):
     file = io.BytesIO()
     with (

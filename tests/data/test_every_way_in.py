@@ -38,7 +38,7 @@ def test_returns_types_and_guests_hold_in_later_imports_and_requests(tmp_path):
     command("node", "import", node, first, *options.split())
     assert [command("node", "import", node, later)["added"] for _ in range(2)] == [3, 0]
     imported = {(7, "JAR", 4), (8, "MUG", 2), (8, "JAR", -1), (None, "POT", 2)}
-    assert totals(Node.open(node).load()[0].data) == imported
+    assert totals(Node.open(node).current().data) == imported
 
     with Process("serve", node, "--port", 0) as server:
         headers = {"Authorization": f"Bearer {TOKEN}"}

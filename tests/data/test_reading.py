@@ -506,3 +506,40 @@ def test_values_are_named_as_the_caller_spelled_them(saved):
 def test_a_file_with_tabs_may_quote_part_of_a_cell(saved):
     data = kh.read(saved('user\titem\na\t"Heroes" (live)\nb\tLow\n'))
     assert list(data.items) == ["Low", '"Heroes" (live)']
+
+
+def test_an_id_keeps_its_accents_as_written_and_may_not_have_two_spellings():
+    composed, decomposed = "Zo\u00eb", "Zoe\u0308"
+    assert rows([(decomposed, "x")]) == [(decomposed, "x")]
+    for read in (kh.read, kh.read_attributes):
+        with pytest.raises(kh.KinhashError, match=r"written both as.*NFC"):
+            read([(composed, "x"), (decomposed, "y")])
+
+
+def test_pandas_own_gaps_in_rows_are_empty_cells():
+    tuples = [("a", "x", 4, pd.NaT), ("b", "x", pd.NA, pd.Timestamp(0))]
+    assert rows(tuples) == [("a", "x", 4, None)]
+    with pytest.raises(kh.KinhashError, match="the id is missing"):
+        read_like([("a", pd.NA)], Schema("implicit"))
+
+
+def test_where_takes_ranges_and_dates(saved):
+    path = saved("user;item;price;date\na;x;1,5;2025-01-01\nb;x;3;2025-02-01\nc;x;9;2025-03-01\n")
+    for where in ({"price": ">1.5 <9"}, {"date": ">=2025-01-15, <2025-03-01"}):
+        assert list(kh.read(path, kind="implicit", where=where).users) == ["b"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Baskets, May 2025\nBranch:,North\n,\n1,2\n2\n",
+        "Our baskets\n1,2\n2\n",
+        "Our baskets\n1 2\n2\n",
+        "item\n1,2\n2\n",
+    ],
+)
+def test_a_title_above_baskets_is_a_question(saved, text):
+    with pytest.raises(kh.KinhashError, match=r"line 1 could be a title.*header="):
+        kh.read(saved(text), layout="baskets")
+    assert rows(saved(text), layout="baskets", header=True) == [(0, 1), (0, 2), (1, 2)]
+    assert len(rows(saved(text), layout="baskets", header=False)) > 3

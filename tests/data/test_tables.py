@@ -160,3 +160,19 @@ def test_a_catalogue_is_not_cut_at_a_mark_within_its_ids(tmp_path):
         read_ids(tmp_path / "list")
     (tmp_path / "list").write_text("id\neu|77\neu|78\n")
     assert read_ids(tmp_path / "list").texts == ["eu|77", "eu|78"]
+
+
+def test_a_word_among_numbers_leaves_the_others_numbers():
+    prices = [f"{item}.50" for item in range(12)] + ["on request"]
+    table = read_attributes({"item": range(13), "price": prices})
+    model = kh.SparsityLSH().fit([(0, item) for item in range(13)], items=table)
+    assert sorted(model.recommend(where={"price": "<2"}).ids) == [0, 1]
+    assert model.recommend(where={"price": "on request"}).attributes == {"price": ["on request"]}
+    clean = read_attributes({"item": range(12), "price": prices[:12]})
+    found, expected = (one.features(clean.ids)[0].toarray() for one in (table, clean))
+    assert found.tolist() == expected.tolist()
+
+
+def test_a_label_has_one_spelling_of_its_accents():
+    (shelf,) = read_attributes([(1, "caf\u00e9"), (2, "cafe\u0301")]).columns
+    assert (shelf.labels, shelf.label.tolist()) == (("caf\u00e9",), [0, 0])

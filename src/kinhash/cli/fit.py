@@ -53,7 +53,6 @@ def fit(
     With --scheduler, DATA is Parquet partitioned by user, and the model refers to its files.
     """
     from kinhash.data.outliers import beyond
-    from kinhash.data.readers.summary import account
 
     model = build_model(method, settings, seed=seed, refine=refine, half_life=half_life)
     check_output(output, source.location, users, items)
@@ -64,17 +63,17 @@ def fit(
             raise KinhashError("with --node, the agreement chooses the method and its settings")
         source, fitting = _with_node(node, source, half_life)
     with cluster(scheduler) as executor:
-        reading = None
+        data: Any
+        account = {}
         if executor is None:
             reading = source.reading()
-            data: Any = reading.data
+            data, account = reading.data, reading.account()
         else:
             data = source.partitions(executor)
         with progress("Fitting"):
             model = fitting(data, users=source.attributes(users), items=source.attributes(items))
     model.save(output)
-    duplicates = len(data) - len(model.data) if reading else 0
-    if duplicates:
+    if duplicates := 0 if scheduler else len(data) - len(model.data):
         note(f"{duplicates:,} events are given twice with the same time, and count once.")
     if repeats := len(model.data) - len(model.data.pairs):
         note(f"{repeats:,} events repeat a pair; {REPEATS[data.schema.kind]}.")
@@ -83,13 +82,8 @@ def fit(
     seconds = time.perf_counter() - start
     sizes = {"events": len(data), "users": len(data.users), "items": len(data.items)}
     if as_json:
-        facts: dict[str, Any] = {
-            "model": str(output),
-            "method": model.name,
-            "kind": data.schema.kind,
-        }
-        facts |= {"duplicates": duplicates, **account(reading)} if reading else {}
-        show_json(facts | sizes | {"seconds": seconds})
+        facts = {"model": str(output), "method": model.name, "kind": data.schema.kind}
+        show_json({**facts, "duplicates": duplicates, **account, **sizes, "seconds": seconds})
     else:
         counted = ", ".join(f"{count:,} {name}" for name, count in sizes.items())
         say(f"Fitted {model.name} on {data.schema}: {counted}, in {seconds:.1f} s. Saved {output}.")

@@ -1,6 +1,5 @@
 """The DATA argument, and the options that say how to read it."""
 
-import inspect
 import os
 import re
 import warnings
@@ -8,12 +7,13 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
+from inspect import Parameter, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
-from kinhash.cli.options import Encoding, assignments, by_value
+from kinhash.cli.options import assignments, by_value, where_of
 from kinhash.cli.output import note, progress
 from kinhash.data.readers.options import ReadOptions
 from kinhash.errors import KinhashError
@@ -23,12 +23,43 @@ if TYPE_CHECKING:
     from kinhash.data.datasets import Dataset
     from kinhash.data.interactions import Interactions, Schema
     from kinhash.data.partitions import Partitions
-    from kinhash.data.readers.events import Reading
+    from kinhash.data.readers.summary import Reading
 
 _HELP = (
     "A CSV-like, JSON lines, Excel or Parquet file, a folder or quoted glob of them, a data set's "
     "name, a database address, or env:NAME for an address kept in that variable."
 )
+# The type, placeholder and help of each flag. But for those with "no_", they are `read`'s options.
+_FLAGS: dict[str, tuple[Any, str | None, str]] = {
+    "user": (str, "COLUMN", "By name, or position from 0."),
+    "item": (str, "COLUMN", "The column of items."),
+    "value": (list[str], "COLUMN", "Repeat for several."),
+    "no_value": (bool, None, "Count each row once."),
+    "time": (str, "COLUMN", "The column of times."),
+    "no_time": (bool, None, "Leave the events undated."),
+    "order": (str, "COLUMN", "Of orders; one with no user is a guest's."),
+    "event": (str, "COLUMN", "Of types of event."),
+    "no_event": (bool, None, "Count all types alike."),
+    "events": (list[str], "TYPE=WEIGHT", "Repeat it, or part them by commas."),
+    "where": (list[str], "COLUMN=CELL", "Keep these rows. Repeat for any of."),
+    "kind": (str, "KIND", "ratings, implicit or qos."),
+    "better": (list[str], "WAY", "lower or higher; or rt=lower, for each value."),
+    "missing": (list[str], "TEXT", "What stands for no value, such as -1."),
+    "failed": (list[str], "TEXT", "What marks a failed call, such as timeout."),
+    "timeout": (float, None, "The response time at which calls were cut off."),
+    "unrated": (list[str], "TEXT", "What stands for seen but not rated."),
+    "guest": (list[str], "TEXT", "What stands for no customer, such as 0."),
+    "layout": (str, "LAYOUT", "long, wide (a matrix), lists or baskets."),
+    "user_ids": (Path, None, "A matrix's row ids."),
+    "item_ids": (Path, None, "A matrix's column ids."),
+    "encoding": (str, "NAME", "Of files that are not UTF-8."),
+    "separator": (str, "TEXT", "Between cells."),
+    "header": (bool, None, "Whether the first row names columns."),
+    "sheet": (str, "NAME", "Of a workbook."),
+    "decimal": (str, "MARK", "A point or a comma."),
+    "time_format": (str, "FORMAT", "Such as %d/%m/%Y."),
+    "query": (str, "SQL", "For a database address."),
+}
 
 
 @dataclass(frozen=True)
@@ -42,27 +73,21 @@ class Source:
         """The events."""
         return self.reading(like).data
 
-    def reading(
-        self, like: "Schema | None" = None, *, keep: str | None = None, shared: bool = False
-    ) -> "Reading":
+    def reading(self, like: "Schema | None" = None, **how: Any) -> "Reading":
         """`understand`, with notes of the roles taken, the columns passed over and rows dropped."""
-        from kinhash.data.readers.summary import account
-
-        reading = self.understand(like=like, keep=keep, shared=shared)
-        for name, words in in_words(account(reading)).items():
+        reading = self.understand(like=like, **how)
+        for name, words in in_words(reading.account()).items():
             note(f"{name.capitalize()}: {words}.")
         return reading
 
-    def understand(
-        self, *, like: "Schema | None" = None, keep: str | None = None, shared: bool = False
-    ) -> "Reading":
+    def understand(self, **how: Any) -> "Reading":
         """The events and how they were understood. The arguments are those of the readers'."""
         from kinhash.data.readers.events import understand
 
         with progress("Reading"), warnings.catch_warnings(record=True) as doubts:
             warnings.simplefilter("always", UserWarning)
             source = self.dataset.data if self.dataset else self.location
-            reading = understand(source, self.options, like=like, keep=keep, shared=shared)
+            reading = understand(source, self.options, **how)
         for doubt in doubts:
             note(doubt.message)
         if self.dataset:
@@ -118,86 +143,28 @@ def in_words(account: dict[str, Any]) -> dict[str, str]:
     return {name: words for name, words in subjects.items() if words}
 
 
-def _text(flag: str, metavar: str, help: str) -> Any:
-    return Option(flag, metavar=metavar, help=help)
+def _parameter(name: str) -> Parameter:
+    kind, metavar, words = _FLAGS[name]
+    flag = "--header/--no-header" if name == "header" else "--" + name.replace("_", "-")
+    annotation: Any = Annotated[kind | None, Option(flag, metavar=metavar, help=words)]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def _read_options(
-    user: Annotated[str | None, _text("--user", "COLUMN", "By name, or position from 0.")] = None,
-    item: Annotated[str | None, _text("--item", "COLUMN", "The column of items.")] = None,
-    value: Annotated[list[str] | None, _text("--value", "COLUMN", "Repeat for several.")] = None,
-    no_value: Annotated[bool, Option("--no-value", help="Count each row once.")] = False,
-    time: Annotated[str | None, _text("--time", "COLUMN", "The column of times.")] = None,
-    no_time: Annotated[bool, Option("--no-time", help="Leave the events undated.")] = False,
-    order: Annotated[
-        str | None, _text("--order", "COLUMN", "Of orders; one with no user is a guest's.")
-    ] = None,
-    event: Annotated[str | None, _text("--event", "COLUMN", "Of types of event.")] = None,
-    no_event: Annotated[bool, Option("--no-event", help="Count all types alike.")] = False,
-    events: Annotated[
-        list[str] | None, _text("--events", "TYPE=WEIGHT", "Repeat it, or part them by commas.")
-    ] = None,
-    where: Annotated[
-        list[str] | None, _text("--where", "COLUMN=CELL", "Keep these rows. Repeat for any of.")
-    ] = None,
-    kind: Annotated[str | None, _text("--kind", "KIND", "ratings, implicit or qos.")] = None,
-    better: Annotated[
-        list[str] | None, _text("--better", "WAY", "lower or higher; or rt=lower, for each value.")
-    ] = None,
-    missing: Annotated[
-        list[str] | None, _text("--missing", "TEXT", "What stands for no value, such as -1.")
-    ] = None,
-    failed: Annotated[
-        list[str] | None, _text("--failed", "TEXT", "What marks a failed call, such as timeout.")
-    ] = None,
-    timeout: Annotated[
-        float | None, Option("--timeout", help="The response time at which calls were cut off.")
-    ] = None,
-    unrated: Annotated[
-        list[str] | None, _text("--unrated", "TEXT", "What stands for seen but not rated.")
-    ] = None,
-    guest: Annotated[
-        list[str] | None, _text("--guest", "TEXT", "What stands for no customer, such as 0.")
-    ] = None,
-    layout: Annotated[
-        str | None, _text("--layout", "LAYOUT", "long, wide (a matrix), lists or baskets.")
-    ] = None,
-    user_ids: Annotated[Path | None, Option("--user-ids", help="A matrix's row ids.")] = None,
-    item_ids: Annotated[Path | None, Option("--item-ids", help="A matrix's column ids.")] = None,
-    encoding: Encoding = None,
-    separator: Annotated[str | None, _text("--separator", "TEXT", "Between cells.")] = None,
-    header: Annotated[
-        bool | None, Option("--header/--no-header", help="Whether the first row names columns.")
-    ] = None,
-    sheet: Annotated[str | None, _text("--sheet", "NAME", "Of a workbook.")] = None,
-    decimal: Annotated[str | None, _text("--decimal", "MARK", "A point or a comma.")] = None,
-    time_format: Annotated[
-        str | None, _text("--time-format", "FORMAT", "Such as %d/%m/%Y.")
-    ] = None,
-    query: Annotated[str | None, _text("--query", "SQL", "For a database address.")] = None,
-) -> ReadOptions:
-    options = dict(locals())
-    del options["no_value"], options["no_time"], options["no_event"]
-    options["value"] = [] if no_value else value or None
-    options["time"] = False if no_time else time
-    options["separator"] = separator and separator.replace("\\t", "\t")
-    options["event"] = False if no_event else event
-    options |= {name: options[name] or None for name in ("missing", "failed", "unrated", "guest")}
-    weights = [part for text in events or () for part in re.split(r"(?<=[\d.]),", text)]
-    options["events"] = assignments("--events", weights, float) or None
-    options["where"] = _cells(where or []) or None
-    options["better"] = by_value("--better", better)
-    return cast(ReadOptions, {name: given for name, given in options.items() if given is not None})
-
-
-def _cells(conditions: list[str]) -> dict[str, list[str]]:
-    """The cells of `--where`, by column. `price<=5` is short for `price=<=5`."""
-    found: dict[str, list[str]] = {}
-    for condition in conditions:
-        if not (parts := re.fullmatch(r"(?s)(.+?)(?:=|(?=[<>]))(.*)", condition)):
-            raise KinhashError(f'--where takes COLUMN=CELL, not "{condition}"')
-        found.setdefault(parts[1], []).append(parts[2])
-    return found
+def _read_options(flags: dict[str, Any]) -> ReadOptions:
+    options = {name: given for name, given in flags.items() if given not in (None, [])}
+    for name in ("value", "time", "event"):
+        if options.pop(f"no_{name}", False):
+            options[name] = [] if name == "value" else False
+    if "separator" in options:
+        options["separator"] = options["separator"].replace("\\t", "\t")
+    if "better" in options:
+        options["better"] = by_value("--better", options["better"])
+    if "where" in options:
+        options["where"] = where_of(options["where"])
+    if "events" in options:
+        weights = [part for text in options["events"] for part in re.split(r"(?<=[\d.]),", text)]
+        options["events"] = assignments("--events", weights, float)
+    return cast(ReadOptions, options)
 
 
 def located(location: str) -> str:
@@ -214,27 +181,18 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
 
     DATA is optional if the parameter has the default None. Put this below `@app.command()`.
     """
-    shared = inspect.signature(_read_options).parameters
-    # The prefix keeps these apart from the command's own parameters.
-    added = [
-        parameter.replace(name=f"read_{name}", kind=inspect.Parameter.KEYWORD_ONLY)
-        for name, parameter in shared.items()
-        if name != "encoding"
-    ]
-    added.append(shared["encoding"].replace(kind=inspect.Parameter.KEYWORD_ONLY))
-    signature = inspect.signature(command, eval_str=True)
+    own = signature(command, eval_str=True)
     data = Annotated[str | None, Argument(metavar="DATA", help=_HELP)]
-    own = [
+    parameters = [
         parameter.replace(annotation=data) if name == "source" else parameter
-        for name, parameter in signature.parameters.items()
-    ]
+        for name, parameter in own.parameters.items()
+    ] + list(map(_parameter, _FLAGS))
 
     @wraps(command)
     def with_source(source: str | None, **arguments: Any) -> None:
-        given = {extra.name.removeprefix("read_"): arguments.pop(extra.name) for extra in added}
-        found = None if source is None else Source(located(source), _read_options(**given))
-        command(source=found, **arguments)
+        options = _read_options({name: arguments.pop(name) for name in _FLAGS})
+        command(source=None if source is None else Source(located(source), options), **arguments)
 
-    with_source.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
-    with_source.__annotations__ = {each.name: each.annotation for each in own + added}
+    with_source.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
+    with_source.__annotations__ = {each.name: each.annotation for each in parameters}
     return with_source

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import re
-from array import array
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Any, TypeAlias
 from uuid import UUID
 
@@ -18,7 +19,6 @@ import numpy as np
 from kinhash.data import limits
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Array, Ints, Mask, distinct_numbers
-from kinhash.kernels.threads import each, in_blocks
 
 if TYPE_CHECKING:
     import polars as pl
@@ -34,7 +34,7 @@ GUEST = "\ufdd0"
 _WHOLE = r"^(-?(0|[1-9][0-9]*)\.0+|[0-9]\.[0-9]{18}e\+(0[0-9]|1[0-4]))$"
 _LARGEST = 2**63 - 1
 _FEW = 1000  # ids that are quicker looked up one by one
-_BLOCK = 1 << 17  # rows whose scratch arrays stay in the processor's cache
+_MANY = 1 << 17  # large numbers that are quicker hashed than sorted
 
 
 def as_id(value: object) -> Id:
@@ -47,6 +47,8 @@ def as_id(value: object) -> Id:
         return int(value)
     if isinstance(value, float | np.floating) and abs(float(value)) < 2**53 and value == int(value):
         return int(value)
+    if value is None:
+        raise KinhashError("an id is missing; drop that row or give it an id")
     raise KinhashError(f"{value!r} is not an id; an id is text or a whole number")
 
 
@@ -83,6 +85,20 @@ def check_text(values: Iterable[Any]) -> None:
         raise KinhashError(f"{piece!a} is not valid text; check how it was decoded") from error
 
 
+def check_accents(source: str, ids: Ids) -> None:
+    """Refuse two ids that differ only in how Unicode writes an accent.
+
+    They cannot be made one: an id comes back as written, and a ledger knows a user by its text.
+    """
+    spellings: dict[str, str] = {}
+    for text in () if ids.numeric else filterfalse(str.isascii, ids.texts):
+        if (other := spellings.setdefault(unicodedata.normalize("NFC", text), text)) != text:
+            raise KinhashError(
+                f"{source}: the id {text!r:.60} is written both as {other!a:.60} and as "
+                f"{text!a:.60}; write its accents in one way, such as Unicode's NFC"
+            )
+
+
 def mix(numbers: Array) -> Array:
     """Scramble unsigned 64-bit numbers with SplitMix64's finaliser. Not for secrets."""
     numbers = numbers + np.uint64(0x9E3779B97F4A7C15)
@@ -100,53 +116,29 @@ def _number(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
 
-def _column(ids: Any) -> pl.Series | None:
-    """The ids as a Polars column of text or integers, where they need no look one by one."""
+def _as_column(ids: Any) -> Array | pl.Series | list[Id]:
+    """Any ids as an int64 array of numbers from 0 up, or as a text column, or else as a list."""
+    if "int" in str(getattr(ids, "dtype", "")).lower():
+        numbers = np.asarray(ids)
+        if numbers.ndim == 1 and numbers.dtype.kind in "iu":
+            numbers = numbers.astype(np.int64, copy=False)  # One past the largest wraps below 0.
+            return numbers if numbers.min(initial=0) >= 0 else np.asarray(ids).tolist()
+
     import polars as pl
 
-    if not isinstance(ids, pl.Series):
-        return None
-    if ids.null_count():
-        raise KinhashError("an id is missing; drop that row or give it an id")
-    if isinstance(ids.dtype, pl.Categorical | pl.Enum):
+    is_text = isinstance(ids, pl.Series) and ids.dtype in (pl.String, pl.Categorical, pl.Enum)
+    if is_text and not ids.has_nulls():
         return ids.cast(pl.String)
-    return ids if ids.dtype == pl.String or ids.dtype.is_integer() else None
-
-
-def _naturals(ids: Any) -> Array | None:
-    """The ids as int64, if they are an array of whole numbers from 0 up."""
-    dtype = getattr(ids, "dtype", None)
-    if dtype is None or "int" not in str(dtype).lower():
-        return None
-    numbers = np.asarray(ids)
-    if numbers.ndim != 1 or numbers.dtype.kind not in "iu":
-        return None
-    numbers = numbers.astype(np.int64, copy=False)  # One past the largest wraps to below 0.
-    return numbers if numbers.min(initial=0) >= 0 else None
-
-
-def _plain(ids: Iterable[Any]) -> Any:
-    """Any collection of ids as an integer array, a text column or a list of `int` and `str`."""
-    import polars as pl
-
-    if (column := _column(ids)) is not None:
-        return column if column.dtype == pl.String else column.to_list()
-    if hasattr(ids, "to_pylist"):  # Arrow
-        ids = ids.to_pylist()
-    ids = ids.tolist() if hasattr(ids, "tolist") else ids
-    listed = ids if isinstance(ids, list) else list(ids)
-    types = set(map(type, listed))
-    if types == {str}:
-        with suppress(UnicodeEncodeError):
-            return pl.Series(listed, dtype=pl.String)
-    if types != {int}:
-        check_text(listed)
-        listed = [as_id(value) for value in listed]
+    ids = ids.to_pylist() if hasattr(ids, "to_pylist") else ids  # Arrow
+    listed = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+    if (types := set(map(type, listed))) not in ({int}, {str}):
+        listed = list(map(as_id, listed))
         types = set(map(type, listed))
-    if types <= {int}:
-        with suppress(OverflowError):
-            if (numbers := np.frombuffer(array("q", listed), dtype=np.int64)).min(initial=0) >= 0:
-                return numbers
+    with suppress(OverflowError, UnicodeEncodeError):
+        if types == {str}:
+            return pl.Series(listed, dtype=pl.String)
+        if types <= {int}:
+            return _as_column(np.array(listed, dtype=np.int64))
     return listed
 
 
@@ -170,23 +162,25 @@ class Ids:
         """The distinct ids in a column, and each entry's position among them (int32)."""
         if isinstance(ids, list) and len(ids) <= _FEW:
             return Ids._of_objects(list(map(as_id, ids)))
-        # A long Polars column comes in pieces, which would be slow to join.
-        chunks = ids.get_chunks() if hasattr(ids, "get_chunks") else [ids]
-        pieces = [numbers for numbers in map(_naturals, chunks) if numbers is not None]
-        if pieces and len(pieces) == len(chunks):
-            codes = None
-            if len(ids) > _BLOCK and hasattr(ids, "get_chunks") and ids.max() >= 8 * len(ids):
-                found, codes = _numbered(ids, slots=len(ids) // 8)  # quicker than sorting them all
-                pieces = [found.to_numpy().astype(np.int64)]
-            distinct, positions = distinct_numbers(*pieces)
-            return Ids(distinct), positions if codes is None else positions[codes]
-        if isinstance(column := _plain(ids), np.ndarray):
-            distinct, positions = distinct_numbers(column)
-            return Ids(distinct), positions
-        if not isinstance(column, list):
-            texts, positions = distinct_ids(column)
-            return Ids(texts.to_numpy()), positions
-        return Ids._of_objects(column)
+        if isinstance(column := _as_column(ids), list):
+            return Ids._of_objects(column)
+        if isinstance(column, np.ndarray):
+            return Ids._of_numbers(column)
+        texts, positions = distinct_ids(column)
+        return Ids(texts.to_numpy()), positions
+
+    @staticmethod
+    def _of_numbers(numbers: Array) -> tuple[Ids, Ints]:
+        codes: Ints | slice = slice(None)
+        if len(numbers) > _MANY and numbers.max() >= 8 * len(numbers):
+            import polars as pl
+
+            from kinhash.data.numbering import distinct_cells
+
+            cells, codes = distinct_cells(pl.Series(numbers))
+            numbers = cells.to_numpy()
+        distinct, positions = distinct_numbers(numbers)
+        return Ids(distinct), positions[codes]
 
     @staticmethod
     def _of_objects(ids: list[Id]) -> tuple[Ids, Ints]:
@@ -237,8 +231,11 @@ class Ids:
 
     @cached_property
     def _lookup(self) -> dict[str, int]:
-        texts = self.texts if self.numeric else map(_respelled, self.texts)
-        return dict(zip(texts, range(len(self)), strict=True))
+        places = dict(zip(self.texts, range(len(self)), strict=True))
+        for text in () if self.numeric else self.texts:
+            if "." in text:  # Release 0.1.0 stored "7.0" as it came.
+                places.setdefault(_respelled(text), places[text])
+        return places
 
     @cached_property
     def guests(self) -> Mask:
@@ -253,32 +250,19 @@ class Ids:
 
     def positions(self, ids: Any) -> Ints:
         """Where each id is (int32), with -1 for the unknown ones."""
-        if isinstance(ids, Ids):
-            if ids is self:
-                return np.arange(len(self), dtype=np.int32)
-            ids = ids.values if (self.numeric and ids.numeric) or len(ids) > _FEW else list(ids)
+        if ids is self:
+            return np.arange(len(self), dtype=np.int32)
         if isinstance(ids, list | tuple | set) and len(ids) <= _FEW:
             return np.array([self.position(value) for value in ids], dtype=np.int32)
-        numbers = _naturals(ids)
-        column = _plain(ids) if numbers is None else numbers
+        if isinstance(ids, Ids) and not (self.numeric and ids.numeric):
+            known = self._lookup
+            found = [known[text] if text in known else self.position(text) for text in ids.texts]
+            return np.array(found, dtype=np.int32)
+        column = ids.values if isinstance(ids, Ids) else _as_column(ids)
         if isinstance(column, np.ndarray) and self.numeric:
             return self._number_positions(column)
-
-        import polars as pl
-
-        column = pl.Series(list(map(str, column)) if isinstance(column, list) else column)
-        column = column.cast(pl.String)
-        found = column.cast(self._categories, strict=False).to_physical().cast(pl.Int32)
-        if found.has_nulls():
-            others = _respelled_column(column).cast(self._categories, strict=False)
-            found = found.fill_null(others.to_physical().cast(pl.Int32))
-        return found.fill_null(-1).to_numpy(writable=True)
-
-    @cached_property
-    def _categories(self) -> pl.Enum:
-        import polars as pl
-
-        return pl.Enum(self.texts)
+        distinct, at = Ids.encode(column)
+        return self.positions(distinct)[at]
 
     def _number_positions(self, numbers: Array) -> Ints:
         if not len(self):
@@ -322,67 +306,12 @@ class Ids:
 
 
 def distinct_ids(column: pl.Series) -> tuple[pl.Series, Ints]:
-    """`distinct_texts`, where "7.0" is "7"."""
+    """A text column's distinct ids in order, where "7.0" is "7", and each row's position."""
+    from kinhash.data.numbering import distinct_texts
+
     texts, positions = distinct_texts(column)
-    if (plain := _respelled_column(texts)) is texts:
-        return texts, positions
-    texts, moved = distinct_texts(plain)
-    return texts, moved[positions]
-
-
-def _respelled_column(texts: pl.Series) -> pl.Series:
-    if not (whole := texts.str.contains(_WHOLE)).any():
-        return texts
-    return texts.clone().scatter(whole.arg_true(), list(map(_respelled, texts.filter(whole))))
-
-
-def distinct_texts(column: pl.Series) -> tuple[pl.Series, Ints]:
-    """The distinct values of a text column in the order of `Ids`, and each one's position."""
-    import polars as pl
-
-    texts, codes = _numbered(column, slots=len(column) // 8)
-    # Numbers sort far faster than texts, so texts are compared only where eight bytes tie.
-    heads = (texts + "\0" * 8).cast(pl.Binary).bin.head(8)
-    keys = heads.bin.reinterpret(dtype=pl.UInt64, endianness="big").to_numpy()
-    order = np.argsort(keys)
-    same = np.flatnonzero(np.diff(keys[order]) == 0)
-    tied = np.flatnonzero(np.bincount(np.append(same, same + 1)))
-    order[tied] = order[tied][texts.gather(order[tied]).arg_sort().to_numpy()]
-    order = order[np.argsort(texts.str.len_chars().to_numpy()[order], kind="stable")]
-    places = np.empty(len(order), dtype=np.int32)
-    places[order] = np.arange(len(order), dtype=np.int32)
-    in_blocks(lambda a, b: places.take(codes[a:b], out=codes[a:b], mode="clip"), len(codes), _BLOCK)
-    return texts.gather(order), codes
-
-
-def _numbered(column: pl.Series, slots: int, seed: int = 0) -> tuple[pl.Series, Ints]:
-    """Distinct cells in any order, and each row's number, faster than a Polars dictionary.
-
-    One text claims each slot of a hash table. Rows that find another there go round again.
-    """
-    bits = max(slots.bit_length(), 10)
-    table = np.full(1 << bits, -1, dtype=np.int32)
-    codes = np.empty(len(column), dtype=np.int32)
-    blocks = [slice(start, start + _BLOCK) for start in range(0, len(column), _BLOCK)]
-    texts = column.clear()
-    for block in blocks:
-        slot = (column[block].hash(seed).to_numpy() >> np.uint64(64 - bits)).view(np.int64)
-        found = table.take(slot, out=codes[block], mode="clip")
-        if len(new := np.flatnonzero(found < 0)):
-            slot = slot[new]
-            table[slot] = new
-            claims = table[slot] == new
-            table[slot[claims]] = np.arange(len(texts), len(texts) + np.count_nonzero(claims))
-            found[new] = table.take(slot)
-            texts.append(column[block][new[claims]])
-    texts = texts.rechunk()
-
-    def crowded(block: slice) -> Ints:
-        differs = texts[codes[block].view(np.uint32)] != column[block]
-        return block.start + np.flatnonzero(differs.to_numpy())
-
-    if len(rows := np.concatenate([np.arange(0), *each(crowded, blocks)])):
-        others, numbers = _numbered(column[rows], 2 * len(rows), seed + 1)
-        codes[rows] = len(texts) + numbers
-        texts.append(others)
-    return texts, codes
+    if (whole := texts.str.contains(_WHOLE)).any():
+        texts.scatter(whole.arg_true(), list(map(_respelled, texts.filter(whole))))
+        texts, moved = distinct_texts(texts)
+        positions = moved[positions]
+    return texts, positions

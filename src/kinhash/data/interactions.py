@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from kinhash.data import baskets
+from kinhash.data import ordering
 from kinhash.data.ids import Ids, mix
 from kinhash.data.keeping import Keeping
 from kinhash.data.returns import kept_after_returns
@@ -77,19 +77,7 @@ class Shards(Protocol):
         """
 
 
-@stored(
-    "users",
-    "items",
-    "user",
-    "item",
-    "values",
-    "schema",
-    "time",
-    "order",
-    "sequence",
-    "is_return",
-    "returns",
-)
+@stored("users", "items", "schema", "returns", *_COLUMNS)
 @dataclass(frozen=True, eq=False, repr=False)
 class Interactions(Keeping):
     """Events, each a user, an item, one or more values and perhaps a time. `read` makes them.
@@ -156,10 +144,6 @@ class Interactions(Keeping):
         """Serve as `Shards` with a single part."""
         yield work(self.ordered, *arguments)
 
-    def release(self) -> None:
-        """Free what `kept` holds."""
-        self.__dict__.pop("_kept", None)
-
     def take(self, events: Mask | Ints) -> Interactions:
         """Some of the events, without the record of returns. Ids keep their positions."""
         return self._rows(events, returns=None)
@@ -174,12 +158,9 @@ class Interactions(Keeping):
         ordered, ids = self.ordered, self.users.take(users)
         starts, events = gather_rows(ordered.starts, users)
         user = np.repeat(np.arange(len(users), dtype=np.int32), np.diff(starts))
-        returns = ordered.returns
-        if returns is not None:
+        if (returns := ordered.returns) is not None:
             at = returns.users.positions(ids)
-            at = at[at >= 0]
-            starts = np.searchsorted(returns.user, np.stack([at, at + 1], axis=1).ravel())
-            rows = gather_rows(starts, 2 * np.arange(len(at)))[1]
+            rows = gather_rows(returns._user_starts, at[at >= 0])[1]
             returns = returns.take(rows).trimmed() if len(rows) else None
         return ordered._rows(events, users=ids, user=user, returns=returns).known_ordered()
 
@@ -264,6 +245,7 @@ class Interactions(Keeping):
     def followed_by(self, later: list[Interactions]) -> Interactions:
         """The rows of several parts that have these very ids and this schema, as one log."""
         parts = [part.log().over(self.users, self.items) for part in (self, *later)]
+        sequences = [(part.user, part.sequence) for part in parts]
         return replace(
             parts[0],
             user=np.concatenate([part.user for part in parts]),
@@ -271,9 +253,7 @@ class Interactions(Keeping):
             values=np.concatenate([part.values for part in parts]),
             time=_joined(parts, "time", np.nan),
             order=_joined(parts, "order", np.uint64(0)),
-            sequence=baskets.joined(
-                [(part.user, part.sequence) for part in parts], len(self.users)
-            ),
+            sequence=ordering.joined(sequences, len(self.users)),
             is_return=_joined(parts, "is_return", False),
         )
 
@@ -301,20 +281,12 @@ class Interactions(Keeping):
         touched = np.isin(keys, keys[self.is_return])
         if not touched.any():
             return replace(self, is_return=None)
-        # Purchases go first, so that one with the same time as its return counts as earlier.
         rows = np.flatnonzero(touched)
-        late = self.is_return[rows] & ~np.isnan(self.times[rows])
-        mixed = np.isin(keys[rows], keys[rows[np.isnan(self.times[rows])]])
-        rows = rows[np.argsort(late & ~mixed, kind="stable")]
-        # Each row carries its own place through the sort.
-        places = replace(self.take(rows), sequence=rows)._sorted().sequence
-        assert places is not None
-        record = self.take(places)
+        rows = rows[self.take(rows)._sorted_rows()]
+        record = self.take(rows)
         values, stays = self.values.copy(), ~touched
-        values[places, 0] = kept_after_returns(
-            keys[places], self.values[places, 0], self.is_return[places]
-        )
-        stays[places] = values[places, 0] != 0
+        values[rows, 0] = kept_after_returns(keys[rows], values[rows, 0], self.is_return[rows])
+        stays[rows] = values[rows, 0] != 0
         return self._rows(stays, values=values[stays], is_return=None, returns=record.trimmed())
 
     @property
@@ -333,45 +305,34 @@ class Interactions(Keeping):
     def _reordered(self) -> Interactions | None:
         if self.is_return is not None:
             return self.settled().ordered
-        return None if self._is_plain else self._sorted().known_ordered()
+        return None if self._is_plain else self._rows(self._sorted_rows()).known_ordered()
 
-    def _sorted(self) -> Interactions:
+    def _sorted_rows(self) -> Ints:
+        """The rows by user, item and time, with no second copy of a dated one."""
         keys = self._keys()
-        order = _stable_order(keys)
-        if self.time is not None:
-            order = self._by_time(order, keys[order], self.time)
-        return self._rows(order)
+        rows = ordering.stable_order(keys)
+        if self.time is None or not len(at := ordering.repeated(keys[rows])):
+            return rows
+        repeats, pair = self.take(rows[at]), keys[rows[at]]
+        twice = ordering.given_twice(pair, repeats.times, repeats.values, repeats.order)
+        if self.returns is not None and twice.any():  # A part return can make two lines alike.
+            twice &= ~np.isin(pair, self.returns.over(self.users, self.items)._keys())
+        by_time = ordering.by_time(pair, repeats.times, repeats.is_return)
+        rows[at] = rows[at[by_time]]
+        return np.delete(rows, at[twice[by_time]])
 
     def _keys(self) -> Ints:
+        """A number for each event's pair."""
         return self.user.astype(np.int64) * len(self.items) + self.item
 
-    def _by_time(self, order: Ints, keys: Ints, time: Floats) -> Ints:
-        """Reorder each repeated pair by time, or leave it as it came if any event is undated."""
-        same = keys[1:] == keys[:-1]
-        at = np.flatnonzero(np.append(same, False) | np.insert(same, 0, False))
-        if not len(at):
-            return order
-        events, keys = order[at], keys[at]
-        time = time[events]
-        undated = np.isin(keys, keys[np.isnan(time)])
-        order[at] = events[np.lexsort((np.where(undated, 0, time), keys))]
-        values = np.nan_to_num(self.values[events], nan=np.inf)
-        orders = np.zeros(len(events), np.uint64) if self.order is None else self.order[events]
-        alike = np.lexsort((orders, *values.T, time, keys))
-        twice = (np.diff(keys[alike]) == 0) & (np.diff(time[alike]) == 0)
-        twice &= (values[alike[1:]] == values[alike[:-1]]).all(axis=1)
-        # Two orders make two events, but a copy that was read without `order=` does not.
-        twice &= (np.diff(orders[alike]) == 0) | (orders[alike[:-1]] == 0)
-        if self.returns is not None and twice.any():  # A part return can make two lines alike.
-            twice &= ~np.isin(keys[alike[1:]], self.returns.over(self.users, self.items)._keys())
-        keep = np.ones(len(order), dtype=bool)
-        keep[events[alike[1:][twice]]] = False
-        return order[keep[order]]
-
-    @cached_property
+    @property
     def starts(self) -> Ints:
         """Where each user's events begin in `ordered`, and where the last user's end."""
-        return np.searchsorted(self.ordered.user, np.arange(len(self.users) + 1, dtype=np.int32))
+        return self.ordered._user_starts
+
+    @cached_property
+    def _user_starts(self) -> Ints:
+        return np.searchsorted(self.user, np.arange(len(self.users) + 1, dtype=np.int32))
 
     @cached_property
     def pair_starts(self) -> Ints:
@@ -388,8 +349,8 @@ class Interactions(Keeping):
 
         A negative weight voids its pair's earlier events. A sum of 0 or less means unwanted.
         """
-        if self._reordered is not None:
-            return self._reordered.pairs
+        if self.ordered is not self:
+            return self.ordered.pairs
         values = self.values
         if self.schema.kind == "qos":
             values = np.where(values < 0, np.nan, values)
@@ -432,7 +393,7 @@ class Interactions(Keeping):
         """
         if not self.has_order or not len(self):
             return np.zeros(len(self), dtype=np.int32)
-        return baskets.steps(self.user, self.times, self.sequence, self.order)
+        return ordering.steps(self.user, self.times, self.sequence, self.order)
 
 
 def fingerprints(events: Interactions) -> Array:
@@ -466,13 +427,3 @@ def latest_time(data: Shards) -> float:
 
 def _latest(part: Interactions) -> float:
     return -np.inf if part.time is None else float(np.fmax.reduce(part.time, initial=-np.inf))
-
-
-def _stable_order(keys: Ints) -> Ints:
-    bits = len(keys).bit_length()
-    if np.count_nonzero(keys[1:] < keys[:-1]) < len(keys) // 16 or keys.max() >> (63 - bits):
-        return np.argsort(keys, kind="stable")
-    # Sorting numbers is several times faster than sorting positions, so each key carries its own.
-    packed = keys << bits | np.arange(len(keys))
-    packed.sort()
-    return packed & ((1 << bits) - 1)

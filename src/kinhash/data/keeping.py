@@ -16,6 +16,10 @@ class Keeping:
             store[derive, arguments] = derive(self, *arguments)
         return store[derive, arguments]
 
+    def release(self) -> None:
+        """Free what `kept` holds."""
+        self.__dict__.pop("_kept", None)
+
     def __getstate__(self) -> dict[str, Any]:
         # A copy, or an executor's worker, works it out again.
         return {name: value for name, value in vars(self).items() if name != "_kept"}

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import is_dataclass
+from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -16,6 +17,7 @@ from kinhash.schema import schema_of
 T = TypeVar("T")
 
 _TREE = "tree"
+_hints = cache(get_type_hints)
 
 
 def to_tensors(value: object) -> dict[str, Array]:
@@ -54,9 +56,7 @@ def unpack(shape: type[T], packed: bytes) -> T:
 
 def _flatten(value: Any, tensors: dict[str, Array]) -> Any:
     if isinstance(value, Ids):
-        return (
-            _flatten({"values": value.values}, tensors) if value.numeric else value.values.tolist()
-        )
+        return {"values": _flatten(value.values, tensors)} if value.numeric else list(value)
     if isinstance(value, bytes):
         value = np.frombuffer(value, dtype=np.uint8)
     if isinstance(value, np.ndarray):
@@ -87,7 +87,7 @@ def _rebuild(shape: Any, tree: Any, tensors: dict[str, Array]) -> Any:
     if shape is Ids:
         return Ids(np.array(tree, object) if isinstance(tree, list) else tensors[tree["values"]])
     if isinstance(shape, type) and is_dataclass(shape):
-        hints, schema = get_type_hints(shape), schema_of(shape)
+        hints, schema = _hints(shape), schema_of(shape)
         entries = {schema[key]: entry for key, entry in tree.items()}
         return shape(**{name: _rebuild(hints[name], e, tensors) for name, e in entries.items()})
     if isinstance(shape, dict):  # a shape for each key
@@ -97,10 +97,7 @@ def _rebuild(shape: Any, tree: Any, tensors: dict[str, Array]) -> Any:
     if origin in (tuple, list):
         shapes = inner[:1] * len(tree) if origin is list or inner[-1] is ... else inner
         return origin(_rebuild(*both, tensors) for both in zip(shapes, tree, strict=True))
-    if (
-        tree in inner
-        if origin is Literal
-        else type(tree) is shape or (shape, type(tree)) == (float, int)
-    ):
+    kinds = (int, float) if shape is float else (shape,)
+    if tree in inner if origin is Literal else type(tree) in kinds:
         return tree
     raise TypeError(f"{tree!r:.40} is not {shape}")

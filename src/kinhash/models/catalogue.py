@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-import re
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,16 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.data.attributes import Attribute, Attributes
+from kinhash.data.attributes import Attribute, Attributes, as_label
+from kinhash.data.bounds import as_number, bounds_in, within
 from kinhash.data.ids import Ids
 from kinhash.data.limits import whole
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Ints, Mask
 from kinhash.kernels.sparse import gather_rows
-from kinhash.models.item_changes import as_label, as_number
-
-_COMPARISONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
-_BOUND = re.compile(r"([<>]=?)\s*([^<>]*?)[\s,]*(?=[<>]|$)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,25 +54,26 @@ class Labels:
 
     def cells(self, items: list[int]) -> list[Any]:
         """Each item's number, text or list of tags. None where it has none."""
-        numbers, texts = self.attribute.numbers, self.attribute.labels
-        found = [
-            [texts[at] if numbers is None else _plain(numbers[at]) for at in self.of_item(item)]
-            for item in items
-        ]
+        found = [list(map(self._value, self.of_item(item))) for item in items]
         return [(cell if self._has_tags else cell[0]) if cell else None for cell in found]
 
-    def matching(self, wanted: Any) -> list[int]:
+    def _value(self, label: int) -> str | int | float:
+        numbers = self.attribute.numbers
+        if numbers is None or math.isnan(number := float(numbers[label])):
+            return self.attribute.labels[label]
+        return int(number) if number.is_integer() else number
+
+    def matching(self, wanted: Any) -> Iterable[int]:
         """The labels that equal a value or meet bounds such as "<=5" or ">2 <=5"."""
         name, numbers = self.attribute.name, self.attribute.numbers
-        text = as_label(name, wanted)
+        if (text := as_label(name, wanted)) in self._positions:
+            return [self._positions[text]]
+        if not (bounds := bounds_in(text)):
+            self.attribute.check_labels([text])
+            return [] if numbers is None else np.flatnonzero(numbers == as_number(text))
         if numbers is None:
-            if text not in self._positions and text.startswith(("<", ">")):
-                raise KinhashError(f'"{name}" holds text, so it cannot be held to {text!r}')
-            return [self._positions[text]] if text in self._positions else []
-        if not text.startswith(("<", ">")):
-            return np.flatnonzero(numbers == as_number(name, text)).tolist()
-        met = [_COMPARISONS[sign](numbers, as_number(name, n)) for sign, n in _BOUND.findall(text)]
-        return np.flatnonzero(np.all(met, axis=0)).tolist()
+            raise KinhashError(f'"{name}" holds text, so it cannot be held to {text!r}')
+        return np.flatnonzero(within(numbers, bounds))
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +139,3 @@ class Catalogue:
     def attributes(self, items: Ints) -> dict[str, list[Any]]:
         """The attributes of the items at these positions, by name."""
         return {name: column.cells(items.tolist()) for name, column in self.columns.items()}
-
-
-def _plain(number: Any) -> int | float:
-    return int(number) if float(number).is_integer() else float(number)

@@ -1,19 +1,15 @@
 """What a caller wants of a list beyond the user: weights of the values, and bounds on them."""
 
-from __future__ import annotations
-
 import math
-import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 
 from kinhash.algorithms.factorization.forecast import Bound
+from kinhash.data.bounds import bounds_in
 from kinhash.data.interactions import Schema
 from kinhash.errors import KinhashError
 
 SUCCESS = "success"
-
-_BOUND = re.compile(r"\s*(<|>)=?\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
 
 
 def value_names(schema: Schema) -> tuple[str, ...]:
@@ -47,11 +43,12 @@ def read_bounds(names: Sequence[str], require: Mapping[str, str]) -> list[Bound]
         raise KinhashError(f'require maps values to bounds, as in {{"{names[0]}": "<=0.2"}}')
     bounds = []
     for name, text in require.items():
-        if not (match := _BOUND.fullmatch(str(text))):
+        if len(found := bounds_in(str(text))) != 1:
             raise KinhashError(f'the bound on "{name}" is {text!r}; write it as "<=0.2" or ">=4"')
-        if name == SUCCESS == names[-1] and float(match[2]) > 1:
+        sign, limit = found[0]
+        if name == SUCCESS == names[-1] and limit > 1:
             raise KinhashError(f'"{SUCCESS}" is a share from 0 to 1, so write 95% as ">=0.95"')
-        bounds.append(Bound(column_of(names, name), match[1] == "<", float(match[2])))
+        bounds.append(Bound(column_of(names, name), sign.startswith("<"), limit))
     return bounds
 
 

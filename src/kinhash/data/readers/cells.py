@@ -1,21 +1,17 @@
 """A table's columns as ids and as numbers."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 import polars as pl
 
 from kinhash.data import limits
-from kinhash.data.ids import GUEST, Ids, as_id, check_id, distinct_ids, distinct_texts
-from kinhash.data.readers.table import Table, as_text, option, quoted
+from kinhash.data.ids import GUEST, Id, Ids, as_id, check_id, distinct_ids
+from kinhash.data.numbering import distinct_cells
+from kinhash.data.readers.names import NO, YES
+from kinhash.data.readers.table import WORKBOOK, Dialect, Table, as_text, option
 from kinhash.errors import KinhashError
-from kinhash.kernels.arrays import Floats, Ints, Mask
+from kinhash.kernels.arrays import Floats, Ints
 
-YES, NO = ("1", "1.0", "true", "yes", "y", "t"), ("0", "0.0", "false", "no", "n", "f")
+DOUBTFUL_NUMBER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 
 
 def as_words(column: pl.Series) -> pl.Series:
@@ -28,20 +24,14 @@ def is_number(column: pl.Series) -> pl.Series:
     return as_text(column).str.contains(r"^\s*[-+\u2212]?[0-9.,]*[0-9]([eE][-+]?[0-9]+)?\s*$")
 
 
-def marks(given: Any) -> tuple[str, ...]:
-    """One cell that a caller names, or several, as text."""
-    single = isinstance(given, str) or not isinstance(given, Iterable)
-    return tuple(str(mark).strip() for mark in ([given] if single else given) if mark is not None)
-
-
-def is_marked(column: pl.Series, named: tuple[str, ...]) -> pl.Series:
+def is_marked(column: pl.Series, marks: tuple[str, ...]) -> pl.Series:
     """The cells that hold one of these marks, in any case or as the same number. "" is empty."""
-    words = pl.Series(named, dtype=pl.String).str.to_lowercase()
+    words = pl.Series(marks, dtype=pl.String).str.to_lowercase().str.normalize()
     numbers = _exact_numbers(words).drop_nulls().implode()
     if column.dtype.is_float():
-        return column.cast(pl.Float64).fill_nan(None).is_in(numbers).fill_null("" in named)
+        return column.cast(pl.Float64).fill_nan(None).is_in(numbers).fill_null("" in marks)
     text = as_text(column).fill_null("")
-    cells = as_words(distinct := text.unique()).fill_null("")
+    cells = as_words(distinct := text.unique()).fill_null("").str.normalize()
     fits = cells.is_in(words.implode()) | _exact_numbers(cells).is_in(numbers).fill_null(False)
     return text.is_in(distinct.filter(fits).implode())
 
@@ -50,6 +40,12 @@ def _exact_numbers(text: pl.Series) -> pl.Series:
     """Null for what is no number, and for codes such as 007 or those too long for a float."""
     code = text.str.contains(r"^0\d|^-?\d{16,}$")
     return text.set(code, None).cast(pl.Float64, strict=False)
+
+
+def blanked(column: pl.Series, marks: tuple[str, ...]) -> pl.Series:
+    """A column of numbers or else of text, with null for each cell that holds a mark."""
+    column = column if column.dtype.is_numeric() else as_text(column)
+    return column.set(is_marked(column, marks), None) if any(marks) else column
 
 
 def ids_of(table: Table, at: int) -> tuple[Ids, Ints]:
@@ -70,9 +66,8 @@ def ids_of(table: Table, at: int) -> tuple[Ids, Ints]:
         return Ids.encode(column)
     few = len(column) <= limits.FEW_ROWS and table.separator is None and column.dtype == pl.String
     if column.dtype in (pl.String, pl.Decimal, pl.Categorical, pl.Enum) and not few:
-        return _text_ids(table, at, *distinct_ids(as_text(column)))
-    cells = column.to_list()
-    return Ids.encode([_checked(table, row, at, cell) for row, cell in enumerate(cells)])
+        return _text_ids(table, at)
+    return Ids.encode([_checked(table, row, at, cell) for row, cell in enumerate(column.to_list())])
 
 
 def _cast(text: pl.Series, to: type[pl.DataType]) -> pl.Series:
@@ -93,83 +88,59 @@ def _plain_numbers(text: pl.Series) -> pl.Series | None:
     return numbers if digits == text.str.len_bytes().cast(pl.Int64).sum() else None
 
 
-def _checked(table: Table, row: int, at: int, cell: object) -> int | str:
+def _checked(table: Table, row: int, at: int, cell: object) -> Id:
     try:
         return check_id(as_id(cell))
     except KinhashError as error:
         raise table.fault(row, at, str(error)) from None
 
 
-def _text_ids(table: Table, at: int, texts: pl.Series, positions: Ints) -> tuple[Ids, Ints]:
-    untyped = table.separator is not None or table.columns[at].dtype == pl.Decimal
-    if untyped and texts.str.contains("^(0|[1-9][0-9]{0,17})$").all():
-        ids = Ids(texts.cast(pl.Int64).to_numpy(writable=True))
-    else:
-        ids = Ids(texts.to_numpy())
+def _text_ids(table: Table, at: int) -> tuple[Ids, Ints]:
+    texts, positions = distinct_ids(as_text(table.columns[at]))
     refused = (texts.str.len_bytes() > limits.ID_BYTES) | texts.str.starts_with(GUEST)
     for odd in refused.arg_true():
         _checked(table, int(np.argmax(positions == odd)), at, texts[odd])
     rounded = texts.str.contains(r"^[0-9]([.,][0-9]+)?[eE]\+[0-9]{2}$")
-    if table.separator == "":  # A workbook gives a long number as the digits of a float.
+    if table.separator == WORKBOOK:  # It gives a long number as the digits of a float.
         long = texts.str.contains("^[1-9][0-9]{16,99}$")
         rounded = long & all(float(text) == int(text) for text in texts.filter(long))
     if table.separator is not None and rounded.any():
         advice = "was rounded by a spreadsheet; format the column as text and export it again"
         table.refuse(rounded.gather(positions), at, advice)
-    return ids, positions
+    untyped = table.separator is not None or table.columns[at].dtype == pl.Decimal
+    numbers = _plain_numbers(texts) if untyped else None
+    return Ids((texts if numbers is None else numbers).to_numpy(writable=True)), positions
 
 
-@dataclass(frozen=True)
-class Notation:
-    """How numbers are written: the decimal mark, if known, and the marks that are no number."""
-
-    decimal: str | None = None
-    missing: tuple[str, ...] = ()
-    failed: tuple[str, ...] = ()  # the marks of a failed call
-    unrated: tuple[str, ...] = ()  # those of an item that was seen and not rated
-
-    @staticmethod
-    def of(options: Mapping[str, Any]) -> Notation:
-        if (decimal := options.get("decimal")) not in (None, ".", ","):
-            raise KinhashError(f'{option("decimal")} is "." or ",", not {quoted(decimal)}')
-        return Notation(decimal, *(marks(options.get(n)) for n in ("missing", "failed", "unrated")))
-
-    def blanked(self, column: pl.Series) -> pl.Series:
-        """The column with null for each cell that holds a mark."""
-        named = tuple(filter(None, self.missing + self.failed + self.unrated))
-        column = column if column.dtype.is_numeric() else as_text(column)
-        return column.set(is_marked(column, named), None) if named else column
-
-
-def numbers_of(table: Table, at: int, notation: Notation, limit: float = limits.VALUE) -> Floats:
+def numbers_of(table: Table, at: int, dialect: Dialect, limit: float = limits.VALUE) -> Floats:
     """A column as float64, with NaN where there is no value and -1 for a failed call."""
     column = table.columns[at]
     if column.dtype == pl.Duration:
         column = column.dt.total_nanoseconds() / 1e9
-    cells = notation.blanked(column)
-    cells = cells if cells.dtype.is_numeric() else _parsed(table, at, cells, notation)
+    cells = blanked(column, dialect.missing + dialect.failed + dialect.unrated)
+    cells = cells if cells.dtype.is_numeric() else _parsed(table, at, cells, dialect.decimal)
     # A read-only array, as Polars would lend, makes Numba compile each kernel again.
     numbers: Floats = cells.cast(pl.Float64).to_numpy(writable=True)
-    if notation.failed:
-        numbers[is_marked(column, notation.failed).to_numpy()] = -1
+    if dialect.failed:
+        numbers[is_marked(column, dialect.failed).to_numpy()] = -1
     if max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0)) > limit:
-        huge: Mask = np.abs(numbers) > limit
+        huge = np.abs(numbers) > limit
         advice = f"pass {option('missing', str(numbers[huge][0]))} to skip such rows"
         table.refuse(pl.Series(huge), at, f"is past the limit of {limit:g}; {advice}")
     return numbers
 
 
-def _parsed(table: Table, at: int, text: pl.Series, notation: Notation) -> pl.Series:
-    # Where semicolons separate cells, a point may well group thousands.
-    if notation.decimal == "." or (notation.decimal is None and table.separator != ";"):
+def _parsed(table: Table, at: int, text: pl.Series, mark: str | None) -> pl.Series:
+    """Text as numbers with this decimal mark, or else with the one that the column shows."""
+    if mark == "." or (mark is None and not table.points_may_group):
         numbers = _cast(text, pl.Float64)
         if numbers.null_count() == text.null_count() and numbers.is_finite().all():
             return numbers
-    cells, row = distinct_texts(text.fill_null(""))
+    cells, row = distinct_cells(text.fill_null(""))
     words = as_words(cells).str.replace("\N{MINUS SIGN}", "-", literal=True)
     words = words.str.replace(r"^\((.+)\)$|^(.+)-$", "-$1$2")  # as accounts write a return
     words = words.replace(dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0"))
-    mark = notation.decimal or _decimal_mark(table, at, words, row)
+    mark = mark or _decimal_mark(table, at, words, row)
     grouped = words.str.contains(_grouped(mark)).fill_null(False)
     bare = words.str.replace_all(rf"[^-+0-9{mark}]", "").zip_with(grouped, words)
     numbers = bare.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)
@@ -195,16 +166,13 @@ def _grouped(mark: str) -> str:
 
 def _decimal_mark(table: Table, at: int, text: pl.Series, row: Ints) -> str:
     """The mark that a column's distinct cells show beyond doubt. 1,234 alone could be either."""
-    doubtful = text.str.contains(r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$")
-    evidence = {
-        mark: text.str.contains(rf"^[-+]?[0-9]*[{mark}][0-9]+(e[-+]?[0-9]+)?$|{_grouped(mark)}")
-        & text.str.contains("[.,]")
-        & ~doubtful
-        for mark in ".,"
-    }
+    doubtful = text.str.contains(DOUBTFUL_NUMBER)
+    sure = text.str.contains("[.,]") & ~doubtful
+    patterns = {m: rf"^[-+]?[0-9]*[{m}][0-9]+(e[-+]?[0-9]+)?$|{_grouped(m)}" for m in ".,"}
+    evidence = {mark: sure & text.str.contains(pattern) for mark, pattern in patterns.items()}
     mark = max(evidence, key=lambda mark: evidence[mark].sum())
-    # Without semicolons 1.234 has decimals by default, so no cell with a comma may make it 1234.
-    pointed = text.str.contains(".", literal=True) & (table.separator != ";")
+    # Elsewhere 1.234 has decimals by default, so no cell with a comma may make it 1234.
+    pointed = text.str.contains(".", literal=True) & (not table.points_may_group)
     if table.settles(evidence[mark][row]):
         doubtful &= pointed & (mark == ",")
     elif mark == ".":

@@ -1,7 +1,5 @@
 """The result of a database query. Nothing here lets the address's password into a message."""
 
-from __future__ import annotations
-
 import ipaddress
 import re
 from urllib.parse import parse_qs, unquote, urlsplit

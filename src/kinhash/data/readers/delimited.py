@@ -1,7 +1,5 @@
 """A text file of separated cells as a `Table`."""
 
-from __future__ import annotations
-
 import codecs
 import csv
 import io
@@ -38,16 +36,18 @@ def for_polars(name: str, raw: Raw) -> bytes | Path:
 
 def as_utf8(name: str, raw: Raw, encoding: str | None) -> Raw:
     """Text as Polars takes it: UTF-8, with no byte-order mark, and lines that end in LF."""
-    if encoding or raw[:3] == codecs.BOM_UTF8:
-        raw = _decoded(name, raw, encoding).removeprefix("\ufeff").encode(errors="replace")
+    if encoding:
+        raw = _decoded(name, raw, encoding).encode(errors="replace")
+    if raw[:3] == codecs.BOM_UTF8:
+        raw = raw[3:]
     if b"\r\r\n" in raw[:_SAMPLE]:  # as Python's csv writes on Windows
         return raw[:].replace(b"\r\r\n", b"\n")
     return raw if raw.find(b"\n") >= 0 else raw[:].replace(b"\r", b"\n")
 
 
-def _decoded(name: str, raw: Raw, encoding: str | None = None) -> str:
+def _decoded(name: str, raw: Raw, encoding: str = "utf-8") -> str:
     try:
-        text = str(raw, encoding or "utf-8")
+        text = str(raw, encoding)
         if (fault := text.find("\0", 0, _SAMPLE)) < 0:  # UTF-16 is full of them.
             return text
     except LookupError as error:
@@ -56,19 +56,19 @@ def _decoded(name: str, raw: Raw, encoding: str | None = None) -> str:
         fault = getattr(error, "start", 0)
     line = raw[:fault].count(b"\n") + 1
     raise KinhashError(
-        f"{name}, line {line}: the file is not {(encoding or 'utf-8').upper()} text; name its "
+        f"{name}, line {line}: the file is not {encoding.upper()} text; name its "
         f'encoding, such as {option("encoding", "latin-1")}, "cp1252" or "utf-16"'
     )
 
 
-def read_delimited(name: str, raw: Raw, given: Dialect) -> Table:
+def read_delimited(name: str, raw: Raw, dialect: Dialect) -> Table:
     """Parse a file's UTF-8 bytes, with every cell as text."""
     sample = _sample(name, raw)
     if not sample.strip():
-        return Table(name, [], None, str)
-    if given.layout == "lists":
-        return _lines(name, _decoded(name, raw), sample, given.separator)
-    shape = sniff(sample, given)
+        return Table(name)
+    if dialect.has_lists:
+        return _lines(name, _decoded(name, raw), sample, dialect.separator)
+    shape = sniff(sample, dialect)
     if shape.width > limits.COLUMNS:
         raise KinhashError(
             f"{name} has {shape.width:,} columns, past the limit of {limits.COLUMNS:,}; "
@@ -136,9 +136,8 @@ def _well_quoted(name: str, raw: Raw, separator: str) -> Raw:
     # Writers quote cells with line breaks between commas and semicolons, but often not elsewhere.
     inside = '[^"]' if separator in ",;" else r'[^"\n]'
     cell = rf'("({inside}|"")*"|[^"\n{mark}]*)'
-    if pl.Series([text := _decoded(name, raw)]).str.contains(rf"\A({cell}({mark}|\r?\n))*{cell}\z")[
-        0
-    ]:
+    text = _decoded(name, raw)
+    if pl.Series([text]).str.contains(rf"\A({cell}({mark}|\r?\n))*{cell}\z").item():
         return raw
 
     def mended(found: re.Match[str]) -> str:
@@ -197,22 +196,22 @@ def text_table(name: str, body: pl.DataFrame, shape: Shape, place: Callable[[int
     """Without blank rows, repeats of the header, totals, and empty unnamed columns at the ends."""
     header = (*shape.rows[shape.start], *[""] * body.width) if shape.header else None
     titles = sum(map(any, shape.rows[: shape.start]))
-    ragged = (
-        len({len(row) for row in shape.rows[shape.start :] if any(row) and row[0] != "```"}) > 1
-    )
-    table = Table(name, body.get_columns(), header, place, shape.separator, titles, ragged)
+    widths = {len(row) for row in shape.rows[shape.start :] if any(row) and row[0] != "```"}
+    table = Table(name, body.get_columns(), header, place, shape.separator, titles, len(widths) > 1)
+    table = replace(table, points_may_group=shape.separator == ";")
     used = [at for at, column in enumerate(body) if column.count() or (header and header[at])]
     if not used:
         return table.select([])
     if header and len(named := [at for at in used if header[at]]) > 1 and used[-1] > named[-1]:
         raise _too_many(place(table.columns[used[-1]].is_not_null().arg_true()[0]), named[-1] + 1)
     table = table.select(range(used[0] if header else 0, used[-1] + 1))
-    keep = body.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+    if all(column.has_nulls() for column in table.columns):
+        table = table.where(body.select(pl.any_horizontal(pl.all().is_not_null())).to_series())
     if table.header and len(table.header) > 1 and table.header[0]:
-        keep &= table.columns[0].ne_missing(table.header[0]) | table.columns[1].ne_missing(
-            table.header[1]
-        )
-    return _without_footer(table.where(keep))
+        differs = table.columns[0].ne_missing(table.header[0])
+        if not differs.all():
+            table = table.where(differs | table.columns[1].ne_missing(table.header[1]))
+    return _without_footer(table)
 
 
 def _without_footer(table: Table) -> Table:

@@ -1,40 +1,25 @@
 """Files, frames, matrices and queries as `Interactions`."""
 
-from __future__ import annotations
-
-import sys
 import warnings
-from collections.abc import Mapping
-from dataclasses import replace
-from difflib import get_close_matches
-from typing import Any, Unpack, get_args
+from dataclasses import fields, replace
+from typing import Any, Unpack
 
 import numpy as np
+import polars as pl
 
-from kinhash.data.interactions import Interactions, Kind, Schema
-from kinhash.data.readers.cells import marks
-from kinhash.data.readers.kinds import checked_weights
+from kinhash.data.ids import check_accents
+from kinhash.data.interactions import Interactions, Schema
+from kinhash.data.readers.kinds import checked_options
 from kinhash.data.readers.lists import from_lists
-from kinhash.data.readers.long import Reading as Reading
 from kinhash.data.readers.long import from_long
 from kinhash.data.readers.matrices import from_matrices
-from kinhash.data.readers.options import ReadOptions
+from kinhash.data.readers.options import Options, ReadOptions
 from kinhash.data.readers.roles import LAYOUTS
 from kinhash.data.readers.sources import open_table
+from kinhash.data.readers.summary import Reading
 from kinhash.data.readers.table import Column, Dialect, Table, option, quoted
 from kinhash.data.rows import plain_log
 from kinhash.errors import KinhashError, NoRowsError
-
-_ONLY_LONG = {"item", "time", "order", "event", "events", "where", "guest", "unrated", "keep"}
-# The options that each layout has no use for, and the kind that some options need.
-_UNFIT = {
-    "long": {"user_ids", "item_ids"},
-    "wide": _ONLY_LONG,
-    "lists": _ONLY_LONG | {"user_ids", "item_ids", "value", "better"},
-    "baskets": _ONLY_LONG | {"user_ids", "item_ids", "value", "better"},
-}
-_OF_THE_FORMAT = {"encoding", "separator", "header", "sheet", "query"}
-_KIND_OF = {"failed": "qos", "timeout": "qos", "unrated": "ratings", "events": "implicit"}
 
 
 def read(source: Any, **options: Unpack[ReadOptions]) -> Interactions:
@@ -95,7 +80,7 @@ def read_like(source: Any, schema: Schema, **options: Unpack[ReadOptions]) -> In
 
 def understand(
     source: Any,
-    options: Mapping[str, Any],
+    options: Options,
     *,
     like: Schema | None = None,
     keep: Column | None = None,
@@ -110,14 +95,16 @@ def understand(
             raise KinhashError(f"these events have no column {quoted(keep)}")
         if options.keys() - {"kind"} or options.get("kind") not in (None, source.schema.kind):
             raise KinhashError(f"these events were read as {source.schema}; pass their source")
-        return Reading(source, Table("the data", [], None, str))
-    sparse = "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(source)
-    options = _checked(dict(options, layout="wide") if sparse else options, like, keep)
-    reading = _by_layout(source, options, like, keep, shared)
-    log, name = reading.data, reading.table.name
+        return Reading(source, Table("the data"))
+    layout = "wide" if hasattr(source, "tocoo") else options.get("layout")
+    options = checked_options({**options, "layout": layout}, like, keep)
+    reading = _by_layout(source, options, like, shared)
+    log, name, extra = reading.data, reading.table.name, reading.extra
     if like is None and not len(log):
         causes = ", ".join(f"{count:,} {cause}" for cause, count in reading.dropped.items())
         raise NoRowsError(f"{name} has no rows" + f" that are events: {causes}" * bool(causes))
+    check_accents(name, log.users)
+    check_accents(name, log.items)
     marked = options.keys() & {"missing", "failed"}
     if log.schema.kind == "qos" and "with no value" in reading.dropped and not marked:
         warnings.warn(
@@ -125,73 +112,31 @@ def understand(
             f"{option('failed', '')} so that they count against the item",
             stacklevel=3,
         )
-    reading = replace(reading, table=replace(reading.table, columns=[], place=str, owners=None))
-    if log.is_return is None:
-        return reading
-    if reading.extra is not None:
-        rows = replace(log, sequence=np.arange(len(log))).settled().sequence
-        reading = replace(reading, extra=reading.extra.gather(rows))  # type: ignore[arg-type]
-    return replace(reading, data=log.settled().trimmed())
+    if extra is not None and log.is_return is not None:  # Each row carries its number through.
+        extra = extra[pl.Series(replace(log, sequence=np.arange(len(log))).settled().sequence)]
+    data = log if log.is_return is None else log.settled().trimmed()
+    table = replace(reading.table, columns=[], place=str, owners=None)
+    return replace(reading, data=data, table=table, extra=extra)
 
 
-def _by_layout(
-    source: Any, options: Mapping[str, Any], like: Schema | None, keep: Column | None, shared: bool
-) -> Reading:
-    layout = options.get("layout", "long")
-    columns = [options.get(role) for role in ("user", "item", "time", "order", "event")]
-    columns += [keep, *options.get("value", ()), *(like.names + like.headings[:3] if like else ())]
-    given = Dialect(
-        **{name: options[name] for name in options.keys() & _OF_THE_FORMAT},
+def _by_layout(source: Any, options: Options, like: Schema | None, shared: bool) -> Reading:
+    """A reading whose `data` is still a log."""
+    columns = [options.get(role) for role in ("user", "item", "time", "order", "event", "keep")]
+    columns += [*options.get("value", ()), *(like.names + like.headings[:3] if like else ())]
+    dialect = Dialect(
+        **{field.name: options[field.name] for field in fields(Dialect) if field.name in options},
         names=tuple(name for name in columns if isinstance(name, str) and not name.isdecimal()),
-        missing=marks(options.get("missing")),
-        layout=layout.replace("baskets", "lists"),
     )
-    if layout == "wide":
-        return Reading(*from_matrices(source, options, given, like))
-    table = open_table(source, given)
-    if not len(table):
+    if dialect.layout == "wide":
+        return from_matrices(source, options, dialect, like)
+    if not len(table := open_table(source, dialect)):
         return Reading(Interactions.empty(like or Schema("implicit")), table)
-    if layout != "long":
-        if options.get("kind", "implicit") != "implicit":
-            raise KinhashError(f"{layout} hold no values, which {options['kind']} data needs")
-        lasting = shared or like is not None
-        events = from_lists(table, given, options.get("user"), layout == "lists", lasting)
+    if dialect.has_lists:
+        events = from_lists(table, dialect, options.get("user"), shared or like is not None)
         return Reading(replace(events, schema=like or events.schema), table)
     try:
-        return from_long(table, options, like, shared)
+        return from_long(table, options, dialect, like, shared)
     except KinhashError as error:
         if table.header or "layout" in options or "events=" in str(error):
             raise
         raise KinhashError(f"{error}; {LAYOUTS}") from None
-
-
-def _checked(given: Mapping[str, Any], like: Schema | None, keep: Column | None) -> dict[str, Any]:
-    """The options that are set, with `value` as a list and with marks as text."""
-    known = list(ReadOptions.__annotations__)
-    for name in given.keys() - known:
-        near = get_close_matches(name, known, n=1, cutoff=0.4) or known
-        raise KinhashError(f"read has no option {name}=; try {', '.join(near)}")
-    options = {name: value for name, value in {**given, "keep": keep}.items() if value is not None}
-    for name, allowed in (("kind", get_args(Kind)), ("layout", tuple(_UNFIT))):
-        if options.get(name, allowed[0]) not in allowed:
-            raise KinhashError(f"{name} is {quoted(options[name])}; choose {' or '.join(allowed)}")
-    for name in options.keys() & _UNFIT[layout := options.get("layout", "long")]:
-        if layout == "long":
-            raise KinhashError(f"lists of ids label a matrix; pass {option('layout', 'wide')}")
-        raise KinhashError(f'layout "{layout}" has no column for {name}=; write one event a row')
-    if like is not None and options.setdefault("kind", like.kind) != like.kind:
-        raise KinhashError(f"cannot add {options['kind']} data to {like} data")
-    for name in options.keys() & _KIND_OF.keys():
-        if options.setdefault("kind", _KIND_OF[name]) != _KIND_OF[name]:
-            raise KinhashError(f"{option(name)} goes with {option('kind', _KIND_OF[name])}")
-    if "value" not in options and isinstance(options.get("better"), Mapping):
-        options["value"] = list(options["better"])
-    if isinstance(options.get("value"), str | int):
-        options["value"] = [options["value"]]
-    if "events" in options:
-        options["events"] = checked_weights(options["events"])
-    if not isinstance(where := options.get("where", {}), Mapping):
-        raise KinhashError(f"name each column, as in {option('where', {'Country': 'Peru'})}")
-    if where:
-        options["where"] = {name: marks(cells) for name, cells in where.items()}
-    return options | {name: marks(options[name]) for name in options.keys() & {"guest", "unrated"}}

@@ -1,7 +1,5 @@
 """Frames, arrays and lists of rows as a `Table`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -40,10 +38,8 @@ def from_memory(source: Any, row_labels: bool) -> Table:
                 "put single rows in a list"
             )
         return as_table("the columns", list(source), source.values())
-    if (
-        not isinstance(source, list | tuple)
-        and (table := _from_frame(source, row_labels)) is not None
-    ):
+    table = None if isinstance(source, list | tuple) else _from_frame(source, row_labels)
+    if table is not None:
         return table
     if isinstance(source, str | bytes) or not isinstance(source, Iterable):
         raise KinhashError(
@@ -54,7 +50,7 @@ def from_memory(source: Any, row_labels: bool) -> Table:
 
 def from_ragged_rows(rows: Sequence[Sequence[Any]]) -> Table:
     """A table of one column, which holds each row's cells as a list of texts."""
-    texts = [["" if cell is None or cell != cell else str(cell) for cell in row] for row in rows]
+    texts = [["" if cell is None else str(cell) for cell in map(_plain, row)] for row in rows]
     check_text(chain.from_iterable(texts))
     return as_table("the list", [], [pl.Series(texts, dtype=pl.List(pl.String))])
 
@@ -75,9 +71,8 @@ def _from_frame(source: Any, row_labels: bool) -> Table | None:
         return None
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     columns, index = {}, nw.maybe_get_index(frame)
-    if index is not None and (
-        any(index.names) or (row_labels and list(index) != list(range(len(frame))))
-    ):
+    labelled = row_labels and index is not None and list(index) != list(range(len(frame)))
+    if index is not None and (labelled or any(index.names)):
         columns = {name or "": index.get_level_values(at) for at, name in enumerate(index.names)}
     columns |= {column.name: _converted(column) for column in frame.iter_columns()}
     return as_table("the frame", list(columns), columns.values())
@@ -89,8 +84,7 @@ def _converted(column: Any) -> Any:
         converted = column.alias("").to_polars()
         if not isinstance(converted.dtype, pl.BaseExtension | pl.Binary):  # UUIDs and periods
             return converted
-    cells = zip(column.to_list(), column.is_null().to_list(), strict=True)
-    return [None if empty else cell for cell, empty in cells]
+    return column.to_list()
 
 
 def _from_rows(rows: list[Any]) -> Table:
@@ -114,9 +108,19 @@ def _series(cells: Any) -> pl.Series:
         return cells
     if isinstance(cells, np.ndarray) and cells.ndim == 1 and cells.dtype.kind in "biuf":
         return pl.Series(cells)
-    cells = [cell.item() if isinstance(cell, np.number | np.str_) else cell for cell in cells]
-    if len(set(map(type, cells)) - {type(None)}) <= 1:
+    cells = list(cells)
+    if len(types := set(map(type, cells)) - {type(None)}) > 1 or types - {str, int, float}:
+        cells = list(map(_plain, cells))
+        types = set(map(type, cells)) - {type(None)}
+    if len(types) <= 1:
         with suppress(TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
             return pl.Series(cells)
     check_text(cells)
     return pl.Series(cells, dtype=pl.Object)
+
+
+def _plain(cell: Any) -> Any:
+    """A cell as Python's own type, with None for NaN and for pandas' NA and NaT."""
+    cell = cell.item() if isinstance(cell, np.number | np.str_) else cell
+    is_nan = isinstance(cell, float) and cell != cell
+    return None if is_nan or type(cell).__name__ in ("NAType", "NaTType") else cell

@@ -1,20 +1,74 @@
-"""What a source's values mean, from their names and the caller's options."""
+"""The options of `read`, checked once, and what they and a source's names say of its values."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from numbers import Real
 from typing import Any, get_args
 
 from kinhash.data import limits
-from kinhash.data.interactions import Better, Schema
+from kinhash.data.interactions import Better, Kind, Schema
 from kinhash.data.readers.names import COUNTS, MEASURES, QUANTITIES, YES_OR_NO, plain
-from kinhash.data.readers.table import option, quoted
+from kinhash.data.readers.options import Options, ReadOptions
+from kinhash.data.readers.table import Column, option, quoted
 from kinhash.data.rows import type_key
 from kinhash.errors import KinhashError
 
+_ONLY_LONG = {"item", "time", "order", "event", "events", "where", "guest", "unrated", "keep"}
+# The options that each layout has no use for, and the kind that some options need.
+_UNFIT = {
+    "long": {"user_ids", "item_ids"},
+    "wide": _ONLY_LONG,
+    "lists": _ONLY_LONG | {"user_ids", "item_ids", "value", "better"},
+    "baskets": _ONLY_LONG | {"user_ids", "item_ids", "value", "better"},
+}
+_KIND_OF = {"failed": "qos", "timeout": "qos", "unrated": "ratings", "events": "implicit"}
+_CHOICES = {"kind": get_args(Kind), "layout": tuple(_UNFIT), "decimal": (".", ",")}
 
-def schema_for(source: str, names: list[str], options: Mapping[str, Any]) -> Schema:
+
+def checked_options(given: Options, like: Schema | None, keep: Column | None) -> Options:
+    """Those that are set, with `value` as a list and with marks as tuples of text."""
+    known = list(ReadOptions.__annotations__)
+    for name in given.keys() - known:
+        near = get_close_matches(name, known, n=1, cutoff=0.4) or known
+        raise KinhashError(f"read has no option {name}=; try {', '.join(near)}")
+    options = {name: value for name, value in {**given, "keep": keep}.items() if value is not None}
+    for name, allowed in _CHOICES.items():
+        if options.get(name, allowed[0]) not in allowed:
+            raise KinhashError(f"{name} is {quoted(options[name])}; choose {' or '.join(allowed)}")
+    for name in options.keys() & _UNFIT[layout := options.get("layout", "long")]:
+        if layout == "long":
+            raise KinhashError(f"lists of ids label a matrix; pass {option('layout', 'wide')}")
+        raise KinhashError(f'layout "{layout}" has no column for {name}=; write one event a row')
+    if like is not None and options.setdefault("kind", like.kind) != like.kind:
+        raise KinhashError(f"cannot add {options['kind']} data to {like} data")
+    for name in options.keys() & _KIND_OF.keys():
+        if options.setdefault("kind", _KIND_OF[name]) != _KIND_OF[name]:
+            raise KinhashError(f"{option(name)} goes with {option('kind', _KIND_OF[name])}")
+    if layout in ("lists", "baskets") and options.get("kind", "implicit") != "implicit":
+        raise KinhashError(f"{layout} hold no values, which {options['kind']} data needs")
+    if "value" not in options and isinstance(options.get("better"), Mapping):
+        options["value"] = list(options["better"])
+    if isinstance(options.get("value"), str | int):
+        options["value"] = [options["value"]]
+    if "events" in options:
+        options["events"] = _weights(options["events"])
+    if not isinstance(where := options.get("where", {}), Mapping):
+        raise KinhashError(f"name each column, as in {option('where', {'Country': 'Peru'})}")
+    options["where"] = {name: _marks(cells) for name, cells in where.items()}
+    before = json.loads(like.reading) if like and layout == "long" else {}
+    options = {name: before[name] for name in before.keys() & {"guest", "unrated"}} | options
+    marked = options.keys() & {"missing", "failed", "unrated", "guest"}
+    return options | {name: _marks(options[name]) for name in marked}
+
+
+def _marks(given: Any) -> tuple[str, ...]:
+    """One cell that a caller names, or several, as text."""
+    single = isinstance(given, str) or not isinstance(given, Iterable)
+    return tuple(str(mark).strip() for mark in ([given] if single else given) if mark is not None)
+
+
+def schema_for(source: str, names: list[str], options: Options) -> Schema:
     """The schema of values with these names."""
     kind, better = options.get("kind"), options.get("better")
     if not names and kind in ("ratings", "qos"):
@@ -49,7 +103,7 @@ def schema_for(source: str, names: list[str], options: Mapping[str, Any]) -> Sch
     return Schema(kind or "ratings", tuple(names), ways, timeout=timeout and float(timeout))
 
 
-def checked_weights(events: Any) -> dict[str, float]:
+def _weights(events: Any) -> dict[str, float]:
     """The option `events`, as `Schema.weights` holds it."""
     if not isinstance(events, Mapping) or not events or not all(map(_is_number, events.values())):
         raise KinhashError(f"give each type a number, as in {option('events', {'view': 1})}")

@@ -1,11 +1,9 @@
 """A table with one event a row, as a log of events and returns."""
 
-from __future__ import annotations
-
 import json
 import operator
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,11 +13,13 @@ import polars as pl
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.readers import names
-from kinhash.data.readers.cells import Notation, ids_of, is_marked, numbers_of
+from kinhash.data.readers.cells import ids_of, is_marked, numbers_of
 from kinhash.data.readers.kinds import schema_for
+from kinhash.data.readers.options import Options
 from kinhash.data.readers.roles import Roles, assign, type_columns, unused
 from kinhash.data.readers.selection import selected, types_of, weights_of
-from kinhash.data.readers.table import Table, as_text, listed, option, quoted
+from kinhash.data.readers.summary import Reading
+from kinhash.data.readers.table import Dialect, Table, as_text, listed, option, quoted
 from kinhash.data.readers.times import times_of
 from kinhash.data.rows import in_orders, weighed, with_guests
 from kinhash.errors import KinhashError
@@ -27,62 +27,49 @@ from kinhash.kernels.arrays import Ints
 from kinhash.kernels.threads import each
 
 
-@dataclass(frozen=True, eq=False)
-class Reading:
-    """Events, and how their source was understood."""
-
-    data: Interactions
-    table: Table = field(repr=False)  # the source, without its cells
-    columns: dict[str, list[str]] = field(default_factory=dict)  # by role, and "unused"
-    dropped: dict[str, int] = field(default_factory=dict)  # rows, by their cause
-    extra: pl.Series | None = None  # each event's text in the column that `keep` named
-
-
-def from_long(table: Table, given: Mapping[str, Any], like: Schema | None, shared: bool) -> Reading:
+def from_long(
+    table: Table, options: Options, dialect: Dialect, like: Schema | None, shared: bool
+) -> Reading:
     """A reading whose `data` is still a log."""
-    options = {**(_as_before(table, like) if like else {}), **given}
-    roles, notation = assign(table, options), Notation.of(options)
-    # A count that is not taken as the value still tells returns from purchases.
-    counts = table.named(names.QUANTITIES) or table.named(names.COUNTS | {"value"})
-    counts = [at for at in (counts if table.header else [2]) if at in unused(table, roles)]
-    roles["returns"] = [] if roles["value"] else counts[:1]
+    options = {**(_as_before(table, like) if like else {}), **options}
+    roles = assign(table, options)
     columns = {role: list(map(table.label, chosen)) for role, chosen in roles.items()}
     columns["unused"] = list(map(table.label, unused(table, roles)))
     schema = _schema(table, columns, options, like)
-    for at in roles["event"] if like is None else ():
-        _check_spelling(table, at, schema.weights)
+    if like is None and roles["event"]:
+        _check_spelling(table, roles["event"][0], schema.weights)
     table, dropped = selected(table, roles, options, schema.kind == "implicit")
     if shared:
         table = replace(table, owners=as_text(table.columns[(roles["user"] or roles["order"])[0]]))
-    log = _converted(table, roles, schema, notation, options.get("time_format"))
+    log = _converted(table, roles, schema, dialect)
     empty = np.isnan(log.values).all(axis=1)
-    for at in roles["value"] if notation.unrated else ():
-        empty &= ~is_marked(table.columns[at], notation.unrated).to_numpy()
+    for at in roles["value"] if dialect.unrated else ():
+        empty &= ~is_marked(table.columns[at], dialect.unrated).to_numpy()
     nothing = (log.values[:, 0] == 0) & (schema.kind == "implicit")
-    dropped.update({"with no value": int(empty.sum()), "with a 0 or a no": int(nothing.sum())})
+    for cause, rows in (("with no value", empty), ("with a 0 or a no", nothing)):
+        dropped[cause] = int(np.count_nonzero(rows))
     if not (filled := ~(empty | nothing)).all():
         log, table = log.take(filled).trimmed(), table.where(pl.Series(filled))
     extra = as_text(table.columns[table.find(options["keep"])]) if "keep" in options else None
     return Reading(log, table, columns, +dropped, extra)
 
 
-def _as_before(table: Table, like: Schema) -> dict[str, Any]:
+def _as_before(table: Table, like: Schema) -> Options:
     """The options that read later rows as the first were."""
     header, before = set(table.header or ()), json.loads(like.reading)
-    found = {name: before[name] for name in ("guest", "unrated") if name in before}
+    found: dict[str, Any] = {}
     if "order" in before and len(orders := table.named(names.ORDERS)) == 1:
         found["order"] = orders[0]
     if len(like.names) > 1 or table.look_up(like.names[0]) is not None:
         found["value"] = like.names if header else range(2, 2 + len(like.names))
     if like.headings and set(like.headings[:2]) - {""} <= header:
-        user, item, time, *others = like.headings
-        passed_over = header.intersection(others)
+        passed_over = header.intersection(like.headings[3:])
         if names.ANY_TIME.intersection(map(names.plain, passed_over)):
             found["time"] = False
         if like.kind == "implicit" and like.names == ("value",) and passed_over:
             found["value"] = list({"value"} & header - passed_over)
-        columns: dict[str, Any] = {"user": user, "item": item, "time": time}
-        columns |= {role: before.get(role, "") for role in ("order", "event")}
+        columns = {role: before.get(role, "") for role in ("order", "event")}
+        columns |= zip(("user", "item", "time"), like.headings, strict=False)
         found |= {role: n for role, n in columns.items() if n is False or n in header - {""}}
     if like.weights and (found.get("event") or type_columns(table, range(len(table.columns)))):
         found["events"] = like.weights
@@ -90,7 +77,7 @@ def _as_before(table: Table, like: Schema) -> dict[str, Any]:
 
 
 def _schema(
-    table: Table, columns: dict[str, list[str]], options: Mapping[str, Any], like: Schema | None
+    table: Table, columns: dict[str, list[str]], options: Options, like: Schema | None
 ) -> Schema:
     """The schema, with all that `_as_before` needs."""
     values = ["value"] if table.header is None and len(columns["value"]) == 1 else columns["value"]
@@ -122,14 +109,11 @@ def _check_spelling(table: Table, at: int, weights: dict[str, float]) -> None:
         )
 
 
-def _converted(
-    table: Table, roles: Roles, schema: Schema, notation: Notation, time_format: str | None
-) -> Interactions:
-    jobs: list[Callable[[], Any]] = [
-        partial(_ids, table, roles[r]) for r in ("user", "item", "order")
-    ]
-    jobs += [partial(numbers_of, table, at, notation) for at in roles["value"]]
-    jobs += [partial(times_of, table, at, notation, time_format) for at in roles["time"]]
+def _converted(table: Table, roles: Roles, schema: Schema, dialect: Dialect) -> Interactions:
+    jobs: list[Callable[[], Any]] = []
+    jobs += [partial(_ids, table, roles[role]) for role in ("user", "item", "order")]
+    jobs += [partial(numbers_of, table, at, dialect) for at in roles["value"]]
+    jobs += [partial(times_of, table, at, dialect) for at in roles["time"]]
     users, (items, item), orders, *columns = each(operator.call, jobs)
     time = columns.pop() if roles["time"] else None
     time = None if time is None or np.isnan(time).all() else time
@@ -144,7 +128,7 @@ def _converted(
     if schema.kind != "implicit":
         return log
     advice = f"skip such rows with {option('missing', '')}, or count each once with"
-    for at in roles["value"] if "" not in notation.missing else ():
+    for at in roles["value"] if "" not in dialect.missing else ():
         table.refuse(~table.filled(at), at, f"the count is empty; {advice} {option('value', [])}")
     weights = [weights_of(table, at, schema.weights).to_numpy() for at in roles["event"]]
     return weighed(log, *weights)
@@ -152,10 +136,10 @@ def _converted(
 
 def _ids(table: Table, column: list[int]) -> tuple[Ids, Ints]:
     """`ids_of`, with -1 for each empty cell, and throughout if there is no column."""
-    if column and (filled := table.filled(column[0])).all():
-        return ids_of(table, column[0])
     if not column:
         return Ids.of([]), np.broadcast_to(np.int32(-1), len(table))
+    if (filled := table.filled(column[0])).all():
+        return ids_of(table, column[0])
     positions = np.full(len(table), -1, dtype=np.int32)
     ids, positions[filled.to_numpy()] = ids_of(table.where(filled), column[0])
     return ids, positions

@@ -1,8 +1,5 @@
 """Matrices of users by items, wide or sparse, as events."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
 from typing import Any, TypeAlias
@@ -13,34 +10,34 @@ import polars as pl
 from kinhash.data import limits
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
-from kinhash.data.readers.cells import Notation, ids_of, numbers_of
+from kinhash.data.readers.cells import ids_of, numbers_of
 from kinhash.data.readers.kinds import schema_for
 from kinhash.data.readers.names import USERS, is_known
+from kinhash.data.readers.options import Options
 from kinhash.data.readers.side_tables import id_table
 from kinhash.data.readers.sniffing import is_data
 from kinhash.data.readers.sources import open_tables
-from kinhash.data.readers.table import Dialect, Table, as_text, option, quoted
+from kinhash.data.readers.summary import Reading
+from kinhash.data.readers.table import Column, Dialect, Table, as_text, option, quoted
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints
 
 Labels: TypeAlias = tuple[Ids, Ints] | None  # distinct ids, and the position of each row's id
 
 
-def from_matrices(
-    source: Any, options: Mapping[str, Any], given: Dialect, like: Schema | None
-) -> tuple[Interactions, Table]:
+def from_matrices(source: Any, options: Options, dialect: Dialect, like: Schema | None) -> Reading:
     """One matrix, or several files of them, which are time slices in the order of their names."""
-    notation, sparse = Notation.of(options), hasattr(source, "tocoo")
+    sparse = hasattr(source, "tocoo")
     users, items = (
-        _labels(*id_table(options[name], given.encoding)) if name in options else None
+        _labels(*id_table(options[name], dialect.encoding)) if name in options else None
         for name in ("user_ids", "item_ids")
     )
     if sparse:
-        tables = [Table("the matrix", [], None, str)]
-        parts = [_from_sparse(source, notation, users, items)]
+        tables = [Table("the matrix")]
+        parts = [_from_sparse(source, dialect, users, items)]
     else:
-        tables = open_tables(source, given)
-        parts = [_from_wide(table, options, users, items) for table in tables]
+        tables = open_tables(source, dialect)
+        parts = [_from_wide(table, dialect, options.get("user"), users, items) for table in tables]
     name, data = tables[0].name, parts[0] if len(parts) == 1 else _in_sequence(parts)
     names = list(map(str, options.get("value") or ["value"]))
     if len(names) > 1 or (like and len(like.names) > 1) or (sparse and "user" in options):
@@ -50,7 +47,8 @@ def from_matrices(
     data = replace(data, schema=like or schema_for(name, names, options))
     if data.schema.kind == "implicit" and (data.values < 0).any():
         raise KinhashError(f"{name}: a count cannot be negative; name it with {option('missing')}")
-    return data.take(data.values[:, 0] > 0) if data.schema.kind == "implicit" else data, tables[0]
+    data = data.take(data.values[:, 0] > 0) if data.schema.kind == "implicit" else data
+    return Reading(data, tables[0])
 
 
 def _in_sequence(slices: list[Interactions]) -> Interactions:
@@ -67,27 +65,27 @@ def _labels(table: Table, at: int = 0) -> Labels:
     return ids, positions
 
 
-def _from_sparse(matrix: Any, notation: Notation, users: Labels, items: Labels) -> Interactions:
+def _from_sparse(matrix: Any, dialect: Dialect, users: Labels, items: Labels) -> Interactions:
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise KinhashError("a sparse matrix has users as rows, items as columns and real numbers")
     limits.check_rows("the matrix", matrix.nnz)
     row, column, values = (entries := matrix.tocoo()).row, entries.col, entries.data.astype(float)
     cells = Table("", [pl.Series(values)], None, lambda at: f"entry ({row[at]}, {column[at]})")
-    values = numbers_of(cells, 0, notation)
+    values = numbers_of(cells, 0, dialect)
     return _events("the matrix", matrix.shape, row, column, values, users, items)
 
 
 def _from_wide(
-    table: Table, given: Mapping[str, Any], users: Labels, items: Labels
+    table: Table, dialect: Dialect, user: Column | None, users: Labels, items: Labels
 ) -> Interactions:
     """A table with a row for each user and a column for each item, with or without their ids."""
     if not len(table):
         raise KinhashError(f"{table.name} has no rows")
-    notation, header, user = Notation.of(given), given.get("header"), given.get("user")
-    if table.separator is not None and (_has_header(table, notation) if header is None else header):
+    header = dialect.header
+    if table.separator is not None and (_has_header(table, dialect) if header is None else header):
         top = tuple(column[0] or "" for column in table.columns)
         table = replace(table, header=top).below_first()
-    ids_at = _id_column(table, notation, users is not None) if user is None else table.find(user)
+    ids_at = _id_column(table, dialect, users is not None) if user is None else table.find(user)
     if ids_at is not None:
         users = users or _labels(table, ids_at)
         # A first column without a name is a frame's index, which the ids make needless.
@@ -100,25 +98,24 @@ def _from_wide(
     if not all(shape):
         raise KinhashError(f"{table.name} has no values")
     row, column = np.indices(shape, dtype=np.int32).reshape(2, -1)
-    values = _stacked_numbers(table, notation).reshape(shape[::-1]).T.ravel()
+    values = _stacked_numbers(table, dialect).reshape(shape[::-1]).T.ravel()
     return _events(table.name, shape, row, column, values, users, items)
 
 
-def _stacked_numbers(table: Table, notation: Notation) -> Floats:
+def _stacked_numbers(table: Table, dialect: Dialect) -> Floats:
     """All values as one column, so that they settle the decimal mark together."""
     numeric = all(column.dtype.is_numeric() for column in table.columns)
     cells = pl.concat([c.cast(pl.Float64) if numeric else as_text(c) for c in table.columns])
+    cells = cells.rechunk()
 
-    class Stacked(Table):
-        def fault(self, row: int, column: int, problem: str) -> KinhashError:
-            return table.fault(row % len(table), row // len(table), problem)
+    def place(at: int) -> str:
+        return f"{table.place(at % len(table))}, column {quoted(table.label(at // len(table)))}"
 
-    stacked = Stacked(table.name, [cells.rechunk()], None, str, table.separator)
-    return numbers_of(stacked, 0, notation)
+    return numbers_of(replace(table, columns=[cells], header=None, place=place), 0, dialect)
 
 
-def _are_words(cells: list[str | None], notation: Notation) -> bool:
-    marks = (*notation.missing, *notation.failed, "true", "false")
+def _are_words(cells: list[str | None], dialect: Dialect) -> bool:
+    marks = (*dialect.missing, *dialect.failed, "true", "false")
     words = sum(not is_data(cell) and cell.lower() not in marks for cell in cells if cell)
     return bool(cells) and all(cells) and 2 * words >= len(cells)
 
@@ -127,28 +124,28 @@ def _could_be_ids(cells: list[str | None]) -> bool:
     return len(set(cells)) == len(cells) and all(cell and cell.isdecimal() for cell in cells)
 
 
-def _has_header(table: Table, notation: Notation) -> bool:
+def _has_header(table: Table, dialect: Dialect) -> bool:
     corner, *top = (column[0] for column in table.columns)
     side = table.columns[0][1:].to_list()
-    if _are_words(top, notation) or not _could_be_ids(top):
-        return _are_words(top, notation)
+    if _are_words(top, dialect) or not _could_be_ids(top):
+        return _are_words(top, dialect)
     if corner is None:
-        return _are_words(side, notation) or _could_be_ids(side)
-    if not _are_words([corner], notation) or is_known(corner) or not _are_words(side, notation):
-        return _are_words([corner], notation)
+        return _are_words(side, dialect) or _could_be_ids(side)
+    if not _are_words([corner], dialect) or is_known(corner) or not _are_words(side, dialect):
+        return _are_words([corner], dialect)
     raise KinhashError(
         f"{table.place(0)} could hold item ids or the values of {quoted(corner)}; "
         "say which with header=True or False (--header or --no-header)"
     )
 
 
-def _id_column(table: Table, notation: Notation, listed: bool) -> int | None:
+def _id_column(table: Table, dialect: Dialect, listed: bool) -> int | None:
     header, cells = table.header, as_text(table.columns[0]).to_list()
     for at in table.named(USERS):  # An item may bear such a name, but not with words for values.
         after_index = at == 1 and table.label(0) == "0"
-        if after_index or _are_words(as_text(table.columns[at]).to_list(), notation):
+        if after_index or _are_words(as_text(table.columns[at]).to_list(), dialect):
             return at
-    if (header and (not header[0] or is_known(header[0]))) or _are_words(cells, notation):
+    if (header and (not header[0] or is_known(header[0]))) or _are_words(cells, dialect):
         return 0
     if listed or not header or not _could_be_ids(cells):
         return None

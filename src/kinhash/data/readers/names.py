@@ -1,4 +1,4 @@
-"""The column names that people use, and what each stands for."""
+"""The words that people use for columns, for types of event and for yes and no."""
 
 import re
 
@@ -58,6 +58,7 @@ TYPES = {
     **dict.fromkeys(["purchase", "buy", "transaction"], 8),
     **dict.fromkeys(["dislike", "skip", "hide", "removefromcart", "refund", "return"], -1),
 }
+YES, NO = ("1", "1.0", "true", "yes", "y", "t"), ("0", "0.0", "false", "no", "n", "f")
 # Names that mark a header in lists, item maps and attribute tables.
 _KEYS = "id key code local catalogue catalog shared from to ours theirs name available source"
 _KNOWN = _spellings(_KEYS, "id item itemid sku").union(

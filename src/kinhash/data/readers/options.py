@@ -1,7 +1,9 @@
 """The options of `read`, apart from the readers so that naming them loads nothing heavy."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
+
+Options: TypeAlias = Mapping[str, Any]  # as `checked_options` leaves them
 
 
 class ReadOptions(TypedDict, total=False):

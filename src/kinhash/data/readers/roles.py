@@ -4,14 +4,13 @@ Beside other columns, a role is taken only from a name that means it. A cell can
 but it cannot change a column's role.
 """
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from kinhash.data.readers import names
-from kinhash.data.readers.cells import NO, YES, as_words, is_number
-from kinhash.data.readers.names import NAMES, TYPES, is_label, plain
+from kinhash.data.readers.cells import as_words, is_number
+from kinhash.data.readers.names import NAMES, NO, TYPES, YES, is_label, plain
+from kinhash.data.readers.options import Options
 from kinhash.data.readers.table import Table, as_text, listed, option
 from kinhash.data.readers.times import looks_like_time
 from kinhash.errors import KinhashError
@@ -26,11 +25,8 @@ LAYOUTS = (
 _SAMPLE = 10_000  # rows of a column that is passed over, which is enough for a question
 
 
-def assign(table: Table, given: Mapping[str, Any]) -> Roles:
-    """By name where there is a header, else in the order user, item, value, time.
-
-    `given` holds the options of `read`, with `value` as a list.
-    """
+def assign(table: Table, given: Options) -> Roles:
+    """By name where there is a header, else in the order user, item, value, time."""
     if len(table.columns) < 2:
         advice = f"if its cells are separated in an unusual way, pass {option('separator')}"
         raise KinhashError(f"{table.name} has one column, and needs a user and an item; {advice}")
@@ -42,7 +38,11 @@ def assign(table: Table, given: Mapping[str, Any]) -> Roles:
     # A column that only picks or groups rows is no value.
     aside = [table.look_up(name) for name in (given.get("keep", -1), *given.get("where", ()))]
     (_by_name if table.header else _by_position)(table, roles, given, aside)
-    return {role: roles.get(role, []) for role in (*NAMES, "order", "event")}
+    if not roles["value"]:  # A count that is not the value still tells returns from purchases.
+        counts = table.named(names.QUANTITIES) or table.named(names.COUNTS | {"value"})
+        counts = counts if table.header else [2]
+        roles["returns"] = [at for at in counts if at in unused(table, roles)][:1]
+    return {role: roles.get(role, []) for role in (*NAMES, "order", "event", "returns")}
 
 
 def unused(table: Table, roles: Roles) -> list[int]:
@@ -50,7 +50,7 @@ def unused(table: Table, roles: Roles) -> list[int]:
     return sorted(set(range(len(table.columns))).difference(*roles.values()))
 
 
-def _by_name(table: Table, roles: Roles, given: Mapping[str, Any], aside: list[Any]) -> None:
+def _by_name(table: Table, roles: Roles, given: Options, aside: list[Any]) -> None:
     for role in ("user", "item", "time"):
         _recognise(table, roles, role, NAMES[role])
     rated = table.named(names.RATINGS | names.MEASURES) and given.get("kind") != "implicit"
@@ -103,7 +103,7 @@ def _types(table: Table, at: int, rows: int = _SAMPLE) -> list[str]:
     return as_words(cells).drop_nulls().unique(maintain_order=True).to_list()
 
 
-def _find_types(table: Table, roles: Roles, given: Mapping[str, Any], rated: bool) -> None:
+def _find_types(table: Table, roles: Roles, given: Options, rated: bool) -> None:
     """Find the column that `events=` weighs. Without it, ask where types would all count alike."""
     fits = roles["event"] if "event" in roles else type_columns(table, unused(table, roles))
     if "events" in given:
@@ -143,11 +143,7 @@ def _unnamed_value(table: Table, rest: list[int], kind: str | None) -> list[int]
     fits = [at for at, words in cells.items() if 2 * is_number(words).sum() > len(words)]
     if len(table.columns) == 3 and kind != "implicit":
         fits = [at for at in rest if is_number(table.columns[at]).any()]
-        if (
-            not fits
-            or kind is not None
-            or is_number(table.columns[fits[0]]).all(ignore_nulls=False)
-        ):
+        if not fits or kind or is_number(table.columns[fits[0]]).all(ignore_nulls=False):
             return fits
     if kind == "implicit" or not fits:
         return []
@@ -157,7 +153,7 @@ def _unnamed_value(table: Table, rest: list[int], kind: str | None) -> list[int]
     )
 
 
-def _by_position(table: Table, roles: Roles, given: Mapping[str, Any], aside: list[Any]) -> None:
+def _by_position(table: Table, roles: Roles, given: Options, aside: list[Any]) -> None:
     stated = "value" in roles and len(roles) > 1
     if table.ragged and not stated and "layout" not in given:
         advice = f"if each is one event, pass {option('layout', 'long')}"
@@ -165,12 +161,10 @@ def _by_position(table: Table, roles: Roles, given: Mapping[str, Any], aside: li
     for role in ("user", "item"):
         if not roles.setdefault(role, unused(table, roles)[:1]):
             raise KinhashError(f"{table.name} has no column left for the {role}")
-        cells = as_text(table.columns[roles[role][0]].head(_SAMPLE))
+        cells = as_text(table.columns[at := roles[role][0]].head(_SAMPLE))
         if role not in given and is_number(cells).all():
             fractions = cells.str.contains(r"^-?\d*[.,]\d*[1-9]\d*$")
-            table.refuse(
-                fractions, roles[role][0], f"is no id; name the column with {option(role)}"
-            )
+            table.refuse(fractions, at, f"is no id; name the column with {option(role)}")
     _find_types(table, roles, given, rated=False)
     free = [at for at in unused(table, roles) if at not in aside]
     needs_value = "value" not in roles and given.get("kind") in ("ratings", "qos")

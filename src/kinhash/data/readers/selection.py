@@ -1,28 +1,25 @@
 """The rows of a table that can be events, and why each of the others is dropped."""
 
-from __future__ import annotations
-
-import operator
-import re
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
+import numpy as np
 import polars as pl
 
+from kinhash.data.bounds import bounds_in, within
 from kinhash.data.readers import names
-from kinhash.data.readers.cells import Notation, as_words, is_marked, numbers_of
+from kinhash.data.readers.cells import as_words, blanked, is_marked, numbers_of
+from kinhash.data.readers.options import Options
 from kinhash.data.readers.roles import Roles
-from kinhash.data.readers.table import Table, as_text, listed, option, quoted
+from kinhash.data.readers.table import Dialect, Table, as_text, listed, option, quoted
+from kinhash.data.readers.times import times_of
 from kinhash.errors import KinhashError
 
-_BOUNDS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 _UNDONE = "^(wc-)?(cancel|refund|fail|void|return)"  # in an order's status
 
 
 def selected(
-    table: Table, roles: Roles, options: Mapping[str, Any], sales: bool
+    table: Table, roles: Roles, options: Options, sales: bool
 ) -> tuple[Table, Counter[str]]:
     """The rows that `where=` and `events=` keep and that have their ids, and the others' causes."""
     dropped = Counter[str]()
@@ -35,9 +32,9 @@ def selected(
         cells = [table.filled(at) for at in roles[role]]
         return cells[0] if cells else pl.repeat(False, len(table), eager=True)
 
-    wanted = {table.find(name): cells for name, cells in options.get("where", {}).items()}
+    wanted = {table.find(name): cells for name, cells in options["where"].items()}
     for at, cells in wanted.items():
-        table = only(_matching(table, roles, at, cells), "left out by where=")
+        table = only(_matching(table, roles, at, cells, options), "left out by where=")
     for at in roles["event"]:
         table = only(weights_of(table, at, options["events"]) != 0, "of a type with no weight")
     for at in range(len(table.columns)) if sales else ():
@@ -52,7 +49,7 @@ def selected(
         advice = f"the id is missing; fill it in, or skip such rows with {option('missing', '')}"
         if role == "user" and orders:
             cause += f", which {option('order', table.label(orders[0]))} would read as guests'"
-        elif "" not in Notation.of(options).missing:
+        elif "" not in options.get("missing", ()):
             advice += f"; or for guests, name the column of orders with {option('order')}"
             table.refuse(~named, (roles[role] or roles["order"])[0], advice)
         table = only(named, cause)
@@ -69,10 +66,14 @@ def types_of(table: Table, at: int) -> pl.Series:
     return as_words(table.columns[at]).str.strip_suffix(".0")
 
 
-def _matching(table: Table, roles: Roles, at: int, wanted: tuple[str, ...]) -> pl.Series:
-    """The cells that equal any of these. A lone bound such as ">0" compares numbers."""
-    if len(wanted) == 1 and (bound := re.fullmatch(r"([<>]=?)\s*(-?\d+\.?\d*)", wanted[0])):
-        return pl.Series(_BOUNDS[bound[1]](numbers_of(table, at, Notation()), float(bound[2])))
+def _matching(
+    table: Table, roles: Roles, at: int, wanted: tuple[str, ...], options: Options
+) -> pl.Series:
+    """The cells that equal any of these, or that meet bounds such as ">0 <=5"."""
+    if all(bounds := list(map(bounds_in, wanted))) and wanted:
+        dialect = Dialect(decimal=options.get("decimal"), time_format=options.get("time_format"))
+        numbers = (times_of if at in roles["time"] else numbers_of)(table, at, dialect)
+        return pl.Series(np.any([within(numbers, one) for one in bounds], axis=0))
     cells, basket = table.columns[at], roles["order"] or roles["time"]
     if basket and cells.has_nulls():  # Shops write an order's status on its first line alone.
         keys = [as_text(table.columns[key]) for key in roles["user"] + basket]
@@ -96,7 +97,7 @@ def _without_guest_marks(table: Table, at: int, guest: tuple[str, ...] | None) -
     """With an empty user where `guest=` says so. WooCommerce gives every guest the customer 0."""
     columns, emails = list(table.columns), table.named(names.EMAILS)
     if guest is not None:
-        columns[at] = Notation(missing=guest).blanked(columns[at])
+        columns[at] = blanked(columns[at], guest)
     elif emails or names.plain(table.label(at)).startswith("customeruser"):
         zero = is_marked(columns[at], ("0",))
         if not emails or as_text(columns[emails[0]]).filter(zero).n_unique() > 1:

@@ -1,7 +1,5 @@
 """Tables other than events: attributes, pairs, item maps and lists of ids."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -11,29 +9,20 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from kinhash.data.attributes import Attribute, Attributes
-from kinhash.data.ids import Id, Ids
-from kinhash.data.readers.cells import (
-    NO,
-    YES,
-    Notation,
-    as_words,
-    ids_of,
-    is_marked,
-    is_number,
-    numbers_of,
-)
-from kinhash.data.readers.names import ITEMS, USERS, plain
+from kinhash.data.attributes import UNKNOWN, Attribute, Attributes, as_label, tags_in
+from kinhash.data.ids import Id, Ids, check_accents
+from kinhash.data.numbering import distinct_cells
+from kinhash.data.readers.cells import as_words, blanked, ids_of, numbers_of
+from kinhash.data.readers.names import ITEMS, NO, USERS, YES, plain
 from kinhash.data.readers.roles import assign
 from kinhash.data.readers.sources import open_table
 from kinhash.data.readers.table import Column, Dialect, Table, as_text, quoted
 from kinhash.data.readers.times import looks_like_time, times_of
 from kinhash.errors import KinhashError
-from kinhash.kernels.arrays import Floats, Ints, Mask
+from kinhash.kernels.arrays import Ints, Mask
 
-# In an attribute, unlike in a value or an id, these say "unknown". "NA" is also Namibia.
-_UNKNOWN = ("", "null", "n/a", "nan", "#n/a", "\\n")
-_UNKNOWN_NUMBER = (*_UNKNOWN, "na", "none", "-", "?", "#div/0!", "#value!")
+_UNKNOWN_NUMBER = (*UNKNOWN, "na", "none", "-", "?", "#div/0!", "#value!")
+_NUMBER = r"^[-+(\u2212]?[.,]?\d([\d.,;\s'\u2019]|[eE][-+]?\d)*[-)]?$"  # or tags such as 1;2
 _ID_NAMES = USERS | ITEMS | {"id"}
 _LOCAL_NAMES, _SHARED_NAMES = ("local", "our", "from"), ("catalog", "shared", "their", "to")
 
@@ -61,6 +50,7 @@ def read_attributes(
     table = _filled(source, Dialect(encoding, separator, header, layout="attributes"))
     key = _id_column(table)
     ids, row = ids_of(table, key)
+    check_accents(table.name, ids)
     if len(ids) < len(row):
         cells = pl.DataFrame({str(at): as_text(column) for at, column in enumerate(table.columns)})
         other = cells.to_struct().is_first_distinct() & ~pl.Series(row).is_first_distinct()
@@ -152,9 +142,9 @@ def id_table(source: Any, encoding: str | None) -> tuple[Table, int]:
     return table, _id_column(table)
 
 
-def _filled(source: Any, given: Dialect) -> Table:
+def _filled(source: Any, dialect: Dialect) -> Table:
     """Without the rule of "=" or "-" that some files draw under their header."""
-    table = open_table(source, given)
+    table = open_table(source, dialect)
     if len(table) and table.separator is not None:
         top = "".join(column[0] or "" for column in table.columns)
         if len(top) > 3 and set(top) <= set("=-+:"):
@@ -178,53 +168,40 @@ def _id_column(table: Table) -> int:
 
 
 def _available(table: Table, at: int) -> Mask:
-    words = as_words(Notation(missing=_UNKNOWN).blanked(table.columns[at]))
+    words = as_words(blanked(table.columns[at], UNKNOWN))
     table.refuse(~words.is_in([*YES, *NO]), at, "is neither yes nor no; write one of them")
     return ~words.is_in(NO).fill_null(False).to_numpy()
 
 
 def _attribute(table: Table, at: int, row: Ints) -> Attribute:
-    numbers = _numbers(table, at)
-    if numbers is not None:
-        # Labels come from the numbers, so that 1.50 and 1,5 are one.
-        cells = pl.Series(numbers, nan_to_null=True).cast(pl.String).str.strip_suffix(".0")
-    else:
-        cells = _tags(table.columns[at])
+    name, numbers = table.label(at), _numbers(table, at)
+    cells = _tags(table.columns[at]) if numbers is None else numbers
     entries = pl.DataFrame({"row": row, "label": cells})
-    if cells.dtype == pl.List:
-        entries = entries.explode("label")
-    entries = entries.with_columns(pl.col("label").str.strip_chars())
-    entries = entries.filter(~is_marked(entries["label"], _UNKNOWN)).unique().sort("row", "label")
-    labels = entries["label"].unique().sort()
-    label = entries["label"].cast(pl.Enum(labels)).to_physical().cast(pl.Int32)
-    return Attribute(
-        table.label(at),
-        entries["row"].to_numpy(writable=True),
-        label.to_numpy(writable=True),
-        tuple(labels),
-        None if numbers is None else labels.cast(pl.Float64).to_numpy(writable=True),
-    )
+    entries = entries.explode("label") if cells.dtype == pl.List else entries
+    texts, label = distinct_cells(entries["label"].fill_null(""))
+    labels = [as_label(name, text) for text in texts]
+    return Attribute.of(name, entries["row"].to_numpy(), label, labels, numbers is not None)
 
 
-def _numbers(table: Table, at: int) -> Floats | None:
-    """The column as numbers, if it is all numbers or all dates. A code such as 007 is neither."""
-    text = as_text(table.columns[at]).str.strip_chars("$€£¥% \xa0")
-    text = text.set(is_marked(text, _UNKNOWN_NUMBER), None)
-    cells = replace(table, columns=[text])
-    with suppress(KinhashError):
-        if not text.str.contains(r"^\d+$").all() and looks_like_time(text).all():
-            return times_of(cells, 0, Notation(), None)
-        if is_number(text).any() and not text.str.contains(r"^0\d").any():
-            return numbers_of(cells, 0, Notation())
+def _numbers(table: Table, at: int) -> pl.Series | None:
+    """The cells as plain numbers, if most are numbers or dates. A word among them stays a word."""
+    written = blanked(as_text(table.columns[at]), _UNKNOWN_NUMBER)
+    text = written.str.strip_chars("$€£¥% \xa0")
+    dates = looks_like_time(text) & ~text.str.contains(r"^\d+$")
+    tagged, coded = (text.str.contains(pattern).any() for pattern in (r"\|", r"^0\d"))
+    numbers = text.str.contains(_NUMBER) & (not coded)  # A code such as 007 is no number.
+    for rows, parse in ((dates, times_of), (numbers, numbers_of)):
+        if not tagged and 2 * rows.sum() > text.count():
+            with suppress(KinhashError):
+                found = parse(replace(table, columns=[text.set(~rows, None)]), 0, Dialect())
+                return pl.Series(found, nan_to_null=True).cast(pl.String).fill_null(written)
     return None
 
 
 def _tags(column: pl.Series) -> pl.Series:
     """Each cell's tags. Commas and semicolons part tags only if the same tags then recur."""
     if column.dtype == pl.Object:
-        many = list, tuple, set, np.ndarray
-        cells = ["|".join(map(str, c)) if isinstance(c, many) else c for c in column.to_list()]
-        column = pl.Series(cells, dtype=pl.Object)
+        column = pl.Series(["|".join(map(str, tags_in(cell))) for cell in column])
     if isinstance(column.dtype, pl.List | pl.Array) and not column.dtype.inner.is_nested():
         return column.cast(pl.List(pl.String))
     text = as_text(column)

@@ -1,7 +1,5 @@
 """Where the table lies in a text file, as seen from its first lines."""
 
-from __future__ import annotations
-
 import csv
 import io
 import math
@@ -18,11 +16,11 @@ from kinhash.data.readers.table import Dialect
 
 SEPARATORS = ("\t", ";", ",", "::", "|")  # the first wins a tie
 SPACES = " "
-FIRST_ROWS = 200
+FIRST_ROWS, TITLE_ROWS = 200, 30
 
 _LINES = "\n"  # Stands for no separator: each line is one cell.
 _UNIT = "\x1f"
-_TITLE_ROWS, _FULL_TITLES = 30, 3
+_FULL_TITLES = 3
 # Lines of a user, an item and then numbers, such as "ann dune 4,5".
 _WORD = r"[^\s,]++"
 _ONLY_DECIMAL_COMMAS = rf"(?:\s*+{_WORD} ++{_WORD}(?: ++(?:-?\d+,\d+|{_WORD}))*+(?!\S))++\s*"
@@ -59,39 +57,39 @@ def is_data(cell: str) -> bool:
     return bool(_DATA.fullmatch(cell))
 
 
-def sniff(sample: str, given: Dialect) -> Shape:
+def sniff(sample: str, dialect: Dialect) -> Shape:
     """The shape that explains most of these lines, of which at least one is not blank."""
-    if given.separator:
-        return _split(sample, given.separator, given)
-    spaced, *shapes = (_split(sample, separator, given) for separator in (SPACES, *SEPARATORS))
-    best = max(shapes, key=lambda shape: _merit(shape, given))
-    named, even, _ = _merit(best, given)
-    if given.layout in ("ids", "attributes"):  # These may have one column, with any mark in it.
-        lines = _split(sample, _LINES, given)
+    if dialect.separator:
+        return _split(sample, dialect.separator, dialect)
+    spaced, *shapes = (_split(sample, separator, dialect) for separator in (SPACES, *SEPARATORS))
+    best = max(shapes, key=lambda shape: _merit(shape, dialect))
+    named, even, _ = _merit(best, dialect)
+    if dialect.layout in ("ids", "attributes"):  # These may have one column, with any mark in it.
+        lines = _split(sample, _LINES, dialect)
         filled = sum(map(any, lines.rows[best.start :]))
         if named or (even >= filled and not (lines.header and lines.start < best.start)):
             return best
-        return spaced if _merit(spaced, given)[0] > 1 and not lines.header else lines
+        return spaced if _merit(spaced, dialect)[0] > 1 and not lines.header else lines
     if best.separator == "," and re.fullmatch(_ONLY_DECIMAL_COMMAS, sample):
         return spaced
-    return spaced if not named and _merit(spaced, given)[:2] > (0, 2 * even) else best
+    return spaced if not named and _merit(spaced, dialect)[:2] > (0, 2 * even) else best
 
 
-def _merit(shape: Shape, given: Dialect) -> tuple[int, int, float]:
+def _merit(shape: Shape, dialect: Dialect) -> tuple[int, int, float]:
     """Known names in the header, then rows of the usual width, then tabs, or else more cells."""
     widths = Counter(len(row) for row in shape.rows if any(row) and len(row) > 1)
     top = shape.rows[shape.start]
-    names = _names(top, given) if shape.header and len(top) > 1 else 0
+    names = _names(top, dialect) if shape.header and len(top) > 1 else 0
     cells = math.inf if shape.separator == "\t" and _extent(top) > 1 else _extent(top)
     return names, max(widths.values(), default=0), cells
 
 
-def _names(row: list[str], given: Dialect) -> int:
-    named = set(map(plain, given.names))
+def _names(row: list[str], dialect: Dialect) -> int:
+    named = set(map(plain, dialect.names))
     return len({cell for cell in row[:100] if cell and (is_known(cell) or plain(cell) in named)})
 
 
-def _split(sample: str, separator: str, given: Dialect) -> Shape:
+def _split(sample: str, separator: str, dialect: Dialect) -> Shape:
     text, character = with_one_character(sample, separator)
     lines = io.StringIO(text.replace("\r", ""))
     try:
@@ -99,28 +97,28 @@ def _split(sample: str, separator: str, given: Dialect) -> Shape:
         rows = [[cell.strip() for cell in row] for row in islice(reader, FIRST_ROWS)]
     except csv.Error:  # A cell is too long for this separator to be the right one.
         rows = [line.split(character) for line in text.split("\n", FIRST_ROWS)[:FIRST_ROWS]]
-    return shape_of(rows, separator, given)
+    return shape_of(rows, separator, dialect)
 
 
-def shape_of(rows: list[list[str]], separator: str, given: Dialect) -> Shape:
+def shape_of(rows: list[list[str]], separator: str, dialect: Dialect) -> Shape:
     """Where the table starts among these rows, and whether with a header."""
     filled = [at for at, row in enumerate(rows) if any(row)]
     if not filled:
         return Shape(separator, [[""]], 0, False)
-    start, header = _start(rows, filled, given), given.header
+    start, header = _start(rows, filled, dialect), dialect.header
     if header is None:
-        header = _is_header(rows[start], [rows[at] for at in filled if at > start], given)
-    return Shape(separator, rows, start, header and given.layout != "wide")
+        header = _is_header(rows[start], [rows[at] for at in filled if at > start], dialect)
+    return Shape(separator, rows, start, header and dialect.layout != "wide")
 
 
-def _start(rows: list[list[str]], filled: list[int], given: Dialect) -> int:
+def _start(rows: list[list[str]], filled: list[int], dialect: Dialect) -> int:
     """The first row below any titles. Only a header makes a row of several cells a title."""
     usual = statistics.mode(_extent(rows[at]) for at in filled[::-1][: FIRST_ROWS // 2])
     full = 0  # rows so far that could be data
-    for at in filled[:_TITLE_ROWS]:
+    for at in filled[:TITLE_ROWS]:
         row, cells = rows[at], [cell for cell in rows[at] if cell]
-        whole, remark = _extent(row) >= usual, _is_remark(cells)
-        named = _names(row, given) >= min(2, usual) and not any(map(is_data, cells))
+        whole, remark = _extent(row) >= usual, is_remark(cells)
+        named = _names(row, dialect) >= min(2, usual) and not any(map(is_data, cells))
         if named and (whole or not remark):
             # Words such as "customer" and "book" could be ids, unlike "user" and "sku_id".
             sure = any(plain(cell).endswith(("user", "item", "id", "catalogue")) for cell in cells)
@@ -129,7 +127,7 @@ def _start(rows: list[list[str]], filled: list[int], given: Dialect) -> int:
                 return at
             break
         if whole and not remark:
-            if not full and _is_header(row, [rows[r] for r in filled if r > at], given):
+            if not full and _is_header(row, [rows[r] for r in filled if r > at], dialect):
                 return at
             full += 1
     body = (at for at in filled if usual == 1 or _extent(rows[at]) > 1 or is_data(rows[at][0]))
@@ -141,27 +139,27 @@ def _extent(row: list[str]) -> int:
     return next((len(row) - back for back, cell in enumerate(reversed(row)) if cell), 0)
 
 
-def _is_remark(cells: list[str]) -> bool:
+def is_remark(cells: list[str]) -> bool:
     """Whether a row reads as words, such as "Exported by Sales, 3 May" or "Filter:,all"."""
     words = len(cells) == 1 and " " in cells[0] and not is_data(cells[0]) and not is_known(cells[0])
     return words or cells[0].startswith(("#", "```", "sep=")) or cells[0].endswith(":")
 
 
-def _is_header(top: list[str], body: list[list[str]], given: Dialect) -> bool:
-    cells = [cell for cell in top if cell and cell not in given.missing]
-    headed = given.layout == "attributes"
+def _is_header(top: list[str], body: list[list[str]], dialect: Dialect) -> bool:
+    cells = [cell for cell in top if cell and cell not in dialect.missing]
+    headed = dialect.layout == "attributes"
     if any(map(is_data, cells)):
         # Years or item numbers may name columns, after a first column that is named in words.
         numbered = headed or (len(top) > 2 and all(map(is_data, cells[1:])))
         return numbered and is_known(top[0]) and not any(row[0] == top[0] for row in body)
-    if _names(top, given) >= 2:
+    if _names(top, dialect) >= 2:
         return True
-    if _names(top[:1], given) and not any(is_known(row[0]) for row in body if row != top):
+    if _names(top[:1], dialect) and not any(is_known(row[0]) for row in body if row != top):
         return True
     columns = [[row[at] for row in body if at < len(row) and row[at]] for at in range(len(top))]
     if len(top) < 2 or any(cell in column for cell, column in zip(top, columns, strict=True)):
         return False
     return headed or any(
-        cell in cells and column and all(is_data(c) or c in given.missing for c in column)
+        cell in cells and column and all(is_data(c) or c in dialect.missing for c in column)
         for cell, column in zip(top, columns, strict=True)
     )

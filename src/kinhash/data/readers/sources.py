@@ -1,7 +1,5 @@
 """The one reader of tables, whatever they are stored in."""
 
-from __future__ import annotations
-
 import glob
 import gzip
 import io
@@ -37,29 +35,29 @@ _UNREAD = {
 _CHUNK = 1 << 24
 
 
-def open_table(source: Any, given: Dialect) -> Table:
+def open_table(source: Any, dialect: Dialect) -> Table:
     """A file, a folder or glob of files, an open file, a query, a frame or rows."""
-    tables = open_tables(source, given)
+    tables = open_tables(source, dialect)
     filled = [table for table in tables if len(table)] or tables[:1]
     return filled[0] if len(filled) == 1 else _stacked(str(source), filled)
 
 
-def open_tables(source: Any, given: Dialect) -> list[Table]:
+def open_tables(source: Any, dialect: Dialect) -> list[Table]:
     """`open_table`, with each file apart."""
-    if given.separator is not None and (not given.separator or set(given.separator) & set('"\r\n')):
+    if dialect.separator == "" or set(dialect.separator or "") & set('"\r\n'):
         raise KinhashError(f'{option("separator")} is the text between cells, such as ";"')
-    if given.query is not None or database.is_address(source):
-        frame = database.run_query(source, given.query)
+    if dialect.query is not None or database.is_address(source):
+        frame = database.run_query(source, dialect.query)
         return [as_table(database.public_name(source), frame.columns, frame)]
     if isinstance(source, str | os.PathLike):
-        return [_from_file(path, given) for path in files_of(source)]
+        return [_from_file(path, dialect) for path in files_of(source)]
     if isinstance(source, io.IOBase):
         if isinstance(contents := source.read(), str):
-            contents, given = contents.encode(), replace(given, encoding=None)
-        return [_from_bytes(str(getattr(source, "name", "the file")), contents, given)]
-    if given.layout == "lists" and isinstance(source, list | tuple) and all(map(is_row, source)):
+            contents, dialect = contents.encode(), replace(dialect, encoding=None)
+        return [_from_bytes(str(getattr(source, "name", "the file")), contents, dialect)]
+    if dialect.has_lists and isinstance(source, list | tuple) and all(map(is_row, source)):
         return [from_ragged_rows(source)]
-    return [from_memory(source, row_labels=given.layout == "wide")]
+    return [from_memory(source, row_labels=dialect.layout == "wide")]
 
 
 def files_of(source: str | os.PathLike[str]) -> list[Path]:
@@ -79,7 +77,7 @@ def files_of(source: str | os.PathLike[str]) -> list[Path]:
     return files
 
 
-def _from_file(path: Path, given: Dialect) -> Table:
+def _from_file(path: Path, dialect: Dialect) -> Table:
     try:
         with path.open("rb") as file:
             limits.check_memory(str(path), 2 * (size := path.stat().st_size))
@@ -87,10 +85,10 @@ def _from_file(path: Path, given: Dialect) -> Table:
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise KinhashError(f"cannot read {path}: {reason}") from error
-    table = _from_bytes(str(path), raw, given)
+    table = _from_bytes(str(path), raw, dialect)
     # A partitioned data set keeps some columns in its folders' names, as in `country=DE/`.
     lacking = [tiers[0] for tiers in NAMES.values() if not any(map(table.named, tiers))]
-    useful = set(map(plain, given.names)).union(*lacking) - set(map(plain, table.header or ()))
+    useful = set(map(plain, dialect.names)).union(*lacking) - set(map(plain, table.header or ()))
     for name, equals, cell in (map(unquote, folder.partition("=")) for folder in path.parent.parts):
         if equals and table.header and plain(name) in useful:
             column = pl.repeat(cell, len(table), eager=True)
@@ -98,7 +96,7 @@ def _from_file(path: Path, given: Dialect) -> Table:
     return table
 
 
-def _from_bytes(name: str, raw: Raw, given: Dialect) -> Table:
+def _from_bytes(name: str, raw: Raw, dialect: Dialect) -> Table:
     if raw[:16].startswith(b"\x1f\x8b"):
         raw = _unzipped(name, raw)
     for start, what in _UNREAD.items():
@@ -110,15 +108,14 @@ def _from_bytes(name: str, raw: Raw, given: Dialect) -> Table:
     if raw[:16].startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         from kinhash.data.readers.workbooks import read_workbook
 
-        return read_workbook(name, raw[:], given)
-    raw = as_utf8(name, raw, given.encoding)
+        return read_workbook(name, raw[:], dialect)
+    raw = as_utf8(name, raw, dialect.encoding)
     if re.match(rb'\s*\[\s*\{\s*"', raw):
         raise KinhashError(f"{name} is one JSON list; write it as JSON lines, with one row a line")
     if re.match(rb'\s*\{\s*"', raw):
-        return _collected(
-            name, "file of JSON lines", pl.scan_ndjson(raw[:], infer_schema_length=None)
-        )
-    return read_delimited(name, raw, given)
+        scan = pl.scan_ndjson(raw[:], infer_schema_length=None)
+        return _collected(name, "file of JSON lines", scan)
+    return read_delimited(name, raw, dialect)
 
 
 def _unzipped(name: str, raw: Raw) -> bytes:
@@ -151,9 +148,8 @@ def _stacked(name: str, tables: list[Table]) -> Table:
     """Several files as one table, with their columns matched by name."""
     first = tables[0]
     for at, table in enumerate(tables):
-        if len(table.columns) != len(first.columns) or {*(table.header or ())} != {
-            *(first.header or ())
-        }:
+        other_names = set(table.header or ()) ^ set(first.header or ())
+        if other_names or len(table.columns) != len(first.columns):
             raise KinhashError(
                 f"{table.name} has the columns {table.listed()}, and {first.name} has "
                 f"{first.listed()}; read them apart"
@@ -171,4 +167,5 @@ def _stacked(name: str, tables: list[Table]) -> Table:
         file = bisect_right(starts, row) - 1
         return places[file](row - starts[file])
 
-    return replace(first, name=name, columns=columns, place=place)
+    doubt = any(table.points_may_group for table in tables)
+    return replace(first, name=name, columns=columns, place=place, points_may_group=doubt)

@@ -1,12 +1,10 @@
 """Rows and columns from any source, which can say where each cell came from."""
 
-from __future__ import annotations
-
 import json
 import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import polars as pl
 
@@ -16,21 +14,29 @@ from kinhash.errors import KinhashError
 Column: TypeAlias = str | int
 
 POLARS_ERRORS = pl.exceptions.PolarsError, pl.exceptions.PanicException
+WORKBOOK = ""  # stands for a separator where the cells' text came from a sheet
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """What is known of a source before it is opened. None leaves a thing to be seen from it."""
+    """The options of `read` that say how a source is written. None is to be seen from it."""
 
     encoding: str | None = None
     separator: str | None = None
     header: bool | None = None
     sheet: str | None = None
     query: str | None = field(default=None, repr=False)
+    decimal: str | None = None
+    time_format: str | None = None
+    missing: tuple[str, ...] = ()
+    failed: tuple[str, ...] = ()
+    unrated: tuple[str, ...] = ()
+    layout: str = "long"  # or, for other tables than events, "ids" or "attributes"
     names: tuple[str, ...] = ()  # that the caller gave for columns
-    missing: tuple[str, ...] = ()  # cells that stand for no value
-    # "long", "wide" or "lists" for events; else "ids", which need no separator, or "attributes"
-    layout: str = "long"
+
+    @property
+    def has_lists(self) -> bool:
+        return self.layout in ("lists", "baskets")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +44,13 @@ class Table:
     """Columns by position. In those of a text file, text is trimmed and an empty cell is null."""
 
     name: str
-    columns: list[pl.Series]
-    header: tuple[str, ...] | None
-    place: Callable[[int], str]  # a row's number -> "ratings.csv, line 3"
-    separator: str | None = None  # where every cell came as text; "" for a workbook
+    columns: list[pl.Series] = field(default_factory=list)
+    header: tuple[str, ...] | None = None
+    place: Callable[[int], str] = str  # a row's number -> "ratings.csv, line 3"
+    separator: str | None = None  # where every cell came as text
     titles: int = 0  # lines of titles and totals that were passed over
     ragged: bool = False  # whether its first lines differ in their numbers of cells
+    points_may_group: bool = False  # whether 1.234 could well be 1234
     owners: pl.Series | None = None  # each row's user, where none may decide for the others
 
     def __len__(self) -> int:
@@ -84,6 +91,8 @@ class Table:
 
     def fault(self, row: int, column: int, problem: str) -> KinhashError:
         """An error that names the file, the line and the column."""
+        if len(self.columns) == 1 and not self.header:
+            return KinhashError(f"{self.place(row)}: {problem}")
         return KinhashError(f"{self.place(row)}, column {quoted(self.label(column))}: {problem}")
 
     def refuse(self, rows: pl.Series, column: int, problem: str) -> None:
@@ -102,17 +111,17 @@ class Table:
 
     def settles(self, evidence: pl.Series) -> bool:
         """Whether these rows may decide how the rest of a column is read."""
-        return evidence.any() and (
-            self.owners is None or self.owners.filter(evidence).n_unique() > 1
-        )
+        if self.owners is None:
+            return evidence.any()
+        return self.owners.filter(evidence).n_unique() > 1
 
-    def select(self, columns: Iterable[int]) -> Table:
+    def select(self, columns: Iterable[int]) -> Self:
         """These columns, in this order."""
         chosen = list(columns)
         header = self.header and tuple(self.header[at] for at in chosen)
         return replace(self, columns=[self.columns[at] for at in chosen], header=header)
 
-    def where(self, keep: pl.Series) -> Table:
+    def where(self, keep: pl.Series) -> Self:
         """The rows under a mask, which still know their places."""
         if keep.all():
             return self
@@ -120,7 +129,7 @@ class Table:
         columns = [column.filter(keep) for column in self.columns]
         return replace(self, columns=columns, place=lambda row: place(rows[row]))
 
-    def below_first(self) -> Table:
+    def below_first(self) -> Self:
         """Without the first row."""
         return self.where(pl.int_range(len(self), eager=True) > 0)
 
@@ -128,7 +137,7 @@ class Table:
 def as_text(column: pl.Series) -> pl.Series:
     """Any column as text, with null for NaN."""
     if column.dtype in (pl.Object, pl.Binary, pl.Duration) or column.dtype.is_nested():
-        cells = [None if cell is None or cell != cell else str(cell) for cell in column.to_list()]
+        cells = [None if cell is None else str(cell) for cell in column.to_list()]
         return pl.Series(cells, dtype=pl.String)
     return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
 

@@ -1,14 +1,14 @@
 """A table's column as seconds since 1970. A time that names no zone is taken as UTC."""
 
-from __future__ import annotations
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from kinhash.data import limits
-from kinhash.data.ids import distinct_texts
-from kinhash.data.readers.cells import Notation, numbers_of
-from kinhash.data.readers.table import Table, as_text, option, quoted
+from kinhash.data.numbering import distinct_cells
+from kinhash.data.readers.cells import blanked, numbers_of
+from kinhash.data.readers.table import Dialect, Table, as_text, option, quoted
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats
 
@@ -32,17 +32,17 @@ def looks_like_time(column: pl.Series) -> pl.Series:
     return as_text(column).str.contains(pattern)
 
 
-def times_of(table: Table, at: int, notation: Notation, time_format: str | None) -> Floats:
+def times_of(table: Table, at: int, dialect: Dialect) -> Floats:
     """A column as float64 seconds, with NaN where there is no time."""
-    column = table.columns[at]
+    column, time_format = table.columns[at], dialect.time_format
     if column.dtype in (pl.Date, pl.Datetime):
         seconds = column.dt.epoch("us").to_numpy() / 1e6
     else:
-        notation = Notation(notation.decimal, notation.missing)
-        cells = notation.blanked(column)
+        cells = blanked(column, dialect.missing)
         numeric = as_text(cells.drop_nulls().head(1)).str.contains(r"^-?\d+([.,]\d+)?(e.*)?$").all()
         if time_format in ("seconds", "spreadsheet") or (numeric and time_format is None):
-            seconds = _from_numbers(table, at, numbers_of(table, at, notation, 1e20), time_format)
+            numbers = numbers_of(table, at, replace(dialect, failed=(), unrated=()), limit=1e20)
+            seconds = _from_numbers(table, at, numbers, time_format)
         else:
             seconds = _from_text(table, at, as_text(cells), time_format)
     outside = pl.Series((seconds < _EARLIEST) | (seconds > _LATEST))
@@ -103,7 +103,7 @@ def _from_text(table: Table, at: int, text: pl.Series, time_format: str | None) 
 
 
 def _in_any_spelling(table: Table, at: int, text: pl.Series) -> pl.Series:
-    texts, row = distinct_texts(text.fill_null(""))
+    texts, row = distinct_cells(text.fill_null(""))
     parts = texts.str.extract_groups(_PARTS).struct.unnest()
 
     def number(name: str) -> pl.Expr:
@@ -114,7 +114,7 @@ def _in_any_spelling(table: Table, at: int, text: pl.Series) -> pl.Series:
     ahead = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
     minutes = 60 * hour + number("minute") - ahead * (60 * number("hours") + number("minutes"))
     clock = parts.select(pl.when(number("hour") <= 24).then(60 * minutes + number("second")))
-    dates, date = distinct_texts(parts["date"].fill_null(""))
+    dates, date = distinct_cells(parts["date"].fill_null(""))
     day_first, month_first = (days[date[row]] for days in _dates(dates))
     if table.settles(month_first.is_not_null() & day_first.is_null()):
         day_first = month_first

@@ -1,25 +1,25 @@
 """A sheet of an Excel workbook as a `Table`."""
 
-from __future__ import annotations
-
 import io
 import re
 import zipfile
 import zlib
+from dataclasses import replace
 
 import fastexcel
 import polars as pl
 
 from kinhash.data import limits
+from kinhash.data.readers.cells import DOUBTFUL_NUMBER
 from kinhash.data.readers.delimited import text_table, trimmed
 from kinhash.data.readers.sniffing import FIRST_ROWS, shape_of
-from kinhash.data.readers.table import POLARS_ERRORS, Dialect, Table, listed, option
+from kinhash.data.readers.table import POLARS_ERRORS, WORKBOOK, Dialect, Table, listed, option
 from kinhash.errors import KinhashError
 
 _DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, fastexcel.FastExcelError
 
 
-def read_workbook(name: str, raw: bytes, given: Dialect) -> Table:
+def read_workbook(name: str, raw: bytes, dialect: Dialect) -> Table:
     """The one sheet that holds anything, or the one that the caller named."""
     try:
         if raw.startswith(b"PK"):
@@ -38,16 +38,31 @@ def read_workbook(name: str, raw: bytes, given: Dialect) -> Table:
         raise KinhashError(f"{name} is a damaged or locked workbook; save it again") from error
     frames = {title: trimmed(frame) for title, frame in sheets.items() if frame.height}
     if not frames:
-        return Table(name, [], None, str)
+        return Table(name)
     # A sheet of one column holds notes, unless it is the only one.
     tables = [title for title, frame in frames.items() if frame.width > 1] or list(frames)
-    if (title := given.sheet or (tables[0] if len(tables) == 1 else None)) not in frames:
+    if (title := dialect.sheet or (tables[0] if len(tables) == 1 else None)) not in frames:
         advice = f"pick one with {option('sheet', max(frames, key=lambda t: frames[t].height))}"
         raise KinhashError(f"{name} has the sheets {listed(frames)}; {advice}")
     frame = frames[title]
-    shape = shape_of(list(map(list, frame.head(FIRST_ROWS).fill_null("").rows())), "", given)
+    if dialect.has_lists:
+        return Table(name, frame.get_columns(), None, lambda at: f"{name}, row {at + 1}", WORKBOOK)
+    top = frame.head(FIRST_ROWS).fill_null("").rows()
+    shape = shape_of(list(map(list, top)), WORKBOOK, dialect)
     first = shape.start + shape.header
-    return text_table(name, frame[first:], shape, lambda row: f"{name}, row {first + row + 1}")
+    table = text_table(name, frame[first:], shape, lambda at: f"{name}, row {first + at + 1}")
+    return replace(table, points_may_group=_has_doubtful_text(raw, title, frame))
+
+
+def _has_doubtful_text(raw: bytes, title: str, frame: pl.DataFrame) -> bool:
+    """Whether the likes of 1.200 were typed as text, and so may mean 1200, unlike a number."""
+    doubtful = frame.select(pl.all().str.contains(DOUBTFUL_NUMBER).fill_null(False)).to_numpy()
+    if not doubtful.any():
+        return False
+    # Read as truth values, numbers are true or false and text is null.
+    book = fastexcel.read_excel(raw)
+    sheet = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="boolean").to_polars()
+    return bool(sheet.select(pl.all().is_null()).to_numpy()[doubtful].any())
 
 
 def _check_size(name: str, raw: bytes) -> None:
