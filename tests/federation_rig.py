@@ -11,7 +11,7 @@ from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.federation.ledger import Account, Cap, Ledger
 from kinhash.federation.member import Member
-from kinhash.federation.sending import Summed
+from kinhash.federation.sending import SummedRound
 from kinhash.privacy.keys import Identity, new_secret
 from kinhash.protocol.messages import Message
 
@@ -128,7 +128,7 @@ class Process:
     def __init__(self, name, sync, log):
         self.name, self.sync, self.log, self.read = name, sync, log, 0
         sync.summed = []
-        sync.watch = lambda seen: isinstance(seen, Summed) and sync.summed.append(seen)
+        sync.watch = lambda seen: isinstance(seen, SummedRound) and sync.summed.append(seen)
         self.now = 0.0
         log += sync.start()
 

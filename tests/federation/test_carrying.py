@@ -34,7 +34,9 @@ def check_totals(syncs):
         held = [summed[index] for summed in rounds if index < len(summed)]
         assert all(np.array_equal(one.total, held[0].total) for one in held)
         if len(held) == len(rounds):
-            assert np.array_equal(held[0].total, sum(one.vector for one in held))
+            assert np.array_equal(
+                held[0].total, sum(v for one in held for v in one.vectors.values())
+            )
 
 
 @pytest.mark.parametrize("names", ["ab", "abc", "abcd", "abcdefghijklmnopq"])
@@ -73,7 +75,7 @@ def test_a_retry_sends_the_stored_vector_under_new_masks(draws):
     rig.stop_at("round 1 total")
     rig.add("a", crowd("late"))
     syncs = rig.sync()
-    assert np.array_equal(syncs["a"].summed[0].vector, stored)
+    assert np.array_equal(syncs["a"].summed[0].vectors["a"], stored)
     assert syncs["a"].summary["users"] == 8
     sent = [m for m in map(Message.read, rig.log) if (m.step, m.sender) == ("round 1 vector", "a")]
     words = np.concatenate([np.frombuffer(message.body, np.uint64) for message in sent])

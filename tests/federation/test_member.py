@@ -122,7 +122,7 @@ def test_a_stored_vector_is_not_sent_among_other_members():
     rig.accept(rig.terms.amend(remove=["d"]))
     syncs = rig.sync()
     assert syncs["a"].number == 2
-    assert not np.array_equal(syncs["a"].summed[0].vector, stored)
+    assert not np.array_equal(syncs["a"].summed[0].vectors["a"], stored)
     assert [entry.sync for entry in rig["a"].log()][:2] == [1, 2]
 
 

@@ -1,7 +1,5 @@
 """What a ledger can tell its operator. None of it leaves the platform."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from datetime import UTC, datetime
 

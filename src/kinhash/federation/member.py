@@ -104,12 +104,8 @@ class Member:
 
     def agreement(self, fingerprint: str | None = None) -> Agreement:
         """The accepted agreement whose fingerprint starts so, or else the only one in force."""
-        if fingerprint is None:
-            found = self.agreements()
-        else:
-            found = [
-                t for t in self.ledger.accepted() if t.fingerprint.startswith(fingerprint.lower())
-            ]
+        held = self.agreements() if fingerprint is None else self.ledger.accepted()
+        found = [one for one in held if one.fingerprint.startswith((fingerprint or "").lower())]
         if len(found) > 1:
             choices = ", ".join(terms.fingerprint[:16] for terms in found)
             raise KinhashError(
@@ -172,8 +168,7 @@ class Member:
         account = self._account(terms)
         if terms.federation in self.ledger.withdrawn():
             raise KinhashError("this node has withdrawn from the agreement; accept it again first")
-        # A lone federation's members are all asked as its sync opens, but know nothing of another.
-        if self.ledger.unchecked() not in ({}, {terms.federation: "copy"}):
+        if self.ledger.holds_back(terms.federation):
             raise BehindError
         check_current(terms, account.record())
         supply = self._supplied(terms, events)

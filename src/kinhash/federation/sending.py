@@ -24,6 +24,7 @@ from kinhash.protocol.conversation import Conversation, Steps
 from kinhash.protocol.record import Hex, Json, Receipt, SyncRecord
 from kinhash.protocol.statements import ActionNeededError
 from kinhash.protocol.summing import secure_total
+from kinhash.rounds.census import Users
 from kinhash.rounds.parts import Round
 from kinhash.rounds.terms import Dates
 
@@ -35,13 +36,13 @@ SPOILED = (
 
 
 @dataclass(frozen=True, eq=False)
-class Summed:
-    """One round as a member saw it."""
+class SummedRound:
+    """One round. A member knows its own vector alone, and a simulation knows them all."""
 
     round: Round
     noise: Noise
-    vector: Ints  # what this member put in, noise included
     total: Ints
+    vectors: dict[str, Ints]  # what each member put in, noise included
 
 
 class Opened(NamedTuple):
@@ -69,7 +70,7 @@ class Sending:
     planned: SyncRecord
     participants: Participants
     noise_key: Callable[[], bytes]
-    watch: Callable[[Summed | Opened], None]
+    watch: Callable[[SummedRound | Opened], None]
     # A hash of the plans and totals so far. Unlike the context, it is the same in every run.
     _history: bytes = b""
 
@@ -94,29 +95,22 @@ class Sending:
 
     def _round(self, plan: SyncPlan, index: int, is_settled: bool) -> Steps[None]:
         """Get the total of the plan's current round, keep its releases, and move the plan on."""
-        account, number, round_ = self.account, self.number, plan.round
+        account, number, sync, round_ = self.account, self.number, self.planned, plan.round
         assert round_ is not None
-        sync = self.planned
         cost, noise = round_.price(sync.budget, len(sync.members), sync.colluders)
         self._bind(*round_.facts(), f"{cost} {noise}")
         if round_.size > LONGEST_VECTOR:
             raise account.give_up(f"a round has over {LONGEST_VECTOR:,} sums")
-        if account.plan(number, index) not in (None, self._history):
+        if (begun := account.plan(number, index)) not in (None, self._history):
             raise account.give_up("its plan is no longer the one that was begun")
 
         known = account.total(number, index)
-        if known is not None and is_settled:
-            # Only the plan needs this round again, and of the member's part only the census.
-            own, total = np.zeros_like(known) if index else account.vector(number, 0), known
+        if known is not None and is_settled:  # Only the plan needs this round again.
+            own, total = account.vector(number, index), known
         else:
             yield from self.talk.new_keys(f"round {index + 1} roll call")
-            is_retry = account.plan(number, index) is not None
-            own = (
-                account.vector(number, index)
-                if is_retry
-                else self._charged(index, round_, cost, noise)
-            )
-            total = yield from self._sum(plan, index, round_, noise, own)
+            own = account.vector(number, index) if begun else self._draw(index, round_, cost, noise)
+            total = yield from self._sum(index, round_, noise, own, plan.users)
             if known is not None and not np.array_equal(known, total):
                 raise account.give_up("a round gave another total when it was repeated")
 
@@ -125,37 +119,34 @@ class Sending:
             shared, others = plan.advance(total, noise.variance, own, noise.own_variance)
         if known is None:
             account.keep(number, index, total, shared, others)
-            self.watch(Summed(round_, noise, own, total))
+            self.watch(SummedRound(round_, noise, total, {self.talk.name: own}))
 
-    def _charged(self, index: int, round_: Round, cost: int, noise: Noise) -> Ints:
+    def _draw(self, index: int, round_: Round, cost: int, noise: Noise) -> Ints:
         """Make the round's noisy vector, which happens once only, and store it with its charge."""
-        self.participants.enrol(self.planned)
+        users = self.participants
+        users.enrol(self.planned)
         vector = noise.draw(round_.size, self.noise_key())
-        for norm, events in self.participants.by_norm:
+        for norm, events in users.by_norm:
             vector += round_.contribution(events, norm)
-        self.participants.check_pinned()
+        users.check_pinned()
         kind, parts = "noisy" if noise.rate else "exact", [part.name for part in round_.parts]
         contents = f"{round_.size:,} {kind} sums over users ({', '.join(parts)})"
-        charge = self.participants.charge(
-            cost, contents, counts_only=index == 0 and round_.size <= 2
-        )
+        charge = users.charge(cost, contents, counts_only=index == 0 and round_.size <= 2)
         self.account.charge(self.number, index, charge, self._history, vector, self.talk.identity)
         return vector
 
     def _sum(
-        self, plan: SyncPlan, index: int, round_: Round, noise: Noise, own: Ints
+        self, index: int, round_: Round, noise: Noise, own: Ints, counted: Users | None
     ) -> Steps[Ints]:
         """One attempt at a round's secure sum. An impossible total ends the sync."""
         talk, label = self.talk, f"round {index + 1}"
-        if len(own) != round_.size:
-            raise self.account.give_up("a member asks to repeat a round that all had finished")
         yield from self._exchange_receipts(f"{label} ready", index)
         collector = talk.present[(self.number + index) % len(talk.present)]
         sent = own if noise.rate else with_checksum(own)
         summed = yield from secure_total(talk, label, sent, collector)
         total = summed[: round_.size]
         is_intact = noise.rate or np.array_equal(summed, with_checksum(total))
-        if is_intact and is_possible(round_, total, noise, plan.users):
+        if is_intact and is_possible(round_, total, noise, counted):
             return total
         self.account.end(self.number, "spoiled")
         yield from talk.roll_call(f"{label} set aside")  # so that the others get the total too
@@ -194,14 +185,12 @@ class Sending:
         """A paper's protocol, with each message encrypted for its recipient."""
         from kinhash.algorithms.neighbours import published
 
-        talk, account = self.talk, self.account
-        self.participants.enrol(self.planned)
-        if not isinstance(events := self.participants.events, Interactions):
+        talk, account, users = self.talk, self.account, self.participants
+        users.enrol(self.planned)
+        if not isinstance(events := users.events, Interactions):
             raise KinhashError("the papers' protocols need the events in memory, not in partitions")
         if account.plan(self.number, 0) is None:
-            charge = self.participants.charge(
-                0, "each user's hash, and the rows that peers asked for"
-            )
+            charge = users.charge(0, "each user's hash, and the rows that peers asked for")
             account.charge(self.number, 0, charge, b"", np.empty(0), talk.identity)
         yield from self._exchange_receipts("ready", 0)
         packed = account.outcome()[1]

@@ -1,7 +1,5 @@
 """The events that an agreement lets a platform share. Each user's are chosen apart."""
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace

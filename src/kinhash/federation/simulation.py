@@ -10,7 +10,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from kinhash.algorithms.neighbours.received import Neighbours
 from kinhash.data.attributes import Attributes
@@ -30,33 +30,23 @@ from kinhash.federation.platforms import (
     read_platform,
     tables_of,
 )
-from kinhash.federation.sending import Opened, Summed
+from kinhash.federation.sending import Opened
+from kinhash.federation.sending import SummedRound as SummedRound
 from kinhash.federation.sync import Sync
 from kinhash.kernels.arrays import Ints
 from kinhash.kernels.threads import each
 from kinhash.privacy.keys import Identity, digest, new_secret
-from kinhash.privacy.noise import Noise
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.guarantee import Guarantee
 from kinhash.protocol.messages import EVERYONE, Message
 from kinhash.protocol.periods import DAY, LAST_DATE, moment_of, period_at
-from kinhash.rounds.parts import Round
 from kinhash.rounds.releases import Prior
 
 if TYPE_CHECKING:
     from kinhash.models.base import Model
 
 V = TypeVar("V")
-
-
-@dataclass(frozen=True, eq=False)
-class SummedRound:
-    """One round, with what no member sees: each one's noisy vector."""
-
-    round: Round
-    noise: Noise
-    total: Ints
-    vectors: dict[str, Ints]
+When: TypeAlias = str | float | None  # a date, or seconds since 1970
 
 
 class Posted(NamedTuple):
@@ -202,7 +192,8 @@ def simulate(
     data = {str(name): read_platform(source, terms) for name, source in platforms.items()}
     identities = {name: Identity(new_secret()) for name in data}
     taken = open_terms(terms, data)
-    if terms.ordered is None and not terms.members and any(map(_has_order, data.values())):
+    orders = (any(events.map(attrgetter("has_order"))) for events in data.values())
+    if terms.ordered is None and not terms.members and any(orders):
         taken["ordered"] = True
     keys = {name: identity.public for name, identity in identities.items()}
     terms = replace(terms, **taken, members=keys, signatures={}, handovers={}, amends=())
@@ -221,10 +212,6 @@ def simulate(
         member.accept(signed)
         federation.members[name] = member
     return federation.sync(data, period, until, absent)
-
-
-def _has_order(events: Events) -> bool:
-    return any(events.map(attrgetter("has_order")))
 
 
 def _latest_by(part: Interactions, moment: float) -> float:
@@ -260,82 +247,79 @@ class _Federation:
         return ByName({self.given[name]: value for name, value in values.items()})
 
     def sync(
-        self,
-        data: dict[str, Events],
-        period: str | float | None,
-        until: str | float | None,
-        absent: Collection[str],
+        self, data: dict[str, Events], period: When, until: When, absent: Collection[str]
     ) -> Run:
-        terms, taken = self.terms, self.taken
-        final = max(map(latest_time, data.values()))
-        past = [at for events in data.values() for at in events.map(_latest_by, time.time())]
-        latest = max(past) if max(past, default=-1) >= 0 else final  # A slip sets no public date.
-        dated, end = 0 <= latest < LAST_DATE, 0.0
-        if terms.period:
-            if not dated:
-                raise KinhashError("an agreement with a period needs dates; read them with time=")
-            period = latest if period is None else period
-            end = period_at(terms.period, moment_of(period)).end
-        elif until is None and terms.window and dated:
-            until, taken = (latest // DAY + 1) * DAY, (*taken, "date")
-        end = end if until is None else moment_of(until)
-        self.data, self.now = data, max(time.time(), final, end)
-
+        terms, self.data = self.terms, data
         present = [name for name in self.members if name not in map(str, absent)]
         if len(present) + len(absent) != len(data) or len(present) < terms.needed:
             raise KinhashError(
                 f"absent must name platforms, and leave the agreement's quorum of {terms.needed}"
             )
+        period, end = self._dates(period, until)
         for member in self.members.values():
             member.abandon(terms)  # A sync that an error cut short has kept nothing for a retry.
-        syncs = {n: self.members[n].sync(terms, data[n], period, until) for n in present}
-        rounds: list[Summed] = []  # as the first member saw them
+        syncs = {name: self.members[name].sync(terms, data[name], period, end) for name in present}
+        rounds: list[SummedRound] = []  # from one member, so that they are of one plan
         vectors: dict[str, list[Ints]] = {name: [] for name in syncs}
         opened: dict[str, list[Opened]] = {name: [] for name in syncs}
 
-        def watch(name: str, seen: Summed | Opened) -> None:
+        def watch(name: str, seen: SummedRound | Opened) -> None:
             if isinstance(seen, Opened):
                 return opened[name].append(seen)
             if name == present[0]:
                 rounds.append(seen)
-            return vectors[name].append(seen.vector)
+            return vectors[name].append(seen.vectors[name])
 
         for name, sync in syncs.items():
             sync.watch = partial(watch, name)
         messages = carry(syncs)
-        summed = [
-            SummedRound(one.round, one.noise, one.total, {n: vectors[n][at] for n in syncs})
-            for at, one in enumerate(rounds)
-        ]
+        for at, summed in enumerate(rounds):
+            summed.vectors.update({name: vectors[name][at] for name in syncs})
         entered = {n: sync.sending.participants.events for n, sync in syncs.items() if sync.sending}
         for events in (*entered.values(), *data.values()):
             if isinstance(events, Interactions | Partitions):
                 events.release()
 
-        shared = {name: member.shared(self.terms) for name, member in self.members.items()}
-        names = [name for name in data if self.fit and len(data[name])]
-        inputs = [(data[n], shared[n], *(table.get(n) for table in self.tables)) for n in names]
+        shared = {name: member.shared(terms) for name, member in self.members.items()}
+        return Run(
+            terms=terms,
+            taken=self.taken if end == until else (*self.taken, "date"),
+            guarantee=self.members[present[0]].guarantee(terms),
+            data=self.as_given(data),
+            entered=entered,
+            models=self.as_given(self._fitted(shared) if self.fit else {}),
+            shared=self.as_given(shared),
+            summaries=self.as_given({name: sync.summary for name, sync in syncs.items()}),
+            rounds=rounds,
+            messages=messages,
+            opened=opened,
+            _number=syncs[present[0]].number,
+            _federation=self,
+        )
+
+    def _dates(self, period: When, until: When) -> tuple[When, When]:
+        """Take a missing period or end of windows from the data, and set the clock after both."""
+        final = max(map(latest_time, self.data.values()))
+        past = [at for events in self.data.values() for at in events.map(_latest_by, time.time())]
+        latest = max(past) if max(past, default=-1) >= 0 else final  # A slip sets no public date.
+        is_dated, end = 0 <= latest < LAST_DATE, 0.0
+        if self.terms.period:
+            if not is_dated:
+                raise KinhashError("an agreement with a period needs dates; read them with time=")
+            period = latest if period is None else period
+            end = period_at(self.terms.period, moment_of(period)).end
+        elif until is None and self.terms.window and is_dated:
+            until = (latest // DAY + 1) * DAY
+        self.now = max(time.time(), final, end if until is None else moment_of(until))
+        return period, until
+
+    def _fitted(self, shared: dict[str, Shared]) -> dict[str, Model[Any]]:
+        data = {name: events for name, events in self.data.items() if len(events)}
+        inputs = [(data[n], shared[n], *(table.get(n) for table in self.tables)) for n in data]
         # Partitions spread their own fit over their workers.
         spread = any(isinstance(events, Partitions) for events in data.values())
-        models = each(
-            partial(_fit, self.terms, self.settings), inputs, None if spread else self.executor
-        )
-        first = next(iter(syncs))
-        return Run(
-            self.terms,
-            taken,
-            self.members[first].guarantee(self.terms),
-            self.as_given(data),
-            entered,
-            self.as_given(dict(zip(names, models, strict=True))),
-            self.as_given(shared),
-            self.as_given({name: sync.summary for name, sync in syncs.items()}),
-            summed,
-            messages,
-            opened,
-            syncs[first].number,
-            self,
-        )
+        fit = partial(_fit, self.terms, self.settings)
+        return dict(zip(data, each(fit, inputs, None if spread else self.executor), strict=True))
 
 
 def carry(syncs: Mapping[str, Sync]) -> list[Posted]:

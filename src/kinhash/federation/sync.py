@@ -1,7 +1,5 @@
 """A member's sync, from messages to messages. Whoever drives it carries the bytes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,7 +10,7 @@ from kinhash.errors import KinhashError
 from kinhash.federation.ledger import Account
 from kinhash.federation.opening import open_run
 from kinhash.federation.participants import Participants
-from kinhash.federation.sending import Opened, Sending, Summed
+from kinhash.federation.sending import Opened, Sending, SummedRound
 from kinhash.federation.shareable import Supply
 from kinhash.privacy.keys import Identity
 from kinhash.protocol.conversation import HELLO, ROSTER, Conversation, Steps
@@ -55,7 +53,7 @@ class Sync:
         self.done, self.number, self.span = False, 0, Span()
         self.left_out: str | None = None
         self.sending: Sending | None = None
-        self.watch: Callable[[Summed | Opened], None] = lambda seen: None
+        self.watch: Callable[[SummedRound | Opened], None] = lambda seen: None
         self._hello: bytes | None = None
         self._waiting: tuple[object, float] = None, math.inf  # for what, and until when
 

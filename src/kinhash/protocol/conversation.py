@@ -1,7 +1,5 @@
 """One member's side of one run: what it has sent, what it waits for, and the shared context."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import TypeAlias, TypeVar

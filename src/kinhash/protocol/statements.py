@@ -101,11 +101,11 @@ class Statement(Json):
             raise KinhashError(f"{sender!r} asked for a period that the agreement does not have")
         check_current(terms, record)
         for expected, (number, sync) in enumerate(record.items(), 1):
-            unsigned_may_be = not (number - 1 in record and record[number - 1].keys)
+            follows_signed = number - 1 in record and record[number - 1].keys
+            is_in_place = number == expected and (sync.state != "open" or number == len(record))
             if not (
-                number == expected
-                and (sync.state != "open" or number == len(record))
-                and (sync.keys or unsigned_may_be)
+                is_in_place
+                and (sync.keys or not follows_signed)  # Only release 0.1 signed nothing.
                 and (sync == own.get(number) or _is_possible(terms, number, sync))
                 and (sync.agreement not in known or _is_under(known[sync.agreement], sync))
             ):
@@ -116,12 +116,9 @@ class Statement(Json):
         """The most that a record shows this member to have charged in a sync."""
         if not sync.keys:
             # Release 0.1 signed no charge, and dated a sync by the latest of the members' clocks.
-            known = (self.from_version_1 or self.trust != "whole") and name in sync.members
-            return (
-                Receipt(costs=sync.costs[: sync.sent], at=sync.at, signature="00")
-                if known
-                else None
-            )
+            if name not in sync.members or (self.trust == "whole" and not self.from_version_1):
+                return None
+            return Receipt(costs=sync.costs[: sync.sent], at=sync.at, signature="00")
         own = [n for n, key in zip(sync.members, sync.keys, strict=True) if key in self.keys]
         for signer, receipt in sync.receipts.items():
             # A restored ledger may have lost a change of keys, so its name counts too.
@@ -156,36 +153,34 @@ class Statement(Json):
 
 def _is_possible(terms: PublicTerms, number: int, sync: SyncRecord) -> bool:
     """Going by the terms that no amendment changes."""
-    if sync.keys and (
-        sync.budget != terms.sync_budget
-        or len(sync.keys) != len(sync.members)
-        or (terms.period and sync.until != sync.span.end)
-        or sync.totals > sync.sent
-        or (sync.state in ("finished", "spoiled") and not sync.sent)
-        # No vector leaves until every member has signed for its round.
-        or sum(len(one.costs) >= sync.sent for one in sync.receipts.values())
-        < (len(sync.members) if sync.sent else 0)
-    ):
-        return False
-    return (
+    is_within_terms = (
         is_period(sync.span, terms.period)
         and sum(sync.costs) <= sync.budget <= terms.budget
         and max(sync.sent, sync.totals) <= len(sync.costs)
         and sync.forged(number, sync.receipts) is None
     )
+    if not sync.keys:
+        return is_within_terms
+    signers = sum(len(receipt.costs) >= sync.sent for receipt in sync.receipts.values())
+    return (
+        is_within_terms
+        and sync.budget == terms.sync_budget
+        and len(sync.keys) == len(sync.members)
+        and (not terms.period or sync.until == sync.span.end)
+        and sync.totals <= sync.sent
+        # No vector leaves until every member has signed for its round.
+        and (signers == len(sync.members) if sync.sent else sync.state in ("open", "abandoned"))
+    )
 
 
 def _is_under(terms: PublicTerms, sync: SyncRecord) -> bool:
     """Whether the members of this agreement could have planned it."""
+    keys = tuple(map(terms.members.get, sync.members))
     return (
         sync.members == tuple(name for name in terms.members if name in sync.members)
         and len(sync.members) >= terms.needed
         and sync.colluders == terms.tolerated
-        and (
-            sync.keys == tuple(map(terms.members.get, sync.members))
-            if sync.keys
-            else terms.version == 1
-        )
+        and (sync.keys == keys if sync.keys else terms.version == 1)
     )
 
 

@@ -1,7 +1,5 @@
 """The messages of one secure sum."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from kinhash.errors import KinhashError

@@ -1,7 +1,5 @@
 """The public terms under which platforms share, and what follows from them."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Mapping

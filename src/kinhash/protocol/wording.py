@@ -1,7 +1,5 @@
 """An agreement in plain words, for the operator who decides on it."""
 
-from __future__ import annotations
-
 from kinhash.protocol.guarantee import Guarantee
 from kinhash.protocol.terms import PublicTerms
 

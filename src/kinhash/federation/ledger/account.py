@@ -1,7 +1,5 @@
 """One federation's part of a ledger. Each change that must be whole is one transaction here."""
 
-from __future__ import annotations
-
 import json
 import math
 from typing import Any, Literal
@@ -153,16 +151,10 @@ class Account:
     ) -> None:
         """Record that every member has stored its vector, before this member's leaves."""
         with self.ledger.transaction():
-            sync = self.sync(number)
+            sync, key = self.sync(number), (self._id, number, index)
             if index == sync.sent:
-                self._put(
-                    "rounds", self._id, number, index, json.dumps(ids), b"", b"", replace=True
-                )
+                self._put("rounds", *key, json.dumps(ids), b"", b"", replace=True)
                 self._write(number, sync.changed(sent=index + 1, receipts=receipts))
-            # So all hold the total before, and that round will not be repeated. The first round's
-            # vector stays, since it has this member's number of users.
-            query = f"UPDATE vectors SET vector = x'' WHERE {_ROUND} AND round > 0"
-            self._db.rows(query, self._id, number, index - 1)
         self.ledger.outdate_copies()
 
     def end(self, number: int, state: State, public: SyncRecord | None = None) -> None:

@@ -284,6 +284,13 @@ class Ledger:
             self._restamp()
         return dict(self._db.rows("SELECT * FROM unchecked"))
 
+    def holds_back(self, federation: str) -> bool:
+        """Whether a recovery must come before this federation's next sync.
+
+        A lone federation's members are all asked as its sync opens, but know nothing of another.
+        """
+        return self.unchecked() not in ({}, {federation: "copy"})
+
     def distrust(self, state: Literal["behind", "recovering"]) -> None:
         """Hold back every federation's syncs until its members have been asked what was missed."""
         self._db.rows("REPLACE INTO unchecked SELECT federation, ? FROM agreements", state)
