@@ -1,1 +1,0 @@
-from kinhash.models.baselines.pcc import PUIPCC as PUIPCC

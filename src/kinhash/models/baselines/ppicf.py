@@ -1,1 +1,0 @@
-from kinhash.models.baselines.pcc import PPICF as PPICF
