@@ -77,6 +77,7 @@ def test_simulate_takes_one_file_a_platform_and_splits_by_time(run):
     found = run("simulate north.csv south.2025.csv west.csv --json")
     sizes = {platform["name"]: platform["users"] for platform in found["platforms"]}
     assert sizes == {"north": 30, "south": 31, "west": 32}  # The same ids are other people.
+    assert list(sizes) == ["north", "south", "west"]
     assert found["split"] == "time"
     rules, gain = found["rules"]["ndcg"], found["overall"]["gains"]["ndcg"]
     assert set(rules) == {"best-sellers", "most-bought", "item-knn"}

@@ -6,7 +6,7 @@ import pytest
 import kinhash as kh
 from kinhash.data import datasets, synthetic
 from kinhash.evaluation.attacks import canary
-from kinhash.evaluation.attacks.adversary import area_under_curve
+from kinhash.evaluation.attacks.adversary import Adversary, area_under_curve
 from kinhash.privacy.noise import Noise
 from kinhash.rounds import census
 from kinhash.rounds import parts as rounds
@@ -158,3 +158,12 @@ def test_a_member_unlike_the_others_is_not_misled_by_its_own_users():
     parts = {name: p.take(p.item % 2 == (name == "p1")) for name, p in platforms.items()}
     found = kh.audit(kh.simulate(parts, fit=False), member="p1", users=60)
     assert found.member.history > 0.8 * found.public.history
+
+
+@pytest.mark.parametrize("method", ["simhash", "lsh"])
+def test_replaying_the_rounds_gives_the_exact_sums_that_were_sent(method):
+    """Or else an insider, who subtracts the others' contributions, would be left with noise."""
+    run = simulated(synthetic.ratings(150, 60), privacy="aggregate", method=method)
+    attack = Adversary(run, "p1", np.random.default_rng(0))
+    remainder = attack.received - sum(map(attack.contribution, attack.others.values()))
+    assert not remainder[attack.noise_variance == 0].any()

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import kinhash as kh
 from kinhash.data import synthetic
 from kinhash.data.ids import Ids
 from kinhash.evaluation.attacks.on_pairs import PairAttack
@@ -56,3 +57,12 @@ def test_light_noise_on_counts_of_pairs_blurs_one_pair_and_hides_no_long_basket(
 def test_heavy_noise_leaves_chance():
     found = vars(findings(np.eye(ITEMS), noise=300))
     assert list(found.values()) == pytest.approx([0.5] * 3, abs=0.12)
+
+
+def test_in_ordered_data_the_planted_items_are_one_basket():
+    data = synthetic.implicit(600, 100, 2400, times=True)
+    platforms = splits.to_platforms(data, splits.in_turn(data, 3))
+    run = kh.simulate(platforms, kh.Agreement(privacy="aggregate", min_users=3), fit=False)
+    attack = PairAttack(run, "p1", np.random.default_rng(0))
+    assert run.terms.ordered
+    assert len(attack._pair_cells(attack.watched[:24].tolist())[0]) == 24 * 23 // 2

@@ -17,6 +17,7 @@ from kinhash.errors import KinhashError
 
 if TYPE_CHECKING:
     from kinhash.data.attributes import Attributes
+    from kinhash.data.interactions import Interactions
     from kinhash.evaluation.platforms import Division
 
 app = typer.Typer()
@@ -59,7 +60,7 @@ def simulate(
     from kinhash.evaluation.gains import Simulation
     from kinhash.evaluation.verdict import advice, caveat, gain_tables, rules_in_words, verdict_of
     from kinhash.protocol.agreement import Agreement
-    from kinhash.scoring.splits import HELD_OUT, share_or_duration
+    from kinhash.scoring.splits import share_or_duration
 
     if platforms and platform_by:
         raise KinhashError("give --platforms or --platform-by, not both")
@@ -86,7 +87,7 @@ def simulate(
         if output:
             from kinhash.evaluation.report import report
 
-            write_private(output, report(simulation, study, advance).encode())
+            write_private(output, report(simulation, study, exposure, advance).encode())
     run, verdict = study.run, verdict_of(study)
     if as_json:
         shown: dict[str, Any] = {"platforms": study.platforms, "overall": study.overall}
@@ -97,7 +98,7 @@ def simulate(
         for metric, (title, rows) in zip(study.metrics, gain_tables(study).items(), strict=True):
             show_table(rows, title)
             say(f"{rules_in_words(study, metric)}\n")
-        say(f"The test is on {HELD_OUT[simulation.how]}.\n")
+        say(f"The test is on {simulation.tested}.\n")
         say("\n\n".join(map(str, filter(None, [verdict, advice(study), run.guarantee, exposure]))))
     note(caveat(run))
     if output:
@@ -105,14 +106,17 @@ def simulate(
 
 
 def _by_file(source: Source, others: list[str]) -> "Division":
-    from kinhash.evaluation.platforms import by_file
+    from kinhash.evaluation.platforms import by_file, names_of
 
     paths = [source.location, *map(located, others)]
     if len(set(map(os.path.realpath, paths))) < len(paths):
         raise KinhashError("a file is named twice; give each platform's once")
-    first = source.read()
-    rest = {path: Source(path, source.options).read(first.schema) for path in paths[1:]}
-    return by_file({paths[0]: first} | rest)
+    parts: dict[str, Interactions] = {}
+    for name, path in zip(names_of(paths), paths, strict=True):
+        note(f"Reading platform {name}.")
+        like = next((part.schema for part in parts.values()), None)
+        parts[name] = Source(path, source.options).read(like)
+    return by_file(parts)
 
 
 def _of_one_file(

@@ -49,14 +49,14 @@ def demo_steps(terms: Agreement, data: Interactions | None) -> list[DemoStep]:
         origin = "The users of your data are dealt in turn to three platforms"
     simulation = Simulation(Division(data, platform, _NAMES), seed=terms.seed)
     study = simulation.study(terms)
-    run, tested = study.run, splits.HELD_OUT[simulation.how]
+    run = study.run
     held = [
         {"platform": one.name, "users": one.users, "events to learn from": len(run.data[one.name])}
         for one in study.platforms
     ]
     home = list(run.models)[-1]
     return [
-        DemoStep("The data", f"{origin}. The test is on {tested}.", {"": held}),
+        DemoStep("The data", f"{origin}. The test is on {simulation.tested}.", {"": held}),
         *(_published(run, home) if terms.privacy == "paper" else _summed(run)),
         DemoStep("What it gained", str(verdict_of(study)), gain_tables(study)),
         *_served(run.models[home], run.data[home], home),
@@ -133,7 +133,7 @@ def _new_event(data: Interactions, item: Id) -> tuple[list[float], str]:
         return [], f"chooses {item}"
     rated, values = data.schema.kind == "ratings", data.pairs.values
     highest = (np.array(data.schema.better) == "higher") == rated
-    new = np.where(highest, np.fmax.reduce(values), np.fmin.reduce(values)).tolist()
+    new = np.where(highest, np.nanmax(values, axis=0), np.nanmin(values, axis=0)).tolist()
     news = f"rates {item} with {new[0]:g}" if rated else f"measures a poor {new[0]:g} for {item}"
     return new, news
 

@@ -21,6 +21,7 @@ from kinhash.models.base import Model
 from kinhash.models.held_out import ERRORS
 from kinhash.models.registry import model_class
 from kinhash.protocol.agreement import Agreement
+from kinhash.protocol.periods import LAST_DATE, day_of
 from kinhash.scoring import splits
 from kinhash.scoring.intervals import Estimate, Score, Scores, total
 
@@ -98,6 +99,14 @@ class Simulation:
         self._metrics = _METRICS[data.schema.kind] + repeats
         self._hits = {m: m.replace("ndcg", "hits") for m in self._metrics if m not in ERRORS}
         self._unshared: dict[tuple[str, bool], Scores] = {}
+
+    @property
+    def tested(self) -> str:
+        """The test events in words, with their dates if the split is by time."""
+        words, times = splits.HELD_OUT[self.how], self.test.times
+        if self.how == "time" and 0 <= times.min() <= times.max() < LAST_DATE:
+            return f"{words}, from {day_of(times.min())} to {day_of(times.max())}"
+        return words
 
     def study(self, terms: Agreement) -> Study:
         """Simulate a sync under these terms, and compare its models with those fitted without."""

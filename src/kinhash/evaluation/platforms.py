@@ -73,17 +73,18 @@ def by_column(data: Interactions, cells: pl.Series) -> Division:
 
 
 def by_file(parts: dict[str, Interactions]) -> Division:
-    """`by_column` for platforms that each have their own events, of one schema, by their paths."""
+    """`by_column` for platforms that each have their own events, of one schema."""
     logs = [part.log() for part in parts.values()]
     users = reduce(Ids.union, (log.users for log in logs))
     items = reduce(Ids.union, (log.items for log in logs))
     first, *rest = (log.over(users, items) for log in logs)
     file = np.repeat(np.arange(len(logs)), list(map(len, logs)))
-    division = by_column(first.followed_by(rest), pl.Series(_names(list(parts))).gather(file))
-    return division._replace(data=division.data.ordered)
+    data, platform, names = by_column(first.followed_by(rest), pl.Series(list(parts)).gather(file))
+    as_given = np.array([list(parts).index(name) for name in names])
+    return Division(data.ordered, as_given[platform], list(parts))
 
 
-def _names(paths: list[str]) -> list[str]:
+def names_of(paths: list[str]) -> list[str]:
     """A platform's name for each file: its name without endings, its folder's, or its number."""
     files = [PurePath("" if "://" in path else path) for path in paths]  # Addresses are secret.
     stems = [file.name.partition(".")[0].strip("* ") for file in files]

@@ -9,13 +9,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.ticker import MaxNLocator
 
 from kinhash.evaluation import verdict
-from kinhash.evaluation.audit import audit
+from kinhash.evaluation.audit import Audit, audit
 from kinhash.evaluation.comparison import Advance
 from kinhash.evaluation.gains import Platform, Simulation, Study
 from kinhash.models.held_out import ERRORS, label
 from kinhash.protocol.agreement import Agreement
 from kinhash.rounds.census import LEAST_MEMBERS
-from kinhash.scoring.splits import HELD_OUT
 from kinhash.version import VERSION
 
 _EPSILONS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
@@ -37,8 +36,8 @@ class _Axis:
         return round(float(np.interp(change, [self.ticks[0], self.ticks[-1]], [0, 100])), 2)
 
 
-def report(simulation: Simulation, study: Study, advance: Advance) -> str:
-    """The page's HTML. It repeats the study at other epsilons and in the other modes."""
+def report(simulation: Simulation, study: Study, exposure: Audit | None, advance: Advance) -> str:
+    """The page's HTML, from a study and any audit of it. It adds other epsilons and modes."""
     terms, method = study.run.terms, study.run.terms.method
     plain = Agreement(method=method, refine=terms.refine, seed=terms.seed, delta=terms.delta)
     wanted = [replace(plain, epsilon=epsilon) for epsilon in sorted({*_EPSILONS, terms.epsilon})]
@@ -57,8 +56,8 @@ def report(simulation: Simulation, study: Study, advance: Advance) -> str:
             own = {metric: gain.change for metric, gain in found.overall.gains.items()}
             # Every mode's changes are measured from the same model alone.
             changes = own if other.method == method else found.against_default
-            exposure = audit(found.run, seed=terms.seed)
-            modes[other.privacy] = other.method, changes, found.overall.bytes_sent, exposure
+            audited = exposure if exposure and found is study else audit(found.run, seed=terms.seed)
+            modes[other.privacy] = other.method, changes, found.overall.bytes_sent, audited
         advance(1)
 
     pages = Environment(
@@ -71,8 +70,8 @@ def report(simulation: Simulation, study: Study, advance: Advance) -> str:
     pages.filters |= {"percent": verdict.percent, "label": label, "tick": _tick, "number": _number}
     pages.tests["measured"] = lambda figure: figure is not None and not math.isnan(figure)
     pages.globals |= {"words": verdict, "axis": _Axis, "errors": ERRORS, "version": VERSION}
-    page, split = pages.get_template("report.html"), HELD_OUT[simulation.how]
-    return page.render(simulation=simulation, split=split, study=study, curve=curve, modes=modes)
+    page = pages.get_template("report.html")
+    return page.render(simulation=simulation, study=study, curve=curve, modes=modes)
 
 
 def _tick(change: float) -> str:

@@ -43,23 +43,22 @@ class Verdict:
 
 def verdict_of(study: Study) -> Verdict:
     """Worth it where some metric clearly gains 1% or more, and none clearly loses as much."""
-    reasons = [_sentence(study, metric) for metric in study.metrics]
-    signs = list(outcomes(study).values())
+    reasons, signs = [_sentence(study, metric) for metric in study.metrics], outcomes(study)
+    gain, lose = ([name for name in signs if signs[name] == sign] for sign in (1, -1))
     reasons.append(
-        f"A clear gain of {WORTHWHILE:.0%} or more shows on {signs.count(1) or 'none'} of the "
-        f"{len(signs)} platforms, and such a loss on {signs.count(-1) or 'none'}, "
-        "allowing for how many were tested."
+        f"Of the {len(signs)} platforms, these clearly gain {WORTHWHILE:.0%} or more: "
+        f"{', '.join(gain) or 'none'}. These clearly lose as much: {', '.join(lose) or 'none'}."
     )
-    if all(gain.over_rule.high < 0 for gain in study.overall.gains.values()):
+    if all(one.over_rule.high < 0 for one in study.overall.gains.values()):
         return Verdict(False, "Not worth it: a simple rule does better.", reasons)
     rival = study.against_default.values()
     if rival and not any(change.low > 0 for change in rival):
         reasons.append("The default model, with nothing shared, does as well or better.")
         return Verdict(False, "Not worth it with this method.", reasons)
     overall = _sign(study.overall, 1)
-    if overall < 0 or (overall == 0 and sum(signs) <= 0):
+    if overall < 0 or (overall == 0 and len(gain) <= len(lose)):
         return Verdict(False, "Not worth it at this size.", reasons)
-    whom = "" if overall > 0 and -1 not in signs else " for some platforms"
+    whom = "" if overall > 0 and not lose else " for some platforms"
     condition = "" if study.run.terms.privacy == "dp" else ", if users need no privacy guarantee"
     return Verdict(True, f"Worth it{whom}{condition}.", reasons)
 
@@ -146,14 +145,14 @@ def _sentence(study: Study, metric: str) -> str:
     value, low, high = gain.change
     if math.isnan(low):
         return f"{subject} could not be compared on so little data."
-    found = f"get {size}" if (size := _clear(gain.change)) else "show no clear change"
-    against = f"are {size} than" if (size := _clear(gain.over_rule)) else "are on a par with"
-    pooling = f"pooling all data would give {percent(gain.pooled_change)}"
+    found = f"makes them {size}" if (size := _clear(gain.change)) else "makes no clear change"
+    against = f"{size} than" if (size := _clear(gain.over_rule)) else "on a par with"
+    pooling = f"Pooling all data would give {percent(gain.pooled_change)}"
     if gain.pooling_helps and low > 0 and value < gain.pooled_change:
-        pooling = f"that is {value / gain.pooled_change:.0%} of what pooling all data would gain"
+        pooling = f"That is {value / gain.pooled_change:.0%} of what pooling all data would gain"
     return (
-        f"{subject} {found} overall ({percent(low)} to {percent(high)}); {pooling}. "
-        f"They {against} the best simple rule, {next(iter(study.rules[metric]))}."
+        f"{subject}: sharing {found} overall ({percent(low)} to {percent(high)}). {pooling}. "
+        f"The recommender is {against} the best simple rule, {next(iter(study.rules[metric]))}."
     )
 
 

@@ -69,7 +69,8 @@ def scores(
 
     Among very many users, a sample gets lists, which depends on their ids alone.
     """
-    part, found = test if part is None else part, {}
+    part = test if part is None else part
+    found: Scores = {}
     if names := [name for name in ERRORS if name in asked]:
         scored = vars(errors(model, part))
         found |= {name: scored[name] for name in (*names, "fallback")}

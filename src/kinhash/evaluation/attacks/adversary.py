@@ -58,7 +58,8 @@ class Adversary:
 
         values = np.concatenate([pairs.values[:, 0] for pairs in everyone])
         item, values = item[~np.isnan(values)], values[~np.isnan(values)]
-        mean, self.spread = (values.mean(), values.std()) if len(values) else (0.0, 0.0)
+        mean = values.mean() if len(values) else 0.0
+        self.spread = float(values.std()) if len(values) else 0.0
         self._sums = np.bincount(item, values, size) + _DAMPING * mean
         self._counts = np.bincount(item, minlength=size) + _DAMPING
         self.item_means = self._sums / self._counts

@@ -11,6 +11,7 @@ from kinhash.algorithms.neighbours.searches import search_for, value_rows
 from kinhash.data.interactions import Interactions
 from kinhash.data.packing import unpack
 from kinhash.evaluation.attacks.adversary import Adversary, Findings, Target, area_under_curve
+from kinhash.evaluation.attacks.settings import RIDGE
 from kinhash.evaluation.attacks.sparse_recovery import recover
 from kinhash.federation.simulation import Run
 from kinhash.hashing.hyperplanes import hyperplanes
@@ -21,7 +22,6 @@ T = TypeVar("T")
 
 # The longest history that exact recovery is tried on, as a share of the distances published.
 _SHORT = 0.3
-_RIDGE = 100  # as if so many more users had shown no link between entries and items
 
 
 def rows_sent(run: Run) -> int:
@@ -109,7 +109,7 @@ class IndexAttack(Adversary):
         centre = known.sum(axis=0) / max(len(known), 1)
         known, asked = known - centre, asked - centre
         gram = known.T @ known
-        gram += np.eye(len(gram)) * (_RIDGE * gram.diagonal().mean() / max(len(known), 1) + 1e-9)
+        gram += np.eye(len(gram)) * (RIDGE * gram.diagonal().mean() / max(len(known), 1) + 1e-9)
         moments = (rows != 0)[:, self.watched].T @ known
         return self.popularity[self.watched] + asked @ np.linalg.solve(gram, moments.T)
 

@@ -5,7 +5,7 @@ contributions, which anyone can do from the public plan.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -124,11 +124,10 @@ class PairAttack(Adversary):
         return cells, vector[cells] / deviation, self.received[cells] / deviation
 
     def _made_up(self, user: Ints, item: Ints) -> Ints:
-        """The contribution of users who take these items in this order, with the highest value."""
+        """The contribution of users who each take one basket, with the highest known value."""
         values = np.tile(np.fmax.reduce(self.own.values, initial=1.0), (len(item), 1))
         ids, item = (Ids(np.arange(user.max() + 1)), self.own.items), item.astype(np.int32)
-        events = Interactions(*ids, user, item, values, self.own.schema)
-        return self.contribution(replace(events, sequence=np.arange(len(item))).ordered)
+        return self.contribution(Interactions(*ids, user, item, values, self.own.schema).ordered)
 
     @cached_property
     def _singles(self) -> Ints:

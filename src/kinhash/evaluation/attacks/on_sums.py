@@ -12,11 +12,11 @@ import numpy as np
 from scipy import sparse
 
 from kinhash.evaluation.attacks.adversary import Adversary, Findings, Target, area_under_curve
+from kinhash.evaluation.attacks.settings import FEATURES
 from kinhash.federation.simulation import Run
 from kinhash.kernels.arrays import Floats
 
 _COLUMNS = 96  # of an exact statistic, that are features of their own
-_FEATURES = 4  # that a regression may use
 
 
 class SumAttack(Adversary):
@@ -149,7 +149,7 @@ class _Regression:
         sizes = np.sqrt(self._gram.diagonal()).clip(1e-12)
         gram = self._gram / np.outer(sizes, sizes) + 1e-4 * np.eye(len(sizes))
         left, unexplained, chosen = gram, self._moments / sizes, list[int]()
-        while len(chosen) < min(_FEATURES, len(gram)) and unexplained.any():
+        while len(chosen) < min(FEATURES, len(gram)) and unexplained.any():
             chosen.append(best := int(np.argmax(unexplained**2 / left.diagonal().clip(1e-6))))
             along = left[best] / left[best, best]
             unexplained = unexplained - along * unexplained[best]

@@ -7,10 +7,10 @@ with each item's popularity and mean value as its prior.
 import numpy as np
 from scipy.special import expit
 
+from kinhash.evaluation.attacks.settings import STEP_SHARE
 from kinhash.kernels.arrays import Floats
 
 _STEPS, _CHECK_EVERY = 150, 5
-_DAMPING = 0.25
 
 
 def recover(
@@ -33,23 +33,19 @@ def recover(
         cavity_variance = (1 / precision - width).clip(1e-9 * variance)
 
         both = cavity_variance + variance
-        evidence = (
-            cavity_mean**2 / cavity_variance
-            - (cavity_mean - mean) ** 2 / both
-            + np.log(cavity_variance / both)
-        )
-        odds = log_odds + evidence / 2
+        evidence = cavity_mean**2 / cavity_variance - (cavity_mean - mean) ** 2 / both
+        odds = log_odds + (evidence + np.log(cavity_variance / both)) / 2
         if step % _CHECK_EVERY == 0 and (row := _exact(planes, projections, odds)) is not None:
             return row
 
         held, value = expit(odds), (cavity_mean * variance + mean * cavity_variance) / both
         first = held * value
-        second = (held * (cavity_variance * variance / both + value**2) - first**2).clip(
-            1e-12 * variance
-        )
+        square = held * (cavity_variance * variance / both + value**2)
+        second = (square - first**2).clip(1e-12 * variance)
         new_width = 1 / (1 / second - 1 / cavity_variance).clip(0.01 / (variance + mean**2))
-        centre += _DAMPING * (first + new_width * (first - cavity_mean) / cavity_variance - centre)
-        width += _DAMPING * (new_width - width)
+        new_centre = first + new_width * (first - cavity_mean) / cavity_variance
+        centre += STEP_SHARE * (new_centre - centre)
+        width += STEP_SHARE * (new_width - width)
     return None
 
 

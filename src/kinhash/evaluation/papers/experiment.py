@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,8 +18,6 @@ COLUMNS = ("sweep", "x", "repeat", "method", "metric", "value")
 
 _REQUESTS = 15  # timed for each model
 
-Methods: TypeAlias = Mapping[str, Callable[..., Model[Any]]]
-
 
 class Point(NamedTuple):
     """One point of a sweep: the sizes of its data, and the methods that are compared on it."""
@@ -28,7 +26,7 @@ class Point(NamedTuple):
     x: int
     users: int
     items: int
-    methods: Methods
+    methods: Mapping[str, Callable[..., Model[Any]]]
 
 
 class Finding(NamedTuple):

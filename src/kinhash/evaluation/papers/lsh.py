@@ -1,6 +1,7 @@
 """The four experiments of the multi-probe LSH paper (its section 5.2), on ratings."""
 
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from kinhash.evaluation.papers.experiment import Finding, Measurements, Paper, P
 from kinhash.models import held_out
 from kinhash.models.base import Model
 from kinhash.models.registry import model_class
+from kinhash.models.sparsity_lsh import SparsityLSH
 from kinhash.scoring import splits
 
 _LSH, _PLAIN, _RIVALS = "SparsityLSH", "LSH without probing", ["Random", "WSRec", "SBT-Rec"]
-_METHODS = {
-    _LSH: model_class("lsh"),
-    "SparsityLSH, refined": partial(model_class("lsh"), refine=True),
+_METHODS: dict[str, Any] = {
+    _LSH: SparsityLSH,
+    "SparsityLSH, refined": partial(SparsityLSH, refine=True),
     "Recommender": model_class("factors"),
     _PLAIN: model_class("plain-lsh"),
     "WSRec": model_class("wsrec"),
@@ -29,10 +31,9 @@ def _points(users: int, items: int, quick: bool) -> list[Point]:
     counts = within(range(500, 2000, 500) if quick else range(1000, 7000, 1000), users)
     points = [Point("users", count, count, items, _METHODS) for count in counts]
     sizes, users = ([2, 6, 10], 500) if quick else ([2, 4, 6, 8, 10], 2000)
-    for sweep, name in [("bits", _LSH), ("bits, refined", "SparsityLSH, refined")]:
-        for bits in sizes:
-            methods = {f"L = {n}": partial(_METHODS[name], tables=n, bits=bits) for n in sizes}
-            points.append(Point(sweep, bits, users, items, methods))
+    for refine, bits in product([False, True], sizes):
+        grid = {f"L = {n}": partial(SparsityLSH, tables=n, bits=bits, refine=refine) for n in sizes}
+        points.append(Point("bits, refined" if refine else "bits", bits, users, items, grid))
     return points
 
 

@@ -16,7 +16,7 @@ from kinhash.scoring import splits
 _EVENTS = 1_800_000  # the whole matrix has somewhat more, once failed calls are left out
 _DENSITY, _TIMEOUT = 0.03, 20  # as published
 _SIMHASH, _RIVALS = "SimHashCF", ["UPCC", "P-UIPCC", "PPICF"]
-_METHODS = {
+_METHODS: dict[str, Any] = {
     _SIMHASH: SimHashCF,
     "SimHashCF, refined": partial(SimHashCF, refine=True),
     "Recommender": model_class("factors"),
