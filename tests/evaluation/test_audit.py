@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 
 import kinhash as kh
 from kinhash.data import datasets, synthetic
+from kinhash.data.partitions import read_partitions
 from kinhash.evaluation.attacks import canary
 from kinhash.evaluation.attacks.adversary import Adversary, area_under_curve
 from kinhash.privacy.noise import Noise
@@ -136,6 +138,14 @@ def test_a_run_with_nobody_to_attack_is_refused():
         kh.audit(simulated(privacy="aggregate").sync())
     with pytest.raises(kh.KinhashError, match="no platform"):
         kh.audit(simulated(), member="nobody")
+
+
+def test_a_run_on_partitions_is_refused(tmp_path):
+    RATINGS.to_frame().write_parquet(tmp_path / "all.parquet")
+    with ThreadPoolExecutor(1) as pool:
+        platforms = {"a": RATINGS, "b": read_partitions(tmp_path, pool, kind="ratings")}
+        with pytest.raises(kh.KinhashError, match="cannot read partitions"):
+            kh.audit(kh.simulate(platforms, fit=False))
 
 
 def test_the_area_under_the_curve_agrees_with_scikit_learn():

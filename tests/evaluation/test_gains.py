@@ -7,10 +7,11 @@ import pytest
 
 import kinhash as kh
 from kinhash.data import synthetic
+from kinhash.data.ids import Ids
 from kinhash.data.readers.side_tables import read_attributes
 from kinhash.evaluation import verdict
 from kinhash.evaluation.gains import Gain, Platform, Simulation, Study
-from kinhash.evaluation.platforms import Division, by_attribute, by_column, by_turn
+from kinhash.evaluation.platforms import Division, by_attribute, by_column, by_file, by_turn
 from kinhash.evaluation.verdict import verdict_of
 from kinhash.models import held_out
 from kinhash.models.baselines.simple import Popularity
@@ -49,6 +50,18 @@ def test_a_platform_alone_sees_no_other_platforms_attributes(monkeypatch):
     assert seen == {(10, 10), (30, 30)}
 
 
+def test_the_verdict_tells_of_a_platform_that_ended_early_and_of_catalogues_that_differ():
+    north, south, old = (synthetic.implicit(30, 30, seed=seed, times=True) for seed in range(3))
+    parts = {"north": north, "south": south, "old": old.take(old.time < np.median(old.time))}
+    same = str(verdict_of(Simulation(by_file(parts)).study(kh.Agreement())))
+    for at, (name, part) in enumerate(parts.items()):
+        parts[name] = replace(part, items=Ids(part.items.values + 100 * at))
+    other = str(verdict_of(Simulation(by_file(parts)).study(kh.Agreement())))
+    assert "were not judged: old." in same
+    assert "no other platform has" not in same
+    assert "100% of the events are of items that no other platform has" in other
+
+
 def platform_with(*changes, name="p", over_rule=0.1):
     spans = [Estimate(v, v - margin, v + margin) for v, margin in changes]
     rule = Estimate(over_rule, over_rule - 0.01, over_rule + 0.01)
@@ -79,7 +92,7 @@ def test_the_verdict_follows_the_numbers(overall, first, privacy, headline):
         *(platform_with(NOTHING, NOTHING, name=n) for n in range(9)),
     ]
     rules = {"rmse": {"item-mean": 1}, "ndcg": {"popularity": 1}}
-    study = Study(run, list(rules), platforms, platform_with(*overall), rules, {}, {})
+    study = Study(run, list(rules), platforms, platform_with(*overall), rules, {}, {}, [])
     assert verdict_of(study).headline.startswith(headline)
     outdone = replace(study, against_default={"rmse": Estimate(-0.1, -0.2, 0)})
     assert verdict_of(outdone).headline == "Not worth it with this method."
@@ -100,7 +113,7 @@ def test_the_advice_follows_the_forecast(monkeypatch, members, history, epsilon,
     shares = {"now": 0.2, "members": members, "history": history, "epsilon": epsilon}
     monkeypatch.setattr(verdict, "levers", lambda run: dict(shares))
     run = SimpleNamespace(terms=SimpleNamespace(privacy=privacy))
-    study = Study(run, [], [], platform_with(CLEAR, CLEAR), {}, {}, {})
+    study = Study(run, [], [], platform_with(CLEAR, CLEAR), {}, {}, {}, [])
     assert verdict.advice(study).startswith(words)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kinhash.data.interactions import Interactions
 from kinhash.data.limits import whole
 from kinhash.errors import KinhashError
 from kinhash.evaluation.attacks.adversary import Findings
@@ -100,6 +101,8 @@ def audit(
     """
     if not isinstance(run, Run):
         raise KinhashError("audit takes what simulate returns")
+    if not all(isinstance(events, Interactions) for events in run.data.values()):
+        raise KinhashError("audit cannot read partitions; simulate with a sample in memory")
     for name, count, least in [("users", users, 1), ("trials", trials, 1), ("seed", seed, 0)]:
         whole(name, count, least)
     if member is None:

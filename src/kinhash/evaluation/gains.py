@@ -1,6 +1,6 @@
 """What each platform gains: alone, with collaboration, and as if all data were pooled."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -65,6 +65,7 @@ class Study:
     rules: dict[str, dict[str, float]]  # each simple rule's figure, the best first
     hit_rates: dict[str, Gain]  # the share of users whose list holds an item that they then took
     against_default: dict[str, Estimate]  # a paper's method, against the default model alone
+    doubts: list[str]  # what in the data limits the study, in words
 
 
 class Simulation:
@@ -134,7 +135,19 @@ class Simulation:
         if terms.method != "factors":
             default = self._without_sharing(unfitted(Agreement(seed=terms.seed)))
             against_default = {m: _change(m, default[m], together[m]) for m in metrics}
-        return Study(run, metrics, platforms, overall, ranked, hit_rates, against_default)
+        doubts = list(self._doubts())
+        return Study(run, metrics, platforms, overall, ranked, hit_rates, against_default, doubts)
+
+    def _doubts(self) -> Iterator[str]:
+        if untested := ", ".join(name for name in self._names if name not in self._tests):
+            yield f"These lack events to train or to test on, and were not judged: {untested}."
+        item, platforms = self.train.item, len(self._names)
+        stocked = np.unique(item.astype(np.int64) * platforms + self._platform[self.train.user])
+        if (alone := np.mean(np.bincount(stocked // platforms)[item] == 1)) > 0.5:
+            yield (
+                f"{alone:.0%} of the events are of items that no other platform has. Only common "
+                "items can gain, so check that the platforms use the same ids."
+            )
 
     def _on(self, name: str) -> Mask:
         return self._platform == self._names.index(name)

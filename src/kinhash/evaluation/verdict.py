@@ -49,6 +49,7 @@ def verdict_of(study: Study) -> Verdict:
         f"Of the {len(signs)} platforms, these clearly gain {WORTHWHILE:.0%} or more: "
         f"{', '.join(gain) or 'none'}. These clearly lose as much: {', '.join(lose) or 'none'}."
     )
+    reasons += study.doubts
     if all(one.over_rule.high < 0 for one in study.overall.gains.values()):
         return Verdict(False, "Not worth it: a simple rule does better.", reasons)
     rival = study.against_default.values()
@@ -146,12 +147,15 @@ def _sentence(study: Study, metric: str) -> str:
     if math.isnan(low):
         return f"{subject} could not be compared on so little data."
     found = f"makes them {size}" if (size := _clear(gain.change)) else "makes no clear change"
+    found += f" overall ({percent(low)} to {percent(high)})"
+    if low == high == 0:
+        found = "changes nothing, since the models find no use for the totals"
     against = f"{size} than" if (size := _clear(gain.over_rule)) else "on a par with"
     pooling = f"Pooling all data would give {percent(gain.pooled_change)}"
     if gain.pooling_helps and low > 0 and value < gain.pooled_change:
         pooling = f"That is {value / gain.pooled_change:.0%} of what pooling all data would gain"
     return (
-        f"{subject}: sharing {found} overall ({percent(low)} to {percent(high)}). {pooling}. "
+        f"{subject}: sharing {found}. {pooling}. "
         f"The recommender is {against} the best simple rule, {next(iter(study.rules[metric]))}."
     )
 
