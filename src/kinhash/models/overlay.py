@@ -33,9 +33,12 @@ class Overlay:
         return self.shards[_shard(user)].get(user)
 
     def history(self, user: object) -> Interactions | None:
-        """A user's events, or None if the fit has them all."""
+        """A user's events, or None if the fit has them all.
+
+        It is one object until their next event, so a model may keep things with it.
+        """
         place = self._place(str(as_id(user))) if self else None
-        return None if place is None else _parts([place])[0]
+        return None if place is None else _history(*place)
 
     def with_histories(self, histories: Interactions, added: int) -> Overlay:
         """With these users' whole histories in place of their earlier ones."""
@@ -85,6 +88,14 @@ def merged(fitted: Interactions, histories: Interactions | None) -> Interactions
 
 def _shard(user: str) -> int:
     return crc32(user.encode(errors="replace")) % _SHARDS
+
+
+def _history(histories: Interactions, at: int) -> Interactions:
+    return histories if len(histories.users) == 1 else histories.kept(_of_user, at)
+
+
+def _of_user(histories: Interactions, at: int) -> Interactions:
+    return histories.of_users(np.array([at]))
 
 
 def _parts(places: Iterable[_Place]) -> list[Interactions]:
