@@ -18,7 +18,7 @@ from kinhash.privacy.accounting import BOUND, UNIT, cost_at, norm_for
 from kinhash.privacy.keys import Identity, new_secret
 from kinhash.protocol.periods import Span
 from kinhash.protocol.record import SyncRecord
-from kinhash.protocol.statements import Statement
+from kinhash.protocol.statements import Offer, Statement
 from kinhash.protocol.terms import FORMAT_1
 
 
@@ -199,6 +199,9 @@ def test_windows_end_at_a_date_that_has_passed():
     rig = Rig(cap=Cap(period="month"), period="month")
     with pytest.raises(KinhashError, match="must have passed"):
         rig.start("a", "2025-07")
+    july = Span(moment("2025-07-01"), moment("2025-08-01"))
+    with pytest.raises(KinhashError, match="must have passed"):
+        rig["a"].offer(rig.terms, None, Offer(first=july, last=july, until=0))
     assert rig.sync()["a"].sending.planned.until == moment("2025-07-01")
     rig = Rig()
     with pytest.raises(KinhashError, match="must have passed"):

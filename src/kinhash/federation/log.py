@@ -18,59 +18,33 @@ from kinhash.protocol.periods import LAST_DATE
 
 @dataclass(frozen=True)
 class Entry:
-    """One round that this node was charged for.
+    """One round that this node was charged for."""
 
-    Attributes:
-        date: When, in ISO 8601.
-        agreement: Its fingerprint.
-        sync: The sync's number, or 0 for a write-off and for a sync that sent nothing.
-        round: From 1.
-        recipients: The other members, absent or not, and those who joined later.
-        contents: What left, in words.
-        period: Whose events it covers.
-        privacy: The agreement's mode.
-        rho: Its cost to a user at the whole norm, or to the one asked about. Rhos add. It is
-            None outside "dp".
-        epsilon: What the sync had cost by this round, at the cap's delta. Epsilons do not add.
-        users: How many took part, or None where a restored backup has lost that.
-    """
-
-    date: str
-    agreement: str
-    sync: int
-    round: int
-    recipients: tuple[str, ...]
-    contents: str
-    period: str
+    date: str  # in ISO 8601
+    agreement: str  # its fingerprint
+    sync: int  # 0 for a write-off, and for a sync that sent nothing
+    round: int  # from 1
+    recipients: tuple[str, ...]  # the other members, absent or not, and those who joined later
+    contents: str  # what left, in words
+    period: str  # whose events it covers
     privacy: str
-    rho: float | None
-    epsilon: float | None
-    users: int | None
+    rho: float | None  # under "dp", its cost to a user at the whole norm, or to the one asked about
+    epsilon: float | None  # of the sync's rhos so far, at the cap's delta; epsilons do not add
+    users: int | None  # how many took part; None where a restored backup has lost that
 
 
 @dataclass(frozen=True)
 class Preview:
-    """What a sync would use, if it ran now.
+    """What a sync would use, if it ran now."""
 
-    Attributes:
-        period: Whose events it would cover.
-        users: Those with events in the catalogue and the period.
-        eligible: Those of them who would take part.
-        reduced: Those of them who have only part of the cost left, and would weigh less.
-        too_few_rows: Those who lack the agreement's minimum of rows.
-        rows: Of the eligible users.
-        clamped: Values outside the agreed range.
-        forecast: The signal against the noise, if every member has as many users as this one.
-    """
-
-    period: str
-    users: int
-    eligible: int
-    reduced: int
-    too_few_rows: int
-    rows: int
-    clamped: int
-    forecast: Forecast | None
+    period: str  # whose events it would cover
+    users: int  # those with events in the catalogue and the period
+    eligible: int  # those of them who would take part
+    reduced: int  # those of them who have only part of the cost left, and would weigh less
+    too_few_rows: int  # those who lack the agreement's minimum
+    rows: int  # of the eligible users
+    clamped: int  # values outside the agreed range
+    forecast: Forecast | None  # if every member has as many users as this one
 
     def __str__(self) -> str:
         if not self.users:

@@ -156,16 +156,16 @@ class Member:
         if until is not None and terms.period:
             raise KinhashError("this agreement's windows end with each period; leave out `until`")
         end = now // DAY * DAY if until is None else moment_of(until)
-        if terms.window and (span.end if terms.period else end) > now:
-            raise KinhashError(
-                "the agreement counts recent events up to a date that must have passed; name an "
-                f"earlier {'period' if terms.period else 'date'}"
-            )
         return self.offer(terms, events, Offer(first=span, last=span, until=end))
 
     def offer(self, terms: Agreement, events: Shards | None, offer: Offer) -> Sync:
         """A sync of the earliest period, among those offered, that a quorum wants."""
         account = self._account(terms)
+        if terms.window and (offer.last.end if terms.period else offer.until) > self._clock():
+            raise KinhashError(
+                "the agreement counts recent events up to a date that must have passed; name an "
+                f"earlier {'period' if terms.period else 'date'}"
+            )
         if terms.federation in self.ledger.withdrawn():
             raise KinhashError("this node has withdrawn from the agreement; accept it again first")
         if self.ledger.holds_back(terms.federation):

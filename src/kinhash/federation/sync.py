@@ -31,14 +31,6 @@ class Sync:
 
     A member that starts, or restarts after a crash, opens a run with a higher number. The others
     drop theirs and join it. A run has new keys throughout and goes on from the ledgers.
-
-    Attributes:
-        done: Whether the run has ended for this member, which then holds every common total.
-        number: The sync's number, or 0 if this member takes part in none.
-        span: The period that it covers.
-        left_out: Why the others sync without this member, if they do.
-        sending: This member's rounds in the latest run.
-        watch: Is shown each new total and each of a paper's messages. `simulate` sets it.
     """
 
     _account: Account
@@ -50,12 +42,15 @@ class Sync:
 
     def __post_init__(self) -> None:
         self._terms = self._account.terms
-        self.done, self.number, self.span = False, 0, Span()
-        self.left_out: str | None = None
-        self.sending: Sending | None = None
+        self.done = False  # The run has ended for this member, which holds every common total.
+        self.number, self.span = 0, Span()  # The number is 0 if this member takes part in no sync.
+        self.left_out: str | None = None  # why the others sync without this member, if they do
+        self.sending: Sending | None = None  # this member's rounds in the latest run
+        # `simulate` sets it, to be shown each new total and each of a paper's messages.
         self.watch: Callable[[SummedRound | Opened], None] = lambda seen: None
         self._hello: bytes | None = None
-        self._waiting: tuple[object, float] = None, math.inf  # for what, and until when
+        self._awaited: object = None  # what it was waiting for at the last `tick`
+        self.next_tick = math.inf  # when `tick` will act, unless a message comes first
 
     @property
     def stage(self) -> str:
@@ -122,25 +117,21 @@ class Sync:
         a silence at a later step, the member opens a new run, with a new roll call.
         """
         talk, terms = self._talk, self._terms
-        calling = len(talk.answered) if talk.step == HELLO else 0
-        awaited = talk.run, talk.step, talk.step == HELLO or len(talk.waiting_for)
-        lacks_quorum = talk.step == HELLO and calling < terms.needed
+        is_opening = talk.step == HELLO
+        # Each message starts the wait anew, but for a greeting once there is a quorum.
+        awaited = talk.run, talk.step, 0 if is_opening else len(talk.waiting_for)
+        lacks_quorum = is_opening and len(talk.answered) < terms.needed
         if self.done or terms.needed == len(terms.members) or lacks_quorum:
-            self._waiting = None, math.inf
-        elif awaited != self._waiting[0]:
-            self._waiting = awaited, now + terms.wait_seconds
-        elif now >= self._waiting[1]:
-            self._waiting = awaited, now + terms.wait_seconds
-            if calling:
+            self._awaited, self.next_tick = None, math.inf
+        elif awaited != self._awaited:
+            self._awaited, self.next_tick = awaited, now + terms.wait_seconds
+        elif now >= self.next_tick:
+            self.next_tick = now + terms.wait_seconds
+            if is_opening:
                 talk.propose_roster()
             else:
                 self._begin(talk.run + 1)
         return self._flush()
-
-    @property
-    def next_tick(self) -> float:
-        """When `tick` will act, unless a message comes first."""
-        return self._waiting[1]
 
     def _check(self, message: Message) -> None:
         if message.agreement != self._terms.fingerprint:

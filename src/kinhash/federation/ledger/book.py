@@ -47,17 +47,11 @@ class BehindError(ActionNeededError):
 
 @dataclass(frozen=True)
 class Cap:
-    """The most that a node lets one user spend, across all agreements.
-
-    Args:
-        epsilon: With `delta`, the limit.
-        delta: See `epsilon`.
-        period: The limit holds for a user's events in each such period, instead of for life.
-    """
+    """The most that a node lets one user spend, across all agreements."""
 
     epsilon: float = 4.0
     delta: float = 1e-6
-    period: str | None = None
+    period: str | None = None  # It then holds for a user's events in each period, and not for life.
 
     def __post_init__(self) -> None:
         budget_for(self.epsilon, self.delta)
