@@ -1,22 +1,26 @@
 """The server on Complete Journey, under load from wrk, as ratios in one run.
 
-    python benchmarks/speed_serving.py [--seconds 5] [--soak 600] [--overlay] [--models FOLDER]
+    python benchmarks/speed_serving.py [--seconds 3] [--soak 600] [--overlay] [--models FOLDER]
 
-The empty route is an ordinary FastAPI POST behind the same token check, metrics and log. Users and
-items are drawn at random, so no request is repeated. The server refits only when it is told to,
-but for `--soak`, which instead watches its memory for that many seconds of reads and writes.
-`--overlay` instead compares the accuracy of a day's updates with that of a refit.
+The empty route is an ordinary FastAPI POST behind the same token check, metrics and log. Each list
+is for a random user and excludes a random item, so no request is repeated, but users are. The model
+keeps work for each user until their next event, so a user's first list is timed apart.
+
+The server refits only when it is told to. `--soak` instead lets it refit when due, and watches its
+memory for that many seconds of reads and writes. `--overlay` instead compares the accuracy of a
+day's updates with that of a refit.
 """
 
 import argparse
 import json
+import re
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -52,9 +56,11 @@ end
 %(more)s
 done = function(summary, latency)
   local e = summary.errors
-  io.write(string.format('{"requests": %%d, "seconds": %%f, "errors": %%d, "p99": %%f}\\n',
+  io.write(string.format('{"requests": %%d, "seconds": %%f, "errors": %%d, "p99": %%f,'
+    .. ' "slowest": %%f}\\n',
     summary.requests, summary.duration / 1e6,
-    e.connect + e.read + e.write + e.status + e.timeout, latency:percentile(99) / 1e6))
+    e.connect + e.read + e.write + e.status + e.timeout, latency:percentile(99) / 1e6,
+    latency.max / 1e6))
 end
 """
 EMPTY, PLAIN, WRITES = 'post("/empty", "{}")', "list(any(users))", "event()"
@@ -69,41 +75,47 @@ def serve(model, refits):
     from kinhash.serving.api import Api
     from kinhash.serving.live import LiveModel
 
-    live = LiveModel(Path(model), refit_after=30)
+    live = LiveModel(Path(model), refit_after=120)
     if refits == "told":
-        live.refits.is_due = lambda current: False
+        live.refits.is_due = lambda current: live.refits.wanted
     api = Api(live, Access("token"))
 
     @api.app.post("/empty")
     async def empty():
         return Response()
 
-    api.app.post("/refit")(live._refit)
+    api.app.post("/refit")(lambda: setattr(live.refits, "wanted", True))
     web.run(api.gated(), web.bind("127.0.0.1", 0))
 
 
 class Server:
     def __init__(self, process, url, model):
         self.process, self.url, self.model = process, url, kh.load(model)
+        self._client = httpx.Client(base_url=url, headers=HEADERS, trust_env=False)
         self._script = model.with_name("requests.lua")
 
-    def load(self, request, connections, seconds, more=""):
-        """wrk's counts, with the seconds for `each` request."""
+    def load(self, request, connections, seconds, more="", until=None):
+        """wrk's counts, with the seconds for `each` request. It stops once `until` is logged."""
         data = self.model.data
         bought = data.items.values[np.random.default_rng(0).choice(data.item, 20_000)]
         ids = {"users": data.users.values, "items": bought}
         cells = {name: ",".join(map(str, values)) for name, values in ids.items()}
         self._script.write_text(SCRIPT % (cells | {"request": request, "more": more}))
         options = "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=60s", "-s", self._script
-        found = json.loads(subprocess.check_output(["wrk", *options, self.url]).splitlines()[-1])
+        with subprocess.Popen(["wrk", *options, self.url], stdout=subprocess.PIPE) as wrk:
+            if until:
+                with self._script.with_name("log").open() as log:
+                    while wrk.poll() is None and not re.search(until, log.read()):
+                        time.sleep(0.5)
+                time.sleep(1)  # for the new model's first requests
+                wrk.send_signal(signal.SIGINT)
+            found = json.loads(wrk.stdout.read().splitlines()[-1])
         if found["errors"]:
             sys.exit(f"{found['errors']} requests failed.")
         return found | {"each": found["seconds"] / found["requests"]}
 
-    def refit(self):
-        start = time.perf_counter()
-        httpx.post(f"{self.url}/refit", headers=HEADERS, timeout=None, trust_env=False)
-        return time.perf_counter() - start
+    def post(self, path, **body):
+        self._client.post(path, json=body).raise_for_status()
 
     def log(self):
         return self._script.with_name("log").read_text()
@@ -160,8 +172,21 @@ def one_percent(model):
     return f', "where": {json.dumps(where)}'
 
 
+def list_rows(server, name):
+    """By the server's own clock, as this client would take longer than it does."""
+    users, means = server.model.data.users.values.tolist(), []
+    for turn in range(2):
+        for user in users:
+            server.post("/v1/recommend", user=user, exclude=[turn])
+        times = re.findall(r'"ms": ([0-9.]+)', server.log())[-len(users) :]
+        means.append(np.mean(np.float64(times)) / 1e3)
+    yield harness.Row("In the server: a user's first list", name, means[0], "a later one", means[1])
+
+
 def event_rows(server, name, seconds):
-    for connections in (1, 32):
+    yield from list_rows(server, name)
+    for connections in (32, 1):
+        server.load(PLAIN, 32, seconds)  # The users of the last events get their first lists.
         plain, pairs = (server.load(one, connections, seconds)["each"] for one in (PLAIN, PAIRS))
         load = f"{name}, {connections} connections"
         yield harness.Row(
@@ -171,6 +196,7 @@ def event_rows(server, name, seconds):
 
 def rate_rows(server, seconds):
     load, narrow = "Complete Journey, 32 connections", one_percent(server.model)
+    server.load(PLAIN, 32, seconds)  # The users of the last events get their first lists.
     empty, plain, filtered = (
         server.load(one, 32, seconds)["each"]
         for one in (EMPTY, PLAIN, f"list(any(users), [[{narrow}]])")
@@ -183,13 +209,15 @@ def rate_rows(server, seconds):
 
 
 def refit_rows(server, seconds):
-    normal, during = server.load(MIXED, 4, seconds)["p99"], []
-    with ThreadPoolExecutor(1) as pool:
-        refit = pool.submit(server.refit)
-        while not refit.done():
-            during.append(server.load(MIXED, 4, seconds)["p99"])
-    load = f"Complete Journey, 4 connections, the worst {seconds} s of {refit.result():.0f}"
-    yield harness.Row("HTTP: 99th percentile in a refit", load, max(during), "without", normal, 0.2)
+    server.load(MIXED, 32, seconds)  # The writes before have left every user's list to be made.
+    normal = server.load(MIXED, 4, 2 * seconds)["p99"]
+    server.post("/refit")
+    during = server.load(MIXED, 4, 600, until="refitted|refit failed")
+    load = f"Complete Journey, 4 connections, {during['seconds']:.0f} s with the swap"
+    load += f", the slowest request {harness.duration(during['slowest'])}"
+    yield harness.Row(
+        "HTTP: 99th percentile in a refit", load, during["p99"], "without", normal, 0.2
+    )
 
 
 def soak_rows(model, seconds):
@@ -234,7 +262,7 @@ def rows():
     if shutil.which("wrk") is None:
         sys.exit("This benchmark needs wrk.")
     parser = argparse.ArgumentParser()
-    parser.add_argument("--seconds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=3)
     parser.add_argument("--soak", type=int)
     parser.add_argument("--overlay", action="store_true")
     parser.add_argument("--models", type=Path, help="Where fitted models are kept between runs.")

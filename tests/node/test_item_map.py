@@ -44,3 +44,8 @@ def test_an_item_takes_the_row_and_name_of_an_available_variant():
     }
     assert labels == {"own": "none", "dune": "hard"}
     assert mapped.available.all()
+
+
+def test_a_whole_number_with_decimals_is_that_local_id():
+    names = ItemMap.of(NAMES)
+    assert names.changes([{"item": "41.0"}, {"item": "dune-hard"}]) == [{"item": "heat"}]

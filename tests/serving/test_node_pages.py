@@ -7,10 +7,12 @@ import httpx
 import numpy as np
 import pytest
 from node_processes import TOKEN
+from node_rows import events_of
 from serving.served import WRITER
 
 import kinhash as kh
 from kinhash.data import synthetic
+from kinhash.data.ids import Ids
 from kinhash.federation.ledger import Cap
 from kinhash.federation.simulation import carry
 from kinhash.models import held_out
@@ -20,6 +22,7 @@ from kinhash.scoring import splits
 from kinhash.serving import quality
 from kinhash.serving.access import Access
 from kinhash.serving.api import Api
+from kinhash.serving.console import lookups
 from kinhash.serving.live import LiveModel
 from kinhash.serving.worker import Worker
 
@@ -58,3 +61,19 @@ def test_a_nodes_pages_and_metrics_show_its_federation(tmp_path):
     ]
     with pytest.raises(kh.KinhashError, match="no sync has used"):
         quality.of_sharing(nodes["oslo"])
+
+
+def test_the_comparison_never_rests_on_a_few_events_and_no_reason_names_an_erased_user(tmp_path):
+    kh.SparsityLSH().fit(synthetic.ratings(60, 30)).save(path := tmp_path / "model")
+    live = LiveModel(path)
+    asyncio.run(live.record(events_of([(3, 1, 5.0, 1.7e9)])))
+    assert quality.against_rules(live.origin)["users"] >= 20
+
+    def neighbours():
+        why = lookups.user(live, lookups.Form("3", "", "", "", "", ""))["why"]
+        return [row["neighbour"] for row in why.reasons]
+
+    first = neighbours()[0]
+    live.origin.store.erase(Ids.of([first]))
+    live.current.catch_up()
+    assert first not in neighbours()

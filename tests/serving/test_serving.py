@@ -65,6 +65,7 @@ def client(server):
         {"user": "u3"},
         {"user": 7, "n": 3, "include_seen": True},
         {"user": "nobody"},
+        {"user": 7.0, "exclude": [3.0]},
         {},
         {"history": {"i1": 5, "i2": 1, "unheard of": 3}, "exclude": ["i4"]},
         {"history": ["i1", "x?y#z"]},
@@ -108,8 +109,9 @@ def test_predictions_are_the_librarys(client, model):
         ("events", b'{"rows": [{"user": 1, "item": 1}]}', 'needs a "value"'),
         ("events", b'{"rows": [{"user": 1, "item": 1, "value": 1, "time": "soon"}]}', "time"),
         ("forget", b'{"users": []}', "users"),
+        ("recommend", b'{"user": 7.5}', "user: an id is a whole number"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_a_malformed_request_is_told_its_cause(client, route, body, cause):
     response = client.post(f"/v1/{route}", content=body, headers=WRITER)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kinhash.data.attributes import Attribute, Attributes
-from kinhash.data.ids import Id, Ids
+from kinhash.data.ids import Id, Ids, as_id
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Ints
 from kinhash.schema import stored
@@ -62,7 +62,7 @@ class ItemMap:
 
     def inward(self, item: Id) -> Id:
         """The model's id for a local one."""
-        return self._inward.get(str(item), f"{_APART}{item}" if self.clashes else item)
+        return self._inward.get(text := str(as_id(item)), _APART + text if self.clashes else item)
 
     def outward(self, items: Iterable[Id], asked: Iterable[Id] = ()) -> list[Id]:
         """Local ids for the model's. Where the caller `asked` about one, that one."""
@@ -89,11 +89,13 @@ class ItemMap:
 
     def changes(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Changes to items under the model's ids. Of several local ids, the one in use counts."""
-        pairs = [(row, self.inward(row["item"])) for row in rows]
-        used = [
-            (row, item) for row, item in pairs if str(*self.outward([item])) == str(row["item"])
+        shared = [row | {"item": self.inward(row["item"])} for row in rows]
+        in_use = self.outward(row["item"] for row in shared)
+        return [
+            changed
+            for changed, row, own in zip(shared, rows, in_use, strict=True)
+            if str(as_id(own)) == str(as_id(row["item"]))
         ]
-        return [row | {"item": item} for row, item in used]
 
     def table(self, table: Attributes | None, catalogue: Ids | None) -> Attributes | None:
         """An item table under the model's ids. Items that have no local id are unavailable."""

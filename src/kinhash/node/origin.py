@@ -112,7 +112,7 @@ class Origin:
             saved = path.stat().st_mtime
         return Current(self.store, model, fitted, saved).catch_up()
 
-    def loaded(self) -> Current:
+    def load(self) -> Current:
         """The same, refitted first if it is damaged or holds an erased user."""
         with suppress(KinhashError):  # The refit names what cannot be mended.
             if not (current := self.saved()).erased:
@@ -122,10 +122,7 @@ class Origin:
 
     def current(self) -> Model[Any]:
         """The model with which a server would answer."""
-        return self.loaded().model
-
-    def load(self) -> tuple[Model[Any], Fitted]:
-        return self.current(), self.fitted()
+        return self.load().model
 
     def refit(self, force: bool = False) -> bool:
         """Fit the operator's model anew with all stored events, and say whether any were new."""

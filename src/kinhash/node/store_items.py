@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kinhash.data.attributes import Attributes
-from kinhash.data.ids import Ids
+from kinhash.data.ids import Ids, as_id
 from kinhash.errors import KinhashError
 from kinhash.models.catalogue import Catalogue
 from kinhash.models.item_changes import merged
@@ -23,10 +23,9 @@ INDEX = "CREATE INDEX item_cells_by_number ON item_cells (number)"
 
 
 def write_cells(db: sqlite3.Connection, rows: Sequence[Mapping[str, Any]], number: int) -> None:
-    db.executemany(
-        "REPLACE INTO item_cells VALUES (?, ?, ?, ?)",
-        [(str(row["item"]), name, json.dumps(row[name]), number) for row in rows for name in row],
-    )
+    for row in rows:
+        cells = [(str(as_id(row["item"])), name, json.dumps(row[name]), number) for name in row]
+        db.executemany("REPLACE INTO item_cells VALUES (?, ?, ?, ?)", cells)
 
 
 def changed_rows(db: sqlite3.Connection, after: int = 0) -> list[dict[str, Any]]:

@@ -7,8 +7,10 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic.json_schema import SkipJsonSchema
 
+from kinhash.data.ids import as_id
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.limits import ID_BYTES
 from kinhash.data.rows import log_of
@@ -18,9 +20,14 @@ from kinhash.models.criteria import column_of
 BODY_BYTES = 1 << 20
 MOST = 10_000  # of pairs, rows or ids in a list, and of items in an answer
 # Pydantic puts the names of a union's branches on the path to a fault.
-_BRANCH = re.compile(r"str|bool|int|(constrained-|list\[|dict\[).*")
+_BRANCH = re.compile(r"str|bool|int|(constrained-|function-|list\[|dict\[).*")
 
-Id = Annotated[int, Field(ge=-(2**63), lt=2**64)] | Annotated[str, Field(min_length=1)]
+_Whole = Annotated[float, Field(multiple_of=1), AfterValidator(as_id)]  # pandas writes 7 as 7.0.
+Id = (
+    Annotated[int, Field(ge=-(2**63), lt=2**64)]
+    | Annotated[str, Field(min_length=1)]
+    | SkipJsonSchema[_Whole]
+)
 IdList = Annotated[list[Id], Field(max_length=MOST, fail_fast=True)]
 Number = Annotated[float, Field(ge=-1e15, le=1e15)]
 Share = Annotated[float, Field(gt=0, lt=1)]

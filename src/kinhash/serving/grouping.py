@@ -1,11 +1,15 @@
 """Group commit: writes that arrive while one is on its way to the disk share the next commit."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
 W = TypeVar("W")
 R = TypeVar("R")
+
+_LONGEST_DELAY = 0.01  # seconds
+_TURNS = 3  # of the event loop, in which a request that has arrived gets here
 
 
 class Grouped(Generic[W, R]):
@@ -24,5 +28,12 @@ class Grouped(Generic[W, R]):
 
     async def _commit_waiting(self) -> list[R]:
         async with self._lock:
+            # A commit costs as much as ten lists, so a busy server lets more writes join it. An
+            # idle one finds at once that none is coming.
+            joined, end = 0, time.monotonic() + _LONGEST_DELAY
+            while joined < len(self._waiting) and time.monotonic() < end:
+                joined = len(self._waiting)
+                for _ in range(_TURNS):
+                    await asyncio.sleep(0)
             writes, self._waiting = self._waiting, []
             return await self._commit(writes)

@@ -54,7 +54,7 @@ class LiveModel:
                 raise KinhashError(f"{source} has no events; add some with `kinhash node import`")
             self.refits.wanted = node.is_stale()
         self._stamp = self.origin.file_stamp()
-        self.current = _prepared(self.origin.loaded())
+        self.current = _prepared(self.origin.load())
 
     @property
     def is_gone(self) -> bool:
@@ -92,7 +92,7 @@ class LiveModel:
             if isinstance(result := await group.write(write), KinhashError):
                 raise result
         except KinhashError:
-            if widened:  # They were not stored after all, so the file must be loaded again.
+            if widened:  # They were not stored after all, so the file must be load again.
                 self._stamp = ()
             raise
         return result

@@ -13,7 +13,7 @@ from kinhash.node.origin import Origin
 from kinhash.scoring import splits
 
 _HELD_OUT = 0.1
-_MOST_USERS = 2000
+_LEAST_USERS, _MOST_USERS = 20, 2000
 
 
 def of_sharing(origin: Origin) -> dict[str, Any]:
@@ -28,9 +28,12 @@ def against_rules(origin: Origin) -> dict[str, Any]:
     served = origin.current()
     if not len(served.data):
         raise KinhashError("this model refers to partitions; use `kinhash evaluate` on a sample")
-    how = splits.usual(served.data)
-    train, test = splits.hold_out(served.data, how, None if how == "last" else _HELD_OUT)
-    users = np.random.default_rng(0).permutation(np.unique(test.user))[:_MOST_USERS]
+    # A few dated events after an undated import would make a split by time that proves nothing.
+    for how in (splits.usual(served.data), "random"):
+        train, test = splits.hold_out(served.data, how, None if how == "last" else _HELD_OUT)
+        if len(users := np.unique(test.user)) >= _LEAST_USERS:
+            break
+    users = np.random.default_rng(0).permutation(users)[:_MOST_USERS]
     test = test.take(np.isin(test.user, users)).ordered
     table = served.catalogue.table
     # What is sold out today was on sale then.

@@ -74,7 +74,7 @@ class Worker:
 
 def _refit(origin: Origin) -> None:
     if not origin.refit():
-        origin.loaded()
+        origin.load()
     for revision in (origin.fitted().revision, origin.store.revision()):  # No run spans the fit.
         origin.store.compact(revision.batch)
 

@@ -13,7 +13,7 @@ from kinhash.node.monitor import progress_of
 from kinhash.node.origin import Current
 from kinhash.serving.live import NOBODY, LiveModel
 
-_HISTORY = 20  # events shown
+_ROWS = 20  # of a history or of reasons
 _TITLES = {"implicit": "New to them", "ratings": "Recommended", "qos": "Services, the best first"}
 
 
@@ -64,8 +64,8 @@ def user(live: LiveModel, form: Form) -> dict[str, Any]:
     if len(events) and (form.why or first.ids):
         inward = live.current.fitted.item_map.inward
         why = model.explain(who, inward(form.why) if form.why else first.ids[0])
-        kept = [row for row in why.reasons if live.unless_erased(row.get("user")) != NOBODY]
-        why = replace(why, reasons=kept)
+        kept = [row for row in why.reasons if live.unless_erased(row.get("neighbour")) != NOBODY]
+        why = replace(why, reasons=kept[:_ROWS])
     return {"lists": lists, "why": why, "history": _history(events), "events": len(events)}
 
 
@@ -87,7 +87,7 @@ def item(live: LiveModel, form: Form) -> dict[str, Any]:
 
 
 def _history(events: Interactions) -> list[dict[str, Any]]:
-    latest = events.take(np.argsort(events.steps, kind="stable")[::-1][:_HISTORY])
+    latest = events.take(np.argsort(events.steps, kind="stable")[::-1][:_ROWS])
     columns = {"item": latest.items.values[latest.item], "time (UTC)": latest.times}
     columns |= zip(events.schema.names, latest.values.T, strict=True)
     return _rows({name: column.tolist() for name, column in columns.items()})

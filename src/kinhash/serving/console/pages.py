@@ -49,8 +49,11 @@ class Console:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self._templates.filters |= {"shown": _shown, "ago": _ago, "date": _date}
         self._templates.filters |= {
+            "shown": _shown,
+            "date": _date,
+            "duration": _duration,
+            "ago": lambda moment: f"{_duration(time.time() - moment)} ago",
             "rows": lookups.rows_of,
             "local": lambda item: live.current.fitted.item_map.outward([item])[0],
             "attributes": lambda item: lookups.attributes_of(live.current, item),
@@ -120,17 +123,18 @@ def _cookie(request: Request) -> str:
 def _shown(value: object) -> str:
     if value is None or value != value:
         return "\N{EN DASH}"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     return f"{value:,}" if type(value) is int else str(value)
 
 
-def _ago(moment: float) -> str:
-    seconds = max(time.time() - moment, 0)
+def _duration(seconds: float) -> str:
     for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
-            return f"{seconds // length:.0f} {unit} ago"
-    return f"{seconds:.0f} s ago"
+            return f"{seconds // length:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
 
 
 def _date(moment: float | None) -> str:
