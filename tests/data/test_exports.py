@@ -174,6 +174,7 @@ ASKED = {
         {"layout": "lists", "user": 0},
         "line 3.*separator=",
     ),
+    "a line break in a basket": ('a,"b\nc"\n', {"layout": "baskets"}, "line 1: a quoted cell"),
     "a time among ratings": ("a,x,4\nb,x,1700000000\nc,x,3\n", {}, "line 2"),
     "nothing left": (SALES, {"where": {"sku": "CUP"}, **IMPLICIT}, "5 left out by where="),
 }

@@ -15,6 +15,7 @@ def wide(text, **options):
 def test_a_bare_matrix_is_numbered_from_zero():
     found = wide("0.5\t-1\t2\t\n-1\t3\t4\t\n", missing=-1)
     assert found == [(0, 0, 0.5), (0, 2, 2), (1, 1, 3), (1, 2, 4)]
+    assert wide("1 250,5;(3)\n2;1\n")[:2] == [(0, 0, 1250.5), (0, 1, -3)]
     assert wide(",1.5\n2,\n") == [(0, 1, 1.5), (1, 0, 2)]
 
 

@@ -65,6 +65,12 @@ def test_commas_part_tags_but_not_names():
     assert (tags.labels, len(firm.labels)) == (("a", "b", "c"), 3)
 
 
+@pytest.mark.parametrize("mark", ["|", ";", ", "])
+def test_numbered_tags_are_tags_even_where_most_cells_hold_one(mark):
+    (tags,) = read_attributes([(1, "7"), (2, "8"), (3, f"7{mark}8")]).columns
+    assert (tags.labels, tags.numbers) == (("7", "8"), None)
+
+
 def test_dates_are_numbers_and_codes_are_not():
     released, code = read_attributes([(1, "02.01.1970", "007"), (2, "1970-01-03", "7")]).columns
     assert (sorted(released.numbers), code.labels) == ([86400, 172800], ("007", "7"))
@@ -72,7 +78,11 @@ def test_dates_are_numbers_and_codes_are_not():
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(ITEMS + "dune,crime,1,yes\n", 'line 5.*"dune"'), (ITEMS + "x,,,maybe\n", "neither yes")],
+    [
+        (ITEMS + "dune,crime,1,yes\n", 'line 5.*"dune"'),
+        (ITEMS + "x,,,maybe\n", "neither yes"),
+        ('// our range\n{"item": "dune", "price": 3}\n', "JSON lines"),
+    ],
 )
 def test_doubtful_attributes_are_refused(text, message):
     with pytest.raises(kh.KinhashError, match=message):
@@ -124,6 +134,8 @@ def test_item_maps(text):
 def test_a_local_id_maps_to_one_item():
     with pytest.raises(kh.KinhashError, match=r'line 2.*"a" maps to two'):
         read_item_map(io.StringIO("a,x\na,y\n"))
+    with pytest.raises(kh.KinhashError, match="gives no item an id"):
+        read_item_map(io.StringIO("local,catalogue\na,\n"))
 
 
 @pytest.mark.parametrize("text", ["b,2\na,1\nb,2\n", "x;Item;User\n;2;b\n0,5;1;a\n;2;b\n"])
@@ -146,6 +158,7 @@ def test_a_csv_for_people_holds_no_formula():
         ('\ufeffDoe, Jane\n"Roe, Rich"\n', ["Doe, Jane", "Roe, Rich"]),
         ("customer\n 7 \n", ["7", "customer"]),
         ("erased_at;user_id\n2025-01-01;ann\n", ["ann"]),
+        ("ann,\r\nbob,\r\n", ["ann", "bob"]),
         ("", []),
     ],
 )

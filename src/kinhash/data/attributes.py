@@ -16,7 +16,7 @@ import numpy as np
 from kinhash.data.bounds import as_number
 from kinhash.data.ids import Ids
 from kinhash.errors import KinhashError
-from kinhash.kernels.arrays import Floats, Ints, Mask, grouped, scattered
+from kinhash.kernels.arrays import Floats, Ints, Mask, scattered
 from kinhash.schema import stored
 
 # In an attribute, unlike in a value or an id, these say "unknown". "NA" is also Namibia.
@@ -61,11 +61,13 @@ class Attribute:
         if numeric:  # One number has one label, however it was written.
             texts = list(map(_number_label, texts))
         known = sorted(text for text in set(texts) if text.lower() not in UNKNOWN)
-        places, count = {text: at for at, text in enumerate(known)}, max(len(known), 1)
+        places = {text: at for at, text in enumerate(known)}
         moved = np.array([places.get(text, -1) for text in texts], dtype=np.int64)
-        label = scattered(moved, used, len(labels))[label]
-        entries = grouped((row.astype(np.int64) * count + label)[label >= 0])[0]
-        row, label = np.array(np.divmod(entries, count), dtype=np.int32)
+        # Each entry is one number, which is -1 for an unknown label and so sorts first.
+        entries = row.astype(np.int64) << 32 | scattered(moved, used, len(labels))[label]
+        entries.sort(kind="stable")
+        entries = entries[np.diff(entries, prepend=-1) > 0]
+        row, label = (entries >> 32).astype(np.int32), entries.astype(np.int32)
         numbers = np.array(list(map(as_number, known))) if numeric else None
         return Attribute(name, row, label, tuple(known), numbers)
 

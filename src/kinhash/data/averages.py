@@ -31,28 +31,19 @@ class Averages:
 
     @staticmethod
     def of(data: Shards) -> Averages:
-        parts = [block for blocks in data.map(_sums) for block in blocks]
-        popularity, counts, sums, squares = (np.sum([p[at] for p in parts], 0) for at in range(4))
-        measured = counts.sum(axis=0)
-        for name, count in zip(data.schema.names, measured, strict=True):
+        blocks = [block for part in data.map(_sums) for block in part]
+        popularity, counts, sums, squares, low, high = map(np.array, zip(*blocks, strict=True))
+        sizes, totals = counts.sum(axis=1), sums.sum(axis=1)  # (blocks, columns)
+        for name, count in zip(data.schema.names, measured := sizes.sum(axis=0), strict=True):
             if not count:
                 raise KinhashError(f'no row has a usable "{name}"; a model needs at least one')
-        mean = sums.sum(axis=0) / measured
-        # Each part's squares lie about its own mean, which keeps a large offset from swamping them.
-        squares = (
-            squares
-            + sum(part[2].sum(axis=0) ** 2 / part[1].sum(axis=0).clip(1) for part in parts)
-            - mean**2 * measured
-        )
-        spread = np.sqrt(squares.clip(0) / measured)
-        return Averages(
-            popularity,
-            (sums + _DAMPING * mean) / (counts + _DAMPING),
-            mean,
-            np.where(spread > 0, spread, 1.0),
-            np.min([part[4] for part in parts], axis=0),
-            np.max([part[5] for part in parts], axis=0),
-        )
+        mean = totals.sum(axis=0) / measured
+        # Each block's squares lie about its own mean, so that no large offset swamps them.
+        squares += sizes * (totals / sizes.clip(1) - mean) ** 2
+        spread = np.sqrt(squares.sum(axis=0) / measured)
+        item_means = (sums.sum(axis=0) + _DAMPING * mean) / (counts.sum(axis=0) + _DAMPING)
+        spread, low, high = np.where(spread > 0, spread, 1.0), low.min(axis=0), high.max(axis=0)
+        return Averages(popularity.sum(axis=0), item_means, mean, spread, low, high)
 
     def widened(self, at: Ints, count: int) -> Averages:
         """Over `count` items, of which these are `at` some positions and the rest have no event."""
@@ -66,6 +57,7 @@ class Averages:
 
 
 def _sums(part: Interactions) -> list[tuple[Floats, ...]]:
+    """By block: each item's users, counts and sums, and each column's squares, low and high."""
     pairs = part.pairs
 
     def of_block(start: int, stop: int) -> tuple[Floats, ...]:

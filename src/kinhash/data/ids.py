@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from itertools import filterfalse
+from itertools import filterfalse, repeat
 from typing import TYPE_CHECKING, Any, TypeAlias
 from uuid import UUID
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 Id: TypeAlias = int | str
+Encoded: TypeAlias = tuple["Ids", Ints]  # distinct ids, and each row's position among them
 
 # A guest's id is this mark and their order's id. Unicode keeps the character for a program's own
 # use, and `check_id` refuses it in any id from outside.
@@ -118,7 +119,7 @@ def _number(text: str) -> int:
 
 def _as_column(ids: Any) -> Array | pl.Series | list[Id]:
     """Any ids as an int64 array of numbers from 0 up, or as a text column, or else as a list."""
-    if "int" in str(getattr(ids, "dtype", "")).lower():
+    if isinstance(ids, np.ndarray) or "int" in str(getattr(ids, "dtype", "")).lower():
         numbers = np.asarray(ids)
         if numbers.ndim == 1 and numbers.dtype.kind in "iu":
             numbers = numbers.astype(np.int64, copy=False)  # One past the largest wraps below 0.
@@ -158,7 +159,7 @@ class Ids:
         return ids if isinstance(ids, Ids) else Ids.encode(ids)[0]
 
     @staticmethod
-    def encode(ids: Any) -> tuple[Ids, Ints]:
+    def encode(ids: Any) -> Encoded:
         """The distinct ids in a column, and each entry's position among them (int32)."""
         if isinstance(ids, list) and len(ids) <= _FEW:
             return Ids._of_objects(list(map(as_id, ids)))
@@ -170,7 +171,7 @@ class Ids:
         return Ids(texts.to_numpy()), positions
 
     @staticmethod
-    def _of_numbers(numbers: Array) -> tuple[Ids, Ints]:
+    def _of_numbers(numbers: Array) -> Encoded:
         codes: Ints | slice = slice(None)
         if len(numbers) > _MANY and numbers.max() >= 8 * len(numbers):
             import polars as pl
@@ -183,7 +184,7 @@ class Ids:
         return Ids(distinct), positions[codes]
 
     @staticmethod
-    def _of_objects(ids: list[Id]) -> tuple[Ids, Ints]:
+    def _of_objects(ids: list[Id]) -> Encoded:
         check_text(ids)
         first = {str(value): value for value in reversed(ids)}
         order = sorted(first, key=lambda text: (len(text), text))
@@ -255,9 +256,10 @@ class Ids:
         if isinstance(ids, list | tuple | set) and len(ids) <= _FEW:
             return np.array([self.position(value) for value in ids], dtype=np.int32)
         if isinstance(ids, Ids) and not (self.numeric and ids.numeric):
-            known = self._lookup
-            found = [known[text] if text in known else self.position(text) for text in ids.texts]
-            return np.array(found, dtype=np.int32)
+            found = np.array(list(map(self._lookup.get, ids.texts, repeat(-1))), dtype=np.int32)
+            for at in np.flatnonzero(found < 0).tolist():
+                found[at] = self._lookup.get(_respelled(ids.texts[at]), -1)
+            return found
         column = ids.values if isinstance(ids, Ids) else _as_column(ids)
         if isinstance(column, np.ndarray) and self.numeric:
             return self._number_positions(column)

@@ -313,7 +313,10 @@ class Interactions(Keeping):
         rows = ordering.stable_order(keys)
         if self.time is None or not len(at := ordering.repeated(keys[rows])):
             return rows
-        repeats, pair = self.take(rows[at]), keys[rows[at]]
+        pair = keys[rows[at]]
+        if ((np.diff(self.time[rows[at]]) > 0) | (np.diff(pair) != 0)).all():
+            return rows  # as with a log that is written as things happen
+        repeats = self.take(rows[at])
         twice = ordering.given_twice(pair, repeats.times, repeats.values, repeats.order)
         if self.returns is not None and twice.any():  # A part return can make two lines alike.
             twice &= ~np.isin(pair, self.returns.over(self.users, self.items)._keys())

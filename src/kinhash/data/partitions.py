@@ -19,7 +19,7 @@ from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.readers.options import ReadOptions
 from kinhash.data.workers import Workers, worker_count
 from kinhash.errors import KinhashError, NoRowsError
-from kinhash.kernels.arrays import Ints
+from kinhash.kernels.arrays import Ints, scattered
 from kinhash.kernels.threads import each
 from kinhash.schema import stored
 
@@ -37,6 +37,10 @@ class File:
     stamp: str
     events: int
 
+    def check(self) -> None:
+        if _stamp(self.path) != self.stamp:
+            raise KinhashError(f"the partition {self.path} has changed since the fit; fit again")
+
 
 @stored("partitions", "home", "options")
 @dataclass(frozen=True, eq=False)
@@ -49,16 +53,14 @@ class Files:
 
     def moved(self, before: Ids, users: Ids) -> Files:
         """The same for more users. One without events joins the first partition."""
-        home = np.zeros(len(users), dtype=np.int32)
-        home[users.positions(before)] = self.home
-        return replace(self, home=home)
+        return replace(self, home=scattered(self.home, users.positions(before), len(users)))
 
     def events(self, outline: Interactions, users: Ints) -> Interactions:
         """`Interactions.of_users`, for data whose ids and schema are those of `outline`."""
         wanted, pieces = outline.users.take(users), []
         for partition in np.unique(self.home[users]):
             for file in self.partitions[partition]:
-                _check_unchanged(file)  # The cache would hide a change.
+                file.check()
                 found = _read_for_queries(file, self.options, outline.schema)
                 at = found.users.positions(wanted)
                 pieces.append(found.of_users(at[at >= 0]).over(wanted, outline.items))
@@ -204,42 +206,33 @@ def _stamp(path: str) -> str:
             "it has to be at that path for every worker, and wherever the model is used"
         ) from error
     if not footer.endswith(b"PAR1"):
-        raise KinhashError(
-            f"{path} is not a Parquet file; several machines need partitioned Parquet"
-        )
+        raise KinhashError(f"{path} is not Parquet; several machines need partitioned Parquet")
     return f"{size}-{zlib.crc32(footer):08x}"
 
 
-def _survey(options: str, path: str) -> tuple[File, Interactions] | None:
+def _read(path: str, options: str, like: Schema | None = None) -> Interactions:
+    """A file's log, whose ids include those of returned purchases."""
     from kinhash.data.readers.events import understand
 
+    return understand(path, json.loads(options), like=like, shared=True).data.log()
+
+
+def _survey(options: str, path: str) -> tuple[File, Interactions] | None:
     stamp = _stamp(path)
     try:
-        events = understand(path, json.loads(options), shared=True).data
+        log = _read(path, options)
     except NoRowsError:
         return None
-    log = events.log()  # Its ids include those of returned purchases.
-    outline = replace(Interactions.empty(events.schema), users=log.users, items=log.items)
-    return File(path, stamp, len(events.ordered)), outline
-
-
-def _read(file: File, options: str, schema: Schema) -> Interactions:
-    from kinhash.data.readers.events import understand
-
-    _check_unchanged(file)
-    return understand(file.path, json.loads(options), like=schema, shared=True).data.log()
-
-
-def _check_unchanged(file: File) -> None:
-    if _stamp(file.path) != file.stamp:
-        raise KinhashError(f"the partition {file.path} has changed since the fit; fit again")
+    outline = replace(Interactions.empty(log.schema), users=log.users, items=log.items)
+    return File(path, stamp, len(log.ordered)), outline
 
 
 @lru_cache(maxsize=2)
 def _read_for_queries(file: File, options: str, schema: Schema) -> Interactions:
-    return _read(file, options, schema).ordered
+    return _read(file.path, options, schema).ordered
 
 
 def _load(files: tuple[File, ...], options: str, outline: Interactions) -> Interactions:
-    read = (_read(file, options, outline.schema) for file in files)
-    return outline.followed_by([one.over(outline.users, outline.items) for one in read]).ordered
+    for file in files:
+        file.check()
+    return outline.followed_by([_read(f.path, options, outline.schema) for f in files]).ordered

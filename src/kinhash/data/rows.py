@@ -3,8 +3,6 @@
 The readers and the HTTP API both build their events here.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,41 +10,50 @@ from dataclasses import replace
 import numpy as np
 
 from kinhash.data import limits
-from kinhash.data.ids import GUEST, Id, Ids, as_id, check_id
+from kinhash.data.ids import GUEST, Encoded, Id, Ids, as_id, check_id
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.errors import KinhashError
-from kinhash.kernels.arrays import Array, Floats, Ints
+from kinhash.kernels.arrays import Floats
 
 
-def with_guests(users: Ids, user: Ints, orders: Ids, order: Ints) -> tuple[Ids, Ints]:
-    """Give each row whose user is -1 to its order's guest."""
-    if not len(rows := np.flatnonzero(user < 0)):
-        return users, user
-    theirs, guest = np.unique(order[rows], return_inverse=True)
-    guests = np.array([GUEST + text for text in orders.take(theirs).texts], dtype=object)
-    everyone, places = Ids.encode(np.concatenate([users.values.astype(object), guests]))
-    user = user.copy()
-    user[rows] = len(users) + guest
-    return everyone, places[user]
+def as_log(
+    schema: Schema,
+    users: Encoded,
+    items: Encoded,
+    orders: Encoded | None,
+    values: Floats,
+    time: Floats | None,
+    weights: Floats | None = None,
+) -> Interactions:
+    """Columns as a log. A position of -1 stands for no user, or for no order.
 
-
-def in_orders(events: Interactions, orders: Ids, order: Ints) -> Interactions:
-    """The events with each row's order, or none where `order` is -1."""
-    hashes: Array = np.append(orders.hashes | np.uint64(1), np.uint64(0))
-    return replace(events, order=hashes[order], sequence=np.arange(len(events)))
-
-
-def weighed(events: Interactions, weights: Floats | None = None) -> Interactions:
-    """A log, from rows of counts and the weight of each row's type. A negative count is a return.
-
+    In implicit data a count is multiplied by its row's weight, and a negative count is a return.
     Returning what was unwanted means nothing, so such a row gets 0 like any other non-event.
     """
-    counts = events.values[:, 0]
-    returned = counts < 0
+    users = _with_guests(users, orders) if orders else users
+    events = Interactions(users[0], items[0], users[1], items[1], values, schema, time)
+    if orders:
+        hashes = np.append(orders[0].hashes | np.uint64(1), np.uint64(0))
+        events = replace(events, order=hashes[orders[1]], sequence=np.arange(len(events)))
+    if schema.kind != "implicit":
+        return events
+    returned = values[:, 0] < 0
     if weights is not None:
-        values = np.where(returned & (weights < 0), 0, counts * weights)
-        events = replace(events, values=values[:, None])
-    return replace(events, is_return=returned) if returned.any() else events
+        values = np.where(returned & (weights < 0), 0, values[:, 0] * weights)[:, None]
+    return replace(events, values=values, is_return=returned if returned.any() else None)
+
+
+def _with_guests(users: Encoded, orders: Encoded) -> Encoded:
+    """Give each row that has no user to its order's guest."""
+    (customers, user), (order_ids, order) = users, orders
+    if not len(rows := np.flatnonzero(user < 0)):
+        return users
+    theirs, guest = np.unique(order[rows], return_inverse=True)
+    guests = np.array([GUEST + text for text in order_ids.take(theirs).texts], dtype=object)
+    everyone, places = Ids.encode(np.concatenate([customers.values.astype(object), guests]))
+    user = user.copy()
+    user[rows] = len(customers) + guest
+    return everyone, places[user]
 
 
 def log_of(
@@ -70,22 +77,19 @@ def log_of(
         types: Each row's type among `schema.weights`, or None for a weight of 1.
     """
     orders, types = orders or [None] * len(items), types or [None] * len(items)
+    weights = np.ones(len(items))
     for at, row in enumerate(zip(users, items, orders, types, strict=True)):
         try:
-            check_row(schema, *row)
+            weights[at] = _checked_weight(schema, *row)
         except KinhashError as error:
             raise KinhashError(f"rows.{at}: {error}") from None
-    order_ids, order = _encoded(orders)
-    user_ids, user = with_guests(*_encoded(users), order_ids, order)
-    item_ids, item = Ids.encode(list(items))
-    events = Interactions(user_ids, item_ids, user, item, values, schema, time)
-    if len(order_ids):
-        events = in_orders(events, order_ids, order)
-    if schema.kind != "implicit":
+    baskets = _encoded(orders) if set(orders) - {None} else None
+    events = as_log(
+        schema, _encoded(users), Ids.encode(list(items)), baskets, values, time, weights
+    )
+    if schema.kind != "implicit" or events.values.all():
         return events
-    weights = [1 if name is None else schema.weights[type_key(name)] for name in types]
-    events = weighed(events, np.array(weights, dtype=np.float64))
-    return events if events.values.all() else events.take(events.values[:, 0] != 0).trimmed()
+    return events.take(events.values[:, 0] != 0).trimmed()
 
 
 def plain_log(rows: object, schema: Schema) -> Interactions | None:
@@ -115,9 +119,9 @@ def type_key(name: object) -> str:
     return str(name).strip().lower().removesuffix(".0")
 
 
-def check_row(
+def _checked_weight(
     schema: Schema, user: Id | None, item: Id, order: Id | None, name: str | None
-) -> None:
+) -> float:
     """Refuse a row whose ids may not be stored, that is nobody's, or whose type has no weight."""
     for value in (user, item, order):
         if value is not None:
@@ -127,9 +131,10 @@ def check_row(
     if name is not None and type_key(name) not in schema.weights:
         known = ", ".join(schema.weights) or "none, as the data was read without events="
         raise KinhashError(f"{name[:40]!r} is no known type of event; the types are: {known}")
+    return 1 if name is None else schema.weights[type_key(name)]
 
 
-def _encoded(cells: Sequence[Id | None]) -> tuple[Ids, Ints]:
+def _encoded(cells: Sequence[Id | None]) -> Encoded:
     """`Ids.encode`, with -1 for None."""
     ids, found = Ids.encode([cell for cell in cells if cell is not None])
     positions = np.full(len(cells), -1, dtype=np.int32)

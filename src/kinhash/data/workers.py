@@ -1,7 +1,5 @@
 """Parts of the data that stay in an executor's workers from one pass to the next."""
 
-from __future__ import annotations
-
 import time
 import uuid
 import warnings
@@ -19,6 +17,7 @@ from kinhash.kernels.threads import serial_blas, thread_count
 
 R = TypeVar("R")
 Load = Callable[[], Interactions]
+Call = tuple[Callable[..., Any], tuple[Any, ...]]  # some work, and its arguments after the part
 
 _POLL_SECONDS = 0.5
 _WORKER_WAIT_SECONDS = 60
@@ -37,9 +36,7 @@ class _Held:
 _held: dict[tuple[str, int], _Held] = {}  # in each worker's process
 
 
-def _run(
-    key: tuple[str, int], turn: int, load: Load | None, work: Callable[[Interactions], R]
-) -> list[R]:
+def _run(key: tuple[str, int], turn: int, load: Load | None, call: Call) -> list[Any]:
     """A list of the one result, or an empty one if the part is neither here nor sent along."""
     if key not in _held:
         if load is None:
@@ -52,18 +49,15 @@ def _run(
     if held.turn != turn - 1:  # Another process took a pass, so what this one kept is stale.
         held.part.release()
     held.turn, held.used = turn, time.monotonic()
+    work, arguments = call
     with serial_blas():
-        return [work(held.part)]
+        return [work(held.part, *arguments)]
 
 
 def _drop(token: str) -> None:
     for key in list(_held):
         if key[0] == token:
             _held.pop(key, None)
-
-
-def _call(work: Callable[..., R], arguments: tuple[Any, ...], part: Interactions) -> R:
-    return work(part, *arguments)
 
 
 def _dask_client(executor: Executor) -> Any:
@@ -110,28 +104,26 @@ class Workers:
     def map(self, work: Callable[..., R], *arguments: Any) -> Iterator[R]:
         """`work(part, *arguments)` for each part, in order."""
         self._turn += 1
-        call, parts = partial(_call, work, arguments), range(len(self._loads))
+        call, parts = (work, arguments), range(len(self._loads))
         running = {self._submit(part, call, load=self._turn == 1): part for part in parts}
         results: dict[int, R] = {}
         while running:
             done, _ = wait(running, _POLL_SECONDS, "FIRST_COMPLETED")
-            again = []
+            again = [] if done else self._lost(running)
             for future in done:
-                part = running.pop(future)
-                if found := _result(future):
-                    results[part] = found[0]
+                if future.cancelled():
+                    raise KinhashError(_NO_SCHEDULER)
+                if found := future.result():
+                    results[running.pop(future)] = found[0]
                 else:
-                    again.append(part)
-            if not done:
-                again = self._lost(running)
+                    again.append(running.pop(future))
             running |= {self._submit(part, call, load=True): part for part in again}
         return (results.pop(part) for part in parts)
 
-    def _submit(self, part: int, call: Callable[[Interactions], R], load: bool) -> Future[list[R]]:
+    def _submit(self, part: int, call: Call, load: bool) -> Future[list[Any]]:
         # What loads a part holds all item ids, so it travels only when needed.
-        task = partial(
-            _run, (self._token, part), self._turn, self._loads[part] if load else None, call
-        )
+        loader = self._loads[part] if load else None
+        task = partial(_run, (self._token, part), self._turn, loader, call)
         if self._client is None:
             return self._executor.submit(task)
         if part not in self._homes:
@@ -167,9 +159,3 @@ class Workers:
                 wait([self._executor.submit(_drop, self._token) for _ in self._loads])
             elif self._client.status == "running":
                 self._client.run(_drop, self._token, on_error="ignore")
-
-
-def _result(future: Future[list[R]]) -> list[R]:
-    if future.cancelled():
-        raise KinhashError(_NO_SCHEDULER)
-    return future.result()

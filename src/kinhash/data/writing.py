@@ -1,7 +1,5 @@
 """Tables as files: CSV for people, Parquet for programs."""
 
-from __future__ import annotations
-
 import io
 from pathlib import Path
 

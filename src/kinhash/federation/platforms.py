@@ -1,7 +1,5 @@
 """Reading what `simulate` is given for each platform."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
@@ -65,15 +63,13 @@ def open_terms(terms: Agreement, data: dict[str, Events]) -> dict[str, Any]:
 def _ranges(data: list[Events]) -> Any:
     names = data[0].schema.names
     # Data with other values is refused later, by the platform's name.
-    alike = [events for events in data if set(events.schema.names) == set(names)]
-    alike = [e for e in data if len(e.schema.names) == 1] if len(names) == 1 else alike
+    alike = [one for one in data if len(one.schema.names) == len(names)]
+    alike = [one for one in alike if len(names) == 1 or set(one.schema.names) == set(names)]
     edges = np.array([part for events in alike for part in events.map(_edges, names)])
-    ranges = {}
-    for name, low, high in zip(
-        names, edges[:, 0].min(axis=0), edges[:, 1].max(axis=0), strict=True
-    ):
-        low = low if low <= high else 0.0
-        ranges[name] = (low, high if high > low else low + max(1.0, abs(low)))
+    lows, highs = edges[:, 0].min(axis=0), edges[:, 1].max(axis=0)
+    lows = np.where(lows <= highs, lows, 0)  # Nothing was measured.
+    highs = np.where(highs > lows, highs, lows + np.abs(lows).clip(1))
+    ranges = dict(zip(names, zip(lows, highs, strict=True), strict=True))
     return ranges if len(ranges) > 1 else ranges[names[0]]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from kinhash.data import limits
-from kinhash.data.ids import GUEST, Id, Ids, as_id, check_id, distinct_ids
+from kinhash.data.ids import GUEST, Encoded, Id, Ids, as_id, check_id, distinct_ids
 from kinhash.data.numbering import distinct_cells
 from kinhash.data.readers.names import NO, YES
 from kinhash.data.readers.table import WORKBOOK, Dialect, Table, as_text, option
@@ -48,7 +48,7 @@ def blanked(column: pl.Series, marks: tuple[str, ...]) -> pl.Series:
     return column.set(is_marked(column, marks), None) if any(marks) else column
 
 
-def ids_of(table: Table, at: int) -> tuple[Ids, Ints]:
+def ids_of(table: Table, at: int) -> Encoded:
     """A column's distinct ids, and each row's position among them. No cell changes another's id.
 
     A text file cannot say whether 7 is a number, so a column of plain numbers is read as numbers.
@@ -80,12 +80,9 @@ def _plain_numbers(text: pl.Series) -> pl.Series | None:
     """The column as whole numbers, if all are written so. Those are far quicker to tell apart."""
     if not text.head(1).str.contains("^[0-9]+$").any():
         return None
-    numbers = _cast(text, pl.Int64)
-    if numbers.has_nulls() or (numbers < 0).any():
+    if (text.filter(text < "1") != "0").any():  # A sign and a leading zero both sort below "1".
         return None
-    # Any sign or leading zero makes the texts longer than their numbers.
-    digits = len(text) + sum((numbers >= 10**n).sum() for n in range(1, len(str(numbers.max()))))
-    return numbers if digits == text.str.len_bytes().cast(pl.Int64).sum() else None
+    return None if (numbers := _cast(text, pl.Int64)).has_nulls() else numbers
 
 
 def _checked(table: Table, row: int, at: int, cell: object) -> Id:
@@ -95,7 +92,7 @@ def _checked(table: Table, row: int, at: int, cell: object) -> Id:
         raise table.fault(row, at, str(error)) from None
 
 
-def _text_ids(table: Table, at: int) -> tuple[Ids, Ints]:
+def _text_ids(table: Table, at: int) -> Encoded:
     texts, positions = distinct_ids(as_text(table.columns[at]))
     refused = (texts.str.len_bytes() > limits.ID_BYTES) | texts.str.starts_with(GUEST)
     for odd in refused.arg_true():

@@ -146,11 +146,7 @@ def _well_quoted(name: str, raw: Raw, separator: str) -> Raw:
                 return '"' + found[0].replace('"', '""') + '"'
         elif separator in ",;" or separator not in found[1].partition("\n")[2]:
             return found[1]
-        line = found.string.count("\n", 0, found.start()) + 1
-        raise KinhashError(
-            f"{name}, line {line}: a quoted cell does not end properly; "
-            "close it, and double any quote inside it"
-        )
+        raise _unclosed(name, found.string.count("\n", 0, found.start()) + 1)
 
     whole = rf' *+("(?:[^"]++|"")*+") *+(?=[{mark}\r\n]|\Z)'
     stray = rf'[^"\n{mark}]*+"[^\r\n{mark}]*+'
@@ -179,10 +175,18 @@ def _lines(name: str, text: str, sample: str, separator: str | None) -> Table:
     mark = f"\\x{ord(character):02x}"
     rows = pl.Series(text.split("\n")).str.replace("^(# |sep=|```).*", "") + character
     cells = rows.str.extract_all(rf'\s*"([^"]|"")*"\s*{mark}|[^{mark}]*{mark}')
+    opened = cells.list.eval(pl.element().str.contains('^ *"[^"]*$')).list.any()
+    if opened.any():
+        raise _unclosed(name, opened.arg_true()[0] + 1)
     cell = pl.element().str.strip_suffix(character).str.strip_chars()
     inside = cell.str.extract('^"(.*)"$').str.replace_all('""', '"')
     lists = cells.list.eval(inside.fill_null(cell))
     return Table(name, [lists], None, lambda row: f"{name}, line {row + 1}", separator)
+
+
+def _unclosed(name: str, line: int) -> KinhashError:
+    advice = "close it, and double any quote inside it"
+    return KinhashError(f"{name}, line {line}: a quoted cell does not end properly; {advice}")
 
 
 def _too_many(place: str, width: int) -> KinhashError:

@@ -6,13 +6,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from kinhash.data.ids import Ids
+from kinhash.data.ids import GUEST, Encoded, Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.readers.cells import ids_of, is_marked, is_number
 from kinhash.data.readers.names import is_known
 from kinhash.data.readers.sniffing import TITLE_ROWS, is_remark
 from kinhash.data.readers.table import Column, Dialect, Table, as_text, option
-from kinhash.data.rows import with_guests
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Ints
 
@@ -29,7 +28,8 @@ def from_lists(table: Table, dialect: Dialect, user: Column | None, lasting: boo
     table = Table(table.name, rows.get_columns(), header, lambda row: place(rows[row, 0]), ",")
     if user is not None:  # With another separator than most lines, a line would be one id.
         unsplit = rows["item"].is_null() & rows["user"].str.contains(r"[\s,;|]")
-        table.refuse(unsplit, 2, f"has no items; name what parts them with {option('separator')}")
+        advice = f"name what parts them with {option('separator')}; for a title, {option('header')}"
+        table.refuse(unsplit, 2, f"has no items; {advice}")
     table = table.where(~is_marked(rows["item"], ("", *dialect.missing)))
     (items, item), (lines, line) = ids_of(table, 1), Ids.encode(table.columns[0])
     if len(lines) == len(item) and 2 * table.columns[1].str.contains(" ").sum() > len(item):
@@ -67,19 +67,20 @@ def _below_titles(table: Table, rows: pl.DataFrame, header: bool | None) -> pl.D
     if header is False or filled.is_empty():
         return rows
     lines = filled["line"].unique(maintain_order=True).head(TITLE_ROWS).to_numpy()
-    above_blank = lines[:-1][np.diff(lines) > 1][:1].tolist()
-    # A title ends at the first blank line, or else is one line. None of its words is an item below.
+    if header is None and "user" in rows.columns and is_known(filled["user"][0] or ""):
+        return rows.filter(line > lines[0])
+    # A title ends at the first blank line, or else is one line. Items recur, and its words do not.
+    above_blank, items = lines[:-1][np.diff(lines) > 1][:1].tolist(), rows.drop_nulls("item")
     for last in (*above_blank, lines[0]):
-        top, rest = filled.filter(line <= last), filled.filter(line > last)["item"].drop_nulls()
-        if apart := not rest.is_in(top["item"].implode()).any():
+        words, rest = items.filter(line <= last)["item"], items.filter(line > last)["item"]
+        if apart := not rest.is_in(words.implode()).any() and rest.n_unique() < len(rest):
             break
-    words = top["item"].drop_nulls()
-    if header or ("user" in rows.columns and is_known(top["user"][0] or "")):
+    if header:
         return rows.filter(line > last)
     if table.separator is None or not apart or is_number(words).all():
         return rows
-    odd = last in above_blank or is_number(rest).all() or is_remark(words.to_list())
-    if (odd or any(map(is_known, words))) and rest.n_unique() < len(rest):
+    unlike_items = is_number(rest).all() or is_remark(list(words)) or any(map(is_known, words))
+    if unlike_items or last in above_blank:
         raise KinhashError(
             f"{table.place(lines[0])} could be a title or could hold items; "
             "say which with header=True or False (--header or --no-header)"
@@ -87,10 +88,10 @@ def _below_titles(table: Table, rows: pl.DataFrame, header: bool | None) -> pl.D
     return rows
 
 
-def _guests(hashes: Ints, line: Ints) -> tuple[Ids, Ints]:
+def _guests(hashes: Ints, line: Ints) -> Encoded:
     """Ids that follow from each line's own items, so that a line sent again is the same guest."""
     lines = np.split(hashes, np.flatnonzero(np.diff(line)) + 1)
     digests = [hashlib.blake2b(own.data, digest_size=8).hexdigest() for own in lines]
-    numbered = pl.format("{}-{}", "id", pl.int_range(pl.len()).over("id"))
-    names, name = Ids.encode(pl.DataFrame({"id": digests}).select(numbered).to_series())
-    return with_guests(Ids.of([]), np.full(len(line), -1, dtype=np.int32), names, name[line])
+    numbered = pl.format(GUEST + "{}-{}", "id", pl.int_range(pl.len()).over("id"))
+    guests, guest = Ids.encode(pl.DataFrame({"id": digests}).select(numbered).to_series())
+    return guests, guest[line]

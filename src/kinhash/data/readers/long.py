@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from kinhash.data.ids import Ids
+from kinhash.data.ids import Encoded, Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.readers import names
 from kinhash.data.readers.cells import ids_of, is_marked, numbers_of
@@ -21,9 +21,8 @@ from kinhash.data.readers.selection import selected, types_of, weights_of
 from kinhash.data.readers.summary import Reading
 from kinhash.data.readers.table import Dialect, Table, as_text, listed, option, quoted
 from kinhash.data.readers.times import times_of
-from kinhash.data.rows import in_orders, weighed, with_guests
+from kinhash.data.rows import as_log
 from kinhash.errors import KinhashError
-from kinhash.kernels.arrays import Ints
 from kinhash.kernels.threads import each
 
 
@@ -114,7 +113,7 @@ def _converted(table: Table, roles: Roles, schema: Schema, dialect: Dialect) -> 
     jobs += [partial(_ids, table, roles[role]) for role in ("user", "item", "order")]
     jobs += [partial(numbers_of, table, at, dialect) for at in roles["value"]]
     jobs += [partial(times_of, table, at, dialect) for at in roles["time"]]
-    users, (items, item), orders, *columns = each(operator.call, jobs)
+    users, items, orders, *columns = each(operator.call, jobs)
     time = columns.pop() if roles["time"] else None
     time = None if time is None or np.isnan(time).all() else time
     columns = columns or [np.ones(len(table))]
@@ -122,19 +121,14 @@ def _converted(table: Table, roles: Roles, schema: Schema, dialect: Dialect) -> 
         negative = as_text(table.columns[at]).str.contains(r"^[-(\u2212][\d.,]*[1-9]|\d-$")
         columns[0][negative.fill_null(False).to_numpy()] = -1
     values = np.stack(columns, axis=1) if len(columns) > 1 else columns[0][:, None]
-    users, user = with_guests(*users, *orders)
-    log = Interactions(users, items, user, item, values, schema, time)
-    log = in_orders(log, *orders) if roles["order"] else log
-    if schema.kind != "implicit":
-        return log
     advice = f"skip such rows with {option('missing', '')}, or count each once with"
-    for at in roles["value"] if "" not in dialect.missing else ():
+    for at in roles["value"] if schema.kind == "implicit" and "" not in dialect.missing else ():
         table.refuse(~table.filled(at), at, f"the count is empty; {advice} {option('value', [])}")
     weights = [weights_of(table, at, schema.weights).to_numpy() for at in roles["event"]]
-    return weighed(log, *weights)
+    return as_log(schema, users, items, orders if roles["order"] else None, values, time, *weights)
 
 
-def _ids(table: Table, column: list[int]) -> tuple[Ids, Ints]:
+def _ids(table: Table, column: list[int]) -> Encoded:
     """`ids_of`, with -1 for each empty cell, and throughout if there is no column."""
     if not column:
         return Ids.of([]), np.broadcast_to(np.int32(-1), len(table))

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from kinhash.data import limits
-from kinhash.data.ids import Ids
+from kinhash.data.ids import Encoded, Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.readers.cells import ids_of, numbers_of
 from kinhash.data.readers.kinds import schema_for
@@ -22,7 +22,7 @@ from kinhash.data.readers.table import Column, Dialect, Table, as_text, option, 
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints
 
-Labels: TypeAlias = tuple[Ids, Ints] | None  # distinct ids, and the position of each row's id
+_Labels = Encoded | None  # the ids of a matrix's rows or columns, if it has any
 
 
 def from_matrices(source: Any, options: Options, dialect: Dialect, like: Schema | None) -> Reading:
@@ -58,14 +58,14 @@ def _in_sequence(slices: list[Interactions]) -> Interactions:
     return first.followed_by(later)
 
 
-def _labels(table: Table, at: int = 0) -> Labels:
+def _labels(table: Table, at: int = 0) -> Encoded:
     """A column of ids, each of which may stand only once."""
     ids, positions = ids_of(table, at)
     table.refuse(~pl.Series(positions).is_first_distinct(), at, "stands twice as an id; keep one")
     return ids, positions
 
 
-def _from_sparse(matrix: Any, dialect: Dialect, users: Labels, items: Labels) -> Interactions:
+def _from_sparse(matrix: Any, dialect: Dialect, users: _Labels, items: _Labels) -> Interactions:
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise KinhashError("a sparse matrix has users as rows, items as columns and real numbers")
     limits.check_rows("the matrix", matrix.nnz)
@@ -76,7 +76,7 @@ def _from_sparse(matrix: Any, dialect: Dialect, users: Labels, items: Labels) ->
 
 
 def _from_wide(
-    table: Table, dialect: Dialect, user: Column | None, users: Labels, items: Labels
+    table: Table, dialect: Dialect, user: Column | None, users: _Labels, items: _Labels
 ) -> Interactions:
     """A table with a row for each user and a column for each item, with or without their ids."""
     if not len(table):
@@ -160,7 +160,7 @@ def _id_column(table: Table, dialect: Dialect, listed: bool) -> int | None:
 
 
 def _events(
-    name: str, shape: Any, row: Ints, column: Ints, values: Floats, users: Labels, items: Labels
+    name: str, shape: Any, row: Ints, column: Ints, values: Floats, users: _Labels, items: _Labels
 ) -> Interactions:
     listed = len(users[1]) if users else shape[0], len(items[1]) if items else shape[1]
     if listed != shape:

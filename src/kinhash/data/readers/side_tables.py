@@ -15,6 +15,7 @@ from kinhash.data.numbering import distinct_cells
 from kinhash.data.readers.cells import as_words, blanked, ids_of, numbers_of
 from kinhash.data.readers.names import ITEMS, NO, USERS, YES, plain
 from kinhash.data.readers.roles import assign
+from kinhash.data.readers.sniffing import NUMBER
 from kinhash.data.readers.sources import open_table
 from kinhash.data.readers.table import Column, Dialect, Table, as_text, quoted
 from kinhash.data.readers.times import looks_like_time, times_of
@@ -22,7 +23,6 @@ from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Ints, Mask
 
 _UNKNOWN_NUMBER = (*UNKNOWN, "na", "none", "-", "?", "#div/0!", "#value!")
-_NUMBER = r"^[-+(\u2212]?[.,]?\d([\d.,;\s'\u2019]|[eE][-+]?\d)*[-)]?$"  # or tags such as 1;2
 _ID_NAMES = USERS | ITEMS | {"id"}
 _LOCAL_NAMES, _SHARED_NAMES = ("local", "our", "from"), ("catalog", "shared", "their", "to")
 
@@ -98,7 +98,11 @@ def read_id_lines(path: Path, *, encoding: str | None = None) -> Ids:
         lines = path.read_text(encoding or "utf-8").removeprefix("\ufeff").split("\n")
     except (OSError, UnicodeError) as error:
         raise KinhashError(f"cannot read {path} as a list with one id a line: {error}") from error
-    return Ids.of([_unquoted(line.strip()) for line in lines if line.strip()])
+    lines = list(filter(None, map(str.strip, lines)))
+    for mark in ",;":  # A spreadsheet ends every line so where an empty column follows.
+        if all(line.endswith(mark) for line in lines):
+            lines = [line.rstrip(mark) for line in lines]
+    return Ids.of(list(map(_unquoted, filter(None, lines))))
 
 
 def _unquoted(line: str) -> str:
@@ -120,7 +124,8 @@ def read_item_map(source: Any, *, encoding: str | None = None) -> dict[Id, Id]:
             f"{table.name} has the columns {table.listed()}; an item map has two, the local id "
             'and then the catalogue\'s, or names them "local" and "catalogue"'
         )
-    table = table.where(table.columns[shared[0]].is_not_null())
+    if not len(table := table.where(table.columns[shared[0]].is_not_null())):
+        raise KinhashError(f"{table.name} gives no item an id in the catalogue; fill them in")
     (ours, our_at), (theirs, their_at) = ids_of(table, local[0]), ids_of(table, shared[0])
     new = pl.Series(our_at.astype(np.int64) * len(theirs) + their_at).is_first_distinct()
     twice = new & ~pl.Series(our_at).is_first_distinct()
@@ -188,8 +193,9 @@ def _numbers(table: Table, at: int) -> pl.Series | None:
     written = blanked(as_text(table.columns[at]), _UNKNOWN_NUMBER)
     text = written.str.strip_chars("$€£¥% \xa0")
     dates = looks_like_time(text) & ~text.str.contains(r"^\d+$")
-    tagged, coded = (text.str.contains(pattern).any() for pattern in (r"\|", r"^0\d"))
-    numbers = text.str.contains(_NUMBER) & (not coded)  # A code such as 007 is no number.
+    numbers = text.str.contains(rf"^{NUMBER}$")
+    tagged = text.filter(~numbers).str.contains(r"\||^[\d\s]+[,;][\d\s,;]+$").any()
+    numbers &= not text.str.contains(r"^0\d").any()  # A code such as 007 is no number.
     for rows, parse in ((dates, times_of), (numbers, numbers_of)):
         if not tagged and 2 * rows.sum() > text.count():
             with suppress(KinhashError):

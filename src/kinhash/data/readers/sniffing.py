@@ -24,7 +24,8 @@ _FULL_TITLES = 3
 # Lines of a user, an item and then numbers, such as "ann dune 4,5".
 _WORD = r"[^\s,]++"
 _ONLY_DECIMAL_COMMAS = rf"(?:\s*+{_WORD} ++{_WORD}(?: ++(?:-?\d+,\d+|{_WORD}))*+(?!\S))++\s*"
-_DATA = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}\b.*")
+NUMBER = r"[-+(\u2212]?(\d([\d.,]|[\s'\u2019]\d{3})*|[.,]\d+)([eE][-+]?\d+)?[-)]?"
+_DATA = re.compile(rf"{NUMBER}|\d{{1,4}}[-/.]\w{{1,3}}[-/.]\d{{1,4}}\b.*")
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ def sniff(sample: str, dialect: Dialect) -> Shape:
     """The shape that explains most of these lines, of which at least one is not blank."""
     if dialect.separator:
         return _split(sample, dialect.separator, dialect)
-    spaced, *shapes = (_split(sample, separator, dialect) for separator in (SPACES, *SEPARATORS))
+    present = [separator for separator in SEPARATORS if separator in sample or separator == "\t"]
+    spaced, *shapes = (_split(sample, separator, dialect) for separator in (SPACES, *present))
     best = max(shapes, key=lambda shape: _merit(shape, dialect))
     named, even, _ = _merit(best, dialect)
     if dialect.layout in ("ids", "attributes"):  # These may have one column, with any mark in it.

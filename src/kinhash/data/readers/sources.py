@@ -112,7 +112,7 @@ def _from_bytes(name: str, raw: Raw, dialect: Dialect) -> Table:
     raw = as_utf8(name, raw, dialect.encoding)
     if re.match(rb'\s*\[\s*\{\s*"', raw):
         raise KinhashError(f"{name} is one JSON list; write it as JSON lines, with one row a line")
-    if re.match(rb'\s*\{\s*"', raw):
+    if re.match(rb'\s*((//|#|```).*\s++)*+\{\s*"', raw):  # Below a comment it is still no CSV.
         scan = pl.scan_ndjson(raw[:], infer_schema_length=None)
         return _collected(name, "file of JSON lines", scan)
     return read_delimited(name, raw, dialect)
