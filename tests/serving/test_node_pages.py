@@ -77,3 +77,22 @@ def test_the_comparison_never_rests_on_a_few_events_and_no_reason_names_an_erase
     live.origin.store.erase(Ids.of([first]))
     live.current.catch_up()
     assert first not in neighbours()
+
+
+def test_a_node_whose_last_user_is_erased_answers_nothing_until_it_has_events_again(tmp_path):
+    node, data = Node.create(tmp_path / "node", "north", Cap()), synthetic.implicit(20, 10)
+    node.add([data], Tables(), anew=False)
+    live = LiveModel(node.folder)
+    transport = httpx.ASGITransport(Api(live, Access(TOKEN)).gated())
+    client = httpx.AsyncClient(transport=transport, headers=WRITER, base_url="http://localhost")
+
+    async def statuses():
+        await live.follow()
+        asked = client.get("/healthz"), client.get("/user"), client.post("/v1/recommend", json={})
+        return {response.status_code for response in await asyncio.gather(*asked)}
+
+    node.forget(data.users)
+    assert asyncio.run(statuses()) == {503}
+    node.add([events_of([("new", 1, 1.0, None)], "implicit")], Tables(), anew=False)
+    node.refit()
+    assert asyncio.run(statuses()) == {200}

@@ -106,9 +106,8 @@ class Origin:
         with self._writing_model(wait) if self.store_path.exists() else nullcontext():
             fitted = self.fitted()
             path = self._refit_path if fitted.base else self.model_path
-            model = (
-                self._operators_model() if self._is_operators and not fitted.base else load(path)
-            )
+            is_refit = fitted.base or not self._is_operators
+            model = load(path) if is_refit else self._operators_model()
             saved = path.stat().st_mtime
         return Current(self.store, model, fitted, saved).catch_up()
 
@@ -136,9 +135,8 @@ class Origin:
 
     def _refit_beside(self) -> None:
         base, model = stamp_of(self.model_path), self._operators_model()
-        erasures = self.store.revision().erasures
-        current = Current(self.store, model.forget(self.store.erased_in(model.data)), Fitted(), 0)
-        revision = replace(current.catch_up().revision, erasures=erasures)
+        model.forget(self.store.erased_in(model.data))
+        revision = Current(self.store, model, Fitted(), 0).catch_up().revision
         self._save(model.refit() if revision.items or revision.batch else model, self._refit_path)
         self.store.keep("fitted", Fitted(revision, base=base))
 

@@ -6,6 +6,7 @@ import ctypes
 import logging
 from asyncio import Lock, to_thread
 from collections import Counter
+from contextlib import suppress
 from copy import copy
 from itertools import chain
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from kinhash.data.files import StorageError
 from kinhash.data.ids import GUEST, Ids, as_id
 from kinhash.data.interactions import Interactions
 from kinhash.data.sqlite import BusyError
@@ -45,7 +47,7 @@ class LiveModel:
         self._forgetting: Counter[str] = Counter()
         self._events = Grouped(self._changing, lambda logs: to_thread(self._store_events, logs))
         self._changes = Grouped(self._changing, lambda rows: to_thread(self._store_changes, rows))
-        self._new = Grouped(self._swapping, self._widen)
+        self._new_items = Grouped(self._swapping, self._widen)
         if isinstance(node := self.origin, Node):
             # A command that was killed may have left the model behind. Requests need no refit.
             if node.store.imported_since(node.fitted().revision) or not node.model_path.exists():
@@ -83,30 +85,27 @@ class LiveModel:
 
     async def _write(self, group: Grouped[Any, Any], write: Any, items: Changes) -> Any:
         """New items move the others' positions, so they join first, while other writes go on."""
-        known, items = (
-            self.current.model.catalogue.items,
-            self.current.fitted.item_map.changes(items),
-        )
-        widened = any(row["item"] not in known for row in items) and await self._new.write(items)
+        known = self.current.model.catalogue.items
+        items = self.current.fitted.item_map.changes(items)
+        if has_new := any(row["item"] not in known for row in items):
+            await self._new_items.write(items)
         try:
             if isinstance(result := await group.write(write), KinhashError):
                 raise result
-        except KinhashError:
-            if widened:  # They were not stored after all, so the file must be load again.
+        except StorageError:
+            if has_new:  # They were not stored after all, so the file must be loaded again.
                 self._stamp = ()
             raise
         return result
 
-    async def _widen(self, requests: list[Changes]) -> list[bool]:
+    async def _widen(self, requests: list[Changes]) -> list[None]:
         # A write that is under way may be taken in twice, and then counts once.
         wider = copy(self.current)
         wider.model = copy(wider.model)
-        try:
+        with suppress(KinhashError):  # Each request's commit will say whether it is at fault.
             await to_thread(wider.model.update, items=list(chain(*requests)))
-        except KinhashError:  # Each request's commit will say whether it is at fault.
-            return [False] * len(requests)
-        await self._take_over(wider)
-        return [True] * len(requests)
+            await self._take_over(wider)
+        return [None] * len(requests)
 
     def _store_events(self, requests: list[Interactions]) -> list[int]:
         events, current = joined(requests), self.current
