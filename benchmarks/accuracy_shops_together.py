@@ -199,8 +199,8 @@ def harm():
 def steps():
     """What the hashed tail and the second count add. A single count has the share of both."""
 
-    def one_count(census, share, long):
-        yield next(count_pairs(census, 2 * share, long))
+    def one_count(census, share):
+        yield next(count_pairs(census, 2 * share))
 
     def without(head_only):
         with (

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from kinhash import Agreement, read, simulate
 from kinhash.algorithms.ranking.contribute import settings as ranking
+from kinhash.algorithms.ranking.contribute.pairs import PairCounts
 from kinhash.data import synthetic
 from kinhash.data.interactions import Interactions
 from kinhash.federation.shareable import Shareable, Supply
@@ -93,8 +94,9 @@ END, DAY = 1_700_006_400, 86_400
 SHOPS = {
     "sessions": (2400, 5, "dp"),
     "long histories": (600, 60, "dp"),
-    "few users": (270, 6, "dp"),
+    "few users": (150, 6, "dp"),
     "aggregate": (300, 5, "aggregate"),
+    "aggregate, long histories": (150, 60, "aggregate"),
 }
 
 
@@ -132,14 +134,20 @@ def shopped(name):
     terms = Agreement(
         items=range(40), privacy=privacy, **{"epsilon": 60} if privacy == "dp" else {}
     )
+    if name == "few users":  # Otherwise the recent counts would take the whole budget.
+        terms = replace(terms, recent=None)
     with mock.patch.multiple(ranking, HEAD=12, TAIL_CELLS=200):  # so that pairs share cells
         return simulate(platforms, terms, guests=True, until=END, fit=False)
 
 
-def test_the_shops_cover_every_round_of_the_ranking_model():
-    names = {p.name for shop in SHOPS for one in shopped(shop).rounds for p in one.round.parts}
+def test_these_runs_cover_every_round_of_the_ranking_model():
+    runs = [*map(shopped, SHOPS), synced("factors", "ratings")]
+    names = {part.name for run in runs for one in run.rounds for part in one.round.parts}
     assert names >= {"recent users", "recent counts", "counts again", "pairs", "probable pairs"}
     assert names >= {"commonest pairs", "sketch"}
+    for shop in ("long histories", "aggregate, long histories"):
+        (table,) = shopped(shop).prior.of(PairCounts)
+        assert (table.tail, table.damping) == (0, 0)
 
 
 ages = st.one_of(st.none(), st.floats(-5, 70), st.sampled_from([0.0, 1.0, 30.0]))
@@ -186,7 +194,7 @@ def test_a_shops_sums_are_the_same_whole_in_parts_and_in_small_blocks(shop, monk
 def test_a_shops_rounds_carry_the_noise_that_they_claim(shop):
     run = shopped(shop)
     noisy = [summed for summed in run.rounds if summed.noise.rate]
-    bound, budget = (BOUND, run.terms.budget / UNIT) if shop != "aggregate" else (256, 0.3109)
+    bound, budget = (BOUND, run.terms.budget / UNIT) if "aggregate" not in shop else (256, 0.3109)
     assert 0.9 < sum(rho_of(bound, summed.noise.safe_variance) for summed in noisy) / budget <= 1
     assert_noise_is_as_claimed(run, noisy)
 

@@ -20,7 +20,6 @@ from kinhash.rounds.parts import BLURRED_BUDGET, BLURRED_NORM
 
 USUAL_ROWS = 50.0
 
-_CLEAR_OF_NOISE = 3  # standard deviations
 # The chance that another of a user's items is the one that goes best with a given item.
 _COMPANION = 0.05
 _LEAST_SHARE, _GOOD_SHARE = 0.15, 0.6
@@ -58,7 +57,7 @@ class Forecast:
         honest = growth * (members - terms.tolerated) if terms.colluders else 0
         honest = honest or growth * members - max(1, (growth * members - 1) // 2)
         rho = budget or terms.sync_budget or BLURRED_BUDGET
-        clear = _CLEAR_OF_NOISE * math.sqrt(growth * members / honest / (2 * rho / UNIT))
+        clear = census.CLEAR * math.sqrt(growth * members / honest / (2 * rho / UNIT))
         pairs, exact = math.sqrt(max(rows * (rows - 1) / 2, 1)), terms.privacy != "dp"
         needed = terms.min_users if exact else clear * math.sqrt(rows / census.SHARE)
         for_pair = clear * max(pairs / BLURRED_NORM, 1) if exact else clear * pairs

@@ -9,11 +9,14 @@ import numpy as np
 
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Floats, Mask
-from kinhash.rounds.parts import Part, Round, Rounds
+from kinhash.privacy.accounting import BOUND
+from kinhash.privacy.noise import Noise
+from kinhash.rounds.parts import BLURRED_BUDGET, Part, Round, Rounds
 from kinhash.rounds.releases import Prior, Release, Total
 from kinhash.rounds.terms import Dates, Terms
 
 LEAST_MEMBERS = 3
+CLEAR = 3  # standard deviations of its noise, at which a sum stands out
 # Of a sync's budget. Every later round is sized from the counts, but needs them only roughly.
 SHARE = 0.08
 # One number needs far less of that share than a number for each item.
@@ -55,6 +58,12 @@ class Census:
     def noise(self) -> float:
         """The variance in each entry of a part that had the sync's whole budget."""
         return self.counts.variance * SHARE / (1 + _USERS_WEIGHT)
+
+    @property
+    def blur(self) -> float:
+        """The same for a blurred part under "aggregate"."""
+        noise = Noise.sized(BOUND, BLURRED_BUDGET, len(self.terms.members), self.terms.tolerated)
+        return noise.variance / BOUND**2
 
 
 def take_census(terms: Terms, earlier: Prior, dates: Dates) -> Rounds[Census | None]:

@@ -12,6 +12,7 @@ from kinhash.algorithms.ranking.contribute import settings
 from kinhash.algorithms.ranking.contribute.pairs import PairCounts
 from kinhash.algorithms.ranking.contribute.sketch import Sketch
 from kinhash.data import synthetic
+from kinhash.data.interactions import Schema
 from kinhash.models import held_out
 from kinhash.rounds.census import Counts
 from kinhash.rounds.denoising import denoised
@@ -100,7 +101,6 @@ def test_denoising_beats_the_noisy_counts_and_their_expectations():
     assert np.corrcoef(np.log(swamped), feature)[0, 1] > 0.95
 
 
-@pytest.mark.xfail(reason="until the fit calls with_shared_trend", strict=False)
 def test_the_others_latest_best_seller_rises_where_nobody_has_taken_it_yet():
     def month(number, hit):
         random = np.random.default_rng(number)
@@ -118,15 +118,19 @@ def test_the_others_latest_best_seller_rises_where_nobody_has_taken_it_yet():
     assert 39 not in alone
 
 
-def test_an_item_that_came_between_sketches_is_recommended_where_nobody_has_it():
-    data = clubs(9000, 120, share=0.5)
+@pytest.mark.parametrize("kind", ["implicit", "ratings"])
+def test_an_item_that_came_between_syncs_is_recommended_where_nobody_has_it(kind):
+    data, terms = clubs(9000, 120, share=0.5), {"kind": kind}
+    if kind == "ratings":
+        values = 4.0 + (data.user + data.item)[:, None] % 2
+        data, terms["value_range"] = replace(data, values=values, schema=Schema(kind)), (1, 5)
     known = (data.item != 3) | (data.user >= 4500)
     first = divided(data.take(known & (data.user < 4500)), 60)
-    run = sync(first).sync(divided(data.take(data.user >= 4500), 60))
+    run = sync(first, **terms).sync(divided(data.take(data.user >= 4500), 60))
 
-    early, late = run.prior.of(Sketch)
-    planes = [r.by(run.prior.items, r.hyperplanes) for r in (early, late)]
-    np.testing.assert_array_equal(*planes)
+    if kind == "ratings":
+        early, late = (r.by(run.prior.items, r.hyperplanes) for r in run.prior.of(Sketch))
+        np.testing.assert_array_equal(early, late)
     model = kh.Recommender().fit(first["small"], prior=run.priors["small"])
     assert 3 in model.recommend(history=[0, 6, 9], n=37).ids
     assert 3 not in model.recommend(history=[1, 4, 7], n=37).ids

@@ -70,12 +70,22 @@ def test_the_budget_goes_where_the_counts_say_that_it_can_show():
         return shares(census_of(counts, users, end=100 * DAY if recent else np.inf), recent)
 
     assert list(plan(100_000, 2)) == ["pairs", "probable pairs"]
-    assert list(plan(5000, 8)) == ["commonest pairs", "sketch"]
+    assert list(plan(5000, 8)) == ["pairs"]
     assert list(plan(500, 2)) == ["counts again"]
     assert not any(plan(users, 2) for users in (-40, 0, 50))
     assert plan(100_000, 2, recent=50_000)["recent counts"] < 0.1
     assert plan(5000, 8, recent=1000)["recent counts"] > 0.9
     assert "recent counts" not in plan(5000, 8, recent=20)
+
+
+def test_long_histories_count_the_pairs_of_more_items_where_there_are_more_users():
+    def head(users):
+        popularity = 1 / np.arange(10, 5010)
+        (round_,) = planned(census_of(8 * users * popularity / popularity.sum(), users))
+        assert round_.size == pairs_among(round_.parts[0].items.max() + 1)
+        return len(round_.parts[0].items)
+
+    assert 10 < head(500) < head(5000) < 500 < head(10**7) == settings.HEAD
 
 
 def test_a_plan_does_not_depend_on_who_is_present():
@@ -112,7 +122,7 @@ def test_each_pair_has_one_cell_and_the_head_has_its_own():
 
 def test_in_ordered_data_only_near_items_are_pairs_and_each_counts_once():
     census = census_of(np.arange(120.0, 100, -1), 1e3, exact=True, ordered=True)
-    (part,), _ = next(count_pairs(census, 1.0, long=False))
+    (part,), _ = next(count_pairs(census, 1.0))
     history = [(item, item) for item in range(9)] + [(9, 8), (0, 1)]
     near = {
         (min(a, b), max(a, b))
@@ -129,14 +139,14 @@ def test_pairs_that_share_a_cell_are_merged_before_clipping(monkeypatch):
     monkeypatch.setattr(settings, "HEAD", 2)
     monkeypatch.setattr(settings, "TAIL_CELLS", 3)
     census = census_of(np.full(30, 50.0), 1e3)
-    (part,), _ = next(count_pairs(census, 1.0, long=False))
+    (part,), _ = next(count_pairs(census, 1.0))
     found = added(part, census, *((0, item) for item in range(30)))
     assert found == pytest.approx([0.5] * 4, abs=1e-3)
 
 
 def test_the_second_count_spends_a_user_on_the_probable_pairs():
     census = census_of(np.full(4, 50.0), 1e3)
-    task = count_pairs(census, 1.0, long=False)
+    task = count_pairs(census, 1.0)
     (part,), _ = next(task)
     first = part.release(census.earlier.items, np.array([[9.0, -2, -2, -2, -2, 9]]), 1.0, 1e3, 0)
     (part,), _ = task.send([first])

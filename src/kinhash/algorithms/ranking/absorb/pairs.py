@@ -12,11 +12,11 @@ from scipy import sparse
 from kinhash.algorithms.ranking import settings
 from kinhash.algorithms.ranking.absorb.counts import Shares
 from kinhash.algorithms.ranking.absorb.tables import UNCOUNTED, PairTables
-from kinhash.algorithms.ranking.contribute.settings import CLEAR
 from kinhash.algorithms.ranking.neighbours import normalised, scaled, strongest, tie_breaks
 from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals, of_kind
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import Floats, Ints
+from kinhash.rounds.census import CLEAR
 from kinhash.rounds.denoising import denoised
 from kinhash.rounds.releases import Prior
 
@@ -28,7 +28,9 @@ _USUAL = {"all": 8, "recent": 8, "last": 4}
 
 def signals(prior: Prior, items: Ids, own: Signals, shares: Shares, pooled: Floats) -> Signals:
     degrees, size, agreement = shares.own, shares.size, shares.agreement
-    if (tables := prior.kept(PairTables.of)) is None:
+    tables = prior.kept(PairTables.of)
+    # Under "dp" no single pair of a long history shows.
+    if tables is None or (tables.latest.norm == 1 and not tables.latest.damping):
         return {}
     powers = (degrees + 1) ** settings.SOURCE_POWER, (degrees + 1) ** settings.TARGET_POWER
     ours = scaled(of_kind(own, ItemPairs)["same users"].matrix, *powers)

@@ -9,6 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from kinhash.algorithms.ranking.contribute.pairs import FULL, PairCounts, cells_of, pairs_among
+from kinhash.data.keeping import Keeping
 from kinhash.kernels.arrays import Floats, Ints, scattered
 from kinhash.rounds.denoising import denoised
 from kinhash.rounds.releases import Prior
@@ -71,7 +72,7 @@ class _Sync:
 
 
 @dataclass(frozen=True, eq=False)
-class PairTables:
+class PairTables(Keeping):
     """Counts of pairs among all other members' users. Items are positions in the catalogue."""
 
     syncs: tuple[_Sync, ...]
@@ -84,13 +85,12 @@ class PairTables:
         return PairTables(syncs) if syncs else None
 
     @property
-    def blurred(self) -> bool:
-        """Whether they come from "aggregate", whose light noise lets low-rank structure through."""
-        return self.syncs[-1].first.norm > 1
+    def latest(self) -> PairCounts:
+        return self.syncs[-1].first
 
     def pair_weight(self, size: float) -> float:
         """What a user with this many items adds to each of their pairs."""
-        return float(min(self.syncs[-1].first.norm * 2**0.5 / size, 1))
+        return float(min(self.latest.norm * 2**0.5 / size, 1))
 
     @cached_property
     def head(self) -> Ints:

@@ -20,7 +20,7 @@ from kinhash.algorithms.ranking.contribute.weights import damped, preference_of
 from kinhash.data.ids import Ids, mix
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Array, Floats, Ints
-from kinhash.rounds.census import Census
+from kinhash.rounds.census import CLEAR, Census
 from kinhash.rounds.parts import BLURRED_NORM, Part, Task
 from kinhash.rounds.releases import Release, Scale
 
@@ -34,13 +34,14 @@ _BLOCK = 1 << 22
 class PairCounts(Release):
     """One row of cells, in which `cells_of` finds a pair of items."""
 
-    stored_as = "pairs of {head} and {tail}, salt {salt}, norm {norm}"
+    stored_as = "pairs of {head} and {tail}, salt {salt}, norm {norm}, damping {damping}"
     stored_arrays: ClassVar = {"ranked": "ranked", "weights": "weights", "gates": "gates"}
 
     head: int  # items whose pairs have a cell each
     tail: int  # cells for the other pairs
     salt: int  # of their hash, so that syncs have different collisions
     norm: int  # to which a user is clipped. At 1, every user with a pair is scaled to it.
+    damping: int  # of common items' weights. At 0, the table keeps its low-rank structure.
     ranked: Ints  # the position in `items` of the item at each place, commonest first
     weights: Array  # uint8, by place; a pair weighs as the product of its items'
     # In a second count, uint8 (cells,): a further weight. Cells where it is 0 are not in `total`.
@@ -57,32 +58,43 @@ def cells_of(head: int, tail: int, salt: int, one: Ints, other: Ints) -> Ints:
     return cells
 
 
-def count_pairs(census: Census, share: float, long: bool) -> Task:
+def count_head(census: Census, share: float, deviation: float) -> Task:
+    """For long histories: count all pairs of the items whose rows will stand above the noise.
+
+    `deviation` is that of a cell's noise, in the unit of the census's counts.
+    """
+    items, counts = _commonest(census, settings.HEAD)
+    items = items[counts > settings.HEAD_SNR * deviation * np.sqrt(np.arange(len(items)) + 1)]
+    if len(items) > 1:
+        yield [_Table.of(census, items).part()], share
+
+
+def count_pairs(census: Census, share: float) -> Task:
     """Count once under "aggregate". Under "dp", count, and count the probable pairs again."""
-    counts = np.where(census.allowed.any(axis=1), census.counts.total[:, 0], 0)
-    deviation = math.sqrt(census.counts.variance)
-    size = min(int(np.count_nonzero(counts > deviation)), settings.MOST_ITEMS)
-    if size < 2:
+    items, counts = _commonest(census, settings.MOST_ITEMS)
+    if len(items) < 2:
         return
-    items = np.argsort(-counts, kind="stable")[:size]
-    weights = np.ones(size)
-    if not census.exact:
-        weights = damped(counts[items], settings.CLEAR * deviation, settings.DAMPING)
-    head = min(settings.LONG_HEAD if long else settings.HEAD, size)
-    tail = min(pairs_among(size) - pairs_among(head), settings.TAIL_CELLS)
-    layout = head, tail, len(census.earlier.releases)
-    reading = bool(census.terms.ordered), census.terms.scales, census.exact
-    table = _Table(items, _whole(weights), *layout, np.zeros(0, dtype=np.uint8), *reading)
+    table = replace(_Table.of(census, items), ordered=bool(census.terms.ordered))
     if census.exact:
         yield [table.part()], share
         return
+    weights = damped(counts, CLEAR * math.sqrt(census.counts.variance), settings.DAMPING)
+    table = replace(table, weights=_whole(weights), damping=settings.DAMPING)
     (first,) = yield [table.part()], share / 2
     totals, (low, high) = first.total[0].astype(np.float64), settings.GATE
-    hashed = totals[pairs_among(head) :]
-    hashed -= math.fsum(hashed) / max(tail, 1)  # what collisions add to a cell
+    hashed = totals[pairs_among(table.head) :]
+    hashed -= math.fsum(hashed) / max(table.tail, 1)  # what collisions add to a cell
     gates = _whole((totals / math.sqrt(first.variance) - low) / (high - low))
     if gates.any():
         yield [replace(table, gates=gates).part()], share / 2
+
+
+def _commonest(census: Census, most: int) -> tuple[Ints, Floats]:
+    """Items whose counts pass the noise's standard deviation, in order, and those counts."""
+    counts = np.where(census.allowed.any(axis=1), census.counts.total[:, 0], 0)
+    size = min(int(np.count_nonzero(counts > math.sqrt(census.counts.variance))), most)
+    items = np.argsort(-counts, kind="stable")[:size]
+    return items, counts[items]
 
 
 def _whole(weights: Floats) -> Array:
@@ -94,14 +106,23 @@ class _Table:
     """The plan of one count. All of it is public. `PairCounts` describes the fields."""
 
     items: Ints  # positions in the catalogue, commonest first
-    weights: Array
     head: int
     tail: int
     salt: int
+    weights: Array
     gates: Array
-    ordered: bool
     scales: tuple[Scale, ...]
     exact: bool
+    damping: int = 0
+    ordered: bool = False
+
+    @staticmethod
+    def of(census: Census, items: Ints) -> _Table:
+        """A first count of all of a user's pairs, with even weights."""
+        head, salt = min(settings.HEAD, len(items)), len(census.earlier.releases)
+        tail = min(pairs_among(len(items)) - pairs_among(head), settings.TAIL_CELLS)
+        weights, gates = _whole(np.ones(len(items))), _whole(np.zeros(0))
+        return _Table(items, head, tail, salt, weights, gates, census.terms.scales, census.exact)
 
     def part(self) -> Part:
         name, cells = "pairs", pairs_among(self.head) + self.tail
@@ -115,7 +136,16 @@ class _Table:
     ) -> PairCounts:
         ranked = np.sort(self.items).searchsorted(self.items).astype(np.int32)
         norm = BLURRED_NORM if self.exact else 1
-        layout = self.head, self.tail, self.salt, norm, ranked, self.weights, self.gates
+        layout = (
+            self.head,
+            self.tail,
+            self.salt,
+            norm,
+            self.damping,
+            ranked,
+            self.weights,
+            self.gates,
+        )
         return PairCounts(items, total.astype(np.float32), variance, users, sync, *layout)
 
     def _entries(self, events: Interactions) -> Iterator[tuple[Ints, Ints, Floats]]:

@@ -1,5 +1,6 @@
 """The sketch: the sum over users of (their row) x (their row's projection on hyperplanes).
 
+It serves ratings, whose value model needs an embedding of more items than pairs can show.
 It is one step of subspace iteration with noise (Hardt and Price 2014, "The noisy power method").
 The hyperplanes come from how the most chosen items go together, which is small enough to stand
 above the noise. Products of matrices are taken over whole numbers, so they are exact in any order.
@@ -20,14 +21,12 @@ from kinhash.data.interactions import Interactions
 from kinhash.hashing.hyperplanes import hyperplanes, project
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.sparse import Pairs
-from kinhash.rounds.census import Census
+from kinhash.rounds.census import CLEAR, Census
 from kinhash.rounds.parts import Part, Task
 from kinhash.rounds.releases import Release, Scale
 
-_MOST_WIDTH, _MOST_HEAD = 48, 256
-# With this many times the least signal-to-noise ratio, the hyperplanes are refined once more.
-_REFINING = 200
-_STEPS = 30
+_MOST_WIDTH, _MOST_HEAD, _MOST_CELLS = 48, 256, 1 << 20
+_STEPS = 20
 # The norm of a whole-numbered direction. Two of them have a product far below 2**53.
 _UNIT = 2.0**20
 
@@ -54,7 +53,7 @@ class _Items:
 
     @staticmethod
     def of(census: Census, items: Ints) -> _Items:
-        items, least = np.sort(items), settings.CLEAR * math.sqrt(census.noise)
+        items, least = np.sort(items), CLEAR * math.sqrt(census.noise)
         counts = census.counts.total[items, 0].clip(least)
         weights = damped(counts, least, settings.DAMPING - 1)
         weights *= math.sqrt(math.fsum(counts) / math.fsum(weights * weights * counts))
@@ -94,8 +93,8 @@ def sketch_rows(census: Census, share: float, deviation: float) -> Task:
     # A count that noise alone would reach somewhere in a large catalogue is no evidence.
     chance = math.sqrt(census.counts.variance * max(1.4 * (len(counts) // 3000).bit_length(), 1))
     clear = np.argsort(-counts, kind="stable")
-    clear = clear[: np.count_nonzero(counts > max(settings.CLEAR * deviation, chance))]
-    snr, most = census.users / deviation, settings.MOST_SKETCH_CELLS
+    clear = clear[: np.count_nonzero(counts > max(CLEAR * deviation, chance))]
+    snr, most = census.users / deviation, _MOST_CELLS
     if not (width := min(int(math.sqrt(snr) / 4), _MOST_WIDTH, len(clear) // 2)):
         return
     head = clear[: min(int(2.5 * math.sqrt(snr)), _MOST_HEAD)]
@@ -108,16 +107,16 @@ def sketch_rows(census: Census, share: float, deviation: float) -> Task:
             return
 
     top, whole = _Items.of(census, head), _Items.of(census, clear[: most // width])
-    choosing = share * settings.HEAD_SHARE
-    refining = choosing * 2 / 3 if snr > _REFINING * settings.LEAST_SNR else 0
-    (gram,) = yield [top.part("commonest pairs", np.diag(top.weights))], choosing - refining
+    # A third finds the hyperplanes. Past the largest head, they are refined over all items.
+    refining = share / 5 if len(head) == _MOST_HEAD else 0
+    (gram,) = yield [top.part("commonest pairs", np.diag(top.weights))], share / 3 - refining
     leading = top.leading(gram, hyperplanes(catalogue.take(top.at), width, census.terms.seed))
     planes = np.zeros((len(whole.at), width))
     planes[whole.at.searchsorted(top.at)] = top.planes(leading)
     if refining:
         (rough,) = yield [whole.part("rough sketch", planes)], refining
         planes = whole.planes(rough.total)
-    yield [whole.part("sketch", planes, kept=True)], share - choosing
+    yield [whole.part("sketch", planes, kept=True)], share * 2 / 3
 
 
 def _still_good(census: Census, head: Ints) -> Sketch | None:
@@ -134,7 +133,8 @@ def _still_good(census: Census, head: Ints) -> Sketch | None:
 
 def _whole(vector: Floats) -> Floats:
     """Scaled to norm `_UNIT`, and rounded. Adding zero turns -0.0 into 0.0."""
-    return np.rint(vector * (_UNIT / (math.sqrt(math.fsum(vector * vector)) or 1))) + 0.0
+    rough = np.rint(vector * (_UNIT / (np.abs(vector).max() or 1))).astype(np.int64)
+    return np.rint(rough * (_UNIT / (math.sqrt(rough @ rough) or 1))) + 0.0
 
 
 def _row_and_key(

@@ -8,33 +8,33 @@ from dataclasses import replace
 
 from kinhash.algorithms.ranking.contribute import settings
 from kinhash.algorithms.ranking.contribute.counts import recent_parts
-from kinhash.algorithms.ranking.contribute.pairs import count_pairs
+from kinhash.algorithms.ranking.contribute.pairs import count_head, count_pairs
 from kinhash.algorithms.ranking.contribute.sketch import sketch_rows
 from kinhash.rounds.census import Census, counts_part
-from kinhash.rounds.parts import Requests, Task
+from kinhash.rounds.parts import BLURRED_NORM, Requests, Task
 
-# One number needs little of the budget, and a trend is followed with no less than the second share.
-_USERS_SHARE, _LEAST_TREND = 0.005, 0.05
-# The most that a trend takes where values need an embedding, or under "aggregate".
-_MINOR_TREND = 0.2
+# One number needs little of the budget.
+_USERS_SHARE = 0.005
 
 
 def ranking_task(census: Census, claim: float = 1.0) -> Task:
     """The rounds for ranking, which has `claim` of the budget that the census leaves."""
-    left = yield from _follow_trend(census)
-    if not left:
+    if not (left := (yield from _follow_trend(census))):
         return
-    root_length = math.fsum(census.counts.total[:, 0]) / max(census.users, 1)
-    if census.exact:  # Exact counts add 1 for each of a user's items.
-        yield from count_pairs(census, left, long=math.sqrt(root_length) > settings.LONG_ROOT)
+    # Under "dp" a user adds the root of their length to the counts, and otherwise their length.
+    added = math.fsum(census.counts.total[:, 0]) / max(census.users, 1)
+    root_length, noise = added, census.noise
+    if census.exact:
+        root_length, noise = math.sqrt(added), census.blur * added / BLURRED_NORM**2
+    deviation = math.sqrt(noise / (claim * left))
+    if not census.exact and census.users < settings.LEAST_SNR * deviation:
         return
-    deviation = math.sqrt(census.noise / (claim * left))
-    if census.users < settings.LEAST_SNR * deviation:
-        return
-    if census.terms.scales or root_length > settings.LONG_ROOT:
+    if census.terms.scales and not census.exact:
         yield from sketch_rows(census, left, deviation)
-    elif census.users > settings.PAIR_SNR * deviation:
-        yield from count_pairs(census, left, long=False)
+    elif root_length > settings.LONG_ROOT:
+        yield from count_head(census, left, deviation)
+    elif census.exact or census.users > settings.AMPLE_SNR * deviation:
+        yield from count_pairs(census, left)
     else:
         yield [replace(counts_part(census.earlier, exact=False), name="counts again")], left
 
@@ -49,7 +49,10 @@ def _follow_trend(census: Census) -> Requests[float]:
     if snr < settings.LEAST_SNR:
         return left
     needed = float(settings.AMPLE_SNR * settings.AMPLE_SNR / (snr * snr))
-    most = _MINOR_TREND if census.terms.scales or census.exact else left
-    share = min(max(needed, _LEAST_TREND), most)
+    # Under "aggregate" a user's items are not scaled down, and ratings need pairs for an embedding.
+    needed /= BLURRED_NORM if census.exact else 1
+    share = min(
+        max(needed, _USERS_SHARE), left / 2 if census.terms.scales or census.exact else left
+    )
     yield [counts], share
     return left - share

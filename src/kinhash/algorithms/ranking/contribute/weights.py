@@ -1,5 +1,8 @@
 """How much a user's item counts: by their own preference, and by its released popularity."""
 
+from functools import reduce
+from operator import mul
+
 import numpy as np
 
 from kinhash.kernels.arrays import Floats
@@ -16,12 +19,9 @@ def preference_of(pairs: Pairs, scales: tuple[Scale, ...]) -> Floats:
     return (np.nansum(places + 1, axis=0) / (2 * rated.clip(1))) ** 2
 
 
-def damped(counts: Floats, least: float, sixteenths: int) -> Floats:
-    """`(counts / least) ** (-sixteenths / 16)`, at most 1.
+def damped(counts: Floats, least: float, eighths: int) -> Floats:
+    """`(counts / least) ** (-eighths / 8)`, at most 1.
 
     Machines round powers differently, but square roots and products alike.
     """
-    root, weights = np.sqrt(np.sqrt(np.sqrt(np.sqrt(least / counts.clip(least))))), np.ones(1)
-    for _ in range(sixteenths):
-        weights = weights * root
-    return weights
+    return reduce(mul, [np.sqrt(np.sqrt(np.sqrt(least / counts.clip(least))))] * eighths)
