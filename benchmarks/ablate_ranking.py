@@ -38,8 +38,8 @@ SIGNALS = {
 def without_signals(names):
     build = fit._Builder.evidence
 
-    def evidence(builder, fold):
-        found = build(builder, fold)
+    def evidence(builder, *arguments):
+        found = build(builder, *arguments)
         signals = {n: s for n, s in found.signals.items() if not n.startswith(names)}
         if "latent" in names:  # A ranker needs some vectors.
             latent = found.signals["latent factors"]

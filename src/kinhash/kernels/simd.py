@@ -86,6 +86,14 @@ def _total(_: Any, vector: Any) -> Any:
     return types.float32(vector), emit
 
 
+def _lowest_bit(_: Any, word: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.true_bit)
+
+    return word(word), emit
+
+
+lowest_bit: Any = intrinsic(_lowest_bit)  # lowest_bit(word): its place, in a word that is not 0
 load: Any = intrinsic(_load)  # load(matrix, row)
 store: Any = intrinsic(_store)  # store(matrix, row, vector)
 prefetch: Any = intrinsic(_prefetch)  # prefetch(matrix, row)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from kinhash.kernels.arrays import Floats, Ints, Mask, distinct_numbers
 from kinhash.schema import stored
+
+# Where each row begins (int64), and each entry's column (int32) and value (float32).
+Csr: TypeAlias = tuple[Ints, Ints, Floats]
 
 
 @stored("starts", "item", "values", "item_count")
@@ -80,6 +83,12 @@ def csr(values: Floats, columns: Ints, starts: Ints, shape: tuple[int, int]) -> 
     return sparse.csr_array(
         (values, columns.astype(index, copy=False), starts.astype(index)), shape
     )
+
+
+def csr_arrays(matrix: Any) -> Csr:
+    """A SciPy CSR array as kernels take it."""
+    starts, item = matrix.indptr.astype(np.int64, copy=False), matrix.indices
+    return starts, item.astype(np.int32, copy=False), matrix.data.astype(np.float32, copy=False)
 
 
 def gather_rows(starts: Ints, rows: Ints) -> tuple[Ints, Ints]:

@@ -22,15 +22,23 @@ def fitted():
     values = np.where(random.random((6000, 1)) < 0.05, -1.0, 1.0)
     data = replace(data, time=random.integers(50, size=6000) * 86_400.0, values=values).ordered
     ranker = fit(data, Context())
-    histories, lists = ranker.encoding.histories(data), ranker.neighbours
-    views = [histories.matrix(view).toarray() for view in histories.views(ranker.views).T]
+    histories, factors = ranker.encoding.histories(data), ranker.factors
+    # Every table is read in every view, whatever weights this data gave them.
+    lists = replace(ranker.neighbours, mix=random.random(ranker.neighbours.mix.shape))
+    ranker = replace(ranker, neighbours=lists, weights=random.random(len(ranker.weights)) + 0.1)
+    assert len(lists.names) > 1
+    views = [histories.matrix(view).toarray() for view in histories.views(ranker.views)]
+    size = len(data.items)
+    entries = lists.strength, lists.item
+    tables = [
+        sparse.csr_array((*(x[rows[0] : rows[-1]] for x in entries), rows - rows[0]), (size, size))
+        for rows in lists.starts
+    ]
     logits = np.tile(ranker.level.astype(float), (len(data.users), 1))
-    for weight, view, strengths in zip(ranker.weights, views, lists.strengths, strict=False):
-        table = sparse.csr_array((strengths, lists.item, lists.starts), (len(data.items),) * 2)
-        logits += weight * compress(view @ table)
-    (factors,) = ranker.factors
+    for weight, view, mix in zip(ranker.weights, views, lists.mix, strict=False):
+        logits += weight * compress(sum(w * view @ t for w, t in zip(mix, tables, strict=True)))
     user_vectors = sum(
-        x * factors.normaliser @ factors.vectors * g
+        x * factors.normalisers[0] @ factors.vectors * g
         for x, g in zip(views, factors.gains, strict=True)
     )
     logits += ranker.weights[-1] * compress(user_vectors @ factors.vectors.T)
@@ -45,20 +53,20 @@ def scorer(fitted, user):
 
 
 @pytest.mark.parametrize("seen", ["hide", "allow", "only"])
-@pytest.mark.parametrize("share", [1, 0.03])
-def test_lists_are_the_best_of_all_items_under_any_filter(fitted, seen, share):
+@pytest.mark.parametrize(("share", "n"), [(1, 10), (0.03, 10), (1, 1)])
+def test_lists_are_the_best_of_all_items_under_any_filter(fitted, seen, share, n):
     ranker, histories, logits = fitted
     excluded = np.random.default_rng(0).random(logits.shape[1]) > share
     own = histories.matrix(np.ones(len(histories.item))).toarray() > 0
     allowed = {"hide": ~own, "allow": True, "only": own}[seen] & ~excluded & (logits > -np.inf)
-    expected = best_of_rows(np.where(allowed, logits, np.nan).astype(np.float32), 10)
+    expected = best_of_rows(np.where(allowed, logits, np.nan).astype(np.float32), n)
     active = own.any(axis=1)
     items, _ = retrieval.top(
-        ranker, UserRows.of(ranker, histories, seen == "hide"), 10, excluded, seen
+        ranker, UserRows.of(ranker, histories, seen == "hide"), n, excluded, seen
     )
     np.testing.assert_array_equal(items[active], expected[active])
     for user in np.flatnonzero(active)[:40]:
-        found = scorer(fitted, user).top(10, excluded, seen)[0]
+        found = scorer(fitted, user).top(n, excluded, seen)[0]
         np.testing.assert_array_equal(found, expected[user][expected[user] >= 0])
 
 

@@ -36,8 +36,8 @@ def test_the_latent_factors_are_eigenvectors_of_the_normalised_rows(data):
     whole, rows = folds_of(data)[0], dense(data)
     degrees = trends.degrees(data, whole)
     found = spectrum.signal(data, whole, degrees, spectrum.signal(data, whole, degrees, None))
-    rows /= rows.sum(axis=1, keepdims=True) ** settings.USER_POWER
-    rows /= (degrees + 1) ** settings.COLUMN_POWER
+    rows /= rows.sum(axis=1, keepdims=True) ** settings.DEGREE_POWER
+    rows /= (degrees + 1) ** settings.DEGREE_POWER
     vectors = found.vectors[:, :5] / (degrees[:, None] + 1) ** settings.SCORE_POWER
     cosines = (vectors * np.linalg.eigh(rows.T @ rows)[1][:, :-6:-1]).sum(axis=0)
     np.testing.assert_allclose(np.abs(cosines), 1, atol=1e-2)
@@ -53,8 +53,8 @@ def test_neighbours_are_the_largest_cells_of_each_row(data, parts, monkeypatch):
     found = found["same users"].matrix.toarray()
 
     together = rows.T @ (rows / np.sqrt(rows.sum(axis=1, keepdims=True).clip(1)))
-    together /= np.outer(degrees + 1, np.ones(len(degrees))) ** settings.SOURCE_POWER
-    together /= (degrees + 1) ** settings.TARGET_POWER
+    together /= np.outer(degrees + 1, np.ones(len(degrees))) ** 0.5
+    together /= (degrees + 1) ** settings.DEGREE_POWER
     np.fill_diagonal(together, 0)
     np.testing.assert_allclose(found[found > 0], together[found > 0], rtol=5e-3)
     for kept, row in zip(found > 0, together, strict=True):
@@ -65,9 +65,14 @@ def test_neighbours_are_the_largest_cells_of_each_row(data, parts, monkeypatch):
 def test_transitions_run_forward_and_fade_with_each_basket():
     data = events([0, 0, 0, 0, 1], [0, 1, 2, 3, 0], time=DAY * np.array([0, 1, 2, 2, 3]))
     found = transitions.signals(data, folds_of(data)[0], np.ones(4))["taken next"].matrix
-    found *= 2 ** (settings.SOURCE_POWER + settings.TARGET_POWER)
+    found *= 2 ** (0.5 + settings.DEGREE_POWER)
     half = 2**-0.25  # each of a basket's two items
-    expected = [[0, 1, 0.6 * half, 0.6 * half], [0, 0, half, half], [0] * 4, [0] * 4]
+    expected = [
+        [0, 1, settings.DECAY * half, settings.DECAY * half],
+        [0, 0, half, half],
+        [0] * 4,
+        [0] * 4,
+    ]
     np.testing.assert_allclose(found.toarray(), expected, atol=1e-3)
 
 
@@ -108,9 +113,9 @@ def test_planted_weights_are_found_and_noise_gets_next_to_none():
     useful, noise = np.exp(2 * useful) / 8, np.exp(2 * noise) / 8
     logits = -0.7 * level + 1.5 * compress(3 * useful) + random.gumbel(size=level.shape)
     taken = logits == logits.max(axis=1, keepdims=True)
-    inputs = {LINEAR: {"level": level}, "pairs": {"useful": useful, "noise": noise}}
-    usual = {LINEAR: {"level": 0.0, "pairs": 0.5}, "pairs": {"useful": 2.0, "noise": 2.0}}
+    inputs = {(LINEAR, "level"): level, ("pairs", "useful"): useful, ("pairs", "noise"): noise}
+    usual = dict(zip([*inputs, (LINEAR, "pairs")], [0.0, 2.0, 2.0, 0.5], strict=True))
     found = softmax.fit([Choices(inputs, taken, np.zeros(level.shape))], usual)
-    assert found[LINEAR] == pytest.approx({"level": -0.7, "pairs": 1.5}, rel=0.1)
-    assert found["pairs"]["useful"] == pytest.approx(3, rel=0.25)
-    assert 0 <= found["pairs"]["noise"] < 0.02
+    assert [found[LINEAR, "level"], found[LINEAR, "pairs"]] == pytest.approx([-0.7, 1.5], rel=0.1)
+    assert found["pairs", "useful"] == pytest.approx(3, rel=0.25)
+    assert 0 <= found["pairs", "noise"] < 0.02

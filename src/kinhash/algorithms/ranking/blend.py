@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from kinhash.algorithms.ranking.neighbours import merged
+from kinhash.algorithms.ranking import settings
 from kinhash.algorithms.ranking.ranker import LatentFactors, NeighbourLists, Ranker, RepeatModel
 from kinhash.algorithms.ranking.signals import repeats
 from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Level, LowRank, Signals, of_kind
 from kinhash.algorithms.ranking.softmax import LINEAR, Weights
 from kinhash.algorithms.ranking.validation import Fold
-from kinhash.kernels.arrays import Floats, Mask
+from kinhash.kernels.arrays import Floats, Mask, aligned_zeros
+from kinhash.kernels.sparse import Csr, csr_arrays
 
 POPULAR, LATENT, CARRY = "popular now", "latent", "as a new item"
 
@@ -25,6 +26,9 @@ class Blend:
     popular: Weights
     new: Weights
     again: Weights
+
+    def __or__(self, other: Blend) -> Blend:
+        return Blend(self.popular | other.popular, self.new | other.new, self.again | other.again)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,91 +43,92 @@ class Evidence:
 
     @cached_property
     def views(self) -> tuple[str, ...]:
-        ordered, baskets = ("recent", "last") * self.fold.ordered, ("cart",) * self.fold.baskets
-        return "all", *ordered, *baskets, "intensity"
+        """From the narrowest, so that a view's work is only on the items that it reaches."""
+        ordered = ("last", "recent") * self.fold.ordered
+        return *("cart",) * self.fold.baskets, *ordered, "all", "intensity"
 
     @cached_property
     def levels(self) -> dict[str, Floats]:
         return {name: level.values for name, level in of_kind(self.signals, Level).items()}
 
     @cached_property
-    def tables(self) -> dict[str, tuple[ItemPairs, float]]:
+    def tables(self) -> dict[str, tuple[Csr, float]]:
         """Each with its unit."""
-        return {n: (t, t.unit(self.degrees)) for n, t in of_kind(self.signals, ItemPairs).items()}
+        tables = of_kind(self.signals, ItemPairs).items()
+        return {name: (csr_arrays(t.matrix), t.unit(self.degrees)) for name, t in tables}
 
     @cached_property
-    def filters(self) -> list[tuple[LowRank, int, dict[str, Floats]]]:
-        """Each low-rank signal in each of its views, with its gains by name.
+    def latent(self) -> tuple[LatentFactors, dict[str, tuple[int, Floats, float]]]:
+        """The factors without any gains, and by name each filter's view, gains and usual weight.
 
         The whole history gets a weight for each filter, and another view one for their mean.
         """
-        found = []
-        for name, signal in of_kind(self.signals, LowRank).items():
+        signals, filters = of_kind(self.signals, LowRank), {}
+        edges = np.cumsum([0, *(signal.vectors.shape[1] for signal in signals.values())])
+        vectors = aligned_zeros(len(self.degrees), edges[-1])
+        for (name, signal), first, last in zip(signals.items(), edges, edges[1:], strict=False):
+            # Half of the widest filter goes into the vectors, which keeps retrieval's bounds tight.
             gains = signal.gains(self.degrees)
-            found.append((signal, 0, {f"{name} {n + 1}": row for n, row in enumerate(gains)}))
+            np.multiply(signal.vectors, np.sqrt(gains[-1], dtype="f4"), out=vectors[:, first:last])
+            gains = np.pad(gains / gains[-1].clip(1e-30), [(0, 0), (first, edges[-1] - last)])
             for at, view in enumerate(self.views):
-                if at and view in signal.usual:
-                    found.append((signal, at, {f"{name}, {view}": gains.mean(axis=0)}))
-        return found
+                if view in signal.usual:
+                    rows = gains if view == "all" else gains.mean(axis=0, keepdims=True)
+                    usual = signal.usual[view] / len(rows)
+                    filters |= {f"{name}, {view} {n}": (at, x, usual) for n, x in enumerate(rows)}
+        normalisers = np.array([signal.normaliser for signal in signals.values()], np.float32)
+        none = np.zeros((len(self.views), edges[-1]))
+        return LatentFactors(tuple(signals), edges, vectors, normalisers, none), filters
 
+    @cached_property
     def usual(self) -> Blend:
         """The weights before any event has been held out."""
-        levels = dict.fromkeys(self.levels, 0.0)
-        new: Weights = {LINEAR: levels | {POPULAR: 0.5, LATENT: 0.7}, LATENT: {}}
-        for view in self.views[:-1]:
-            new[LINEAR][view] = 1.0 if view == "cart" else 0.5
-            new[view] = {name: table.usual.get(view, 0) for name, (table, _) in self.tables.items()}
-        for signal, at, filters in self.filters:
-            share = signal.usual.get(self.views[at], 0) / len(filters)
-            new[LATENT] |= dict.fromkeys(filters, share)
-        popular = {name: level.usual for name, level in of_kind(self.signals, Level).items()}
-        return Blend({LINEAR: popular}, new, {LINEAR: levels | repeats.USUAL | {CARRY: 0.3}})
-
-    def _level(self, weights: Weights) -> Floats:
-        return np.sum([weights[LINEAR].get(n, 0) * x for n, x in self.levels.items()], axis=0)
-
-    def log_popularity(self, blend: Blend) -> Floats:
-        logits = self._level(blend.popular)
-        logits -= logits.max()
-        return logits - np.log(np.exp(logits)[self.known].sum())
+        inner = {(LATENT, name): usual for name, (*_, usual) in self.latent[1].items()}
+        for name, table in of_kind(self.signals, ItemPairs).items():
+            inner |= {(view, name): w for view, w in table.usual.items() if view in self.views}
+        outer = {(LINEAR, group): settings.USUAL_WEIGHT for group, _ in [(POPULAR, ""), *inner]}
+        levels = {(LINEAR, name): 0.0 for name in self.levels}
+        popular = {(LINEAR, n): level.usual for n, level in of_kind(self.signals, Level).items()}
+        again = {(LINEAR, name): w for name, w in repeats.USUAL.items()}
+        again[LINEAR, CARRY] = settings.USUAL_WEIGHT / 2
+        return Blend(popular, levels | outer | inner, levels | again)
 
     def ranker(self, blend: Blend) -> Ranker:
-        """The signals under some weights. One that the weights do not name gets none."""
-        new, views, popular = blend.new, self.views[:-1], self.log_popularity(blend)
-        tables, units = zip(*self.tables.values(), strict=True)
-        mix = np.array([[new[view].get(name, 0) for view in views] for name in self.tables])
-        lists = merged([t.matrix for t in tables], mix / np.array(units)[:, None], self.degrees)
-        weights = np.array([new[LINEAR][group] for group in (*views, LATENT)])
-        weights[:-1] *= mix.any(axis=0)
-        low_rank = of_kind(self.signals, LowRank)
+        """The signals under some weights. One that they do not name gets its usual weight."""
+        blend, (factors, filters) = self.usual | blend, self.latent
+        new, gains, logits = blend.new, factors.gains.copy(), self._level(blend.popular)
+        for name, (view, row, _) in filters.items():
+            gains[view] += new[LATENT, name] * row
+        logits -= logits.max()
+        logits -= np.log(np.exp(logits)[self.known].sum())
+        again = np.array([blend.again[LINEAR, name] for name in repeats.USUAL])
         return Ranker(
             self.fold.encoding,
             self.views,
-            weights,
-            (self._level(new) + new[LINEAR][POPULAR] * popular).astype(np.float32),
-            NeighbourLists(*lists, tuple(self.tables)),
-            tuple(self._factors(name, signal, new[LATENT]) for name, signal in low_rank.items()),
-            self.repeat_model(blend.again),
-            np.exp(popular),
+            np.array([new.get((LINEAR, group), 0) for group in (*self.views, LATENT)]),
+            (self._level(new) + new[LINEAR, POPULAR] * logits).astype(np.float32),
+            self._neighbours(new),
+            replace(factors, gains=gains),
+            RepeatModel(blend.again[LINEAR, CARRY], again, self._level(blend.again).astype("f4")),
+            np.exp(logits),
             newcomers=np.zeros(0, dtype=np.uint64),
             newcomer_vectors=np.zeros((0, 0), dtype=np.float32),
         )
 
-    def _factors(self, name: str, signal: LowRank, weights: dict[str, float]) -> LatentFactors:
-        gains = np.zeros((len(self.views), signal.vectors.shape[1]))
-        for owner, view, filters in self.filters:
-            if owner is signal:
-                gains[view] = sum(weights.get(key, 0) * row for key, row in filters.items())
-        emphasis = np.sqrt(signal.gains(self.degrees)[-1], dtype=np.float32)
-        vectors, gains, emphasis = map(_padded, (signal.vectors, gains, emphasis))
-        return LatentFactors(name, vectors, signal.normaliser, gains, emphasis)
+    def _level(self, weights: Weights) -> Floats:
+        return np.sum([weights[LINEAR, name] * x for name, x in self.levels.items()], axis=0)
 
-    def repeat_model(self, again: Weights) -> RepeatModel:
-        weights = np.array([again[LINEAR][name] for name in repeats.USUAL])
-        return RepeatModel(again[LINEAR][CARRY], weights, self._level(again).astype(np.float32))
-
-
-def _padded(by_axis: Floats) -> Floats:
-    """The scan takes four axes at a time."""
-    extra = np.zeros((*by_axis.shape[:-1], -by_axis.shape[-1] % 4), dtype=by_axis.dtype)
-    return np.concatenate([by_axis, extra], axis=-1) if extra.size else by_axis
+    def _neighbours(self, weights: Weights) -> NeighbourLists:
+        """Without the tables that have no weight."""
+        names = [n for n in self.tables if any(weights.get((view, n)) for view in self.views)]
+        starts = np.empty((len(names), len(self.degrees) + 1), dtype=np.int64)
+        mix = np.empty((len(self.views), len(names)))
+        items, strengths = [np.empty(0, np.int32)], [np.empty(0, np.float32)]
+        for at, name in enumerate(names):
+            (own_starts, item, strength), unit = self.tables[name]
+            starts[at] = own_starts + sum(map(len, items))
+            mix[:, at] = [weights.get((view, name), 0) / unit for view in self.views]
+            items.append(item)
+            strengths.append(strength)
+        entries = np.concatenate(items), np.concatenate(strengths)
+        return NeighbourLists(tuple(names), starts, *entries, mix)

@@ -5,83 +5,74 @@ from __future__ import annotations
 import numpy as np
 
 from kinhash.algorithms.ranking.histories import Histories
-from kinhash.algorithms.ranking.ranker import Ranker, compress
+from kinhash.algorithms.ranking.ranker import LatentFactors, Ranker, compress
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.compiling import vector_kernel
-from kinhash.kernels.sparse import find
-from kinhash.kernels.threads import in_blocks
-
-_BLOCK = 256
+from kinhash.kernels.sparse import Csr, find
 
 
-def logits(ranker: Ranker, histories: Histories, starts: Ints, item: Ints) -> Floats:
-    views, lists = histories.views(ranker.views), ranker.neighbours
-    sums = follow(
-        histories, views[:, :-1], (lists.starts, lists.item, lists.strengths), starts, item
-    )
-    latent = dots(user_vectors(ranker, histories), ranker.vectors, starts, item)
-    found = ranker.level[item] + ranker.weights @ compress(np.vstack([sums, latent]))
-    user = np.repeat(np.arange(histories.user_count), np.diff(starts))
-    pair = find(histories.starts, histories.item, user, item)
+def logits(ranker: Ranker, users: Histories, starts: Ints, item: Ints) -> Floats:
+    views, lists = users.views(ranker.views), ranker.neighbours
+    sums = np.zeros((len(views) + 1, len(item)))
+    for view, table in zip(*lists.mix.nonzero(), strict=True):
+        rows = lists.starts[table], lists.item, lists.strength
+        sums[view] += lists.mix[view, table] * follow(users, views[view], rows, starts, item)
+    latent = user_vectors(ranker.factors, users.starts, users.item, views)
+    sums[-1] = dots(latent, ranker.factors.vectors, starts, item)
+    found = ranker.level[item] + ranker.weights @ compress(sums)
+    user = np.repeat(np.arange(users.user_count), np.diff(starts))
+    pair = find(users.starts, users.item, user, item)
     if (own := pair >= 0).any():
-        offsets = ranker.repeats.offsets(histories)
-        found[own] = ranker.repeats.carry * found[own] + offsets[pair[own]]
+        found[own] = ranker.repeats.carry * found[own] + ranker.repeats.offsets(users)[pair[own]]
     return found
 
 
-def user_vectors(ranker: Ranker, histories: Histories) -> Floats:
-    """Users x axes: the vectors whose products with `Ranker.vectors` enter the logits."""
-    views, found = histories.views(ranker.views).T, []
-    for part in ranker.factors:
-        weights = views * part.normaliser[histories.item]
-        sums = (fold_in(histories, weight, part.vectors) for weight in weights)
-        found.append(sum(total * gains for total, gains in zip(sums, part.gains, strict=True)))
-    return np.hstack(found)
-
-
-def fold_in(histories: Histories, weight: Floats, vectors: Floats) -> Floats:
-    """For each user, the weighted sum of their items' vectors."""
-    found = np.zeros((histories.user_count, vectors.shape[1]), dtype=np.float32)
-    starts, item, weight = histories.starts, histories.item, weight.astype(np.float32)
-    in_blocks(
-        lambda a, b: _fold_in(starts[a : b + 1], item, weight, vectors, found[a:b]),
-        len(found),
-        _BLOCK,
+def user_vectors(factors: LatentFactors, starts: Ints, item: Ints, views: Floats) -> Floats:
+    """Users x axes, from their pairs: the vectors whose products with items' enter the logits."""
+    found = np.zeros((len(starts) - 1, factors.vectors.shape[1]))
+    _fold_in(
+        starts,
+        item,
+        views,
+        factors.edges,
+        factors.vectors,
+        factors.normalisers,
+        factors.gains,
+        found,
     )
     return found
 
 
 def dots(left: Floats, right: Floats, starts: Ints, item: Ints) -> Floats:
     """`left right'`."""
-    left, found = left.astype(np.float32), np.empty(len(item), dtype=np.float32)
-    in_blocks(
-        lambda a, b: _dots(left[a:b], right, starts[a : b + 1], item, found), len(left), _BLOCK
-    )
+    found = np.empty(len(item), dtype=np.float32)
+    _dots(left.astype(np.float32), right, starts, item, found)
     return found
 
 
-def follow(
-    histories: Histories, views: Floats, table: tuple[Ints, Ints, Floats], starts: Ints, item: Ints
-) -> Floats:
-    """Views x cells: `x_v W_v`. The table has a row of strengths for each view, or one for all."""
-    found = np.empty((views.shape[1], len(item)), dtype=np.float32)
-    views = np.ascontiguousarray(views)
-
-    def block(start: int, stop: int) -> None:
-        rows = histories.starts[start : stop + 1], histories.item, views
-        _follow(rows, table, starts[start : stop + 1], item, found)
-
-    in_blocks(block, histories.user_count, _BLOCK)
+def follow(users: Histories, view: Floats, table: Csr, starts: Ints, item: Ints) -> Floats:
+    """`x W`, for the users' pairs in one view and one table of neighbours."""
+    found, sums = np.empty(len(item), np.float32), np.zeros(users.item_count, np.float32)
+    _follow((users.starts, users.item, view), table, starts, item, sums, found)
     return found
 
 
 @vector_kernel
-def _fold_in(starts: Ints, item: Ints, weight: Floats, vectors: Floats, out: Floats) -> None:
-    for user in range(len(out)):
-        for pair in range(starts[user], starts[user + 1]):
-            row, amount = item[pair], weight[pair]
-            for axis in range(out.shape[1] if amount else 0):
-                out[user, axis] += amount * vectors[row, axis]
+def _fold_in(
+    starts: Ints, item: Ints, views: Floats,
+    edges: Ints, vectors: Floats, normalisers: Floats, gains: Floats, out: Floats,
+) -> None:  # fmt: skip
+    for view in range(len(gains)):
+        for signal in range(len(normalisers)):
+            # Gains fall from axis to axis, so a signal whose first is 0 has no part in this view.
+            first, last = np.uint64(edges[signal]), np.uint64(edges[signal + 1])
+            for user in range(len(out) if gains[view, first] else 0):
+                for pair in range(starts[user], starts[user + 1]):
+                    own = item[pair]
+                    amount = np.float64(views[view, pair]) * normalisers[signal, own]
+                    if amount:
+                        for axis in range(first, last):
+                            out[user, axis] += amount * gains[view, axis] * vectors[own, axis]
 
 
 @vector_kernel
@@ -95,23 +86,15 @@ def _dots(left: Floats, right: Floats, starts: Ints, item: Ints, out: Floats) ->
 
 
 @vector_kernel
-def _follow(
-    rows: tuple[Ints, Ints, Floats],
-    table: tuple[Ints, Ints, Floats],
-    cells: Ints,
-    item: Ints,
-    out: Floats,
-) -> None:
-    (starts, own, views), (lists, neighbour, strengths) = rows, table
-    sums = np.zeros(len(lists) - 1, dtype=np.float32)
+def _follow(rows: Csr, table: Csr, cells: Ints, item: Ints, sums: Floats, out: Floats) -> None:
+    (starts, own, view), (lists, neighbour, strength) = rows, table
     for user in range(len(starts) - 1):
-        for view in range(len(out)):
-            strength = strengths[min(view, len(strengths) - 1)]
-            for cell in range(cells[user], cells[user + 1]):
-                sums[item[cell]] = 0
-            for pair in range(starts[user], starts[user + 1]):
-                amount, first, last = views[pair, view], lists[own[pair]], lists[own[pair] + 1]
-                for entry in range(np.uint64(first), np.uint64(last if amount else first)):
+        for cell in range(cells[user], cells[user + 1]):
+            sums[item[cell]] = 0
+        for pair in range(starts[user], starts[user + 1]):
+            amount = view[pair]
+            if amount:
+                for entry in range(np.uint64(lists[own[pair]]), np.uint64(lists[own[pair] + 1])):
                     sums[np.uint32(neighbour[entry])] += amount * strength[entry]
-            for cell in range(cells[user], cells[user + 1]):
-                out[view, cell] = sums[item[cell]]
+        for cell in range(cells[user], cells[user + 1]):
+            out[cell] = sums[item[cell]]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from kinhash.algorithms.ranking import learning, newcomers, validation
 from kinhash.algorithms.ranking.absorb.signals import shared_signals
 from kinhash.algorithms.ranking.absorb.trends import with_shared_trend
-from kinhash.algorithms.ranking.blend import Evidence
+from kinhash.algorithms.ranking.blend import Blend, Evidence
 from kinhash.algorithms.ranking.histories import Encoding, RatingScale
 from kinhash.algorithms.ranking.ranker import Ranker
 from kinhash.algorithms.ranking.signals import (
@@ -30,7 +30,7 @@ def fit(data: Shards, context: Context) -> Ranker:
     whole, builder = next(folds), _Builder(data, context)
 
     blend = learning.learn((builder.evidence(fold), Cases.of(data, fold)) for fold in folds)
-    ranker = builder.evidence(whole).ranker(blend)
+    ranker = builder.evidence(whole, blend).ranker(blend)
     if context.prior:
         ranker = with_shared_trend(ranker, context.prior, data, whole)
     return newcomers.placed(ranker, data, whole, context.user_features)
@@ -43,17 +43,24 @@ class _Builder:
         self.data, self.context = data, context
         self.spectrum: LowRank | None = None
 
-    def evidence(self, fold: Fold) -> Evidence:
+    def evidence(self, fold: Fold, blend: Blend | None = None) -> Evidence:
+        """The last fold comes with the learned blend, and does without what has no weight in it."""
         data, context = self.data, self.context
         degrees = trends.degrees(data, fold)
         signals: Signals = trends.signals(data, fold, degrees)
-        signals |= cooccurrence.signals(data, fold, degrees)
-        signals |= transitions.signals(data, fold, degrees)
-        signals |= paths.signals(signals, degrees)
-        signals |= content.signals(context.item_features, degrees)
+        if (
+            not blend
+            or context.prior
+            or any(blend.new[key] for key in blend.new if key[0] in fold.usual)
+        ):
+            signals |= cooccurrence.signals(data, fold, degrees)
+            signals |= transitions.signals(data, fold, degrees)
+            signals |= paths.signals(signals, fold, degrees)
+            signals |= content.signals(context.item_features, fold, degrees)
+        if blend and fold.baskets:
+            signals |= cooccurrence.for_carts(data, fold, degrees)
         # Only the last fold may start from another's vectors, which have seen what others hide.
-        last = not (fold.window or fold.tested)
-        latent = spectrum.signal(data, fold, degrees, self.spectrum if last else None)
+        latent = spectrum.signal(data, fold, degrees, self.spectrum if blend else None)
         self.spectrum = self.spectrum or latent
         if context.item_features:
             added = content.imagined(latent.vectors, context.item_features, degrees, slice(None))

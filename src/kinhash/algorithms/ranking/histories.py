@@ -18,8 +18,12 @@ from kinhash.schema import stored
 
 # The standard score of an item that is listed without a rating, and under which one is poor.
 _UNRATED, _POOR = 0.5, -0.4
-# The "recent" view's weight by steps ago. It ends in 0, which spares work on long histories.
-_RECENT = np.append(settings.RECENT ** np.arange(10), 0)
+# A pair's weight in the views that follow order. Each ends in 0, which spares much work.
+_BY_BASKETS_SINCE = {
+    "recent": np.append(settings.DECAY ** np.arange(10), 0),
+    "last": np.array([1.0, 0.0]),
+    "cart": np.array([1.0, 0.0]),
+}
 
 
 @stored("means", "spreads")
@@ -85,7 +89,7 @@ class Histories(Keeping):
     value: Floats  # a count, or the standard score of the pair's rating
     time: Floats | None
     fading: Floats | None
-    cart: Mask | None = None  # the events of a basket that is still being filled
+    cart: bool = False  # whether the last basket is still being filled
 
     def take(self, events: Mask | Ints) -> Histories:
         """Some of the events. Users keep their positions."""
@@ -100,7 +104,7 @@ class Histories(Keeping):
     @property
     def columns(self) -> dict[str, Array]:
         """The fields that have an entry for each event."""
-        names = "event_user", "event_item", "step", "value", "time", "fading", "cart"
+        names = "event_user", "event_item", "step", "value", "time", "fading"
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     @cached_property
@@ -118,7 +122,7 @@ class Histories(Keeping):
 
     def of_events(self, by_pair: Array) -> Array:
         """Each pair's entry, repeated for its events."""
-        return np.repeat(by_pair, np.diff(self._firsts, append=len(self.step)))
+        return np.repeat(by_pair, self.times)
 
     def greatest(self, by_event: Array) -> Array:
         """For each user, the greatest of their events' entries, and at least 0."""
@@ -144,6 +148,11 @@ class Histories(Keeping):
     def starts(self) -> Ints:
         """Where each user's pairs begin, and where the last user's end."""
         return self.user.searchsorted(np.arange(self.user_count + 1, dtype=np.int32))
+
+    @cached_property
+    def times(self) -> Ints:
+        """Each pair's number of events."""
+        return np.diff(self._firsts, append=len(self.step))
 
     def matrix(self, by_pair: Floats) -> Any:
         """A SciPy CSR array of users x items, without the zeros."""
@@ -191,35 +200,31 @@ class Histories(Keeping):
     def age(self) -> Floats:
         """Each event's age in `Encoding.unit`, at the end of training or its user's last event."""
         if self.time is None or not self.encoding.unit:
-            return self.steps_ago / settings.STEPS_A_UNIT
+            return self.steps_ago * (1 - settings.DECAY)  # The unit is a basket's mean life.
         ahead = (self.time - self.encoding.now) / self.encoding.unit
         ahead[np.isnan(ahead)] = -1  # An undated event is as old as the median one.
         return self.greatest(ahead)[self.event_user] - ahead
 
-    def views(self, names: tuple[str, ...]) -> Floats:
-        """Pairs x views: the weights with which signals read each history."""
-        found = np.empty((len(self.item), len(names)), dtype=np.float32)
-        steps = self.of_pairs(np.minimum, self.steps_ago) if "recent" in names else None
-        fading = None if self.fading is None else self.of_pairs(np.maximum, self.fading)
-        for column, name in enumerate(names):
-            share = self._share(name, steps)
-            share = share if fading is None else share * fading
-            norms = np.sqrt(self.sums(share * share)) + 1e-30
-            value = self.intensity if name == "intensity" else self.preference
-            found[:, column] = value * share / norms[self.user]
-        return found
+    @cached_property
+    def baskets_since(self) -> Ints:
+        """For each pair, how many of its user's baskets came after its last."""
+        return self.of_pairs(np.minimum, self.steps_ago)
 
-    def _share(self, view: str, steps: Any) -> Floats:
-        match view:
-            case "recent":
-                return _RECENT[np.minimum(steps, len(_RECENT) - 1)]
-            case "last":
-                return (steps == 0) * 1.0
-            case "cart" if self.cart is not None:
-                return self.of_pairs(np.logical_or, self.cart) * 1.0
-            case "cart":
-                return np.zeros(len(self.item))
-        return np.ones(len(self.item))
+    def views(self, names: tuple[str, ...]) -> Floats:
+        """Views x pairs: the weights with which signals read each history."""
+        found = np.zeros((len(names), len(self.item)), dtype=np.float32)
+        fading = 1.0 if self.fading is None else self.of_pairs(np.maximum, self.fading)
+        for row, view in zip(found, names, strict=True):
+            if view == "cart" and not self.cart:
+                continue
+            if view in _BY_BASKETS_SINCE:
+                share = _BY_BASKETS_SINCE[view].take(self.baskets_since, mode="clip") * fading
+            else:
+                share = np.full(len(row), fading)
+            norms = np.sqrt(self.sums(share * share)) + 1e-30
+            value = self.intensity if view == "intensity" else self.preference
+            row[:] = value * share / norms.take(self.user)
+        return found
 
 
 def _rounded(scores: Floats) -> Floats:

@@ -2,17 +2,16 @@
 
 With a history's weights x_v in each view v, the logit of an item j that is new to the user is
 
-    level[j] + sum_v weight[v] * compress((x_v W_v)[j])
-             + weight[-1] * compress(user_vector . vectors[j])
+    level[j] + sum_v weights[v] * compress(sum_t mix[v, t] * (x_v W_t)[j])
+             + weights[-1] * compress(user_vector . vectors[j])
 
-where W_v holds the neighbours' strengths. An item of the user's own starts from that logit, and
-adds what their repeats say. A score is the exponential of a logit.
+where W_t is a table of neighbours. An item of the user's own starts from that logit, and adds what
+their repeats say. A score is the exponential of a logit.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -36,28 +35,28 @@ def compress(total: Any) -> Any:
     return np.copysign(8 * (np.sqrt(np.sqrt(np.sqrt(1 + np.abs(total)))) - 1), total)
 
 
-@stored("starts", "item", "strengths", "source", "names")
+@stored("names", "starts", "item", "strength", "mix")
 @dataclass(frozen=True, eq=False)
 class NeighbourLists:
-    """The blend of all signals about pairs of items, as sparse rows."""
+    """The signals about pairs of items: sparse tables whose entries lie one after another."""
 
-    starts: Ints  # int64 (items + 1,)
+    names: tuple[str, ...]
+    starts: Ints  # int64 (tables, items + 1)
     item: Ints  # int32 (entries,)
-    strengths: Floats  # float32 (views, entries)
-    source: Ints  # uint8 (entries,), the signal that does most for each entry
-    names: tuple[str, ...]  # of those signals
+    strength: Floats  # float32 (entries,)
+    mix: Floats  # (views, tables)
 
 
-@stored("name", "vectors", "normaliser", "gains", "emphasis")
+@stored("names", "edges", "vectors", "normalisers", "gains")
 @dataclass(frozen=True, eq=False)
 class LatentFactors:
-    """One low-rank signal, with its filters blended."""
+    """The low-rank signals, side by side. The first is from the platform's own users."""
 
-    name: str
-    vectors: Floats  # float32 (items, rank)
-    normaliser: Floats  # float32 (items,)
-    gains: Floats  # (views, rank)
-    emphasis: Floats  # (rank,), what each axis counts for when items or users are compared
+    names: tuple[str, ...]
+    edges: Ints  # where each signal's axes begin, and where the last one's end
+    vectors: Floats  # float32 (items, axes), in which items that are alike have a high cosine
+    normalisers: Floats  # float32 (signals, items)
+    gains: Floats  # (views, axes)
 
 
 @stored("carry", "weights", "level")
@@ -92,15 +91,15 @@ class Ranker(Keeping):
     """It holds nothing of users' events, so a stored user and a visitor are scored alike."""
 
     encoding: Encoding
-    views: tuple[str, ...]  # The last, "intensity", has no neighbours.
+    views: tuple[str, ...]
     weights: Floats  # of each view's neighbours, and last of the latent factors
     level: Floats  # float32 (items,)
     neighbours: NeighbourLists
-    factors: tuple[LatentFactors, ...]
+    factors: LatentFactors
     repeats: RepeatModel
     popularity: Floats  # (items,), each item's expected share of the coming events
     newcomers: Array  # ascending hashes of the users who have attributes and no events
-    newcomer_vectors: Floats  # float32 (newcomers, rank)
+    newcomer_vectors: Floats  # float32 (newcomers, axes)
 
     # Whether single lists may use the compiled loops. No file holds it, so a first query is quick.
     prepared = False
@@ -109,19 +108,13 @@ class Ranker(Keeping):
         object.__setattr__(self, "prepared", True)
         return self
 
-    @cached_property
-    def vectors(self) -> Floats:
-        """Those of all `factors`, side by side."""
-        parts = [factors.vectors for factors in self.factors]
-        return parts[0] if len(parts) == 1 else np.hstack(parts)
-
-    @property
-    def emphasis(self) -> Floats:
-        return np.concatenate([factors.emphasis for factors in self.factors])
-
-    def __getstate__(self) -> dict[str, Any]:
-        # A copy, or an executor's worker, works out again what queries have kept.
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+    def newcomer_scores(self, user_hash: np.uint64) -> Floats | None:
+        """Every item's score for a user without events, if their attributes say anything."""
+        place = np.flatnonzero(self.newcomers == user_hash)
+        if not len(place):
+            return None
+        latent = self.factors.vectors @ self.newcomer_vectors[place[0]].astype(np.float64)
+        return self.popularity * np.exp(self.weights[-1] * compress(latent))
 
 
 class UserRows(NamedTuple):
@@ -129,14 +122,14 @@ class UserRows(NamedTuple):
 
     starts: Ints
     item: Ints
-    views: Floats  # (pairs, views)
+    views: Floats  # (views, pairs)
     offsets: Floats  # of `RepeatModel`; minus infinity keeps an own item out of the list
 
     @staticmethod
     def of(ranker: Ranker, histories: Histories, hide_seen: bool) -> UserRows:
-        item = histories.item
+        item, views = histories.item, histories.kept(Histories.views, ranker.views)
         offsets = np.full(len(item), -np.inf) if hide_seen else ranker.repeats.offsets(histories)
-        return UserRows(histories.starts, item, histories.views(ranker.views), offsets)
+        return UserRows(histories.starts, item, views, offsets)
 
 
 class Scorer:
@@ -144,32 +137,30 @@ class Scorer:
 
     def __init__(self, ranker: Ranker, history: Histories) -> None:
         self.ranker, self.history = ranker, history
-        own, lists = history.item, ranker.neighbours
-        self.views = history.views(ranker.views).astype(np.float64)
-        self.user_vector = np.concatenate(
-            [self._pulls(factors).sum(axis=0) for factors in ranker.factors]
-        )
-        starts, self.entries = gather_rows(lists.starts, own)
-        self.pair = np.arange(len(own)).repeat(starts[1:] - starts[:-1])
-        self.reached = lists.item[self.entries]
-        self.parts = lists.strengths[:, self.entries].T * self.views[self.pair, :-1]
-        self.sums = np.array(
-            [np.bincount(self.reached, part)[self.reached] for part in self.parts.T]
-        )
-        self.partial = ranker.level.astype(np.float64)
-        self.partial[self.reached] += ranker.weights[:-1] @ compress(self.sums)
+        own, lists, factors = history.item, ranker.neighbours, ranker.factors
+        views = history.kept(Histories.views, ranker.views).astype(np.float64)
+        normalisers = factors.normalisers[:, own].T.repeat(np.diff(factors.edges), axis=1)
+        # Pairs x axes: what each pair adds to the user's vector.
+        self.pair_vectors = views.T @ factors.gains * normalisers * factors.vectors[own]
+        self.user_vector = self.pair_vectors.sum(axis=0)
 
-    def _pulls(self, factors: LatentFactors) -> Floats:
-        """Pairs x axes: what each pair adds to the user's vector."""
-        own = self.history.item
-        return (self.views * factors.normaliser[own, None]) @ factors.gains * factors.vectors[own]
+        # Each neighbour of the history's items, with the table and the pair that lead to it.
+        table, pair = np.nonzero(lists.mix.T @ views)
+        starts, entries = gather_rows(
+            lists.starts.ravel(), table * lists.starts.shape[1] + own[pair]
+        )
+        self.table, self.pair = table.repeat(np.diff(starts)), pair.repeat(np.diff(starts))
+        self.reached = lists.item[entries]
+        self.terms = lists.mix[:, self.table] * views[:, self.pair] * lists.strength[entries]
+        sums = np.array([np.bincount(self.reached, row)[self.reached] for row in self.terms])
+        self.partial = ranker.level.astype(np.float64)
+        self.partial[self.reached] += ranker.weights[:-1] @ compress(sums)
 
     def logits(self, items: Ints) -> Floats:
         """At these items."""
         ranker, own = self.ranker, self.history.item
-        found = self.partial[items] + ranker.weights[-1] * compress(
-            ranker.vectors[items] @ self.user_vector
-        )
+        latent = compress(ranker.factors.vectors[items] @ self.user_vector)
+        found = self.partial[items] + ranker.weights[-1] * latent
         pair = np.minimum(own.searchsorted(items), len(own) - 1)
         if (seen := own[pair] == items).any():
             offsets = ranker.repeats.offsets(self.history)
@@ -183,7 +174,7 @@ class Scorer:
         if excluded is not None:
             contenders = contenders[~excluded[contenders]]
         if seen != "only":
-            rough = compress(ranker.vectors @ self.user_vector.astype(np.float32))
+            rough = compress(ranker.factors.vectors @ self.user_vector.astype(np.float32))
             rough = rough * ranker.weights[-1] + self.partial
             rough[own] = -np.inf
             if excluded is not None:
@@ -196,28 +187,20 @@ class Scorer:
 
     def reasons(self, item: int) -> dict[str, Floats]:
         """By signal, each pair's part in an item's logit. With its level they add up to it."""
-        ranker, pairs, lists = self.ranker, len(self.history.item), self.ranker.neighbours
-        here, found = np.flatnonzero(self.reached == item), {}
-        parts = self.parts[here] @ (ranker.weights[:-1] * _per_unit(self.parts[here].sum(axis=0)))
-        for source, name in enumerate(lists.names):
-            its = lists.source[self.entries[here]] == source
-            found[name] = np.bincount(self.pair[here[its]], parts[its], pairs).astype(np.float64)
-        share = ranker.weights[-1] * _per_unit(ranker.vectors[item] @ self.user_vector)
-        found |= {f.name: share * self._pulls(f) @ f.vectors[item] for f in ranker.factors}
+        ranker, factors, pairs = self.ranker, self.ranker.factors, len(self.history.item)
+        here = self.reached == item
+        terms, tables = self.terms[:, here], np.zeros((len(ranker.neighbours.names), pairs))
+        shares = ranker.weights[:-1] * _per_unit(terms.sum(axis=1))
+        tables[self.table[here], self.pair[here]] = shares @ terms
+        terms = self.pair_vectors * factors.vectors[item]
+        terms *= ranker.weights[-1] * _per_unit(terms.sum())
+        latent = np.add.reduceat(terms, factors.edges[:-1], axis=1).T
+        found = dict(zip(ranker.neighbours.names + factors.names, [*tables, *latent], strict=True))
         if (own := (self.history.item == item) & (self.history.preference > 0)).any():
-            as_new = ranker.level[item] + sum(part.sum() for part in found.values())
+            as_new = ranker.level[item] + tables.sum() + latent.sum()
             found["taken before"] = own * (self.logits(np.array([item]))[0] - as_new)
         return found
 
 
 def _per_unit(total: Floats) -> Floats:
     return compress(total) / np.where(total == 0, 1, total)
-
-
-def newcomer_scores(ranker: Ranker, user_hash: np.uint64) -> Floats | None:
-    """Every item's score for a user without events, if their attributes say anything."""
-    place = np.flatnonzero(ranker.newcomers == user_hash)
-    if not len(place):
-        return None
-    leaning = compress(ranker.vectors @ ranker.newcomer_vectors[place[0]].astype(np.float64))
-    return ranker.popularity * np.exp(ranker.weights[-1] * leaning)

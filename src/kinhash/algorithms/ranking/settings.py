@@ -1,44 +1,55 @@
-"""The ranking model's constants. They were chosen on validation windows, never on test events."""
+"""The ranking model's tuned numbers. They were chosen on validation windows, never on test events.
 
-# Users' histories
-
-# In the "recent" view, a basket weighs this much of the next one.
-RECENT = 0.7
-# Without dates, this many baskets make one unit of age.
-STEPS_A_UNIT = 4
+Limits that only bound the cost of a fit stand beside the work that they bound.
+"""
 
 # Signals
 
-# A user's row is divided by its size to this power, so that a busy user does not drown the others.
-USER_POWER = 0.33
-# A pair's count is divided by its source's degree and its target's to these powers.
-SOURCE_POWER, TARGET_POWER = 0.5, 0.3
-# Imagined users of each item who took nothing else, so that a rare item's pairs count for less.
+# A basket weighs this much of the next one, in a history's "recent" view and in transitions.
+DECAY = 0.65
+# Half-lives of trends, in units of the events' median age. They span days to the whole data, and
+# the blend picks among them. A user's repeats take the last two.
+HALF_LIVES = (1 / 64, 1 / 16, 1 / 4, 1)
+# A user's or an item's counts are divided by its degree to this power, so that the busiest do not
+# drown the others. The usual half leaves too little of what is popular.
+DEGREE_POWER = 1 / 3
+# The spectral filter's scores are multiplied by the degree to this power, which gives some back.
+SCORE_POWER = 0.2
+# An item counts by the size of its basket or history to this power in pairs, whose number grows
+# with the square of that size.
+GROUP_POWER = 0.25
+# Imagined users of each item who took nothing else, so that a rare item's rates count for less.
 SHRINKAGE = 10
-# A later basket is a transition while fewer events than this lie between, and each one fades.
-REACH, TRANSITION_DECAY = 5, 0.6
-# The spectral filter divides an item's column by its degree to the first power, and multiplies its
-# score by the degree to the second.
-COLUMN_POWER, SCORE_POWER = 0.35, 0.2
-# Half-lives of trends and of a user's repeats, in units of the events' median age.
-TREND_HALF_LIVES = (1 / 64, 1 / 16, 1 / 4, 1)
-REPEAT_HALF_LIVES = (1 / 4, 1)
-# Added to a count before its logarithm is taken.
+# Added to a count before its logarithm is taken, so that none is not far below one.
 PSEUDO_COUNT = 0.3
-# Neighbours that an item keeps in each signal, and in their blend.
-NEIGHBOURS, BLENDED_NEIGHBOURS = 64, 128
+# Neighbours that an item keeps in each signal. Twice as many gain 1% for twice the size.
+NEIGHBOURS = 64
+# Latent axes come in multiples of this: more for dense data, fewer for a large catalogue.
+RANK = 64
 
 # Learning the blend
 
-# The share of the events that one validation window holds, and the most users tested in a fold.
-HELD_SHARE, MOST_CASES = 0.1, 8000
-# Past this many events, the window shrinks.
-AMPLE = 400_000
-# Further folds are taken until this many users have a held-out item on their shortlists.
+# The most of the events that one validation window holds. The signals need the others.
+HELD_SHARE = 0.1
+# A fold's most cases, where a user counts by the root of their held-out events. More change little.
+MOST_CASES = 4000
+# Further folds are taken until shortlists have caught this many held-out items.
 ENOUGH_CASES = 600
-# Items on a user's shortlist, and those of them on which the weights are fitted a second time.
-SHORTLIST, HEAD = 128, 32
+# Items on a user's shortlist. On shorter ones the weights lean toward those that made the list.
+SHORTLIST = 128
 # Added to an own item's logit. Habits last into the next window better than new items' appeal.
 REPEAT_MARGIN = 1.0
+
+# The prior of the weights, near which a platform with few events stays
+
+# Of popularity, of each group of signals and of a user's repeats, about as large data learns them.
+USUAL_WEIGHT = 0.7
+# Within a group, of a table of neighbours; and of a signal that carries its group alone, as the
+# latent factors and a cart's neighbours do.
+USUAL_PAIR_WEIGHT, USUAL_LEADING_WEIGHT = 2.0, 8.0
 # A weight's prior standard deviation is this share of its usual size.
 LEEWAY = 0.5
+
+# The names that `absorb` reads.
+SOURCE_POWER = 0.5
+USER_POWER = TARGET_POWER = COLUMN_POWER = DEGREE_POWER

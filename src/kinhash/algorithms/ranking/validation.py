@@ -20,8 +20,6 @@ from kinhash.kernels.arrays import Array, Floats, Ints, Mask
 _FOLDS = 6
 # Quantiles of time come from a sample of about this many events.
 _SAMPLE = 50_000
-# A fold's tested users have at most about this many held-out events between them.
-_MOST_HELD = 30_000
 
 
 @dataclass(frozen=True)
@@ -36,6 +34,12 @@ class Fold:
     window: tuple[float, float] | None = None  # held out; later events are left out altogether
     tested: float = 0.0  # without a window, the share of users who have events held out
     number: int = 0
+
+    @property
+    def usual(self) -> dict[str, float]:
+        """By view, the usual weights of a table of neighbours."""
+        views = ("recent", "last") if self.ordered else ("all",)
+        return dict.fromkeys(views, settings.USUAL_PAIR_WEIGHT)
 
     def lots(self, hashes: Array) -> Floats:
         """For each hash, a number in [0, 1) that follows from the seed."""
@@ -113,8 +117,8 @@ def _cases(part: Interactions, fold: Fold) -> tuple[Histories, Floats, Mask, Flo
 def _last_lot(held: Floats) -> float:
     """Users are taken in the order of their lots, up to this one. `held` has one an event."""
     lots, counts = np.unique(held, return_counts=True)
-    room = min(int(np.cumsum(counts).searchsorted(_MOST_HELD)) + 1, settings.MOST_CASES)
-    return float(lots[room - 1]) if room < len(lots) else 1.0
+    last = np.cumsum(np.sqrt(counts)).searchsorted(settings.MOST_CASES)
+    return float(lots[last]) if last < len(lots) else 1.0
 
 
 def folds(data: Shards, encoding: Encoding, seed: int) -> Iterator[Fold]:
@@ -127,7 +131,7 @@ def folds(data: Shards, encoding: Encoding, seed: int) -> Iterator[Fold]:
         whole, stop = replace(whole, ordered=True), np.inf
         yield _until(data, whole, times, stop)
         # Large data can afford a short window, which is more like the near future.
-        share = settings.HELD_SHARE * min(1, (settings.AMPLE / events) ** 0.5)
+        share = min(settings.HELD_SHARE, (settings.MOST_CASES / events) ** 0.5)
         for number in range(_FOLDS // 2):
             start = times[int(len(times) * (1 - share))]
             start = float(max(start, times[times.searchsorted(times[0], "right")]))
@@ -139,8 +143,9 @@ def folds(data: Shards, encoding: Encoding, seed: int) -> Iterator[Fold]:
         return
     yield whole
     turns = 2 if whole.ordered else _FOLDS
-    held = users if whole.ordered else events / _FOLDS
-    tested = min(turns * settings.MOST_CASES / users, _MOST_HELD / 2 / held, 1.0)
+    # No more users are tested than make a fold's cases, since the signals lose what they hide.
+    cases = users / turns if whole.ordered else users * (whole.length / turns) ** 0.5
+    tested = min(settings.MOST_CASES / cases, 1.0)
     yield from (replace(whole, tested=tested, number=number) for number in range(turns))
 
 

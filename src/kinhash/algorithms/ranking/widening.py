@@ -15,26 +15,24 @@ def widened(ranker: Ranker, at: Ints, count: int, features: list[Any]) -> Ranker
 
     A new item is as popular as the least popular one, and gets its vector from its attributes.
     """
-    rarest, lists, factors = ranker.popularity.argmin(), ranker.neighbours, []
+    rarest, lists, factors = ranker.popularity.argmin(), ranker.neighbours, ranker.factors
 
     def moved(by_item: Floats) -> Floats:
         return scattered(by_item, at, count, by_item[rarest])
 
-    for part in ranker.factors:
-        vectors = scattered(part.vectors, at, count)
-        if features:
-            degrees = scattered(spectrum.degrees_behind(part.normaliser), at, count)
-            new = np.setdiff1d(np.arange(count), at, assume_unique=True)
-            vectors[new] = content.imagined(vectors, features, degrees, new)
-        factors.append(
-            replace(part, vectors=vectors, normaliser=scattered(part.normaliser, at, count, 1))
-        )
-    starts = np.append(0, np.cumsum(scattered(np.diff(lists.starts), at, count)))
+    vectors = scattered(factors.vectors, at, count)
+    normalisers = scattered(factors.normalisers.T, at, count, 1).T.copy()
+    if features:
+        new = np.flatnonzero(scattered(np.zeros(len(at)), at, count, 1))
+        degrees = spectrum.degrees_behind(normalisers[0])
+        vectors[new] = content.imagined(vectors, features, degrees, new)
+    # A new item's list is empty: it begins where the next old item's does.
+    starts = lists.starts.take(at.searchsorted(np.arange(count + 1)), axis=1)
     return replace(
         ranker,
         level=moved(ranker.level),
-        neighbours=replace(lists, starts=starts, item=at[lists.item].astype(np.int32)),
-        factors=tuple(factors),
+        neighbours=replace(lists, starts=starts, item=at.astype(np.int32).take(lists.item)),
+        factors=replace(factors, vectors=vectors, normalisers=normalisers),
         repeats=replace(ranker.repeats, level=moved(ranker.repeats.level)),
         popularity=moved(ranker.popularity),
     )

@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from kinhash.algorithms.ranking import cells
 from kinhash.algorithms.ranking.histories import Histories, preference_of
-from kinhash.algorithms.ranking.ranker import Ranker, Scorer, UserRows, newcomer_scores
+from kinhash.algorithms.ranking.ranker import Ranker, Scorer, UserRows
 from kinhash.data.interactions import Shards
 from kinhash.kernels.arrays import Floats, Ints, Mask, grouped
+from kinhash.kernels.top_k import LONGEST_OFFERED
 from kinhash.models.default import values
 from kinhash.models.default.parameters import Parameters, value_state
 from kinhash.models.lists import Request, choose
@@ -17,13 +19,11 @@ from kinhash.models.state import Query, State
 from kinhash.rounds.context import Context
 
 # Raise this when `Ranker` changes, and older files are refitted from their events.
-FIT_VERSION = 5
+FIT_VERSION = 6
 # How many users' lists are made at once.
 BLOCK = 1024
 # Up to this many users are scored one by one in NumPy, which needs no compiler.
 _FEW = 16
-# The compiled loops keep a list sorted as it fills, which costs the square of its length.
-_LONGEST = 200
 # Stored users are made ready for single lists this many at a time, for little more than one.
 _KEPT = 32
 
@@ -48,24 +48,20 @@ def histories(state: State[Parameters], query: Query) -> Histories:
     """The events of a query's users, as the ranker reads them."""
     found = ranker_of(state).encoding.histories(state.events(query))
     if query.basket is not None and len(query.basket):
-        found = replace(found, cart=found.steps_ago == 0)
+        found = replace(found, cart=True)
     return found
-
-
-def _each(query: Query) -> list[Query]:
-    return [replace(query, users=query.users[[row]]) for row in range(len(query.users))]
 
 
 def scores(state: State[Parameters], query: Query) -> Floats:
     """A users x items array, with a row of NaN for a user of whom nothing is known."""
     items = np.arange(len(state.data.items))
-    return np.array([_scores(state, one, items) for one in _each(query)])
+    return np.array([_scores(state, one, items) for one in query.each()])
 
 
 def _scores(state: State[Parameters], query: Query, items: Ints) -> Floats:
     ranker, history, user = ranker_of(state), histories(state, query), query.users[0]
     if not len(history.item):
-        found = newcomer_scores(ranker, state.data.users.hashes[user]) if user >= 0 else None
+        found = ranker.newcomer_scores(state.data.users.hashes[user]) if user >= 0 else None
         return np.full(len(items), np.nan) if found is None else found[items]
     found = _from_logits(Scorer(ranker, history).logits(items))
     if history.displeased[0]:
@@ -90,8 +86,6 @@ def pair_scores(state: State[Parameters], user: Ints, item: Ints) -> Floats:
     query, item, found = Query(users), item[order].astype(np.int32), np.empty(len(user))
     apart = np.arange(len(users))
     if len(users) > _FEW:
-        from kinhash.algorithms.ranking import cells
-
         many = histories(state, query)
         found[order] = _from_logits(cells.logits(ranker_of(state), many, starts, item))
         apart = np.flatnonzero(np.diff(many.starts) == 0)
@@ -105,7 +99,7 @@ def top(state: State[Parameters], query: Query, request: Request) -> tuple[Ints,
     """The lists that `lists.choose` would make of `scores`."""
     ranker, users, hide_seen = ranker_of(state), query.users, request.seen == "hide"
     shape, apart = (len(users), request.n), np.arange(len(users))
-    if (ranker.prepared or len(users) > _FEW) and 0 < request.n <= _LONGEST:
+    if (ranker.prepared or len(users) > _FEW) and 0 < request.n <= LONGEST_OFFERED:
         from kinhash.algorithms.ranking import retrieval
 
         if len(users) == 1 and query.history is None and not state.inputs.files:
@@ -122,7 +116,7 @@ def top(state: State[Parameters], query: Query, request: Request) -> tuple[Ints,
     else:
         items, found = np.empty(shape, dtype=np.int32), np.empty(shape)
     for row in apart.tolist():
-        items[row], found[row] = _top_in_numpy(state, replace(query, users=users[[row]]), request)
+        items[row], found[row] = _top_in_numpy(state, query.take(np.array([row])), request)
     return items, found
 
 
@@ -154,12 +148,10 @@ def _top_in_numpy(state: State[Parameters], query: Query, request: Request) -> t
 
 def user_vectors(state: State[Parameters], users: Ints) -> Floats:
     """Vectors whose cosines say how alike these users are."""
-    from scipy import sparse
-
     ranker, many = ranker_of(state), histories(state, Query(users))
-    rows = many.matrix(many.views(("all",))[:, 0])
-    parts = [rows @ sparse.diags_array(f.normaliser) @ f.vectors for f in ranker.factors]
-    found, hashes = np.hstack(parts), state.data.users.hashes[users]
+    unfiltered = replace(ranker.factors, gains=np.ones_like(ranker.factors.gains[:1]))
+    found = cells.user_vectors(unfiltered, many.starts, many.item, many.views(("all",)))
+    hashes = state.data.users.hashes[users]
     if (new := np.isin(hashes, ranker.newcomers) & (np.diff(many.starts) == 0)).any():
         found[new] = ranker.newcomer_vectors[ranker.newcomers.searchsorted(hashes[new])]
-    return found * ranker.emphasis
+    return found.astype(np.float32)

@@ -15,14 +15,14 @@ from scipy import sparse
 from kinhash.algorithms.ranking import settings
 from kinhash.algorithms.ranking.neighbours import scaled, strongest, tie_breaks
 from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals
+from kinhash.algorithms.ranking.validation import Fold
 from kinhash.kernels.arrays import Floats, Ints
 
 # A common attribute leads only to this many items, the most popular that have it.
 _POSTINGS = 256
-_MOST_FEATURES = 1024
 
 
-def signals(features: list[Any], degrees: Floats) -> Signals:
+def signals(features: list[Any], fold: Fold, degrees: Floats) -> Signals:
     if not features:
         return {}
     matrix, even = sparse.hstack(features, format="csr", dtype=np.float32), np.ones(len(degrees))
@@ -36,36 +36,20 @@ def signals(features: list[Any], degrees: Floats) -> Signals:
     postings.data[place >= _POSTINGS] = 0
     postings.eliminate_zeros()
     postings.indices = popular[postings.indices].astype(postings.indices.dtype)
-    alike = strongest(matrix, postings, (degrees + 1) ** 0.1 * tie_breaks(degrees))
+    alike = strongest(matrix, postings, (degrees + 1) ** settings.SCORE_POWER * tie_breaks(degrees))
     alike.data **= 2
-    return {"like attributes": ItemPairs(alike, {"all": 0.3, "recent": 0.3, "last": 0.3})}
-
-
-def design(features: list[Any]) -> Any:
-    """One CSR matrix of the commonest features, after a column that marks the rows with any."""
-    matrix = sparse.hstack(features, format="csc", dtype=np.float32)
-    common = np.argsort(-np.diff(matrix.indptr), kind="stable")[:_MOST_FEATURES]
-    matrix = matrix[:, np.sort(common)].tocsr()
-    described = (np.diff(matrix.indptr) > 0).astype(np.float32)
-    return sparse.hstack([sparse.csr_array(described[:, None]), matrix], format="csr")
-
-
-def ridge(gram: Floats, products: Floats, penalty: float) -> Floats:
-    """Regression on a `design`, whose first column is hardly penalised."""
-    penalties = np.full(len(gram), penalty)
-    penalties[0] = 1e-3
-    return np.linalg.solve(gram + np.diag(penalties), products).astype(np.float32)
+    return {"like attributes": ItemPairs(alike, fold.usual)}
 
 
 def imagined(vectors: Floats, features: list[Any], degrees: Floats, items: Ints | slice) -> Floats:
     """What one more user would add to some items' vectors, if typical of the items like each."""
-    # A vector is `scale` times a sum over the item's users. Their mean is what is regressed.
-    matrix, scale = (
-        design(features),
-        (degrees + 1) ** (settings.SCORE_POWER - settings.COLUMN_POWER),
-    )
-    weight = (degrees / (degrees + 3)).astype(np.float32)
-    to_mean = (weight / scale / degrees.clip(1e-3)).astype(np.float32)
-    gram = (matrix.T @ (matrix * weight[:, None])).toarray()
-    effects = ridge(gram, (matrix * to_mean[:, None]).T @ vectors, 2.0)
-    return matrix[items] @ effects * scale[items, None].astype(np.float32)
+    # A vector is `scale` times a sum over the item's users, so a feature's is the mean over theirs.
+    scale = ((degrees + 1) ** (settings.SCORE_POWER - settings.DEGREE_POWER)).astype(np.float32)
+    weight = (1 / (degrees + settings.SHRINKAGE)).astype(np.float32)
+    matrix = sparse.hstack(features, format="csr", dtype=np.float32)
+    matrix = matrix[:, np.unique(matrix[items].indices)]
+    support = (degrees * weight) @ matrix
+    means = scaled(matrix, weight / scale, 1 / (support + 1)).T @ vectors
+    rarity = np.log(len(degrees) / np.bincount(matrix.indices)) * (support > 0)
+    shares = matrix[items]
+    return scaled(shares, scale[items] / (shares @ rarity).clip(1e-9), rarity) @ means

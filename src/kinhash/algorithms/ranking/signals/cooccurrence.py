@@ -24,33 +24,34 @@ def signals(data: Shards, fold: Fold, degrees: Floats) -> Signals:
     counts = strongest_sums(data, fold, _by_user, degrees)
     # Squaring the small counts leaves little of a pair that one user alone has.
     frequent = counts.copy()
-    frequent.data *= frequent.data / (frequent.data + 2)
+    frequent.data *= frequent.data / (frequent.data + 1)
     frequent = scaled(frequent, 1 / (degrees + settings.SHRINKAGE), np.ones(len(degrees)))
-    found: Signals = {
-        "same users": ItemPairs(normalised(counts, degrees), {"all": 2, "recent": 2}),
-        "many same users": ItemPairs(frequent, {"all": 2, "recent": 2}),
+    usual = fold.usual | {"last": 0.0}  # These pairs have no order, so one basket says little.
+    return {
+        "same users": ItemPairs(normalised(counts, degrees), usual),
+        "many same users": ItemPairs(frequent, usual),
     }
-    if fold.baskets:
-        together = normalised(strongest_sums(data, fold, _by_basket, degrees), degrees)
-        found["same basket"] = ItemPairs(together, {"all": 2, "recent": 2, "cart": 8})
-    return found
+
+
+def for_carts(data: Shards, fold: Fold, degrees: Floats) -> Signals:
+    """No held-out event is a cart, so this signal keeps its usual weight."""
+    together = normalised(strongest_sums(data, fold, _by_basket, degrees), degrees)
+    return {"same basket": ItemPairs(together, {"cart": settings.USUAL_LEADING_WEIGHT})}
 
 
 def _by_user(part: Interactions, fold: Fold) -> tuple[Any, Any]:
     histories = part.kept(training, fold)
-    user, steps = histories.user, histories.of_pairs(np.minimum, histories.steps_ago)
-    weight, long = (
-        histories.weight.copy(),
-        np.flatnonzero(np.diff(histories.starts)[user] > _LONGEST),
-    )
+    user, weight = histories.user, histories.weight.copy()
+    long = np.flatnonzero(np.diff(histories.starts)[user] > _LONGEST)
     # Of a long history's pairs, those of the latest baskets stay, and lots decide among equals.
-    lots = fold.pair_lots(part, user[long], histories.item[long])
-    long = long[np.argsort(user[long] * (steps.max(initial=0) + 1.0) + steps[long] + lots)]
-    weight[long[np.arange(len(long)) - user[long].searchsorted(user[long]) >= _LONGEST]] = 0
-    rows = histories.matrix(weight * histories.sums(weight > 0).clip(1)[user] ** -0.25)
+    keys = fold.pair_lots(part, user[long], histories.item[long]) + histories.baskets_since[long]
+    long = long[np.argsort(user[long] * (keys.max(initial=0) + 1) + keys)]
+    weight[long[_LONGEST:][user[long[_LONGEST:]] == user[long[:-_LONGEST]]]] = 0
+    sizes = histories.sums(weight > 0).clip(1) ** -settings.GROUP_POWER
+    rows = histories.matrix(weight * sizes[user])
     return rows, rows
 
 
 def _by_basket(part: Interactions, fold: Fold) -> tuple[Any, Any]:
-    rows = part.kept(baskets, fold)[0].copy()
+    rows = part.kept(baskets, fold)[0]
     return rows, rows

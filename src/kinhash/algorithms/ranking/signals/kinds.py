@@ -6,8 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -30,7 +29,7 @@ class ItemPairs:
     """For each item of a history, a few others that it speaks for. Its unit does not matter."""
 
     matrix: Any  # SciPy CSR, items x items; positive, and empty on the diagonal
-    usual: Mapping[str, float] = field(default_factory=dict)  # by view of the history
+    usual: Mapping[str, float]  # for each view of the history in which it is read
 
     def unit(self, degrees: Floats) -> float:
         """The strength of a typical event's strongest neighbour."""
@@ -51,18 +50,12 @@ class LowRank:
     vectors: Floats  # float32 (items, rank)
     normaliser: Floats  # (items,)
     filters: Floats  # (filters, rank), from the narrowest to the widest
-    usual: Mapping[str, float] = field(default_factory=dict)  # by view, for all filters together
-
-    @cached_property
-    def lengths(self) -> Floats:
-        """Items x filters: how strongly each item speaks for itself."""
-        return (
-            np.square(self.vectors) @ self.filters.T.astype(np.float32) * self.normaliser[:, None]
-        )
+    usual: Mapping[str, float]  # by view, for all filters together
 
     def gains(self, degrees: Floats) -> Floats:
         """The filters, scaled so that a typical event's item speaks for itself by 1."""
-        units = np.average(self.lengths, axis=0, weights=degrees + 1e-6)
+        shares = ((degrees + 1e-6) / (degrees + 1e-6).sum() * self.normaliser).astype(np.float32)
+        units = self.filters @ (shares @ np.square(self.vectors))
         return self.filters / np.where(units > 0, units, 1)[:, None]
 
 

@@ -8,19 +8,18 @@ from scipy import sparse
 
 from kinhash.algorithms.ranking.neighbours import strongest, tie_breaks
 from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals, of_kind
+from kinhash.algorithms.ranking.validation import Fold
 from kinhash.kernels.arrays import Floats
 
 # Each step takes only an item's strongest few neighbours.
 _BRANCHES = 24
 
 
-def signals(direct: Signals, degrees: Floats) -> Signals:
+def signals(direct: Signals, fold: Fold, degrees: Floats) -> Signals:
     tables = of_kind(direct, ItemPairs)
     step = tables["same users"].matrix
     if "taken next" in tables:
         step = tables["taken next"].matrix + tables["taken next"].matrix.T.tocsr()
     even = tie_breaks(degrees)
     step = strongest(sparse.eye_array(len(even), format="csr"), step, even, room=_BRANCHES)
-    return {
-        "two steps away": ItemPairs(strongest(step, step, even), {"all": 1, "recent": 1, "last": 1})
-    }
+    return {"two steps away": ItemPairs(strongest(step, step, even), fold.usual)}

@@ -12,7 +12,6 @@ from operator import iadd
 import numpy as np
 
 from kinhash.algorithms.ranking import settings
-from kinhash.algorithms.ranking.neighbours import Csr, arrays
 from kinhash.algorithms.ranking.signals.kinds import LowRank
 from kinhash.algorithms.ranking.validation import Fold, training
 from kinhash.data.ids import mix
@@ -20,11 +19,13 @@ from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import WIDTH, Floats, Ints, aligned_zeros
 from kinhash.kernels.compiling import vector_kernel
 from kinhash.kernels.simd import fill, load, prefetch, store
+from kinhash.kernels.sparse import Csr, csr_arrays
+from kinhash.kernels.subspace import principal_axes
 from kinhash.kernels.threads import in_blocks
 
 # Only the most chosen items are iterated on. The last pass places all the others.
 _LEAST_CORE, _MOST_CORE = 512, 1 << 15
-_COLD_PASSES, _WARM_PASSES = 4, 3
+_COLD_PASSES, _WARM_PASSES = 4, 2
 _FILTERS = 4
 _BLOCK = 1024
 # Rows of a matrix with more numbers than this are asked for some entries ahead of their use.
@@ -35,13 +36,16 @@ def signal(data: Shards, fold: Fold, degrees: Floats, start: LowRank | None) -> 
     """Improve on the vectors of `start`, or on random ones."""
     used, users = max(int(np.count_nonzero(degrees)), 1), active_users(data, fold)
     core = min(max(int(np.count_nonzero(degrees > 2.5)), _LEAST_CORE), _MOST_CORE, used)
-    # Dense data bears a higher rank. On a large catalogue it costs much and gains little.
-    width = 64 if core > _MOST_CORE // 2 else 192 if degrees.sum() > 64 * max(used, users) else 128
+    # Dense data bears a higher rank. On small data or a large catalogue it gains little.
+    multiple = 3 if degrees.sum() > settings.RANK * max(used, users) else 2
+    if core > _MOST_CORE // 2 or min(users, used) < 4 * settings.RANK:
+        multiple = 1
+    width = settings.RANK * multiple
     # Items are worked on in the order of their degrees, so that the core comes first.
     order = np.argsort(-degrees, kind="stable")
     slot = np.empty(len(order), dtype=np.int32)
     slot[order] = np.arange(len(order))
-    scale = ((degrees[order, None] + 1) ** -settings.COLUMN_POWER).astype(np.float32)
+    scale = ((degrees[order, None] + 1) ** -settings.DEGREE_POWER).astype(np.float32)
 
     def multiplied(basis: Floats, rows: int) -> Floats:
         scaled = np.multiply(basis, scale[:core], out=aligned_zeros(core, width))
@@ -71,7 +75,7 @@ def signal(data: Shards, fold: Fold, degrees: Floats, start: LowRank | None) -> 
         values,
         rank,
         degrees,
-        {"all": 8, "recent": 1, "intensity": 1},
+        {"all": settings.USUAL_LEADING_WEIGHT, "recent": 1, "intensity": 1},
     )
 
 
@@ -83,13 +87,13 @@ def low_pass(
     cuts = np.minimum(values[-(-rank >> np.arange(_FILTERS)[::-1])], 0.9 * values[0])
     filters = ((values - cuts[:, None]).clip(0) / values.clip(1e-30))[:, : vectors.shape[1]]
     vectors *= ((degrees[:, None] + 1) ** settings.SCORE_POWER).astype(np.float32)
-    normaliser = (degrees + 1) ** -(settings.COLUMN_POWER + settings.SCORE_POWER)
+    normaliser = (degrees + 1) ** -(settings.DEGREE_POWER + settings.SCORE_POWER)
     return LowRank(vectors, normaliser.astype(np.float32), filters, usual)
 
 
 def degrees_behind(normaliser: Floats) -> Floats:
     """The degrees from which `low_pass` made this."""
-    return (normaliser ** (-1 / (settings.COLUMN_POWER + settings.SCORE_POWER)) - 1).clip(0)
+    return (normaliser ** (-1 / (settings.DEGREE_POWER + settings.SCORE_POWER)) - 1).clip(0)
 
 
 def _random_signs(fold: Fold, hashes: Ints, width: int) -> Floats:
@@ -105,10 +109,10 @@ def _principal_axes(matrix: Floats) -> tuple[Floats, Floats]:
         block = matrix[start:stop].astype(np.float64)
         return block.T @ block
 
-    squares, axes = np.linalg.eigh(sum(in_blocks(gram, len(matrix), _BLOCK)))
-    values = np.sqrt(squares[::-1].clip(0))
+    squares, axes = principal_axes(np.sum(in_blocks(gram, len(matrix), _BLOCK), axis=0))
+    values = np.sqrt(squares.clip(0))
     real = values > 1e-5 * values[0]  # The rest is rounding error.
-    return values * real, (axes[:, ::-1] * real / np.where(real, values, 1)).astype(np.float32)
+    return values * real, (axes * real / np.where(real, values, 1)).astype(np.float32)
 
 
 def _turned(matrix: Floats, turn: Floats, places: Ints) -> Floats:
@@ -124,8 +128,8 @@ def _turned(matrix: Floats, turn: Floats, places: Ints) -> Floats:
 
 def _rows(part: Interactions, fold: Fold) -> Csr:
     histories = part.kept(training, fold)
-    sizes = histories.sums(histories.preference).clip(1) ** -settings.USER_POWER
-    return arrays(histories.matrix(histories.weight * sizes[histories.user]))
+    sizes = histories.sums(histories.preference).clip(1) ** -settings.DEGREE_POWER
+    return csr_arrays(histories.matrix(histories.weight * sizes[histories.user]))
 
 
 def active_users(data: Shards, fold: Fold) -> int:

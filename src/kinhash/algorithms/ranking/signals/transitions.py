@@ -10,23 +10,25 @@ import numpy as np
 from scipy import sparse
 
 from kinhash.algorithms.ranking import settings
-from kinhash.algorithms.ranking.neighbours import arrays, normalised, strongest_sums
+from kinhash.algorithms.ranking.neighbours import normalised, strongest_sums
 from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals
 from kinhash.algorithms.ranking.validation import Fold, training
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.compiling import kernel
-from kinhash.kernels.sparse import csr
+from kinhash.kernels.sparse import csr, csr_arrays
 
 # A basket costs the square of its size, and a huge one says little of any pair.
 _LARGEST_BASKET = 100
+# A later basket counts while fewer events than this lie between, by when it has mostly faded.
+_REACH = 5
 
 
 def signals(data: Shards, fold: Fold, degrees: Floats) -> Signals:
     if not fold.ordered:
         return {}
     forward = normalised(strongest_sums(data, fold, _next_items, degrees), degrees)
-    return {"taken next": ItemPairs(forward, {"all": 1, "recent": 3, "last": 3})}
+    return {"taken next": ItemPairs(forward, fold.usual)}
 
 
 def baskets(part: Interactions, fold: Fold) -> tuple[Any, Ints]:
@@ -35,7 +37,7 @@ def baskets(part: Interactions, fold: Fold) -> tuple[Any, Ints]:
     counts = histories.greatest(histories.step + 1)
     basket = (np.cumsum(counts, dtype=np.int32) - counts)[histories.event_user] + histories.step
     sizes = np.bincount(basket)[basket]
-    weight = histories.of_events(histories.weight) * sizes**-0.25
+    weight = histories.of_events(histories.weight) * sizes**-settings.GROUP_POWER
     kept = (weight > 0) & (sizes <= _LARGEST_BASKET)
     entries = weight[kept].astype(np.float32), (basket[kept], histories.event_item[kept])
     rows = sparse.csr_array(entries, (counts.sum(), histories.item_count))
@@ -45,14 +47,12 @@ def baskets(part: Interactions, fold: Fold) -> tuple[Any, Ints]:
 def _next_items(part: Interactions, fold: Fold) -> tuple[Any, Any]:
     """Each basket's items, and those of the baskets that soon follow it."""
     rows, user = part.kept(baskets, fold)
-    bounds, item, weight = arrays(rows)
-    last = np.minimum(
-        bounds.searchsorted(bounds[1:] + settings.REACH), np.cumsum(np.bincount(user))[user]
-    )
+    bounds, item, weight = csr_arrays(rows)
+    last = np.minimum(bounds.searchsorted(bounds[1:] + _REACH), np.cumsum(np.bincount(user))[user])
     starts = np.append(0, np.cumsum(bounds[last] - bounds[1:]))
     later, decayed = np.empty(starts[-1], dtype=np.int32), np.empty(starts[-1], dtype=np.float32)
-    _gather(bounds, item, weight, last, settings.TRANSITION_DECAY, later, decayed)
-    return rows.copy(), csr(decayed, later, starts, rows.shape)
+    _gather(bounds, item, weight, last, settings.DECAY, later, decayed)
+    return rows, csr(decayed, later, starts, rows.shape)
 
 
 @kernel

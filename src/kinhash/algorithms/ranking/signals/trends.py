@@ -31,7 +31,7 @@ def signals(data: Shards, fold: Fold, degrees: Floats) -> Signals:
         Level(first_time),
     )
     if counts[-1].any():
-        found["repeat rate"] = Level(np.log((counts[-1] + 1) / (degrees + 5)))
+        found["repeat rate"] = Level(np.log((counts[-1] + 1) / (degrees + settings.SHRINKAGE)))
     return found
 
 
@@ -41,11 +41,11 @@ def _degrees(part: Interactions, fold: Fold) -> Floats:
 
 
 def _recent_counts(part: Interactions, fold: Fold) -> Floats:
-    histories, half_lives = part.kept(training, fold), settings.TREND_HALF_LIVES
+    histories, half_lives = part.kept(training, fold), settings.HALF_LIVES
     latest, first = (histories.of_pairs(end, histories.age) for end in (np.minimum, np.maximum))
     shares = [np.exp2(latest / -half_life) for half_life in half_lives]
     shares.append(np.exp2(first / -half_lives[-2]))
-    shares.append(histories.of_pairs(np.add, np.ones(len(histories.step))) - 1)
+    shares.append(histories.times - 1)
     item, count = histories.item, histories.item_count
     return np.array([np.bincount(item, histories.preference * share, count) for share in shares])
 
