@@ -246,6 +246,14 @@ def test_fit_prints_roles_and_causes(capsys):
     assert re.search(r"1 with no user.*--order basket_id.*1 with a 0.*\nReturns: 1", notes)
 
 
+def test_fit_refuses_a_table_that_spells_an_items_accent_in_another_way(capsys):
+    Path("log.csv").write_text("user,item\na,caf\u00e9\n", "utf-8")
+    Path("items.csv").write_text("item,available\ncafe\u0301,no\n", "utf-8")
+    assert main(["fit", "log.csv", "--items", "items.csv", "-o", "m", "--method", "popularity"])
+    assert "written both as" in capsys.readouterr().err
+    assert not Path("m").exists()
+
+
 def test_later_rows_mean_what_the_first_did(fitted):
     model = fitted(OPINIONS, events={"like": 1, "dislike": -1})
     model.update([{"user": "b", "item": "x", "opinion": "dislike"}])

@@ -30,3 +30,13 @@ def test_a_long_text_column_is_numbered_exactly(distinct, run):
     assert len(ids) == len(expected)
     assert np.array_equal(positions, inverse)
     assert np.array_equal(Ids.encode(pl.Series(numbers * 1000))[1], inverse)
+
+
+@pytest.mark.parametrize("more", [0, 2000])
+def test_an_id_that_was_stored_with_decimals_is_found_under_either_spelling(more):
+    others = [f"user-{number:04}" for number in range(more)]
+    stored = Ids(np.array(["8", "7.0", "8.0", *others], dtype=object))
+    today = Ids.of(["7", "8", *others])
+    assert stored.positions(today)[:2].tolist() == [1, 0]
+    assert today.positions(stored)[:3].tolist() == [1, 0, 1]
+    assert stored.positions(Ids(stored.values))[:3].tolist() == [0, 1, 2]

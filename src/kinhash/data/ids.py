@@ -231,11 +231,16 @@ class Ids:
         return mix(np.array([_number(text) for text in self.texts], dtype=np.uint64))
 
     @cached_property
+    def _decimals(self) -> dict[int, str]:
+        """Today's spelling of each id that release 0.1.0 stored as "7.0", by its position."""
+        dotted = [] if self.numeric else [at for at, text in enumerate(self.texts) if "." in text]
+        return {at: new for at in dotted if (new := _respelled(self.texts[at])) != self.texts[at]}
+
+    @cached_property
     def _lookup(self) -> dict[str, int]:
         places = dict(zip(self.texts, range(len(self)), strict=True))
-        for text in () if self.numeric else self.texts:
-            if "." in text:  # Release 0.1.0 stored "7.0" as it came.
-                places.setdefault(_respelled(text), places[text])
+        for at, text in self._decimals.items():
+            places.setdefault(text, at)
         return places
 
     @cached_property
@@ -257,8 +262,8 @@ class Ids:
             return np.array([self.position(value) for value in ids], dtype=np.int32)
         if isinstance(ids, Ids) and not (self.numeric and ids.numeric):
             found = np.array(list(map(self._lookup.get, ids.texts, repeat(-1))), dtype=np.int32)
-            for at in np.flatnonzero(found < 0).tolist():
-                found[at] = self._lookup.get(_respelled(ids.texts[at]), -1)
+            for at, text in ids._decimals.items():
+                found[at] = self._lookup.get(ids.texts[at], self._lookup.get(text, -1))
             return found
         column = ids.values if isinstance(ids, Ids) else _as_column(ids)
         if isinstance(column, np.ndarray) and self.numeric:

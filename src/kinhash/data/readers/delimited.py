@@ -37,7 +37,7 @@ def for_polars(name: str, raw: Raw) -> bytes | Path:
 def as_utf8(name: str, raw: Raw, encoding: str | None) -> Raw:
     """Text as Polars takes it: UTF-8, with no byte-order mark, and lines that end in LF."""
     if encoding:
-        raw = _decoded(name, raw, encoding).encode(errors="replace")
+        raw = _decoded(name, raw, encoding).encode(errors="surrogatepass")
     if raw[:3] == codecs.BOM_UTF8:
         raw = raw[3:]
     if b"\r\r\n" in raw[:_SAMPLE]:  # as Python's csv writes on Windows

@@ -44,12 +44,15 @@ def with_one_character(text: str, separator: str) -> tuple[str, str]:
     """The text with a separator of one character, which parsers need, and that character."""
     if separator == SPACES:
         lines = pl.Series([text]).str.replace_all(r"(?mR)^[ \t]+|[ \t]+$", "")
+        if '"' not in text:
+            return lines.str.replace_all("[ \t]+", _UNIT).item(), _UNIT
         # Spaces within quotes are part of a cell.
-        cells = r'(?mR)("[^"\n]*")(?:[ \t]+|$)|[ \t]+' if '"' in text else "[ \t]+"
-        text = lines.str.replace_all(cells, f"${{1}}{_UNIT}" if '"' in text else _UNIT).item()
-        return re.sub(f'"{_UNIT}(?=[\r\n]|$)', '"', text), _UNIT
-    if separator == _LINES or separator.encode()[1:]:
-        return text if separator == _LINES else text.replace(separator, _UNIT), _UNIT
+        lines = lines.str.replace_all(r'(?mR)("[^"\n]*")(?:[ \t]+|$)|[ \t]+', "${1}" + _UNIT)
+        return re.sub(f'"{_UNIT}(?=[\r\n]|$)', '"', lines.item()), _UNIT
+    if separator == _LINES:
+        return text, _UNIT
+    if len(separator.encode()) > 1:
+        return text.replace(separator, _UNIT), _UNIT
     return text, separator
 
 
