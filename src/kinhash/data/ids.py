@@ -268,8 +268,8 @@ class Ids:
         column = ids.values if isinstance(ids, Ids) else _as_column(ids)
         if isinstance(column, np.ndarray) and self.numeric:
             return self._number_positions(column)
-        distinct, at = Ids.encode(column)
-        return self.positions(distinct)[at]
+        distinct, row = Ids.encode(column)
+        return self.positions(distinct)[row]
 
     def _number_positions(self, numbers: Array) -> Ints:
         if not len(self):
