@@ -167,6 +167,14 @@ def test_a_list_of_people_is_read_without_guessing(tmp_path, text, ids):
     assert read_id_lines(tmp_path / "list").texts == ids
 
 
+def test_a_list_of_people_with_unnamed_columns_is_a_question(tmp_path):
+    (tmp_path / "list").write_text("ann,asked by mail\nbob,asked by phone\n")
+    with pytest.raises(kh.KinhashError, match="several columns"):
+        read_id_lines(tmp_path / "list")
+    (tmp_path / "list").write_text('"a,1"\n"b;2"\n')
+    assert read_id_lines(tmp_path / "list").texts == ["a,1", "b;2"]
+
+
 def test_a_catalogue_is_not_cut_at_a_mark_within_its_ids(tmp_path):
     (tmp_path / "list").write_text("eu|77\neu|78\n")
     with pytest.raises(kh.KinhashError, match="no column of ids"):

@@ -1,5 +1,6 @@
 """Tables other than events: attributes, pairs, item maps and lists of ids."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -102,6 +103,11 @@ def read_id_lines(path: Path, *, encoding: str | None = None) -> Ids:
     for mark in ",;":  # A spreadsheet ends every line so where an empty column follows.
         if all(line.endswith(mark) for line in lines):
             lines = [line.rstrip(mark) for line in lines]
+    if lines and all(re.match(r'[^"]*([\t;]|,\S)', line) for line in lines):
+        raise KinhashError(
+            f'{path} seems to have several columns; head that of the ids "user", or put quotes '
+            "around each line if it is one id"
+        )
     return Ids.of(list(map(_unquoted, filter(None, lines))))
 
 
