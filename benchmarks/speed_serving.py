@@ -3,8 +3,7 @@
     python benchmarks/speed_serving.py [--seconds 3] [--soak 600] [--overlay] [--models FOLDER]
 
 The empty route is an ordinary FastAPI POST behind the same token check, metrics and log. Each list
-is for a random user and excludes a random item, so no request is repeated, but users are. The model
-keeps work for each user until their next event, so a user's first list is timed apart.
+is for a random user and excludes a random item, so no request is repeated.
 
 The server refits only when it is told to. `--soak` instead lets it refit when due, and watches its
 memory for that many seconds of reads and writes. `--overlay` instead compares the accuracy of a
@@ -21,6 +20,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -91,7 +91,7 @@ def serve(model, refits):
 class Server:
     def __init__(self, process, url, model):
         self.process, self.url, self.model = process, url, kh.load(model)
-        self._client = httpx.Client(base_url=url, headers=HEADERS, trust_env=False)
+        self._client = httpx.Client(base_url=url, headers=HEADERS, timeout=60, trust_env=False)
         self._script = model.with_name("requests.lua")
 
     def load(self, request, connections, seconds, more="", until=None):
@@ -141,14 +141,11 @@ def served(model, refits="told"):
 
 def models(folder):
     """Of a tenth of the households and of all, over the same products."""
-    paths = folder / "tenth.kinhash", folder / "all.kinhash"
-    if not all(path.exists() for path in paths):
-        shop = datasets.load("complete-journey")
-        for path, data in zip(
-            paths, (shop.data.take(shop.data.user % 10 == 0), shop.data), strict=True
-        ):
+    shop = datasets.load("complete-journey")
+    for name, data in (("tenth", shop.data.take(shop.data.user % 10 == 0)), ("all", shop.data)):
+        if not (path := folder / f"{name}.kinhash").exists():
             kh.Recommender().fit(data, items=shop.items).save(path)
-    return paths
+        yield path
 
 
 def commit_seconds():
@@ -172,21 +169,9 @@ def one_percent(model):
     return f', "where": {json.dumps(where)}'
 
 
-def list_rows(server, name):
-    """By the server's own clock, as this client would take longer than it does."""
-    users, means = server.model.data.users.values.tolist(), []
-    for turn in range(2):
-        for user in users:
-            server.post("/v1/recommend", user=user, exclude=[turn])
-        times = re.findall(r'"ms": ([0-9.]+)', server.log())[-len(users) :]
-        means.append(np.mean(np.float64(times)) / 1e3)
-    yield harness.Row("In the server: a user's first list", name, means[0], "a later one", means[1])
-
-
 def event_rows(server, name, seconds):
-    yield from list_rows(server, name)
-    for connections in (32, 1):
-        server.load(PLAIN, 32, seconds)  # The users of the last events get their first lists.
+    server.load(PLAIN, 32, 1)  # A model makes its users ready at their first lists.
+    for connections in (1, 32):
         plain, pairs = (server.load(one, connections, seconds)["each"] for one in (PLAIN, PAIRS))
         load = f"{name}, {connections} connections"
         yield harness.Row(
@@ -196,7 +181,6 @@ def event_rows(server, name, seconds):
 
 def rate_rows(server, seconds):
     load, narrow = "Complete Journey, 32 connections", one_percent(server.model)
-    server.load(PLAIN, 32, seconds)  # The users of the last events get their first lists.
     empty, plain, filtered = (
         server.load(one, 32, seconds)["each"]
         for one in (EMPTY, PLAIN, f"list(any(users), [[{narrow}]])")
@@ -209,7 +193,6 @@ def rate_rows(server, seconds):
 
 
 def refit_rows(server, seconds):
-    server.load(MIXED, 32, seconds)  # The writes before have left every user's list to be made.
     normal = server.load(MIXED, 4, 2 * seconds)["p99"]
     server.post("/refit")
     during = server.load(MIXED, 4, 600, until="refitted|refit failed")
@@ -218,6 +201,25 @@ def refit_rows(server, seconds):
     yield harness.Row(
         "HTTP: 99th percentile in a refit", load, during["p99"], "without", normal, 0.2
     )
+
+
+def new_item_row(server):
+    """An event with a new item id, and the slowest of the other events that are sent meanwhile."""
+
+    def event(item):
+        rows = [{"user": int(server.model.data.users.values[0]), "item": int(item)}]
+        start = time.perf_counter()
+        server.post("/v1/events", rows=rows)
+        return time.perf_counter() - start
+
+    known, others = server.model.data.items.values, []
+    event(known[0])
+    with ThreadPoolExecutor(1) as pool:
+        new = pool.submit(event, known[-1] + 1)
+        while not new.done():
+            others.append(event(known[0]))
+    work, load = "HTTP: the slowest event beside a new item's", "Complete Journey"
+    return harness.Row(work, load, max(others), "the new item's", new.result())
 
 
 def soak_rows(model, seconds):
@@ -282,6 +284,7 @@ def rows():
             yield from event_rows(server, "Complete Journey", given.seconds)
             yield from rate_rows(server, given.seconds)
             yield from refit_rows(server, given.seconds)
+            yield new_item_row(server)
 
 
 if __name__ == "__main__":
