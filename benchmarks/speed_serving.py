@@ -49,6 +49,10 @@ local function event()
   user = any(users)
   return post("/v1/events", '{"rows": [{"user": ' .. user .. ', "item": ' .. any(items) .. '}]}')
 end
+local function change(item)
+  local row = '{"item": ' .. item .. ', "price": ' .. math.random(99) .. '}'
+  return post("/v1/items", '{"rows": [' .. row .. ']}')
+end
 request = function()
   sent = sent + 1
   return %(request)s
@@ -65,6 +69,8 @@ end
 """
 EMPTY, PLAIN, WRITES = 'post("/empty", "{}")', "list(any(users))", "event()"
 PAIRS, MIXED = "sent % 2 == 0 and event() or list(user)", f"sent % 10 == 0 and event() or {PLAIN}"
+# The soak also changes a price with every hundredth request, and adds an item now and then.
+SOAK = f"sent % 100 == 1 and change(sent % 5000 == 1 and sent + 10^9 or any(items)) or {MIXED}"
 
 
 def serve(model, refits):
@@ -75,7 +81,7 @@ def serve(model, refits):
     from kinhash.serving.api import Api
     from kinhash.serving.live import LiveModel
 
-    live = LiveModel(Path(model), refit_after=120)
+    live = LiveModel(Path(model), refit_after=30)
     if refits == "told":
         live.refits.is_due = lambda current: live.refits.wanted
     api = Api(live, Access("token"))
@@ -227,15 +233,15 @@ def soak_rows(model, seconds):
         served(model, "due") as server,
         harness.watched(psutil.Process(server.process.pid)) as sizes,
     ):
-        found = server.load(MIXED, 8, seconds, "delay = function() return 50 end")
-        refits = server.log().count('"refitted"')
-    fifths = ", ".join(f"{np.median(fifth):.0f}" for fifth in np.array_split(sizes, 5))
-    load = f"Complete Journey, {seconds} s, {found['requests'] // 10:,} events, {refits} refits"
+        found = server.load(SOAK, 8, seconds, "delay = function() return 50 end")
+        refits = server.log().count('"model swapped"')
+    tenths = ", ".join(f"{np.median(tenth):.0f}" for tenth in np.array_split(sizes, 10))
+    load = f"Complete Journey, {seconds} s, {found['requests']:,} requests, {refits} refits"
     yield harness.Row(
         "HTTP: reads, writes and refits",
         load,
         found["each"],
-        accuracy=f"MB by fifths: {fifths}",
+        accuracy=f"MB by tenths: {tenths}",
         megabytes=max(sizes),
     )
 
