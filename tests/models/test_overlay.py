@@ -66,6 +66,19 @@ def test_every_way_to_ask_sees_the_same_overlay(model, tmp_path):
     np.testing.assert_allclose(model.predict(users, items), singly, rtol=1e-4, atol=1e-6)
 
 
+def test_many_updated_and_unknown_users_get_the_lists_that_each_would_alone(model):
+    changed = [*range(0, 60, 2), *(f"new{at}" for at in range(20))]
+    model.update(later(model, *((user, at, 2.0) for at, user in enumerate(changed))), refit=False)
+    asked = [*range(40), *changed[35:], "nobody", "no one"]
+    lists = model.recommend_all(5, users=asked)
+    assert lists["user"].n_unique() == len(asked)
+    assert lists["user"].rle_id().max() == len(asked) - 1
+    for user in asked:
+        rows, alone = lists.filter(user=str(user)), model.recommend(user, 5)
+        np.testing.assert_allclose(rows["score"], alone.scores, rtol=1e-4, atol=1e-6)
+        assert rows["fallback"].all() == alone.fallback
+
+
 def test_a_timed_event_given_again_counts_once(model):
     rows = later(model, (3, 2, 1.0), ("new", 1, 2.0))
     once = list(model.update(rows).recommend(3))

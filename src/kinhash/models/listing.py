@@ -14,7 +14,7 @@ import numpy as np
 from kinhash.data.ids import Id, Ids
 from kinhash.data.workers import worker_count
 from kinhash.kernels.arrays import Floats, Ints, Mask
-from kinhash.kernels.threads import each, serial_blas
+from kinhash.kernels.threads import each, in_blocks, serial_blas
 from kinhash.models.algorithm import Algorithm
 from kinhash.models.lists import Caps, Request, choose, hide_seen
 from kinhash.models.results import Ranking
@@ -121,63 +121,82 @@ def for_all(
     """The lists of some users, or of all but guests, as a frame."""
     import polars as pl
 
-    state, updated = now.state, now.histories.users if now.histories else Ids.of([])
+    state, histories = now.state, now.histories
+    updated = Ids.of([]) if histories is None else histories.users
     everyone = state.data.users.union(updated)
     if users is None:
         users = everyone.take(~everyone.guests) if everyone.guests.any() else everyone
     everyone = everyone.union(users)
-    stored = state.data.users.positions(users)
-    apart = (stored < 0) | (updated.positions(users) >= 0)
+    stored = state.data.users.positions(users.without(updated) if len(updated) else users)
+    stored = stored[stored >= 0]
     if state.inputs.files:
-        found = state.by_part(partial(_stored, model, request, stored[~apart]), executor)
+        found = state.by_part(partial(_of_stored, model, request, stored), executor)
     else:
         # The model travels with each task, so each worker gets one.
-        shares = np.array_split(stored[~apart], worker_count(executor) if executor else 1)
-        found = each(partial(_stored, model, request, None, state), shares, executor)
+        shares = np.array_split(stored, worker_count(executor) if executor else 1)
+        found = each(partial(_of_stored, model, request, None, state), shares, executor)
     places = everyone.positions(state.data.users)
     lists = [part._replace(user=places[part.user]) for part in chain(*found)]
-    for at, user in zip(everyone.positions(users.take(apart)), users.take(apart), strict=True):
-        lists.append(_single(model, state, now.query(user)[0], request, at))
+    if histories is not None:
+        asked = np.flatnonzero(users.positions(updated) >= 0)
+        query = Query(state.data.users.positions(updated), histories).take(asked)
+        lists += _in_blocks(model, state, request, query, everyone.positions(updated)[asked])
+    if len(strangers := users.without(state.data.users).without(updated)):
+        general = _single(model, state, request, now.query(None)[0], 0)
+        lists += [general._replace(user=general.user + at) for at in everyone.positions(strangers)]
     user, item, score, rank, fallback = map(np.concatenate, zip(*lists, strict=True))
     ids = {"user": everyone.column(user), "item": state.data.items.column(item)}
     frame = pl.DataFrame(ids | {"score": score, "rank": rank, "fallback": fallback})
-    return frame[np.argsort(user, kind="stable")] if state.inputs.files or apart.any() else frame
+    return frame[np.argsort(user, kind="stable")] if (user[1:] < user[:-1]).any() else frame
 
 
-def _stored(
+def _of_stored(
     model: Algorithm[Any], request: Request, chosen: Ints | None, state: State[Any], users: Ints
 ) -> list[Lists]:
-    """The lists of stored users, or of those among them that are `chosen`, block by block."""
+    """The lists of stored users, or of those among them that are `chosen`."""
     if chosen is not None:
         users = users[np.isin(users, chosen)]
+    return _in_blocks(model, state, request, Query(users), users)
+
+
+def _in_blocks(
+    model: Algorithm[Any], state: State[Any], request: Request, query: Query, labels: Ints
+) -> list[Lists]:
+    """The lists of a query's users, whom the result calls by their `labels`."""
+
+    def block(start: int, stop: int) -> Lists:
+        some = query.take(np.arange(start, stop))
+        if stop - start == 1:
+            return _single(model, state, request, some, labels[start])
+        return _together(model, state, request, some, labels[start:stop])
+
+    if not len(labels):
+        return [Lists(labels, labels, np.empty(0), labels.astype(np.int64), labels > 0)]
     size = 1 if request.bounds or request.caps else model._block(state, request)
-    blocks = [users[at : at + size] for at in range(0, max(len(users), 1), size)]
     with serial_blas():
-        return each(partial(_block, model, state, request), blocks)
+        return in_blocks(block, len(labels), size)
 
 
 def _single(
-    model: Algorithm[Any], state: State[Any], query: Query, request: Request, user: int
+    model: Algorithm[Any], state: State[Any], request: Request, query: Query, label: int
 ) -> Lists:
     if request.bounds:
         request = _bounded(model, state, query, request)[0]
     top, scores, fallback = _one(model, state, query, request)
     rank = np.arange(1, len(top) + 1)
-    return Lists(np.full_like(rank, user), top, scores, rank, np.full(len(top), fallback))
+    return Lists(np.full_like(rank, label), top, scores, rank, np.full(len(top), fallback))
 
 
-def _block(model: Algorithm[Any], state: State[Any], request: Request, users: Ints) -> Lists:
-    if len(users) == 1:
-        return _single(model, state, Query(users), request, users[0])
-    top, scores = np.empty((0, 0), dtype=np.int32), np.empty((0, 0))
-    if len(users):
-        top, scores = model._top(state, Query(users), request)
+def _together(
+    model: Algorithm[Any], state: State[Any], request: Request, query: Query, labels: Ints
+) -> Lists:
+    top, scores = model._top(state, query, request)
     fallback: Mask = np.asarray((top[:, :1] < 0).any(axis=1))
     lacking, size = np.flatnonzero(fallback), model._block(state)
     for rows in (lacking[at : at + size] for at in range(0, len(lacking), size)):
-        top[rows], scores[rows] = _general(model, state, Query(users[rows]), request)
+        top[rows], scores[rows] = _general(model, state, query.take(rows), request)
     row, rank = np.nonzero(top >= 0)
-    return Lists(users[row], top[row, rank], scores[row, rank], rank + 1, fallback[row])
+    return Lists(labels[row], top[row, rank], scores[row, rank], rank + 1, fallback[row])
 
 
 def _bounded(
