@@ -290,8 +290,11 @@ class Ids:
         """The ids that the other lacks."""
         return self.take(np.arange(0) if other is self else other.positions(self) < 0)
 
-    def union(self, other: Ids) -> Ids:
-        """The ids of both. One that both hold keeps this side's type."""
+    def union(self, *others: Ids) -> Ids:
+        """The ids of all. One that several hold keeps the type that it has in the first."""
+        if not (rest := [other for other in others if other is not self]):
+            return self
+        other = rest[0] if len(rest) == 1 else Ids.of(np.concatenate([o.values for o in rest]))
         new = other.without(self).values
         return Ids.of(np.concatenate([self.values, new])) if len(new) else self
 

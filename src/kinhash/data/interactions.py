@@ -233,18 +233,19 @@ class Interactions(Keeping):
                 f"cannot add {later.schema} data to {ours} data; read both with the same "
                 "kind=, value= and better="
             )
-        logs = self.log(), later.log()
-        users, items = logs[0].users.union(logs[1].users), logs[0].items.union(logs[1].items)
-        both = logs[0].over(users, items).followed_by([logs[1].over(users, items)])
+        both = self.followed_by([later])
         if both.is_return is None:
             return both
         both = both.settled()
-        users = self.users.union(_used(users, both.user))
-        return both._renumbered(users, self.items.union(_used(items, both.item)))
+        users, items = _used(both.users, both.user), _used(both.items, both.item)
+        return both._renumbered(self.users.union(users), self.items.union(items))
 
     def followed_by(self, later: list[Interactions]) -> Interactions:
-        """The rows of several parts that have these very ids and this schema, as one log."""
-        parts = [part.log().over(self.users, self.items) for part in (self, *later)]
+        """The rows of several parts with this schema as one log, over the ids of all."""
+        logs = [part.log() for part in (self, *later)]
+        users = Ids.union(*(log.users for log in logs))
+        items = Ids.union(*(log.items for log in logs))
+        parts = [log.over(users, items) for log in logs]
         sequences = [(part.user, part.sequence) for part in parts]
         return replace(
             parts[0],
@@ -253,7 +254,7 @@ class Interactions(Keeping):
             values=np.concatenate([part.values for part in parts]),
             time=_joined(parts, "time", np.nan),
             order=_joined(parts, "order", np.uint64(0)),
-            sequence=ordering.joined(sequences, len(self.users)),
+            sequence=ordering.joined(sequences, len(users)),
             is_return=_joined(parts, "is_return", False),
         )
 

@@ -63,7 +63,7 @@ class Files:
                 file.check()
                 found = _read_for_queries(file, self.options, outline.schema)
                 at = found.users.positions(wanted)
-                pieces.append(found.of_users(at[at >= 0]).over(wanted, outline.items))
+                pieces.append(found.of_users(at[at >= 0]))
         return replace(outline, users=wanted).followed_by(pieces).ordered
 
 
@@ -160,7 +160,7 @@ def read_partitions(
                 f"{outlines[0].schema}; give all partitions the same columns"
             )
     users, user = Ids.encode(np.concatenate([outline.users.values for outline in outlines]))
-    items = Ids.of(np.concatenate([outline.items.values for outline in outlines]))
+    items = Ids.union(*(outline.items for outline in outlines))
     file_of = np.repeat(np.arange(len(files)), [len(outline.users) for outline in outlines])
     partition, home = _linked(file_of, user)
     if len(files) > 1 and not partition.any():

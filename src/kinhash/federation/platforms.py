@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -46,7 +45,7 @@ def open_terms(terms: Agreement, data: dict[str, Events]) -> dict[str, Any]:
         raise KinhashError("no platform has any events")
     taken: dict[str, Any] = {}
     if terms.items is None:
-        taken["items"] = reduce(Ids.union, [events.items for events in filled])
+        taken["items"] = Ids.union(*(events.items for events in filled))
     if terms.kind is None:
         taken["kind"] = filled[0].schema.kind
     if terms.value_range is None and taken.get("kind", terms.kind) != "implicit" and filled:
@@ -91,7 +90,7 @@ def own_users(tables: dict[str, Attributes], data: dict[str, Events]) -> dict[st
     """Each platform's table without the users whom only the others have."""
     if not tables:
         return tables
-    everyone = Ids.of(np.concatenate([events.users.values for events in data.values()]))
+    everyone = Ids.union(*(events.users for events in data.values()))
     return {
         name: table.without(everyone.without(data[name].users)) for name, table in tables.items()
     }

@@ -1,7 +1,6 @@
 """Matrices of users by items, wide or sparse, as events."""
 
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -52,9 +51,7 @@ def from_matrices(source: Any, options: Options, dialect: Dialect, like: Schema 
 
 
 def _in_sequence(slices: list[Interactions]) -> Interactions:
-    users = reduce(Ids.union, (part.users for part in slices))
-    items = reduce(Ids.union, (part.items for part in slices))
-    first, *later = (replace(p, sequence=np.zeros(len(p), int)).over(users, items) for p in slices)
+    first, *later = (replace(part, sequence=np.zeros(len(part), int)) for part in slices)
     return first.followed_by(later)
 
 
