@@ -1,7 +1,6 @@
 """Giving users their platforms: by an attribute such as their country, or by their file."""
 
 from dataclasses import replace
-from functools import reduce
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -75,11 +74,8 @@ def by_column(data: Interactions, cells: pl.Series) -> Division:
 def by_file(parts: dict[str, Interactions]) -> Division:
     """`by_column` for platforms that each have their own events, of one schema."""
     logs = [part.log() for part in parts.values()]
-    users = reduce(Ids.union, (log.users for log in logs))
-    items = reduce(Ids.union, (log.items for log in logs))
-    first, *rest = (log.over(users, items) for log in logs)
-    file = np.repeat(np.arange(len(logs)), list(map(len, logs)))
-    data, platform, names = by_column(first.followed_by(rest), pl.Series(list(parts)).gather(file))
+    file = pl.Series(list(parts)).gather(np.repeat(np.arange(len(logs)), list(map(len, logs))))
+    data, platform, names = by_column(logs[0].followed_by(logs[1:]), file)
     as_given = np.array([list(parts).index(name) for name in names])
     return Division(data.ordered, as_given[platform], list(parts))
 

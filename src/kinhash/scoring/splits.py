@@ -149,8 +149,7 @@ def given(train: Interactions, test: Interactions) -> Split:
     train, test = train.log(), test.without_guests().log()
     if not len(test):
         raise KinhashError("the test table has no events; give some, or a share to hold out")
-    ids = train.users.union(test.users), train.items.union(test.items)
-    both = train.over(*ids).followed_by([test.over(*ids)])
+    both = train.followed_by([test])
     tested = np.arange(len(both)) >= len(train)
     prints = fingerprints(both)
     twice = np.isin(prints, prints[tested])
