@@ -32,7 +32,7 @@ RANK = 64
 # The most of the events that one validation window holds. The signals need the others.
 HELD_SHARE = 0.1
 # A fold's most cases, where a user counts by the root of their held-out events. More change little.
-MOST_CASES = 4000
+MOST_CASES = 6000
 # Further folds are taken until shortlists have caught this many held-out items.
 ENOUGH_CASES = 600
 # Items on a user's shortlist. On shorter ones the weights lean toward those that made the list.

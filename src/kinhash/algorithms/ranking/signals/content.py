@@ -38,7 +38,7 @@ def signals(features: list[Any], fold: Fold, degrees: Floats) -> Signals:
     postings.indices = popular[postings.indices].astype(postings.indices.dtype)
     alike = strongest(matrix, postings, (degrees + 1) ** settings.SCORE_POWER * tie_breaks(degrees))
     alike.data **= 2
-    return {"like attributes": ItemPairs(alike, fold.usual)}
+    return {"like attributes": ItemPairs(alike, dict.fromkeys(fold.usual, settings.USUAL_WEIGHT))}
 
 
 def imagined(vectors: Floats, features: list[Any], degrees: Floats, items: Ints | slice) -> Floats:
