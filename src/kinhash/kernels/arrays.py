@@ -1,7 +1,6 @@
 """Names for the array types that cross module borders, and a few ways to lay arrays out."""
 
 import math
-from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,19 +39,15 @@ def grouped(keys: Ints) -> tuple[Ints, Ints, Ints]:
     return ordered[starts], order, np.append(starts, len(keys))
 
 
-def distinct_numbers(*pieces: Array) -> tuple[Array, Ints]:
+def distinct_numbers(numbers: Array) -> tuple[Array, Ints]:
     """The sorted distinct values of whole numbers from 0 up, and each one's position (int32)."""
-    top, ends = max(int(p.max(initial=0)) for p in pieces), list(accumulate(map(len, pieces)))
-    if top >= 8 * ends[-1]:
-        distinct, positions = np.unique(np.concatenate(pieces), return_inverse=True)
+    top = int(numbers.max(initial=0))
+    if top >= 8 * len(numbers):
+        distinct, positions = np.unique(numbers, return_inverse=True)
         return distinct, positions.astype(np.int32)
-    seen, positions = np.zeros(top + 1, dtype=bool), np.empty(ends[-1], dtype=np.int32)
-    for piece in pieces:
-        seen[piece] = True
-    places = np.cumsum(seen, dtype=np.int32) - 1
-    for piece, end in zip(pieces, ends, strict=True):
-        places.take(piece, out=positions[end - len(piece) : end], mode="clip")
-    return np.flatnonzero(seen), positions
+    seen = np.zeros(top + 1, dtype=bool)
+    seen[numbers] = True
+    return np.flatnonzero(seen), (np.cumsum(seen, dtype=np.int32) - 1).take(numbers)
 
 
 def new_rows(count: int) -> Floats:

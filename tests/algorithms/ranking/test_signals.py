@@ -38,7 +38,7 @@ def test_the_latent_factors_are_eigenvectors_of_the_normalised_rows(data):
     found = spectrum.signal(data, whole, degrees, spectrum.signal(data, whole, degrees, None))
     rows /= rows.sum(axis=1, keepdims=True) ** settings.DEGREE_POWER
     rows /= (degrees + 1) ** settings.DEGREE_POWER
-    vectors = found.vectors[:, :5] / (degrees[:, None] + 1) ** settings.SCORE_POWER
+    vectors = found.vectors[:, :5]
     cosines = (vectors * np.linalg.eigh(rows.T @ rows)[1][:, :-6:-1]).sum(axis=0)
     np.testing.assert_allclose(np.abs(cosines), 1, atol=1e-2)
 

@@ -13,8 +13,6 @@ HALF_LIVES = (1 / 64, 1 / 16, 1 / 4, 1)
 # A user's or an item's counts are divided by its degree to this power, so that the busiest do not
 # drown the others. The usual half leaves too little of what is popular.
 DEGREE_POWER = 1 / 3
-# The spectral filter's scores are multiplied by the degree to this power, which gives some back.
-SCORE_POWER = 0.2
 # An item counts by the size of its basket or history to this power in pairs, whose number grows
 # with the square of that size.
 GROUP_POWER = 0.25

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from kinhash.algorithms.ranking import settings
 from kinhash.algorithms.ranking.ranker import Ranker
-from kinhash.algorithms.ranking.signals import content, spectrum
+from kinhash.algorithms.ranking.signals import content
 from kinhash.kernels.arrays import Floats, Ints, scattered
 
 
@@ -24,7 +25,7 @@ def widened(ranker: Ranker, at: Ints, count: int, features: list[Any]) -> Ranker
     normalisers = scattered(factors.normalisers.T, at, count, 1).T.copy()
     if features:
         new = np.flatnonzero(scattered(np.zeros(len(at)), at, count, 1))
-        degrees = spectrum.degrees_behind(normalisers[0])
+        degrees = (normalisers[0] ** (-1 / settings.DEGREE_POWER) - 1).clip(0)  # as at the fit
         vectors[new] = content.imagined(vectors, features, degrees, new)
     # A new item's list is empty: it begins where the next old item's does.
     starts = lists.starts.take(at.searchsorted(np.arange(count + 1)), axis=1)

@@ -9,7 +9,7 @@ import numpy as np
 from kinhash.algorithms.ranking import cells
 from kinhash.algorithms.ranking.histories import Histories, preference_of
 from kinhash.algorithms.ranking.ranker import Ranker, Scorer, UserRows
-from kinhash.data.interactions import Shards
+from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats, Ints, Mask, grouped
 from kinhash.kernels.top_k import LONGEST_OFFERED
 from kinhash.models.default import values
@@ -97,43 +97,49 @@ def pair_scores(state: State[Parameters], user: Ints, item: Ints) -> Floats:
 
 def top(state: State[Parameters], query: Query, request: Request) -> tuple[Ints, Floats]:
     """The lists that `lists.choose` would make of `scores`."""
-    ranker, users, hide_seen = ranker_of(state), query.users, request.seen == "hide"
-    shape, apart = (len(users), request.n), np.arange(len(users))
-    if (ranker.prepared or len(users) > _FEW) and 0 < request.n <= LONGEST_OFFERED:
+    ranker, n, users = ranker_of(state), request.n, len(query.users)
+    if (ranker.prepared or users > _FEW) and 0 < n <= LONGEST_OFFERED:
         from kinhash.algorithms.ranking import retrieval
 
-        if len(users) == 1 and query.history is None and not state.inputs.files:
-            block, at = divmod(int(users[0]), _KEPT)
-            rows, special = state.kept(_stored_rows, block, hide_seen)
-            rows, special = (
-                UserRows(rows.starts[at : at + 2], *rows[1:]),
-                special[at : at + 1],
-            )
-        else:
-            rows, special = _rows(state, query, hide_seen)
-        items, logits = retrieval.top(ranker, rows, request.n, request.excluded, request.seen)
-        found, apart = _from_logits(logits), special.nonzero()[0]
+        rows, apart = _rows(state, query, request.seen == "hide")
+        items, logits = retrieval.top(ranker, rows, n, request.excluded, request.seen)
+        found = _from_logits(logits)
     else:
-        items, found = np.empty(shape, dtype=np.int32), np.empty(shape)
-    for row in apart.tolist():
+        items, found, apart = np.empty((users, n), np.int32), np.empty((users, n)), [*range(users)]
+    for row in apart:
         items[row], found[row] = _top_in_numpy(state, query.take(np.array([row])), request)
     return items, found
 
 
-def _rows(state: State[Parameters], query: Query, hide_seen: bool) -> tuple[UserRows, Mask]:
-    """A query's users as the compiled loops read them, and those whom only `scores` can serve."""
-    ranker, found = ranker_of(state), histories(state, query)
-    special = found.displeased
+def _rows(state: State[Parameters], query: Query, hide_seen: bool) -> tuple[UserRows, list[int]]:
+    """A query's users as the compiled loops read them, and those whom only `scores` can serve.
+
+    One user's rows are kept with their events, and so last until the next one.
+    """
+    ranker = ranker_of(state)
+    if len(query.users) > 1 or query.given is not None or state.inputs.files:
+        return _encoded(histories(state, query), ranker, hide_seen)
+    if query.history is not None:
+        return query.history.kept(_rows_of, ranker, hide_seen)
+    block, at = divmod(int(query.users[0]), _KEPT)
+    rows, apart = state.kept(_stored_rows, block, hide_seen)
+    return UserRows(rows.starts[at : at + 2], *rows[1:]), [0] if at in apart else []
+
+
+def _encoded(users: Histories, ranker: Ranker, hide_seen: bool) -> tuple[UserRows, list[int]]:
+    apart = users.displeased
     if len(ranker.newcomers):
-        special |= np.diff(found.starts) == 0
-    return UserRows.of(ranker, found, hide_seen), special
+        apart |= np.diff(users.starts) == 0
+    return UserRows.of(ranker, users, hide_seen), apart.nonzero()[0].tolist()
 
 
-def _stored_rows(state: State[Parameters], block: int, hide_seen: bool) -> tuple[UserRows, Mask]:
-    users = np.arange(
-        block * _KEPT, min((block + 1) * _KEPT, len(state.data.users)), dtype=np.int32
-    )
-    return _rows(state, Query(users), hide_seen)
+def _rows_of(events: Interactions, ranker: Ranker, hide: bool) -> tuple[UserRows, list[int]]:
+    return _encoded(ranker.encoding.histories(events), ranker, hide)
+
+
+def _stored_rows(state: State[Parameters], block: int, hide: bool) -> tuple[UserRows, list[int]]:
+    users = np.arange(block * _KEPT, min((block + 1) * _KEPT, len(state.data.users)), dtype="i4")
+    return _rows_of(state.of_users(users), ranker_of(state), hide)
 
 
 def _top_in_numpy(state: State[Parameters], query: Query, request: Request) -> tuple[Ints, Floats]:

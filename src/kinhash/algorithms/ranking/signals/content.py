@@ -36,7 +36,7 @@ def signals(features: list[Any], fold: Fold, degrees: Floats) -> Signals:
     postings.data[place >= _POSTINGS] = 0
     postings.eliminate_zeros()
     postings.indices = popular[postings.indices].astype(postings.indices.dtype)
-    alike = strongest(matrix, postings, (degrees + 1) ** settings.SCORE_POWER * tie_breaks(degrees))
+    alike = strongest(matrix, postings, tie_breaks(degrees))
     alike.data **= 2
     return {"like attributes": ItemPairs(alike, dict.fromkeys(fold.usual, settings.USUAL_WEIGHT))}
 
@@ -44,7 +44,7 @@ def signals(features: list[Any], fold: Fold, degrees: Floats) -> Signals:
 def imagined(vectors: Floats, features: list[Any], degrees: Floats, items: Ints | slice) -> Floats:
     """What one more user would add to some items' vectors, if typical of the items like each."""
     # A vector is `scale` times a sum over the item's users, so a feature's is the mean over theirs.
-    scale = ((degrees + 1) ** (settings.SCORE_POWER - settings.DEGREE_POWER)).astype(np.float32)
+    scale = ((degrees + 1) ** -settings.DEGREE_POWER).astype(np.float32)
     weight = (1 / (degrees + settings.SHRINKAGE)).astype(np.float32)
     matrix = sparse.hstack(features, format="csr", dtype=np.float32)
     matrix = matrix[:, np.unique(matrix[items].indices)]

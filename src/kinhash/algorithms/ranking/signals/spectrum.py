@@ -56,8 +56,7 @@ def signal(data: Shards, fold: Fold, degrees: Floats, start: LowRank | None) -> 
     basis = _random_signs(fold, data.items.hashes[order[:core]], width) / np.float32(core**0.5)
     if start is not None:
         known = min(width, int(np.count_nonzero(start.filters[-1])))
-        target_normaliser = (degrees[order[:core], None] + 1) ** settings.SCORE_POWER
-        basis[:, :known] = start.vectors[order[:core], :known] / target_normaliser
+        basis[:, :known] = start.vectors[order[:core], :known]
     shift = 0.0
     for done in range((_WARM_PASSES if start else _COLD_PASSES) - 1):
         product = multiplied(basis, core) - np.float32(shift) * basis
@@ -86,14 +85,8 @@ def low_pass(
     # Cuts stay under the top, or a run of equal eigenvalues there would pass nothing at all.
     cuts = np.minimum(values[-(-rank >> np.arange(_FILTERS)[::-1])], 0.9 * values[0])
     filters = ((values - cuts[:, None]).clip(0) / values.clip(1e-30))[:, : vectors.shape[1]]
-    vectors *= ((degrees[:, None] + 1) ** settings.SCORE_POWER).astype(np.float32)
-    normaliser = (degrees + 1) ** -(settings.DEGREE_POWER + settings.SCORE_POWER)
+    normaliser = (degrees + 1) ** -settings.DEGREE_POWER
     return LowRank(vectors, normaliser.astype(np.float32), filters, usual)
-
-
-def degrees_behind(normaliser: Floats) -> Floats:
-    """The degrees from which `low_pass` made this."""
-    return (normaliser ** (-1 / (settings.DEGREE_POWER + settings.SCORE_POWER)) - 1).clip(0)
 
 
 def _random_signs(fold: Fold, hashes: Ints, width: int) -> Floats:
