@@ -40,18 +40,20 @@ def normalised(counts: Any, degrees: Floats) -> Any:
     return scaled(counts, (degrees + 1) ** -0.5, (degrees + 1) ** -settings.DEGREE_POWER)
 
 
-def strongest_sums(data: Shards, fold: Fold, groups: Groups, degrees: Floats) -> Any:
+def strongest_sums(data: Shards, fold: Fold, groups: Groups, degrees: Floats, room: int) -> Any:
     """The cells of `left' right`, summed over all parts, that are largest once `normalised`."""
     merit = (degrees + 1) ** -settings.DEGREE_POWER * tie_breaks(degrees)
     factors = fold, groups, np.packbits(degrees >= fold.length / _LENGTH_A_USER).tobytes()
     if isinstance(data, Interactions):
-        return strongest(*_factors(data.ordered, *factors), merit)
+        return strongest(*_factors(data.ordered, *factors), merit, room=room)
     # No partition can tell which cells are largest overall, so each sends whole rows.
     passes = np.cumsum(sum(data.map(_row_costs, *factors))) // _PAIRS_A_PASS
     edges, found = [0, *(np.flatnonzero(np.diff(passes)) + 1).tolist(), len(merit)], []
     for first, last in pairwise(edges):
         total = sum(data.map(_product_rows, first, last, *factors))
-        found.append(strongest(sparse.eye_array(last - first, format="csr"), total, merit, first))
+        found.append(
+            strongest(sparse.eye_array(last - first, format="csr"), total, merit, first, room)
+        )
     return sparse.vstack(found, format="csr")
 
 

@@ -41,6 +41,12 @@ class Fold:
         views = ("recent", "last") if self.ordered else ("all",)
         return dict.fromkeys(views, settings.USUAL_PAIR_WEIGHT)
 
+    @property
+    def neighbours(self) -> int:
+        """How many an item keeps. Long histories reach as far with fewer."""
+        most = settings.NEIGHBOURS
+        return int(np.clip(most * (most / self.length) / 2, most / 4, most))
+
     def lots(self, hashes: Array) -> Floats:
         """For each hash, a number in [0, 1) that follows from the seed."""
         return mix(hashes ^ np.uint64(self.seed % 2**64)) / 2.0**64

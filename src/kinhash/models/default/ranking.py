@@ -10,7 +10,7 @@ from kinhash.algorithms.ranking import cells
 from kinhash.algorithms.ranking.histories import Histories, preference_of
 from kinhash.algorithms.ranking.ranker import Ranker, Scorer, UserRows
 from kinhash.data.interactions import Interactions, Shards
-from kinhash.kernels.arrays import Floats, Ints, Mask, grouped
+from kinhash.kernels.arrays import Floats, Ints, grouped
 from kinhash.kernels.top_k import LONGEST_OFFERED
 from kinhash.models.default import values
 from kinhash.models.default.parameters import Parameters, value_state

@@ -18,9 +18,6 @@ from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals
 from kinhash.algorithms.ranking.validation import Fold
 from kinhash.kernels.arrays import Floats, Ints
 
-# A common attribute leads only to this many items, the most popular that have it.
-_POSTINGS = 256
-
 
 def signals(features: list[Any], fold: Fold, degrees: Floats) -> Signals:
     if not features:
@@ -30,13 +27,14 @@ def signals(features: list[Any], fold: Fold, degrees: Floats) -> Signals:
     matrix = scaled(matrix, even, np.log1p(len(degrees) / counts))
     lengths = np.sqrt(matrix.power(2).sum(axis=1)).clip(1e-9)
     matrix = scaled(matrix, 1 / lengths, np.ones(len(counts)))
+    # A common attribute leads only to the most popular items that have it, a few lists' worth.
     popular = np.argsort(-degrees, kind="stable")
     postings = matrix[popular].T.tocsr()
     place = np.arange(postings.nnz) - np.repeat(postings.indptr[:-1], np.diff(postings.indptr))
-    postings.data[place >= _POSTINGS] = 0
+    postings.data[place >= 4 * fold.neighbours] = 0
     postings.eliminate_zeros()
     postings.indices = popular[postings.indices].astype(postings.indices.dtype)
-    alike = strongest(matrix, postings, tie_breaks(degrees))
+    alike = strongest(matrix, postings, tie_breaks(degrees), room=fold.neighbours)
     alike.data **= 2
     return {"like attributes": ItemPairs(alike, dict.fromkeys(fold.usual, settings.USUAL_WEIGHT))}
 

@@ -21,7 +21,7 @@ _LONGEST = 100
 
 
 def signals(data: Shards, fold: Fold, degrees: Floats) -> Signals:
-    counts = strongest_sums(data, fold, _by_user, degrees)
+    counts = strongest_sums(data, fold, _by_user, degrees, fold.neighbours)
     # Squaring the small counts leaves little of a pair that one user alone has.
     frequent = counts.copy()
     frequent.data *= frequent.data / (frequent.data + 1)
@@ -35,7 +35,9 @@ def signals(data: Shards, fold: Fold, degrees: Floats) -> Signals:
 
 def for_carts(data: Shards, fold: Fold, degrees: Floats) -> Signals:
     """No held-out event is a cart, so this signal keeps its usual weight."""
-    together = normalised(strongest_sums(data, fold, _by_basket, degrees), degrees)
+    together = normalised(
+        strongest_sums(data, fold, _by_basket, degrees, settings.NEIGHBOURS), degrees
+    )
     return {"same basket": ItemPairs(together, {"cart": settings.USUAL_LEADING_WEIGHT})}
 
 

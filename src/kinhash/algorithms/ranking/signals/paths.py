@@ -11,9 +11,6 @@ from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals, of_kind
 from kinhash.algorithms.ranking.validation import Fold
 from kinhash.kernels.arrays import Floats
 
-# Each step takes only an item's strongest few neighbours.
-_BRANCHES = 24
-
 
 def signals(direct: Signals, fold: Fold, degrees: Floats) -> Signals:
     tables = of_kind(direct, ItemPairs)
@@ -21,5 +18,10 @@ def signals(direct: Signals, fold: Fold, degrees: Floats) -> Signals:
     if "taken next" in tables:
         step = tables["taken next"].matrix + tables["taken next"].matrix.T.tocsr()
     even = tie_breaks(degrees)
-    step = strongest(sparse.eye_array(len(even), format="csr"), step, even, room=_BRANCHES)
-    return {"two steps away": ItemPairs(strongest(step, step, even), fold.usual)}
+    # Each step takes only an item's strongest few neighbours.
+    step = strongest(
+        sparse.eye_array(len(even), format="csr"), step, even, room=fold.neighbours // 3
+    )
+    return {
+        "two steps away": ItemPairs(strongest(step, step, even, room=fold.neighbours), fold.usual)
+    }

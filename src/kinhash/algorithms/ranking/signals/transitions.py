@@ -27,7 +27,7 @@ _REACH = 5
 def signals(data: Shards, fold: Fold, degrees: Floats) -> Signals:
     if not fold.ordered:
         return {}
-    forward = normalised(strongest_sums(data, fold, _next_items, degrees), degrees)
+    forward = normalised(strongest_sums(data, fold, _next_items, degrees, fold.neighbours), degrees)
     return {"taken next": ItemPairs(forward, fold.usual)}
 
 
