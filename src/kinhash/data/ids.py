@@ -42,7 +42,9 @@ def as_id(value: object) -> Id:
     """The plain `int` or `str` that a caller's id stands for. It depends on no other id."""
     if type(value) is int:
         return value
-    if isinstance(value, str | UUID | Decimal):
+    if isinstance(value, str):
+        return _respelled(str(value))
+    if isinstance(value, UUID | Decimal):
         return _respelled(format(value, "f") if isinstance(value, Decimal) else str(value))
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
         return int(value)
@@ -259,9 +261,9 @@ class Ids:
         if ids is self:
             return np.arange(len(self), dtype=np.int32)
         if isinstance(ids, list | tuple | set) and len(ids) <= _FEW:
-            return np.array([self.position(value) for value in ids], dtype=np.int32)
+            return self._text_positions(map(str, map(as_id, ids)))
         if isinstance(ids, Ids) and not (self.numeric and ids.numeric):
-            found = np.array(list(map(self._lookup.get, ids.texts, repeat(-1))), dtype=np.int32)
+            found = self._text_positions(ids.texts)
             for at, text in ids._decimals.items():
                 found[at] = self._lookup.get(ids.texts[at], self._lookup.get(text, -1))
             return found
@@ -270,6 +272,9 @@ class Ids:
             return self._number_positions(column)
         distinct, row = Ids.encode(column)
         return self.positions(distinct)[row]
+
+    def _text_positions(self, texts: Iterable[str]) -> Ints:
+        return np.fromiter(map(self._lookup.get, texts, repeat(-1)), dtype=np.int32)
 
     def _number_positions(self, numbers: Array) -> Ints:
         if not len(self):

@@ -43,7 +43,7 @@ def given_twice(pair: Ints, time: Floats, values: Floats, order: Array | None) -
 
 def steps(user: Ints, time: Floats, sequence: Ints | None, order: Array | None) -> Ints:
     """Each event's basket, counted from 0 for its user, from the columns of `Interactions`."""
-    time = np.nan_to_num(time, nan=-np.inf)
+    time = np.where(np.isnan(time), -np.inf, time)
     keys = [user, time]
     if sequence is not None:
         keys.append(np.where(np.isfinite(time), 0, sequence))
