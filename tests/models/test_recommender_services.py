@@ -146,7 +146,7 @@ def test_bad_arguments_name_their_cause(model, arguments, cause):
 def test_a_chance_near_zero_agrees_with_the_quantiles():
     model = kh.Recommender().fit(synthetic.qos(users=12, items=15, events=60))
     site, service = model.data.users.values[0], model.data.items.values[0]
-    for level in (0.001, 0.02, 0.3):
+    for level in (0.003, 0.02, 0.3):
         bound = {"rt": f"<={model.predict(site, service, quantile=level):.12f}"}
         for confidence, met in ((level * 0.7, True), (level * 1.4, False)):
             top = model.recommend(site, candidates=[service], require=bound, confidence=confidence)

@@ -57,11 +57,12 @@ def test_many_users_let_tastes_through_the_noise():
     assert (own - shared) / (own - pooled) > 0.6
 
 
-def test_exact_sums_match_pooled_ratings(small, tmp_path):
+def test_blurred_sums_recover_half_of_what_pooling_gains(small, tmp_path):
     train, parts, tests = small
-    run = kh.simulate(parts, terms(train, privacy="aggregate"))
+    run = kh.simulate(parts, terms(train, privacy="aggregate"), seed=0)
     pooled = error(dict.fromkeys(parts, kh.Recommender().fit(train)), tests)
-    assert error(run.models, tests) < pooled + 0.005 < error(alone(parts), tests) - 0.02
+    own = error(alone(parts), tests)
+    assert own - error(run.models, tests) > 0.5 * (own - pooled) > 0.02
 
     run.models["0"].save(tmp_path / "model")
     model = kh.load(tmp_path / "model").update([("new", "fresh", 5.0)])

@@ -53,7 +53,7 @@ def test_finds_tastes_beyond_biases(model, ratings):
 @pytest.mark.parametrize(("users", "items", "events"), [(30, 25, 300), (1500, 200, 3600)])
 def test_is_no_worse_than_biases_on_little_data(users, items, events):
     ours = theirs = 0
-    for seed in range(6):
+    for seed in range(12 if events < 1000 else 6):
         data = synthetic.ratings(users=users, items=items, events=events, seed=seed)
         train, test = splits.by_pair(data, 0.2, seed)
         ours += rmse(kh.Recommender().fit(train), test)

@@ -100,9 +100,18 @@ def test_a_flaky_service_keeps_its_rate():
     )
     model = kh.Recommender().fit(read(rows))
     rates = model.predict(OTHERS, "m0", value="success")
-    assert 0.55 < rates.mean() < 0.8
-    assert rates.max() < 0.95
+    assert 0.6 < rates.min() <= rates.max() < 0.8
     assert model.predict(OTHERS, "m1", value="success").min() > 0.99
+    report(model, SLICES, [(f"s{n}", "m0", -1.0) for n in range(9)])
+    assert model.predict(OTHERS, "m0", value="success").max() < 0.3
+
+
+def test_one_failure_condemns_nothing_and_a_second_only_its_route(model):
+    report(model, SLICES, [("s0", "m0", -1.0)])
+    assert model.predict("s0", list(SPEEDS), value="success").min() > 0.9
+    report(model, SLICES + 1, [("s0", "m0", -1.0)])
+    assert model.predict("s0", "m0", value="success") < 0.3
+    assert model.predict(["s0", "s1"], ["m1", "m0"], value="success").min() > 0.9
 
 
 def test_a_steady_service_comes_before_an_erratic_one_that_is_barely_faster():

@@ -1,57 +1,51 @@
 """What the value model sends and learns under "aggregate"."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import kinhash as kh
-from kinhash.algorithms.factorization import passes
-from kinhash.algorithms.factorization.contribute import exact
-from kinhash.algorithms.factorization.contribute.pooled import PooledFit
 from kinhash.data import synthetic
-from kinhash.kernels.arrays import WIDTH
-from kinhash.rounds.parts import Round
+from kinhash.data.ids import Ids
+from kinhash.privacy.accounting import UNIT, rho_of
+from kinhash.privacy.clipping import BOUND
+from kinhash.rounds.parts import BLURRED_BUDGET, BLURRED_NORM
 from kinhash.scoring import splits
 
 START, HOUR = 1_700_006_400, 3600
+KINDS = {"ratings": {}, "qos": {"failures": 0.1}}
 
 
-def test_the_embedding_travels_blurred_and_never_exactly(monkeypatch):
-    data, blurs, contribution = (
-        synthetic.qos(users=30, items=20, events=400),
-        [],
-        Round.contribution,
-    )
-
-    def watched(self, *arguments, **options):
-        blurs.extend(self.blur for part in self.parts if part.name == "item embedding")
-        return contribution(self, *arguments, **options)
-
-    monkeypatch.setattr(Round, "contribution", watched)
-    monkeypatch.setattr(passes, "walk", lambda *_: pytest.fail("an exact sum over pairs of items"))
+@pytest.fixture(scope="module", params=KINDS)
+def run(request):
+    """With enough users for factors to be sketched."""
+    make = getattr(synthetic, request.param)
+    data = make(users=600, items=30, events=9000, **KINDS[request.param])
     parts = splits.to_platforms(data, splits.in_turn(data, 3), list("abc"))
-    kh.simulate(parts, kh.Agreement(privacy="aggregate"), fit=False)
-    assert blurs
-    assert all(blurs)
+    return kh.simulate(parts, kh.Agreement(privacy="aggregate", recent=None), fit=False)
 
 
-def test_exact_sums_do_not_depend_on_which_items_short_histories_pair(monkeypatch):
-    def sums(step):
-        """Each user rates two items, `step` apart. An item's ratings are the same for any step."""
-        rows = [(u, i % 8, 1.0 + i % 4) for u in range(72) for i in (u, u + step)]
-        parts = {str(n): [row for row in rows if row[0] // 24 == n] for n in range(3)}
-        agreed = kh.Agreement(
-            items=range(8), kind="ratings", value_range=(1, 5), privacy="aggregate"
-        )
-        (fit,) = kh.simulate(parts, agreed, fit=False).prior.of(PooledFit)
-        return fit.total
+def test_exact_sums_do_not_depend_on_which_items_share_a_user(run):
+    events = run.entered["a"]
+    pair = events.by_event(np.arange(len(events.pairs), dtype=np.int32))
+    apart = replace(events, users=Ids(np.arange(len(events.pairs))), user=pair).ordered
+    for summed in run.rounds[1:]:  # The first counts the users.
+        same = np.array_equal(*map(summed.round.contribution, (events, apart)))
+        assert same == (not summed.noise.rate), summed.round.name
 
-    # The blurred embedding may depend on the pairs, so it is held still.
-    monkeypatch.setattr(
-        exact, "_walk", lambda _, e: (np.zeros(len(e.pairs)), np.zeros((len(e.users), WIDTH)))
-    )
-    np.testing.assert_allclose(sums(1), sums(3), rtol=1e-3, atol=1e-3)
-    monkeypatch.setattr(exact, "_SHORTEST", 0)
-    assert not np.allclose(sums(1), sums(3), rtol=1e-3, atol=1e-3)
+
+def test_the_other_sums_blur_one_pair_of_items(run):
+    """As the ranking model's do, a user with two items adds a norm of 1 under epsilon 4's noise."""
+    noisy = [summed for summed in run.rounds if summed.noise.rate]
+    assert "factors" in {part.name for summed in noisy for part in summed.round.parts}
+    unit = BOUND // BLURRED_NORM
+    assert sum(rho_of(unit, one.noise.safe_variance) for one in noisy) <= BLURRED_BUDGET / UNIT
+    two = run.entered["a"].take(run.entered["a"].pair_starts[:2]).trimmed()
+    assert (len(two.users), len(two.items)) == (1, 2)
+    for summed in noisy:
+        added = summed.round.contribution(two.over(items=run.terms.catalogue).ordered)
+        assert added @ added <= unit**2
 
 
 @pytest.mark.parametrize("outage", [4.0, -1.0], ids=["slow", "failing"])

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 from kinhash.algorithms.factorization import inference, passes, settings
-from kinhash.algorithms.factorization.inference import Inference, run_on
-from kinhash.algorithms.factorization.priors import Features
+from kinhash.algorithms.factorization.inference import Inference
 from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data import synthetic
-from kinhash.hashing.hyperplanes import hyperplanes
 from kinhash.kernels.arrays import WIDTH
+from kinhash.rounds.context import Context
 
 
 def lower_bound(data, model, users):
@@ -22,9 +21,9 @@ def lower_bound(data, model, users):
 
     summed = np.zeros((len(data.users), WIDTH))
     np.add.at(summed, data.user, model.feedback.embedding[data.item])
-    for rows, prior, groups, pseudo_pairs in [
-        (users, model.user_prior, model.feedback.of_users(data.pairs.lengths, summed), 30),
-        (model.items, model.item_prior, model.feedback.of_items(), 100),
+    for rows, prior, groups in [
+        (users, model.user_prior, model.feedback.of_users(data.pairs.lengths, summed)),
+        (model.items, model.item_prior, model.feedback.of_items()),
     ]:
         free, features, tau = prior.free[0] > 0, np.hstack(groups), rows.noise_precision
         ratio, gaps = (
@@ -36,20 +35,17 @@ def lower_bound(data, model, users):
         fit = (features**2).sum(0)[:, None] * prior.precision * prior.free
         bound -= np.sum(prior.ridge * prior.weights**2 + np.log1p(fit / prior.ridge)) / 2
         # The rows' noise precisions have a Gamma prior.
-        bound += pseudo_pairs * np.sum(np.log(tau) - tau + 1) / 2
+        bound += settings.NOISE_PRIOR * np.sum(np.log(tau) - tau + 1) / 2
     return bound
 
 
 def bounds_by_sweep(seed):
     data = synthetic.ratings(users=300, items=120, events=9000, seed=seed).trimmed().ordered
-    source, random = passes.ValueSource(seed), hyperplanes(data.items, WIDTH, seed)
-    transform, _ = run_on(inference.measure(source, data.schema, Transform(0)), data)
-    embedded = run_on(inference.embed(source, transform, random), data)
-    population, features = passes.Population(source), Features(embedded[0].of_items())
-    first = inference.start(settings.RATINGS, transform, embedded, random, population, features)
-    run, bounds = Inference(first, population, features), []
+    source, transform = passes.ValueSource(seed), Transform(0, None, 3.5, 1.0)
+    first = inference.start(data, source, transform, 0.0, Context(seed))
+    run, bounds = Inference(first, passes.Population(source), [], gaussian_sweeps=2), []
     for _ in range(15):
-        run_on(run.sweeps(1), data)
+        run.sweep(data, 1)
         bounds.append(lower_bound(data, run.model, passes.user_rows(data, run.orders())[1]))
     return bounds
 
@@ -58,7 +54,7 @@ def bounds_by_sweep(seed):
 def test_no_sweep_lowers_the_bound(seed, monkeypatch):
     learned = bounds_by_sweep(seed)
     # MacKay's rule for the priors' precisions is a fixed-point step, and need not always climb.
-    monkeypatch.setattr(settings, "WARM_UP", 99)
+    monkeypatch.setattr(settings, "PATIENCE", 99)
     fixed = bounds_by_sweep(seed)
     assert (np.diff(fixed) > 0).all()
     assert learned[-1] > fixed[-1]

@@ -3,116 +3,154 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from types import GenericAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
 from kinhash.algorithms.factorization import settings
-from kinhash.algorithms.factorization.contribute.pooled import PooledFit, ServiceLevels, read_pooled
-from kinhash.algorithms.factorization.contribute.releases import read_syncs, scale_of
+from kinhash.algorithms.factorization.contribute.releases import (
+    Levels,
+    LevelSum,
+    NoisyRows,
+    Sizes,
+    by_sync,
+    public_transform,
+    read_syncs,
+)
 from kinhash.algorithms.factorization.drift import REMOTE, Calls
 from kinhash.algorithms.factorization.inference import ItemLikelihood
-from kinhash.algorithms.factorization.posterior import Factorization, ImplicitFeedback, Posterior
-from kinhash.algorithms.factorization.priors import FACTORS, ITEM_BIAS, first_precision
+from kinhash.algorithms.factorization.posterior import Factorization
+from kinhash.algorithms.factorization.priors import FACTORS, ITEM_BIAS, USER_BIAS
 from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.ids import Ids, mix
-from kinhash.kernels.arrays import WIDTH, Floats, as_rows
-from kinhash.rounds.context import Embedding
-from kinhash.rounds.releases import Prior
+from kinhash.data.packing import from_tensors
+from kinhash.kernels.arrays import WIDTH, Array, Floats, as_rows
+from kinhash.rounds.census import Counts
+from kinhash.rounds.context import Context
+from kinhash.rounds.releases import Prior, Release
 
-_MOST_SHARED = 12  # directions of the embedding
+_MOST_CALLS = 16  # for a service and a period, which bounds the filter's work
 
 
-def start(
-    prior: Prior, items: Ids, alone: Factorization, embedding: Embedding | None
-) -> tuple[Factorization, ItemLikelihood, bool] | None:
-    """Where a fit with the prior starts, the others' likelihood, and whether it has converged."""
-    if pooled := read_pooled(prior, alone.transform.column, items):
-        return pooled[0], pooled[1], True
-    if not (sketched := _sketched(prior, items, alone)):
-        return None
-    remote, rows = sketched
+@dataclass(frozen=True, eq=False)
+class PooledFit(Release):
+    """What release 0.1 kept under "aggregate": the items' natural parameters and precisions."""
+
+    stored_as: ClassVar = "factors/{column}"
+
+    column: int
+    transform: Transform
+
+    @classmethod
+    def _from_arrays(cls, arrays: dict[str, Array]) -> dict[str, Any]:
+        unused = "style", "choices", "items", "item_prior", "user_prior", "precision"
+        _, model = from_tensors(
+            GenericAlias(tuple, (None, {"target": Transform} | dict.fromkeys(unused))), arrays
+        )
+        return {"transform": model["target"]}
+
+
+def starts(
+    context: Context, items: Ids, alone: Factorization
+) -> list[tuple[Factorization, ItemLikelihood]]:
+    """Where a fit with the prior starts, with the other members' likelihood, if there is any."""
+    if not (shared := item_likelihood(context.prior, items, alone.transform)):
+        return []
+    (remote, rows), feedback = shared, alone.feedback
     mean = as_rows(np.where(remote.precision.any(axis=0), rows, alone.items.mean))
-    posterior = Posterior(mean, alone.items.variance, alone.items.noise_precision)
-    return (
-        replace(alone, items=posterior, feedback=_with_shared(alone.feedback, embedding)),
-        remote,
-        False,
-    )
+    length = float(np.expm1(feedback.usual_length))
+    if context.embedding and (theirs := context.embedding(length)) is not None:
+        # The embedding's weakest directions give way to those of the other members' choices.
+        share = settings.SHARED_EMBEDDING
+        theirs = theirs[:, : round(share * WIDTH)]
+        ours = feedback.embedding[:, : WIDTH - theirs.shape[1]]
+        sizes = [feedback.popularity @ (side**2).sum(axis=1) + 1e-12 for side in (ours, theirs)]
+        theirs = theirs * np.sqrt(share / (1 - share) * (sizes[0] + 1) / sizes[1])
+        feedback = replace(feedback, embedding=np.hstack([theirs, ours], dtype=np.float32))
+    return [(replace(alone, items=replace(alone.items, mean=mean), feedback=feedback), remote)]
 
 
-def item_likelihood(prior: Prior, items: Ids, model: Factorization) -> ItemLikelihood | None:
-    """`start`'s likelihood again, for an update."""
-    if pooled := read_pooled(prior, model.transform.column, items):
-        return pooled[1]
-    sketched = _sketched(prior, items, model)
-    return sketched and sketched[0]
+def item_likelihood(
+    prior: Prior | None, items: Ids, local: Transform
+) -> tuple[ItemLikelihood, Floats] | None:
+    """The other members' likelihood of the items' rows, and the rows' posterior means."""
+    if prior is None:
+        return None
+    found = [_pooled(prior, local.column, items)]
+    found.append((read_syncs(prior, local.column, items), public_transform(prior, local.column)))
+    moved = [_in_units(local, estimate, public) for estimate, public in found if estimate]
+    if not moved:
+        return None
+    # Factors of different fits do not add up, so the less precise one gives its biases alone.
+    *others, (natural, precision, rows) = sorted(moved, key=lambda one: one[1].sum())
+    for other in others:
+        natural[:, ITEM_BIAS] += other[0][:, ITEM_BIAS]
+        precision[:, ITEM_BIAS] += other[1][:, ITEM_BIAS]
+    return ItemLikelihood(natural, precision), rows
 
 
-def _with_shared(feedback: ImplicitFeedback, embedding: Embedding | None) -> ImplicitFeedback:
-    """With the embedding's weakest directions replaced by those of the other members' choices."""
-    theirs = embedding(float(np.expm1(feedback.usual_length))) if embedding else None
-    if theirs is None:
-        return feedback
-    theirs = theirs[:, :_MOST_SHARED]
-    ours = feedback.embedding[:, : WIDTH - theirs.shape[1]]
-    own_size, their_size = (feedback.popularity @ (side**2).sum(axis=1) for side in (ours, theirs))
-    theirs *= 0.7 * np.sqrt((own_size + 1) / (their_size + 1e-12)) if their_size else 1
-    return replace(feedback, embedding=np.hstack([theirs, ours], dtype=np.float32))
+def _pooled(prior: Prior, column: int, items: Ids) -> tuple[NoisyRows | None, Transform]:
+    if not (releases := prior.of(PooledFit, column=column)):
+        return None, Transform(column)
+    total = np.sum([release.by(items) for release in releases], axis=0)
+    natural, precision = (np.delete(total[:, at : at + WIDTH], USER_BIAS, 1) for at in (0, WIDTH))
+    # A column's precision is the bias's times the users' mean square, which is to be 1.
+    scale = np.sqrt((precision.sum(axis=0) + 1e-9) / (precision[:, 0].sum() + 1e-9))
+    rows = scale * natural / precision.clip(1e-9)
+    return NoisyRows(Sizes(), rows, precision.clip(0) / scale**2), releases[-1].transform
+
+
+def _in_units(local: Transform, estimate: NoisyRows, public: Transform) -> Floats:
+    """An estimate's natural parameters, precisions and posterior means, as local rows."""
+    shrunk, mean = estimate.shrunk(), estimate.sizes.mean
+    # Two links of QoS differ, so each item takes the slope near its own level.
+    level, stretch = public.natural(mean + shrunk[:, :1]), public.spread / local.spread
+    if local.shift is not None and public.shift is not None:
+        level = level.clip(0)
+        stretch = stretch * (level + public.shift + 1e-12) / (level + local.shift)
+    offset = local.standard(level) - local.standard(public.natural(np.array(mean)))
+    offset = (offset - stretch * shrunk[:, :1]) * (np.arange(estimate.rank + 1) == 0)
+    # Factors are stretched so that a user's are as wide as the local prior expects.
+    stretch = stretch * np.sqrt([1] + [settings.FIRST_PRECISION] * estimate.rank)
+
+    columns = [ITEM_BIAS, *range(WIDTH)[FACTORS][: estimate.rank]]
+    natural, precision, rows = moved = np.zeros((3, len(shrunk), WIDTH), dtype=np.float32)
+    precision[:, columns] = (estimate.precision / stretch**2).clip(max=1e6)
+    natural[:, columns] = precision[:, columns] * (estimate.rows * stretch + offset)
+    rows[:, columns] = shrunk * stretch + offset
+    return moved
 
 
 def remote_calls(prior: Prior | None, link: Transform, items: Ids) -> Iterator[Calls]:
     """Each period's levels at the other members, as a few calls from sites that are not known."""
-    for release in prior.of(ServiceLevels, column=link.column) if prior else ():
-        sums = release.by(items)
-        # Twice the weights' sum is about the effective number of calls.
-        counts = np.ceil(2 * sums[:, 0] - 0.01).clip(0, settings.MOST_REMOTE_CALLS).astype(np.int64)
+    if prior is None:
+        return
+    users = {counts.sync: counts.by(items)[:, 0] for counts in prior.of(Counts)}
+    for sync, sums in by_sync(prior, link.column, LevelSum).items():
+        if not np.isfinite(sums[0].end):
+            continue
+        levels = Levels.of(sums, items)
+        counts = np.rint(users[sync] * (levels.weight > 0)).clip(0, _MOST_CALLS).astype(np.int64)
         item = np.repeat(np.arange(len(items), dtype=np.int32), counts)
-        level, days = (sums[item, 2:] / sums[item, 1:2]).T
-        number, side = np.arange(len(item)), np.zeros(len(item))
-        if link.shift is None:  # The share of the calls that were answered is the level.
+        number, side, level = np.arange(len(item)), np.zeros(len(item)), levels.level[item]
+        if link.is_measurement:
+            value = link.standard(levels.link.natural(level).clip(0))
+        else:  # The level is the share of the calls that were answered.
             value = 1.0 * ((number - np.searchsorted(item, item) + 0.5) / counts[item] < level)
             side = 2 * value - 1
-        else:
-            value = link.standard((np.exp(level) - release.link).clip(0))
-        site = mix((number + (release.sync + 1 << 40)).astype(np.uint64))
-        yield Calls(
-            np.full_like(item, REMOTE), item, site, site, release.end - 86400 * days, value, side
-        )
+        site = mix((number + (sync + 1 << 40)).astype(np.uint64))
+        yield Calls(np.full_like(item, REMOTE), item, site, site, levels.time[item], value, side)
 
 
 def tells_of_failures(prior: Prior | None, column: int) -> bool:
     """Whether the releases show, above their noise, that some items fail more than others."""
     if prior is None:
         return False
+    for sums in by_sync(prior, column, LevelSum).values():
+        if (sums[1].total < sums[0].total).any():
+            return True
     if estimate := read_syncs(prior, column, prior.items):
         return bool((estimate.rows[:, 0] * np.sqrt(estimate.precision[:, 0])).min() < -5)
     return bool(prior.of(PooledFit, column=column))
-
-
-def _sketched(
-    prior: Prior, items: Ids, model: Factorization
-) -> tuple[ItemLikelihood, Floats] | None:
-    """Noisy estimates and their posterior means, moved from the public scale to the local one."""
-    transform = model.transform
-    if not (estimate := read_syncs(prior, transform.column, items)):
-        return None
-    scale, sizes, shrunk = scale_of(prior, transform.column), estimate.sizes, estimate.shrunk()
-
-    def local(bias: Floats) -> Floats:
-        return transform.standard(scale.from_unit((sizes.mean + bias).clip(-1, 1)))
-
-    # The two scales map QoS values differently, so each item takes the slope near its own level.
-    level, nudge = (sizes.mean + shrunk[:, :1]).clip(-0.98, 0.98) - sizes.mean, 0.01
-    slope = (local(level + nudge) - local(level - nudge)) / (2 * nudge)
-    # Factors are stretched so that a user's are as wide as the local prior expects.
-    stretch = slope * np.append(1, np.sqrt(first_precision()[0, FACTORS][: estimate.rank]))
-    offset = np.zeros_like(stretch)
-    offset[:, :1] = local(level) - slope * level - local(np.zeros(1))
-
-    columns = [ITEM_BIAS, *range(WIDTH)[FACTORS][: estimate.rank]]
-    natural, precision, rows = np.zeros((3, len(items), WIDTH), dtype=np.float32)
-    precision[:, columns] = (estimate.precision / stretch**2).clip(max=1e6)
-    natural[:, columns] = precision[:, columns] * (estimate.rows * stretch + offset)
-    rows[:, columns] = shrunk * stretch + offset
-    return ItemLikelihood(natural, precision, np.zeros((len(items), 2), dtype=np.float32)), rows

@@ -15,16 +15,17 @@ import numpy as np
 
 from kinhash.algorithms.factorization import kalman, settings
 from kinhash.algorithms.factorization.kalman import CALLS, FIELDS, MEAN, SQUARES, TIME, VARIANCE
+from kinhash.algorithms.factorization.predict import LEVELS, NORMAL, at_level
 from kinhash.algorithms.factorization.transform import Transform, timeout_of
 from kinhash.data.ids import Ids, mix
-from kinhash.data.interactions import Interactions, fingerprints
+from kinhash.data.interactions import Interactions, Schema, fingerprints
 from kinhash.kernels.arrays import Array, Floats, Ints
 from kinhash.schema import stored
 
 SERVICE, SITE, PAIR, LASTING = range(4)
+RATES, JUMP_SIZE = slice(4, 7), 12  # among the numbers of `Dynamics`
 REMOTE = -2  # in place of a user, for a call that stands for other members' calls
 
-_PROBIT = 1.702  # The logistic function of this times x is within 0.01 of the normal distribution.
 _UNCOMPILED = 100  # So few calls are quicker in plain Python than loading the compiler is.
 _GROWTH = 8  # Each layer of states is at least this many times the size of the next.
 
@@ -56,9 +57,6 @@ class Calls(NamedTuple):
     def take(self, calls: Array | slice) -> Calls:
         return Calls(*(array[calls] for array in self))
 
-    def joined(self, other: Calls) -> Calls:
-        return Calls(*map(np.concatenate, zip(self, other, strict=True)))
-
     def in_order(self, latest: float, span: float) -> Calls:
         """Sorted, with undated and misdated calls put at `latest`.
 
@@ -70,15 +68,14 @@ class Calls(NamedTuple):
         return calls.take(np.lexsort((mix(calls.site + calls.item.astype(np.uint64)), calls.time)))
 
 
-def probit(rate: Floats) -> Floats:
-    rate = rate.clip(settings.RAREST_FAILURE, 1 - settings.RAREST_FAILURE)
-    return np.log(rate / (1 - rate)) / _PROBIT
+def probit(rate: Floats | float) -> Floats:
+    return at_level(NORMAL, rate)
 
 
 def moved_rate(rate: Floats, shift: Floats) -> Floats:
     """A success rate after a shift of its probit."""
     before = probit(rate)
-    return rate + (np.tanh(_PROBIT * (before + shift) / 2) - np.tanh(_PROBIT * before / 2)) / 2
+    return rate + np.interp(before + shift, NORMAL, LEVELS) - np.interp(before, NORMAL, LEVELS)
 
 
 def hashes_at(ids: Ids, positions: Ints) -> Array:
@@ -96,24 +93,36 @@ def keys_of(site: Array, service: Array) -> Array:
 @stored("numbers")
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """How the states move, as one array in the order of `settings.MEASUREMENT_DYNAMICS`."""
+    """How the states move.
+
+    The numbers are, for each of the four states, its stationary variance, its rate of renewal and
+    the odds that a renewal is a jump. Then come the variances of a jump and of a call's noise, and
+    the odds, the mean and the variance of a spike.
+    """
 
     numbers: Floats
 
-    @property
-    def variances(self) -> Floats:
-        return self.numbers[:4]
+    @staticmethod
+    def start(schema: Schema, column: int, span: float = 1.0) -> Dynamics:
+        """Where the search for a column's dynamics starts, and the centre of their prior."""
+        small, odds, passing = settings.JITTER**2, settings.JUMP_ODDS, np.array([1, 1, 1, 0])
+        if column == len(schema.names):  # A jump may cross the whole range of rates.
+            odds, rest = settings.RAREST, [2 * probit(0) ** 2, 1, 0, 0, 1]
+        else:  # A spike is for the worse.
+            worse = 1 if schema.better[column] == "lower" else -1
+            rest = [settings.JUMP**2, small, odds, worse * settings.SPIKE, settings.SPIKE]
+        return Dynamics(np.hstack([np.full(4, small), passing / span, odds * passing, rest]))
 
     @property
     def arguments(self) -> tuple[Any, ...]:
         """As the filter takes them."""
         by_state, rest = self.numbers[:12].reshape(3, 4), self.numbers[12:].tolist()
-        return *by_state, *rest, settings.LEAST_JUMP_ODDS
+        return *by_state, *rest, settings.RAREST
 
     def unseen(self, count: int) -> Floats:
         """(count, 4, FIELDS) rows before their first call."""
         rows = np.zeros((count, 4, FIELDS))
-        rows[..., VARIANCE], rows[..., TIME] = self.variances, np.nan
+        rows[..., VARIANCE], rows[..., TIME] = self.numbers[:4], np.nan
         return rows
 
     def at(self, rows: Floats, moment: Floats | float) -> Beliefs:
@@ -136,25 +145,23 @@ class Beliefs(NamedTuple):
     calls: Floats
     squares: Floats
 
-    def jitter(self, usual: float, pseudo_calls: float) -> Floats:
+    def jitter(self, usual: float, prior: float) -> Floats:
         """The pair's mean squared error, shrunk to its service's, and that to the `usual` one."""
         shrunk = np.array(usual)
         for state in (SERVICE, PAIR):
-            calls = self.calls[:, state] + pseudo_calls
-            shrunk = (self.squares[:, state] + pseudo_calls * shrunk) / calls
+            shrunk = (self.squares[:, state] + prior * shrunk) / (self.calls[:, state] + prior)
         return shrunk
 
 
-@stored("levels", "shapes", "median", "usual", "pseudo_calls")
+@stored("levels", "shapes", "usual", "prior_calls")
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """The errors of forecasting the latest calls from a fit that had not seen them."""
 
     levels: Floats  # some typical forecasts, ascending
     shapes: Floats  # (levels, `LEVELS`): quantiles of error / scale near each, less their median
-    median: float
     usual: float  # these two are for `Beliefs.jitter`
-    pseudo_calls: float
+    prior_calls: float
 
 
 @stored("dynamics", "now", "span", "step", "calibration", "layers")
@@ -185,16 +192,8 @@ class Drift:
         unseen[:, LASTING, VARIANCE] += variance
         return self.dynamics.at(self._rows(keys_of(site, service), unseen), self.now + self.step)
 
-    def after(self, calls: Calls, keys: Array, residual: Floats, variances: Floats) -> Drift:
-        """With further calls taken in.
-
-        Args:
-            calls: As `in_order` gives them.
-            keys: (calls, 4), of their states.
-            residual: Each value less what the factorisation expects.
-            variances: (calls, 4), what the factorisation's own variance adds to a new state's.
-        """
-        problem = Filtering.of(calls, keys, residual, variances)
+    def after(self, problem: Filtering) -> Drift:
+        """With further calls taken in."""
         rows = self._rows(problem.keys, problem.unseen(self.dynamics))
         problem.run(self.dynamics, rows)
         layers = [*self.layers, (problem.keys, rows)]
@@ -202,7 +201,9 @@ class Drift:
             keys, rows = map(np.concatenate, zip(layers.pop(), layers.pop(), strict=True))
             keys, latest = np.unique(keys, return_index=True)
             layers.append((keys, rows[latest]))
-        return replace(self, now=max(self.now, float(calls.time[-1])), layers=tuple(layers))
+        return replace(
+            self, now=max(self.now, float(problem.observed[0][-1])), layers=tuple(layers)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,6 +218,8 @@ class Filtering:
 
     @staticmethod
     def of(calls: Calls, keys: Array, residual: Floats, variances: Floats) -> Filtering:
+        """`keys` are the states', and `variances` what the factorisation's own adds to a new one's.
+        A `residual` is a value less what the factorisation expects."""
         distinct, first, slots = np.unique(keys.ravel(), return_index=True, return_inverse=True)
         observed = calls.time, residual.astype(np.float64), calls.side
         return Filtering(

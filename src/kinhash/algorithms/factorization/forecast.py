@@ -181,15 +181,13 @@ class ValueForecast:
                 # Own calls from before the service moved move with it.
                 own = replace(own, mean=own.mean + shift * (beliefs.calls[:, PAIR] == 0))
             scale = np.sqrt(variance + noise)
-            # Errors are skewed, and the median is the best guess under absolute error.
-            modelled = np.minimum(predicted + shift + np.median(predictor.errors) * scale, most)
+            modelled = np.minimum(predicted + shift, most)
             return fit.jitter.next_call(predictor, modelled, scale, cells.item, own)
 
         beliefs = self._beliefs(fit, variance * transform.spread**2)
         error = np.sqrt(beliefs.variance) / transform.spread
-        jitter = np.sqrt(beliefs.jitter(known.usual, known.pseudo_calls)) / transform.spread
-        centre = predicted + beliefs.mean.sum(axis=1) / transform.spread
-        centre = np.minimum(centre + known.median * np.hypot(error, jitter), most)
+        jitter = np.sqrt(beliefs.jitter(known.usual, known.prior_calls)) / transform.spread
+        centre = np.minimum(predicted + beliefs.mean.sum(axis=1) / transform.spread, most)
         if not cells.is_tracked(fit):
             own = cells.own(transform, fit)
             centre += own.share * (own.mean - centre)

@@ -14,13 +14,14 @@ import numpy as np
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.compiling import kernel
 
-# A state's row. `JUMPED` is the probability that its last call was the first after a jump, and
+# A state's row. `JUMPED` is how strongly its last call suggested a jump, signed for a bound, and
 # `SQUARES` the sum of its calls' squared forecast errors. `TIME` is NaN before its first call.
 MEAN, VARIANCE, TIME, JUMPED, CALLS, SQUARES = range(6)
 FIELDS = 6
 
 # Past this many deviations every explanation is wrong, and the widest must not win by that alone.
 _FARTHEST = 6.0
+_REFUTED = 0.05  # the usual level of significance
 
 
 @kernel
@@ -37,16 +38,17 @@ def run(
         rows: (rows, FIELDS), changed in place.
         before: Receives (calls, states, FIELDS), each call's rows as it found them, unless empty.
         found: Receives (calls, 4): the forecast, the log-likelihood, the expected true residual,
-            and the sum of the first two states afterwards.
+            and the first two states' part in the forecast.
     """
     times, residuals, sides = calls
     variances, rates, jumps, jump_size, noise, spikes, spike_mean, spike_size, floor = dynamics
     states = slots.shape[1]
     spike, plain = states, states + 1  # the explanations that follow the states' jumps
     mean, variance, relevance = np.empty(states), np.empty(states), np.empty(states)
-    odds, slope, bend = np.empty(states + 2), np.empty(states + 2), np.empty(states + 2)
+    odds, suspicion = np.empty(states + 2), np.empty(states + 2)
+    slope, bend = np.empty(states + 2), np.empty(states + 2)
     for call in range(len(times)):
-        forecast, spread = 0.0, noise
+        forecast, spread, side = 0.0, noise, sides[call]
         for k in range(states):
             slot = slots[call, k]
             if len(before):
@@ -58,19 +60,16 @@ def run(
             mean[k] = kept * rows[slot, MEAN]
             variance[k] = variances[k] + kept * kept * (rows[slot, VARIANCE] - variances[k])
             odds[k] = jumps[k] * (1.0 if math.isnan(age) else 1 - kept)
-            if rates[k]:  # A suspected jump stays suspected, so that a few calls can confirm it.
-                # The floor is lowest for the service, so that one site alone cannot move it.
-                odds[k] += floor * 2**k + kept * rows[slot, JUMPED]
+            # The floor is lowest for the service, so that one site alone cannot move it.
+            odds[k] += floor * 2**k if rates[k] else 0.0
+            # A suspected jump stays suspected, so that a few calls can confirm it.
+            suspected = kept * rows[slot, JUMPED] if rates[k] else 0.0
+            suspicion[k] = max(side * suspected, 0.0) if side else abs(suspected)
             forecast, spread = forecast + mean[k], spread + variance[k]
-        odds[spike], odds[plain] = spikes, 1.0
+        odds[spike], odds[plain], suspicion[spike:] = spikes, 1.0, 0.0
 
         # Each explanation's likelihood, and its first two derivatives in the forecast over it.
-        error, side = residuals[call] - forecast, sides[call]
-        if side:
-            # A bound says so little that it can show a jump only where it surprises. Allowing for
-            # one at every call would swell the variances, until a flaky service's rate swung.
-            surprise = 0.5 * math.erfc(-side * error / math.sqrt(2 * spread))
-            odds[:states] *= surprise**3
+        error = residuals[call] - forecast
         prior = likelihood = expected = 0.0
         for h in range(states + 2):
             size = spread + (0.0 if h == plain else spike_size if h == spike else jump_size)
@@ -84,12 +83,22 @@ def run(
                 fit, bend[h] = beyond, near * slope[h] / deviation
             else:
                 fit, slope[h], bend[h] = fit / deviation, z / deviation, (z * z - 1) / size
-            prior, odds[h] = prior + odds[h], odds[h] * fit
+            prior += odds[h] + suspicion[h]
+            # A jump that bounds suggested went their way, and so explains one more for certain.
+            odds[h] = odds[h] * fit + suspicion[h] * (1.0 if side else fit)
             likelihood += odds[h]
             expected += odds[h] * (shift + size * slope[h])
+        for h in range(states + 2):
+            suspicion[h] = odds[h] = odds[h] / likelihood
+        if side:
+            # A bound says so little that a mixture would swell the variances until a flaky
+            # service's rate swung. So it takes one explanation: noise, until that is refuted.
+            taken = plain if odds[plain] > _REFUTED else int(odds.argmax())
+            for h in range(states + 2):
+                suspicion[h] = 0.0 if h == taken else side * odds[h] / (1 - odds[h])
+                odds[h] = h == taken
         gradient = curvature = 0.0
         for h in range(states + 2):
-            odds[h] /= likelihood
             gradient, curvature = gradient + odds[h] * slope[h], curvature + odds[h] * bend[h]
 
         for k in range(states):
@@ -101,11 +110,11 @@ def run(
             step = own * gradient + decided * jump_size * slope[k]
             rows[slot, MEAN] = mean[k] + relevance[k] * step
             rows[slot, VARIANCE] = own + relevance[k] * max(change - move * move, -own)
-            rows[slot, JUMPED] += relevance[k] * (odds[k] - rows[slot, JUMPED])
+            rows[slot, JUMPED] += relevance[k] * (suspicion[k] - rows[slot, JUMPED])
             if not rows[slot, TIME] > times[call]:
                 rows[slot, TIME] = times[call]
             rows[slot, CALLS] += 1
             rows[slot, SQUARES] += (expected / likelihood) ** 2
         found[call, 0], found[call, 1] = forecast, math.log(likelihood / prior)
         found[call, 2] = forecast + expected / likelihood
-        found[call, 3] = rows[slots[call, 0], MEAN] + rows[slots[call, 1], MEAN]
+        found[call, 3] = mean[0] + mean[1]

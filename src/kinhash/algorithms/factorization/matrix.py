@@ -39,11 +39,14 @@ class WeightedRows:
         self.run(kernels.add_rows, as_rows(rows), valued, out)
         return out
 
+    def row_sums(self, entries: Floats) -> Floats:
+        sums = np.add.reduceat(np.append(entries, np.float32(0)), self.rows.starts[:-1])
+        return np.where(self.rows.lengths > 0, sums, np.float32(0))
+
     def weigh(self, weight: Floats) -> None:
         """Set the weights, and each row's `mass`, which is their sum."""
         self.weight[:] = weight
-        sums = np.add.reduceat(np.append(self.weight, np.float32(0)), self.rows.starts[:-1])
-        self.mass = np.where(self.rows.lengths > 0, sums, np.float32(0))
+        self.mass = self.row_sums(self.weight)
 
 
 class Matrix:
@@ -51,8 +54,7 @@ class Matrix:
 
     def __init__(self, pairs: Pairs, value: Floats) -> None:
         self.pairs, self.by_user = pairs, WeightedRows(pairs, value, value)
-        self.popularity = np.bincount(pairs.item, minlength=pairs.item_count)
-        starts = np.concatenate([[0], np.cumsum(self.popularity)])
+        starts = np.append(0, np.cumsum(np.bincount(pairs.item, minlength=pairs.item_count)))
         user, self._order = np.empty(len(pairs), np.int32), np.empty(len(pairs), np.int64)
         kernels.transpose(*self.by_user.entries[:2], starts.copy(), user, self._order)
         value = self.by_user.value[self._order]

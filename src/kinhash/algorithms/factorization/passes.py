@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from kinhash.algorithms.factorization import kernels
+from kinhash.algorithms.factorization import kernels, settings
 from kinhash.algorithms.factorization.matrix import Matrix
 from kinhash.algorithms.factorization.posterior import Factorization, ImplicitFeedback, Posterior
 from kinhash.algorithms.factorization.priors import Features, PriorStatistics
@@ -43,6 +43,7 @@ class ValueSource:
     seed: int = 0
     fading: Callable[[Interactions], Floats] | None = field(default=None, compare=False)
     adjusted: Adjusted | None = field(default=None, compare=False)
+    is_success: bool = False
     token: str = field(default_factory=_token)
 
 
@@ -55,10 +56,6 @@ class Population:
     attributes: tuple[Any, ...] = field(default=(), compare=False)
     start: Posterior | None = field(default=None, compare=False)
     token: str = field(default_factory=_token)
-
-    def anew(self) -> Population:
-        """The same users, for another run."""
-        return replace(self, token=_token())
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,23 +70,23 @@ class Sweep:
 
     @property
     def inverse_dof(self) -> np.float32:
-        return np.float32(0 if self.gaussian else self.model.likelihood.inverse_dof)
+        return np.float32(0 if self.gaussian else self.model.transform.inverse_dof)
 
 
-def logs(part: Interactions, column: int) -> tuple[Floats]:
+def logs(part: Interactions, column: int) -> tuple[int, float]:
     """How many positive measurements there are, and the sum of their logarithms."""
     values = part.values[:, column]
     values = values[values > 0].clip(
         max=part.schema.bounds[column][1] if part.schema.bounds else np.inf
     )
-    return (np.array([[len(values), np.log(values).sum()]]),)
+    return len(values), np.log(values).sum()
 
 
-def moments(part: Interactions, source: ValueSource, transform: Transform) -> tuple[Floats]:
+def moments(part: Interactions, source: ValueSource, transform: Transform) -> tuple[float, ...]:
     """The number of pairs with a value, and the values' sum and sum of squares."""
     values, weights = part.kept(_values, source, transform.unscaled)
     values = (values[weights > 0] - transform.centre) / transform.spread
-    return (np.array([[len(values), values.sum(), values @ values]]),)
+    return len(values), values.sum(), values @ values
 
 
 def _values(part: Interactions, source: ValueSource, transform: Transform) -> tuple[Floats, Floats]:
@@ -128,12 +125,15 @@ class _Values:
         return self.matrix
 
 
-def census(part: Interactions, source: ValueSource, transform: Transform) -> tuple[Floats, Floats]:
-    """Each item's popularity; the number of users, and the sum of log(1 + their length)."""
-    matrix = part.kept(_Values, source, transform).matrix
-    lengths = matrix.pairs.lengths
-    totals = [np.count_nonzero(lengths), np.log1p(lengths).sum()]
-    return matrix.popularity[:, None].astype(np.float64), np.array([totals])
+def census(
+    part: Interactions, source: ValueSource, transform: Transform, held_out: float
+) -> tuple[Any, ...]:
+    """For each item, its popularity, its weighted sum of values and their weight. Then the number
+    of users, and the sum of log(1 + their length)."""
+    matrix = part.kept(_Values, source, transform).hold_out(held_out)
+    lines, lengths = matrix.by_item, matrix.pairs.lengths
+    of_items = lines.rows.lengths, lines.row_sums(lines.value * lines.weight), lines.mass
+    return *of_items, np.count_nonzero(lengths), np.log1p(lengths).sum()
 
 
 def walk(
@@ -187,11 +187,11 @@ def _solved(part: Interactions, sweep: Sweep) -> tuple[Matrix, _Users, Posterior
         solves = 6 if sweep.population.start is None else 2
     rows = users.rows or users.begin(matrix, model.feedback, sweep)
     expected, squares = prior.expected(users.features), np.empty(len(lines), dtype=np.float32)
-    own, pseudo_pairs = rows.arrays, model.likelihood.user_noise_prior
+    own, pseudo_pairs = rows.arrays, settings.NOISE_PRIOR
     for _ in range(solves):
         task = expected, prior.precision, prior.free, 2, squares
         lines.run(kernels.solve, own, model.item_arrays(), sweep.inverse_dof, task)
-        if not sweep.gaussian:
+        if not sweep.gaussian and not sweep.population.source.is_success:
             rows.noise_precision[:] = (pseudo_pairs + lines.mass) / (pseudo_pairs + squares)
     return matrix, users, rows, expected
 
@@ -209,14 +209,7 @@ def gradients(part: Interactions, sweep: Sweep) -> tuple[Floats, ...]:
     found = PriorStatistics.of(
         users.features, rows.mean - expected, model.user_prior.shares(rows.variance)
     )
-    errors = np.stack([squares, lines.mass], axis=1)
-    return slopes, curvatures, errors, found.gaps, found.shares, found.squares
-
-
-def item_likelihood(part: Interactions, sweep: Sweep) -> tuple[Floats]:
-    """What these users say of the items, in a form that can be added to what others say."""
-    slopes, curvatures, errors, *_ = gradients(part, sweep)
-    return (np.hstack([slopes + curvatures * sweep.model.items.mean, curvatures, errors]),)
+    return slopes, curvatures, squares, lines.mass, *found
 
 
 def curvatures(
@@ -231,7 +224,7 @@ def curvatures(
     lines, found = matrix.by_item, np.empty(len(moves), dtype=np.float32)
     lines.run(kernels.curvatures_along, users.rows.mean, users.ridges, as_rows(moves), found)
     shifts = users.features.times(step)
-    return found[:, None], (matrix.by_user.mass[None] > 0).astype(np.float32) @ (shifts * shifts)
+    return found, (matrix.by_user.mass[None] > 0).astype(np.float32) @ (shifts * shifts)
 
 
 def validate(part: Interactions, sweep: Sweep) -> Floats:

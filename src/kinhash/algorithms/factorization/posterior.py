@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from kinhash.algorithms.factorization import settings
 from kinhash.algorithms.factorization.priors import Features, RegressionPrior
-from kinhash.algorithms.factorization.settings import Likelihood
 from kinhash.algorithms.factorization.transform import Transform
 from kinhash.kernels.arrays import Floats, Ints, as_rows
 from kinhash.schema import stored
 
 
-@stored("mean", "variance", trust="noise_precision")
+@stored("mean", "variance", "noise_precision")
 @dataclass(frozen=True, eq=False)
 class Posterior:
     """The variational posterior of users' or items' rows."""
@@ -71,24 +71,12 @@ def unit_rows(vectors: Floats) -> Floats:
     return vectors / np.sqrt(np.einsum("ij,ij->i", vectors, vectors) + np.float32(1e-12))[:, None]
 
 
-@stored(
-    "items",
-    "item_prior",
-    "user_prior",
-    "precision",
-    target="transform",
-    style="likelihood",
-    choices="feedback",
-)
+@stored("transform", "feedback", "items", "item_prior", "user_prior", "precision")
 @dataclass(frozen=True, eq=False)
 class Factorization:
-    """All that does not belong to one user: any user's row follows from it and their values.
-
-    Releases under "aggregate" hold one, so its stored schema must stay readable.
-    """
+    """All that does not belong to one user: any user's row follows from it and their values."""
 
     transform: Transform
-    likelihood: Likelihood
     feedback: ImplicitFeedback
     items: Posterior
     item_prior: RegressionPrior
@@ -139,7 +127,7 @@ class Factorization:
             The row, and (pairs, WIDTH) how far each pair moved it from the prior's mean.
         """
         prior, items = self.user_prior, self.items.take(item)
-        tails, pseudo_pairs = self.likelihood.inverse_dof, self.likelihood.user_noise_prior
+        tails, pseudo_pairs = self.transform.inverse_dof, settings.NOISE_PRIOR
         summed = self.feedback.embedding[item].sum(axis=0, keepdims=True)
         features = Features(self.feedback.of_users(np.array([len(item)]), summed))
         expected, free = prior.expected(features) + offset, prior.free[0]

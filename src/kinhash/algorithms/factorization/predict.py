@@ -13,12 +13,13 @@ import numpy as np
 from kinhash.algorithms.factorization.posterior import Factorization, Posterior
 from kinhash.algorithms.factorization.transform import freshness, pair_weights
 from kinhash.data.interactions import Interactions
-from kinhash.kernels.arrays import Floats, Ints, Mask
+from kinhash.kernels.arrays import Array, Floats, Ints, Mask
 from kinhash.kernels.threads import in_blocks
 from kinhash.schema import stored
 
 # The probabilities at which the errors' distribution is kept.
 LEVELS = (np.arange(400) + 0.5) / 400
+NORMAL = np.array([NormalDist().inv_cdf(level) for level in LEVELS.tolist()])
 Shape: TypeAlias = Callable[[Floats | float], Floats]  # an error's quantile function
 _BLOCK = 2048  # pairs whose rows stay in the processor's cache
 
@@ -138,10 +139,16 @@ def similarity_vectors(rows: Floats, others: Floats) -> Floats:
     return ((rows - rows.mean(axis=0)) @ (vectors * np.sqrt(values.clip(0)))).astype(np.float32)
 
 
+def group_medians(group: Array, values: Floats) -> Floats:
+    """For each value, the median of its group."""
+    _, number, counts = np.unique(group, return_inverse=True, return_counts=True)
+    ordered, starts = values[np.lexsort((values, number))], np.cumsum(counts) - counts
+    return ((ordered[starts + (counts - 1) // 2] + ordered[starts + counts // 2]) / 2)[number]
+
+
 def quantiles(errors: Floats) -> Floats:
     """The errors' quantiles at `LEVELS`, drawn toward the normal ones where the errors are few."""
-    normal = np.array([NormalDist().inv_cdf(level) for level in LEVELS.tolist()])
     if not len(errors):
-        return normal
+        return NORMAL
     share = len(errors) / (len(errors) + 30)
-    return share * np.quantile(errors, LEVELS, method="weibull") + (1 - share) * normal
+    return share * np.quantile(errors, LEVELS, method="weibull") + (1 - share) * NORMAL

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,8 +56,7 @@ class Features:
         return [(block, block * block) for block in (self.dense, self.sparse) if block is not None]
 
 
-@dataclass(frozen=True, eq=False)
-class PriorStatistics:
+class PriorStatistics(NamedTuple):
     """Sums over rows. A row's `gap` is its distance from the prior's mean, and its `share` is how
     much of it the data decides: 1 - posterior variance / prior variance (MacKay's gamma)."""
 
@@ -82,14 +81,16 @@ class RegressionPrior:
     precision: Floats  # (1, WIDTH)
 
     @staticmethod
-    def start(fixed: int, group: Ints) -> RegressionPrior:
+    def start(fixed: int) -> RegressionPrior:
+        """A prior without features."""
         empty = np.zeros((0, WIDTH), dtype=np.float32)
-        return RegressionPrior(fixed, group[:0], empty, empty, first_precision()).regrouped(group)
+        precision = np.full((1, WIDTH), settings.FIRST_PRECISION, dtype=np.float32)
+        return RegressionPrior(fixed, np.arange(0), empty, empty, precision)
 
     def regrouped(self, group: Ints) -> RegressionPrior:
         """For other features. A group that is new, or has another size, starts afresh."""
         weights = np.zeros((len(group), WIDTH), dtype=np.float32)
-        ridge = weights + np.float32(settings.RIDGE)
+        ridge = weights + np.float32(settings.FIRST_PRECISION)
         for number in np.unique(group):
             old, new = self.group == number, group == number
             if old.sum() == new.sum():
@@ -111,6 +112,14 @@ class RegressionPrior:
         """How much of each column the data decides, from the rows' posterior variance."""
         return self.free - variance * self.precision
 
+    def tails(self, gaps: Floats, variance: Floats) -> Floats:
+        """What multiplies the precision if the items' biases are Student's, with 2 degrees of
+        freedom. A few services are far slower than the rest, and must not be shrunk to them."""
+        squares = self.precision[0, ITEM_BIAS] * (gaps[:, ITEM_BIAS] ** 2 + variance[:, ITEM_BIAS])
+        scales = np.ones_like(gaps)
+        scales[:, ITEM_BIAS] = 3 / (2 + squares)
+        return scales
+
     def _gradient(self, statistics: PriorStatistics) -> Floats:
         return statistics.gaps * self.precision - self.ridge * self.weights
 
@@ -131,15 +140,15 @@ class RegressionPrior:
         reach = statistics.shares * self.precision
         spent = reach / (reach + self.ridge)  # degrees of freedom, by weight
         firsts = np.flatnonzero(np.diff(self.group, prepend=-1))
-        sizes = np.add.reduceat(self.weights**2, firsts) + 1 / settings.RIDGE
+        sizes = np.add.reduceat(self.weights**2, firsts) + 1 / settings.FIRST_PRECISION
         ridge = ((np.add.reduceat(spent, firsts) + 1) / sizes)[self.group]
         ridge[0] = 1
         decided = statistics.shares[0].clip(0)
         left = np.maximum(decided - spent.sum(axis=0), 0.1 * decided)
         # One imagined row at the first precision keeps tiny data from reaching 0 or infinity.
-        old = decided * np.where(np.arange(WIDTH) < FACTORS.start, 1, settings.FACTOR_INERTIA)
+        old = decided * np.where(np.arange(WIDTH) < FACTORS.start, 1, settings.PATIENCE)
         count = left + 1 + old
-        squares = statistics.squares + 1 / first_precision() + old / self.precision
+        squares = statistics.squares + 1 / settings.FIRST_PRECISION + old / self.precision
         precision = (count / squares).astype(np.float32)
         return replace(self, ridge=ridge.astype(np.float32), precision=precision)
 
@@ -147,10 +156,3 @@ class RegressionPrior:
 def column_sums(rows: Floats) -> Floats:
     """The (1, WIDTH) sum of rows, which BLAS finds several times faster than `sum`."""
     return np.ones((1, len(rows)), dtype=np.float32) @ rows
-
-
-def first_precision() -> Floats:
-    """Where a side's precision starts."""
-    precision = np.full((1, WIDTH), settings.BIAS_PRECISION, dtype=np.float32)
-    precision[0, FACTORS] = settings.FACTOR_PRECISION
-    return precision

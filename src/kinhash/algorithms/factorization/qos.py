@@ -105,7 +105,7 @@ def _repeats(part: Interactions, transform: Transform) -> tuple[Floats, Floats]:
 
 def _deviation(usual: Floats, squares: Floats, calls: Floats) -> Floats:
     return np.sqrt(
-        (squares + settings.JITTER_CALLS * usual) / ((calls - 1).clip(0) + settings.JITTER_CALLS)
+        (squares + settings.PRIOR_CALLS * usual) / ((calls - 1).clip(0) + settings.PRIOR_CALLS)
     )
 
 

@@ -9,24 +9,26 @@ from functools import partial
 import numpy as np
 
 from kinhash.algorithms.factorization import absorb, inference, passes, settings, tracking
-from kinhash.algorithms.factorization.inference import Inference, ItemLikelihood, run_on
+from kinhash.algorithms.factorization.drift import LASTING, Drift, Dynamics
+from kinhash.algorithms.factorization.inference import Inference, ItemLikelihood, summed
 from kinhash.algorithms.factorization.passes import Adjusted, Population, ValueSource
 from kinhash.algorithms.factorization.posterior import Factorization, Posterior
-from kinhash.algorithms.factorization.predict import Predictor, quantiles
+from kinhash.algorithms.factorization.predict import Predictor, group_medians, quantiles
 from kinhash.algorithms.factorization.priors import ITEM_BIAS, Features
 from kinhash.algorithms.factorization.qos import ColumnFit, Jitter
 from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.averages import Averages
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.data.partitions import Partitions
-from kinhash.hashing.hyperplanes import hyperplanes
-from kinhash.kernels.arrays import WIDTH, Floats, as_rows, grouped, new_rows
+from kinhash.kernels.arrays import Floats, as_rows, new_rows
 from kinhash.rounds.context import Context
-from kinhash.rounds.releases import Prior
 
 Events = Interactions | Partitions
 
 _FIRST_SWEEPS = 2
+_MOST_SWEPT = 40_000_000  # pairs x sweeps; so many pairs teach more in each sweep
+# Validation pairs choose between the fits with and without a federation, and calibrate quantiles.
+_VALIDATION_SHARE, _MOST_VALIDATION = 0.1, 20_000
 
 
 def fit(data: Events, column: int, context: Context, averages: Averages) -> ColumnFit:
@@ -34,13 +36,17 @@ def fit(data: Events, column: int, context: Context, averages: Averages) -> Colu
     factorize = partial(_factorize, data, column, context, averages)
     if data.schema.kind != "qos":
         return ColumnFit(factorize(None, None))
-    link = run_on(inference.link(data.schema, column), data)
-    fails = column < len(data.schema.names) or _has_failures(data, context.prior, column)
+    if column < len(data.schema.names):
+        calls, logs = summed(data, passes.logs, column)
+        link, fails = Transform(column, settings.LOG_SHIFT * math.exp(logs / max(calls, 1))), True
+    else:
+        link = Transform(column)
+        fails = any(data.map(_has_failure)) or absorb.tells_of_failures(context.prior, column)
     if not (dated := tracking.dated_log(data, link, context.prior)):
         return _undated(data, column, factorize(link, None) if fails else None)
     if not fails:
         return ColumnFit(None, dated[1])
-    return ColumnFit(*tracking.fit(*dated, partial(factorize, link)))
+    return tracking.fit(*dated, partial(factorize, link))
 
 
 def update(
@@ -74,7 +80,7 @@ def update(
     if not old.is_dated:
         return fit(data, column, context, averages)
     drift = replace(dated[1], dynamics=old.drift.dynamics, calibration=old.drift.calibration)
-    return ColumnFit(*tracking.update(dated[0], drift, moved.fitted, resume))
+    return tracking.update(dated[0], drift, moved.fitted, resume)
 
 
 def moved_to(old: ColumnFit, before: Shards, data: Shards, context: Context) -> ColumnFit:
@@ -92,13 +98,11 @@ def moved_to(old: ColumnFit, before: Shards, data: Shards, context: Context) -> 
 
 
 def _undated(data: Shards, column: int, predictor: Predictor | None) -> ColumnFit:
-    drift = tracking.undated(data.schema, column, predictor)
-    return ColumnFit(predictor, drift, Jitter.of(data, predictor) if predictor else None)
-
-
-def _has_failures(data: Shards, prior: Prior | None, column: int) -> bool:
-    """Whether a call has failed, here or elsewhere."""
-    return any(data.map(_has_failure)) or absorb.tells_of_failures(prior, column)
+    """Without times, drift only follows later calls. Pairs differ as much as the fit found."""
+    dynamics = Dynamics.start(data.schema, column)
+    if predictor and (transform := predictor.model.transform).is_measurement:
+        dynamics.numbers[LASTING] = transform.spread**2 / predictor.model.precision
+    return ColumnFit(predictor, Drift(dynamics), predictor and Jitter.of(data, predictor))
 
 
 def _has_failure(part: Interactions) -> bool:
@@ -114,37 +118,36 @@ def _factorize(
     adjusted: Adjusted | None,
 ) -> Predictor:
     """Sweep with some pairs held out, keep the prior if it helps on them, then take them in."""
-    source = ValueSource(context.seed, context.fading, adjusted)
+    source = ValueSource(context.seed, context.fading, adjusted, column == len(data.schema.names))
     rough = link or Transform(column, None, averages.mean[column], averages.spread[column])
-    transform, pairs = run_on(inference.measure(source, data.schema, rough), data)
-    random = hyperplanes(data.items, WIDTH, context.seed)
-    held_out = min(settings.VALIDATION_SHARE, settings.MOST_VALIDATION / max(pairs, 1))
-    if held_out * pairs < settings.LEAST_VALIDATION:
-        held_out = 0.0
-    embedded = run_on(inference.embed(source, transform, random, held_out), data)
-    population = Population(
-        source, data.users if context.user_features else None, tuple(context.user_features)
-    )
-    features = Features([*embedded[0].of_items(), *context.item_features])
-    likelihood = inference.likelihood_of(data.schema, transform)
-    if pairs >= settings.MANY_PAIRS:
-        likelihood = replace(likelihood, sweeps=min(likelihood.sweeps, settings.SWEEPS_OF_MANY))
+    transform, pairs = _standardised(data, source, rough)
+    held_out = min(_VALIDATION_SHARE, _MOST_VALIDATION / max(pairs, 1))
+    sweeps = min(transform.sweeps, max(_MOST_SWEPT // max(pairs, 1), settings.RATING_SWEEPS))
     if context.fading and data.schema.kind == "ratings":  # Faint pairs teach less in each sweep.
-        likelihood = replace(likelihood, sweeps=2 * likelihood.sweeps)
-    first = inference.start(likelihood, transform, embedded, random, population, features)
-    runs = [Inference(first, population, features)]
-    if context.prior and (
-        shared := absorb.start(context.prior, data.items, first, context.embedding)
-    ):
-        runs.insert(0, _inference(*shared, population.anew(), context))
+        sweeps *= 2
+    first = inference.start(data, source, transform, held_out, context)
+    population = partial(Population, source, data.users, tuple(context.user_features))
+    starts = [*absorb.starts(context, data.items, first), (first, None)]
+    gaussian = sweeps // 2 if transform.is_measurement else sweeps - 1
+    runs = [Inference(m, population(), context.item_features, r, gaussian) for m, r in starts]
 
-    run, (value, predicted, scale, _) = _select(
-        runs, data, likelihood.sweeps, held_out, adjusted is not None
-    )
+    run, (value, predicted, scale, _) = _select(runs, data, sweeps, held_out)
     run.converged = True
-    run_on(run.sweeps(likelihood.sweeps // 5 + 1), data)  # These take in the held-out pairs.
-    errors = quantiles((value - predicted) / scale if held_out else np.zeros(0))
-    return _finished(run, data, context, averages, errors, shared=run is not runs[-1])
+    run.sweep(data, sweeps // 5 + 1)  # These take in the held-out pairs.
+    return _finished(run, data, context, averages, quantiles((value - predicted) / scale))
+
+
+def _standardised(data: Shards, source: ValueSource, rough: Transform) -> tuple[Transform, int]:
+    """A column's transform, and how many pairs have a value.
+
+    `rough` has the link, and a guess at the centre and spread that keeps the sums precise.
+    """
+    pairs, *sums = summed(data, passes.moments, source, rough)
+    mean, square = (float(total) / max(pairs, 1) for total in sums)
+    centre, spread = rough.centre + mean * rough.spread, max(square - mean**2, 1e-12) ** 0.5
+    if data.schema.kind == "qos":
+        spread = max(spread, 0.1)  # Calls that all look alike today may not tomorrow.
+    return replace(rough, centre=centre, spread=spread * rough.spread), int(pairs)
 
 
 def _resume(
@@ -155,61 +158,41 @@ def _resume(
     adjusted: Adjusted | None,
 ) -> Predictor:
     """Sweep on from a predictor over the same ids, for longer the more the data has changed."""
-    source, model = ValueSource(context.seed, context.fading, adjusted), old.model
+    model, transform = old.model, old.model.transform
+    is_success = transform.column == len(data.schema.names)
+    source = ValueSource(context.seed, context.fading, adjusted, is_success)
     population = Population(source, data.users, tuple(context.user_features), old.users)
-    remote = (
-        absorb.item_likelihood(context.prior, data.items, model)
-        if old.shared and context.prior
-        else None
-    )
-    run = _inference(model, remote, True, population, context)
+    shared = absorb.item_likelihood(context.prior, data.items, transform) if old.shared else None
+    run = Inference(model, population, context.item_features, shared and shared[0], converged=True)
     change = max(len(data) - old.swept, 1) / len(data)
-    run_on(run.sweeps(math.ceil(model.likelihood.sweeps * min(1.5 * change**0.5, 1))), data)
-    return _finished(run, data, context, averages, old.errors, old.shared)
-
-
-def _inference(
-    model: Factorization,
-    remote: ItemLikelihood | None,
-    converged: bool,
-    population: Population,
-    context: Context,
-) -> Inference:
-    features = Features([*model.feedback.of_items(), *context.item_features])
-    model = replace(
-        model,
-        item_prior=model.item_prior.regrouped(features.group),
-        user_prior=model.user_prior.regrouped(inference.user_groups(model.feedback, population)),
-    )
-    return Inference(model, population, features, remote, converged)
+    run.sweep(data, math.ceil(transform.sweeps * change**0.5))
+    return _finished(run, data, context, averages, old.errors)
 
 
 def _select(
-    runs: list[Inference], data: Shards, sweeps: int, held_out: float, dated: bool
+    runs: list[Inference], data: Shards, sweeps: int, held_out: float
 ) -> tuple[Inference, Floats]:
     """The run with the least held-out loss, and its check. The one alone comes last."""
 
     def swept(run: Inference, count: int) -> Floats:
-        run_on(run.sweeps(count // 2 if run.converged else count, held_out), data)
+        run.sweep(data, count, held_out)
         return np.hstack(list(data.map(passes.validate, run.orders(held_out))))
 
-    if len(runs) > 1 and not runs[0].converged:
+    def lead(checks: list[Floats]) -> tuple[float, float]:
+        """Of the first run over the last, with its standard error."""
+        gains = _losses(runs[0].model, checks[-1]) - _losses(runs[0].model, checks[0])
+        return gains.sum(), np.sqrt(gains @ gains)
+
+    if len(runs) > 1:
         # A prior that is far ahead after the first sweeps spares the fit alone the rest.
-        shared, alone = (_losses(one.model, swept(one, _FIRST_SWEEPS)) for one in runs)
-        lead, sweeps = alone - shared, sweeps - _FIRST_SWEEPS
-        if lead.sum() > 3 * np.sqrt(lead @ lead):
-            runs = runs[:1]
-    checks = [swept(run, sweeps) for run in runs]
-    shared, alone = (_losses(runs[at].model, checks[at]) for at in (0, -1))
-    # More data is the better bet, so on few pairs the fit alone must win by a standard error.
-    # Dated values were centred on local means, which flatters it, so there it must win by three.
-    errors = 3 if dated and runs[0].converged else min(30 / max(len(alone), 1), 1)
-    margin = errors * np.sqrt(np.sum((shared - alone) ** 2))
-    if runs[0].model.transform.column == len(data.schema.names):
+        gain, error = lead([swept(run, _FIRST_SWEEPS) for run in runs])
+        runs, sweeps = runs[:1] if gain > 3 * error else runs, sweeps - _FIRST_SWEEPS
+    gain, error = lead(checks := [swept(run, sweeps) for run in runs])
+    if runs[0].population.source.is_success:
         # A platform that has seen few failures cannot tell that others' warnings are right.
-        margin += settings.RAREST_FAILURE * len(alone)
-    loses = held_out and alone.sum() + margin < shared.sum()
-    best = -1 if loses or _opposed(runs[0].remote, runs[-1].model) else 0
+        gain += settings.RAREST * checks[0].shape[1]
+    # More data is the better bet, so the fit alone must win by a standard error.
+    best = -1 if gain < -error or _opposed(runs[0].remote, runs[-1].model) else 0
     return runs[best], checks[best]
 
 
@@ -226,27 +209,22 @@ def _opposed(remote: ItemLikelihood | None, alone: Factorization) -> bool:
 def _losses(model: Factorization, check: Floats) -> Floats:
     """Squared errors for ratings, and absolute ones for measurements, in the value's own unit."""
     errors = model.transform.natural(check[0]) - model.transform.natural(check[1])
-    return np.abs(errors) if model.likelihood.inverse_dof else errors**2
+    return np.abs(errors) if model.transform.is_measurement else errors**2
 
 
 def _finished(
-    run: Inference,
-    data: Events,
-    context: Context,
-    averages: Averages,
-    errors: Floats,
-    shared: bool,
+    run: Inference, data: Events, context: Context, averages: Averages, errors: Floats
 ) -> Predictor:
     count = len(data.users)
     users = Posterior(new_rows(count), new_rows(count), np.ones(count, dtype=np.float32))
     for ids, rows in data.map(passes.user_rows, run.orders()):
         users.put(data.users.positions(ids), rows)
-    model = run.model
-    measured = model.item_prior.shares(model.items.variance)[:, ITEM_BIAS] > 0.1
-    measured = (measured & shared) | (averages.popularity > 0)
+    model, shared, measured = run.model, run.remote is not None, averages.popularity > 0
+    if run.remote:
+        measured |= run.remote.precision[:, ITEM_BIAS] > 0.1 * model.item_prior.precision[0, 0]
     weight = 1 - (averages.popularity.sum() / settings.POLISHED_PAIRS) ** 2
-    if model.likelihood.inverse_dof and weight > 0:
-        model, errors = _polished(run, data, weight), errors - weight * np.median(errors)
+    if model.transform.is_measurement and weight > 0:
+        model = _polished(run, data, weight)
     limits = _limits(data, model.transform.column, context, averages)
     offsets = _offsets(model, data, context)
     return Predictor(model, users, offsets, errors, limits, shared, len(data), measured)
@@ -259,15 +237,11 @@ def _polished(run: Inference, data: Shards, weight: float) -> Factorization:
     so much that their plain medians would predict better.
     """
     value, predicted, _, item = np.hstack(list(data.map(passes.validate, run.orders())))
-    items, order, starts = grouped(item.astype(np.int64))
-    residuals, mean = (
-        np.split((value - predicted)[order], starts[1:-1]),
-        as_rows(run.model.items.mean),
-    )
+    item, mean = item.astype(np.int64), as_rows(run.model.items.mean)
     if run.remote:  # The more other members know of an item, the less its few calls here count.
-        theirs = run.remote.precision[items, ITEM_BIAS] / run.model.precision
-        weight = weight * np.diff(starts) / (np.diff(starts) + theirs)
-    mean[items, ITEM_BIAS] += weight * np.array([np.median(own) for own in residuals])
+        ours = np.bincount(item)[item] * run.model.precision
+        weight *= ours / (ours + run.remote.precision[item, ITEM_BIAS])
+    mean[item, ITEM_BIAS] += weight * group_medians(item, value - predicted)
     return replace(run.model, items=replace(run.model.items, mean=mean))
 
 

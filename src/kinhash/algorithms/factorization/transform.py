@@ -32,6 +32,21 @@ class Transform:
         """The link alone."""
         return replace(self, centre=0.0, spread=1.0)
 
+    @property
+    def is_measurement(self) -> bool:
+        """Whether the column is of QoS, and not its `success`."""
+        return self.shift is not None
+
+    @property
+    def inverse_dof(self) -> float:
+        """1 / the degrees of freedom of the noise, which is Student's. 0 is Gaussian."""
+        return settings.INVERSE_DOF if self.is_measurement else 0.0
+
+    @property
+    def sweeps(self) -> int:
+        """How many a fit takes."""
+        return settings.MEASUREMENT_SWEEPS if self.is_measurement else settings.RATING_SWEEPS
+
     def standard(self, values: Floats) -> Floats:
         linked = values if self.shift is None else np.log(values + self.shift)
         return (linked - self.centre) / self.spread
@@ -49,10 +64,10 @@ class Transform:
             return self.standard(np.where(called, 1.0 - (values < 0).any(axis=1), np.nan))
         values = np.where(values[:, self.column] < 0, np.nan, values[:, self.column])
         timeout = timeout_of(events.schema, self.column)
-        cut_off = values >= timeout
+        cut_off = values >= timeout  # The median beyond a limit is twice it, under a 1 / x tail.
         if events.schema.bounds:
             values = values.clip(max=events.schema.bounds[self.column][1])
-        return self.standard(np.where(cut_off, settings.TIMEOUT_MULTIPLE * timeout, values))
+        return self.standard(np.where(cut_off, 2 * timeout, values))
 
     def of_pairs(
         self, events: Interactions, fading: Floats | None = None, values: Floats | None = None

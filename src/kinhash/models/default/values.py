@@ -46,7 +46,7 @@ class ValueFit:
 ValueState: TypeAlias = State[ValueFit]
 
 # Raise this when `ValueFit` changes, and older files are refitted from their events.
-FIT_VERSION = 3
+FIT_VERSION = 4
 
 
 def fit(

@@ -1,40 +1,29 @@
-"""The value sketch's releases, and the estimates of items' rows that they give.
+"""The value model's releases, and the estimates of items' rows that they give.
 
-The protocol reads them to plan its next round, and a model to take them as evidence. A round
-releases one noisy gradient step from public rows. Adding the step to those rows gives an unbiased
-estimate with a known variance. All values here lie on their `Scale`'s [-1, 1].
+The protocol reads them to plan its next round, and a model to take them as evidence. A round of
+the sketch releases one noisy gradient step from public rows. Adding the step to those rows gives
+an unbiased estimate with a known variance. Rows are in the units of `public_transform`.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from kinhash.algorithms.factorization import settings
+from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import Floats
 from kinhash.rounds.census import Counts
-from kinhash.rounds.releases import Prior, Release, Scale
+from kinhash.rounds.denoising import denoised
+from kinhash.rounds.releases import Prior, StepRelease
 
 # The logarithms among a round's sizes are sent as a change from a guess, over this range.
 LOG_RANGE = 1.5
-_CLEAR = 8  # deviations of the noise, above which a count is taken as it is
-# How much of an item's own variance the rounds leave unexplained, even without noise.
-_BIAS_SLACK, _FACTOR_SLACK = 0.01, 0.02
-
-
-def scale_of(prior: Prior, column: int) -> Scale:
-    """A column's public scale. The one after the last is QoS's `success`."""
-    return prior.scales[column] if column < len(prior.scales) else Scale(0, 1, logarithmic=False)
-
-
-@dataclass(frozen=True, eq=False)
-class StepRelease(Release):
-    """A release of one gradient step for one value column."""
-
-    column: int
-    step: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,22 +64,43 @@ class FactorMoments(StepRelease):
     stored_as = "values/{column}/{step}/keys"
 
 
-class Step(NamedTuple):
-    """One round's releases. With few users it has no factors."""
-
-    biases: BiasGradient
-    sizes: SizeChanges
-    factors: FactorGradient | None = None
-    moments: FactorMoments | None = None
-
-
 @dataclass(frozen=True, eq=False)
-class Sizes:
+class LevelSum(StepRelease):
+    """By step, the sums of pairs' weights, of their weighted values and of their ages in days."""
+
+    stored_as = "levels/{column}/{step}"
+    stored_arrays: ClassVar = {"shift": "shift", "end": "end"}
+
+    shift: float  # of the values' link, or 0 for `success`
+    end: float  # of the period, or infinity without one
+
+
+class Levels(NamedTuple):
+    """One sync's `LevelSum`s, read for some items. Values are through the link."""
+
+    link: Transform
+    weight: Floats
+    level: Floats
+    time: Floats
+
+    @staticmethod
+    def of(sums: list[LevelSum], items: Ids) -> Levels:
+        weight = sums[0].by(items)[:, 0]
+        level, days = (one.by(items)[:, 0] / weight.clip(1e-9) for one in (sums[1], sums[-1]))
+        link = Transform(sums[0].column, sums[0].shift or None)
+        return Levels(link, weight, level, sums[0].end - 86400 * days)
+
+    @property
+    def mean(self) -> float:
+        return float(self.weight @ self.level / max(self.weight.sum(), 1e-9))
+
+
+class Sizes(NamedTuple):
     """A round's averages over users."""
 
-    mean: float  # of the values
-    residual: float  # the typical error of predicting a value
-    gain: float  # what rows were multiplied by, beside the items' weights and 1 / sqrt(length)
+    mean: float = 0.0  # of the values
+    residual: float = 0.4  # the typical error of predicting a value
+    gain: float = 3.0  # what rows were multiplied by, beside their weights in `rows` and `Counts`
 
     @staticmethod
     def read(release: SizeChanges) -> Sizes:
@@ -99,9 +109,6 @@ class Sizes:
         change = (np.array(sums) * mass / (mass**2 + 25 * release.variance + 1e-12)).clip(-1, 1)
         guess = release.guess
         return Sizes(guess[0] + change[0], *(guess[1:] * np.exp(LOG_RANGE * change[1:])).tolist())
-
-    def as_array(self) -> Floats:
-        return np.array([self.mean, self.residual, self.gain])
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,23 +123,18 @@ class NoisyRows:
     def rank(self) -> int:
         return int(self.rows.shape[1]) - 1
 
-    def variances(self) -> Floats:
-        """The variance of each column's true values, with the noise's taken off."""
-        noise = 1 / self.precision.clip(1e-12)
-        variances = np.full(self.rank + 1, 0.1 * self.sizes.residual**2)
+    def shrunk(self) -> Floats:
+        """The posterior mean of the rows, under the variance that each column shows."""
+        noise, least = (
+            1 / self.precision.clip(1e-12),
+            settings.LEAST_VARIANCE * self.sizes.residual**2,
+        )
+        variances = np.full(self.rank + 1, self.sizes.residual**2)
         for _ in range(5):
             weights = (noise + variances) ** -2.0
             found = (weights * (self.rows**2 - noise)).sum(axis=0) / weights.sum(axis=0)
-            variances = found.clip(1e-4 * self.sizes.residual**2, 1)
-        return variances
-
-    def shrunk(self, least: float = 0) -> Floats:
-        """The posterior mean of the rows."""
-        return (
-            self.rows
-            * self.precision
-            / (self.precision + 1 / self.variances().clip(least * self.sizes.residual**2))
-        )
+            variances = found.clip(least, 1)
+        return self.rows * variances / (variances + noise)
 
     def joined(self, later: NoisyRows, factors: bool = True) -> NoisyRows:
         """With an independent estimate. Without `factors`, only this one's biases carry over."""
@@ -143,83 +145,103 @@ class NoisyRows:
         return NoisyRows(later.sizes, natural / precision.clip(1e-300), precision)
 
 
-def denoised(counts: Counts) -> Counts:
-    """Each count's posterior mean, under the spread of true counts that best explains them all.
+class Step(NamedTuple):
+    """One round of the sketch. With few users it has no factors."""
 
-    A noisy count that happens to be high would pass off an item's noise as a precise estimate.
-    """
-    deviation = np.sqrt(counts.variance)
-    seen, true = counts.total[:, 0] / deviation, np.geomspace(0.01, _CLEAR + 2, 24)
-    marks = np.linspace(-_CLEAR / 2, _CLEAR, 61)
-    tally = np.histogram(seen.clip(marks[0]), np.append(marks, np.inf) - 0.1)[0]
-    fits = np.exp(-0.5 * (marks[:, None] - true) ** 2)
-    shares = np.ones(len(true))
-    for _ in range(100):  # expectation-maximisation
-        posterior = fits * shares / (fits @ shares)[:, None]
-        shares = tally @ posterior + 1e-9
-    means = np.where(seen < _CLEAR - 2, np.interp(seen, marks, posterior @ true), seen)
-    return replace(counts, total=means[:, None] * deviation)
+    biases: BiasGradient
+    sizes: SizeChanges
+    factors: FactorGradient | None = None
+    moments: FactorMoments | None = None
 
+    def estimate(self, counts: Floats, items: Ids) -> NoisyRows:
+        """From the items' `likely_counts`, with the variance of the round's noise."""
+        biases, sizes = self.biases, Sizes.read(self.sizes)
+        weights = sizes.gain * counts * biases.by(items, biases.weights[:, None])
+        start, unit = biases.by(items, biases.rows), 1 / weights.clip(1e-12)
+        steps, noise = biases.by(items) * unit, np.array([biases.variance])
+        if self.factors:
+            # Every item's curvature is taken to be the users' average, times its count. A user's
+            # own value moves their factors, which would pass for signal if its variance stayed in.
+            squares, variances = self.factor_moments()
+            gradient = self.factors.by(items) * self.factors.reach * unit
+            steps = np.hstack([steps, (gradient - start[:, 1:] * variances) / squares])
+            noise = np.append(noise, self.factors.variance * (self.factors.reach / squares) ** 2)
+        return NoisyRows(sizes, start + steps, weights**2 / noise.clip(1e-12))
 
-def read_round(step: Step, counts: Counts, items: Ids) -> NoisyRows:
-    """One round's estimate from `denoised` counts, with the variance of its privacy noise."""
-    biases, sizes, factors, _ = step
-    found, count = Sizes.read(sizes), counts.by(biases.items).clip(1e-6)
-    weights = found.gain * count * biases.weights[:, None]
-    start = biases.rows
-    steps, noise = biases.total / weights, np.array([biases.variance])
-    if factors:
-        # Every item's curvature is taken to be the users' average, times its count. A user's own
-        # value moves their factors, which would pass for signal if its variance stayed in.
-        moments, posterior_variances = factor_moments(step)
-        reach = factors.reach
-        steps = np.hstack(
-            [
-                steps,
-                (factors.total * reach / weights - start[:, 1:] * posterior_variances) / moments,
-            ]
-        )
-        noise = np.append(noise, factors.variance * (reach / moments) ** 2)
-    noise = noise / weights**2
-    rows = start + steps
-    return NoisyRows(found, biases.by(items, rows), biases.by(items, 1 / noise.clip(1e-12)))
+    def factor_moments(self) -> Floats:
+        """Two rows of means over users: each factor's square, and its posterior variance."""
+        assert self.moments is not None
+        sums, deviation = self.moments.total, np.sqrt(self.moments.variance)
+        unit = np.sqrt(sums.size) / max(2 * self.sizes.total[0, 0], 1e-9)
+        return (sums.reshape(2, -1) * unit).clip(max(3 * deviation * unit, 0.01))
 
 
-def factor_moments(step: Step) -> Floats:
-    """Two rows of means over users: each factor's square, and its posterior variance."""
-    sizes, keys = step.sizes, step.moments
-    assert keys is not None
-    unit = np.sqrt(keys.total.size) / max(2 * sizes.total[0, 0], 1e-9)
-    return (keys.total.reshape(2, -1) * unit).clip(max(3 * np.sqrt(keys.variance) * unit, 0.01))
+def public_transform(prior: Prior, column: int, shift: float | None = None) -> Transform:
+    """Maps a column's agreed range onto [-1, 1]. QoS takes the link of its levels, if any."""
+    if column == len(prior.scales):
+        return Transform(column, None, 0.5, 0.5)
+    scale, levels = prior.scales[column], prior.of(LevelSum, column=column)
+    if scale.logarithmic:  # Without levels, the shift only keeps a measured 0 finite.
+        shift = shift or (levels[0].shift if levels else max(0.0, scale.high * 1e-4 - scale.low))
+    low, high = Transform(column, shift).standard(np.array([scale.low, scale.high])).tolist()
+    return Transform(column, shift, (high + low) / 2, (high - low) / 2)
 
 
-def read_syncs(prior: Prior, column: int, items: Ids) -> NoisyRows | None:
-    """All that a prior's noisy releases say of a column, or None."""
-    steps: dict[int, dict[int, list[Any]]] = {}  # by sync and step
-    for kind in (BiasGradient, SizeChanges, FactorGradient, FactorMoments):
+def likely_counts(counts: Counts, items: Ids) -> Floats:
+    """Noisy counts' posterior means. One that is high by chance would pass noise off as precise."""
+    total = counts.total[:, 0]
+    if counts.variance:
+        guess = np.full(len(total), max(total.mean(), np.sqrt(counts.variance / len(total))))
+        total = denoised(total, np.full(len(total), counts.variance), guess, [])
+    return counts.by(items, total[:, None].astype(np.float64))
+
+
+def level_rows(levels: Levels, counts: Floats, public: Transform) -> NoisyRows:
+    """Levels as biases. Where robust weights are large, pairs agree and the level is precise."""
+    mean, spread = levels.mean, public.spread
+    precision = (levels.weight[:, None] * spread / settings.JITTER) ** 2 / counts.clip(1)
+    sizes = Sizes((mean - public.centre) / spread, min(2 * settings.JITTER / spread, 1), 3.0)
+    return NoisyRows(sizes, (levels.level[:, None] - mean) / spread, precision)
+
+
+def by_sync(prior: Prior, column: int, *kinds: type[StepRelease]) -> dict[int, list[Any]]:
+    """A column's releases of some kinds, by their sync."""
+    found = defaultdict(list)
+    for kind in kinds:
         for release in prior.of(kind, column=column):
-            steps.setdefault(release.sync, {}).setdefault(release.step, []).append(release)
-    found, basis = None, -1
-    for census in prior.of(Counts):
-        if census.sync not in steps or not census.variance:  # A lone member has no others' part.
-            continue
-        counts, rounds = denoised(census), [Step(*parts) for parts in steps[census.sync].values()]
-        estimate, *later = (read_round(step, counts, items) for step in rounds)
-        for other in later:
-            estimate = estimate.joined(other)
-        estimate = _with_sampling(estimate, counts, items)
-        # Factors add up only where a sync went on from the rows of the one before.
-        before, basis = basis, rounds[0].biases.since
-        found = estimate if found is None else found.joined(estimate, factors=basis == before)
+            found[release.sync].append(release)
     return found
 
 
-def _with_sampling(estimate: NoisyRows, counts: Counts, items: Ids) -> NoisyRows:
-    """Adds the error that a sync's rounds share, since they all saw the same users."""
-    root_length = max(counts.total.sum() / max(counts.users, 1), 1)
-    raters = (counts.by(items) * root_length).clip(1)
-    sizes, rank = estimate.sizes, estimate.rank
-    leverage = np.append(1.0, np.full(rank, 0.6))
-    slack = np.append(_BIAS_SLACK, np.full(rank, _FACTOR_SLACK)) * estimate.variances()
-    shared = 1.5 * sizes.residual**2 / (raters * leverage) + slack
-    return NoisyRows(sizes, estimate.rows, estimate.precision / (1 + estimate.precision * shared))
+def read_syncs(prior: Prior, column: int, items: Ids) -> NoisyRows | None:
+    """All that a prior's sketches and levels say of a column, or None."""
+    sketches = by_sync(prior, column, BiasGradient, SizeChanges, FactorGradient, FactorMoments)
+    levels, public = by_sync(prior, column, LevelSum), public_transform(prior, column)
+    found, basis = None, -1
+    for census in prior.of(Counts):
+        released, sums = sketches[census.sync], levels[census.sync]
+        if not sums and not (released and released[0].variance):  # A lone member has no others.
+            continue
+        counts = likely_counts(census, items)
+        numbers = sorted({release.step for release in released})
+        steps = [Step(*(one for one in released if one.step == number)) for number in numbers]
+        estimates = [level_rows(Levels.of(sums, items), counts, public)] if sums else []
+        estimates += [step.estimate(counts, items) for step in steps]
+        estimate = reduce(NoisyRows.joined, estimates)
+
+        # A sync's rounds all saw the same users, and so share the error of that sample.
+        raters = counts * (
+            max(census.total.sum() / max(census.users, 1), 1) if census.variance else 1
+        )
+        if sums and np.isfinite(sums[0].end):  # Levels drift, so a period's is one sample of them.
+            raters = raters.clip(max=1)
+        sampling = 2 * estimate.sizes.residual**2 / raters.clip(1)
+        estimate = replace(
+            estimate, precision=estimate.precision / (1 + estimate.precision * sampling)
+        )
+        # Factors add up only where a sync went on from the rows of the one before.
+        before, basis = basis, steps[0].biases.since if steps else basis
+        if found and not steps:
+            found, estimate = estimate, found
+        found = estimate if found is None else found.joined(estimate, factors=basis == before)
+    return found

@@ -1,18 +1,22 @@
-"""Item biases and factors for one value column under "dp", by noisy gradient steps.
+"""Item biases and factors for one value column, by noisy gradient steps.
 
 Each user is regressed on the items' present public rows. They add their residuals times their own
 factors, so the total is a gradient for every item, much as in private alternating least squares
 (Chien et al. 2021). `releases` reads it. With few users only the biases are sent.
+
+Under "aggregate" the sums are blurred. Exact ones could be solved for users' whole histories.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
 from kinhash.algorithms.factorization import settings
+from kinhash.algorithms.factorization.contribute.levels import sum_levels
 from kinhash.algorithms.factorization.contribute.releases import (
     LOG_RANGE,
     BiasGradient,
@@ -22,86 +26,96 @@ from kinhash.algorithms.factorization.contribute.releases import (
     SizeChanges,
     Sizes,
     Step,
-    denoised,
-    factor_moments,
-    read_round,
+    level_rows,
+    likely_counts,
+    public_transform,
     read_syncs,
-    scale_of,
 )
 from kinhash.algorithms.factorization.priors import FACTORS, ITEM_BIAS, USER_BIAS, free_columns
 from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.interactions import Interactions
 from kinhash.hashing.hyperplanes import hyperplanes
-from kinhash.kernels.arrays import Floats, Ints, as_rows, new_rows
+from kinhash.kernels.arrays import WIDTH, Floats, Ints, as_rows, new_rows
 from kinhash.kernels.sparse import Pairs
 from kinhash.kernels.subspace import principal_axes
+from kinhash.privacy.accounting import UNIT
 from kinhash.rounds.census import Census
-from kinhash.rounds.parts import Part, Task
-from kinhash.rounds.releases import Scale
+from kinhash.rounds.parts import BLURRED_BUDGET, BLURRED_NORM, Part, Task
 
 _MOST_CELLS = 4_000_000  # of one round's sketch
+_MINOR = 0.02  # of a round, for a few averages, which need less than a number for each item does
 
 
 @dataclass(frozen=True, eq=False)
 class _Point:
     """The public values from which a round's rows and keys are made."""
 
-    column: int
-    scale: Scale
-    sizes: Sizes
+    transform: Transform
+    blurred: bool
     weights: Floats  # (catalogue,), 0 for an item that is not sketched
+    root_length: float  # of a typical user's number of items
+    sizes: Sizes
     rows: Floats  # (catalogue, 1 + rank): the bias, then the factors
-    root_length: float  # the mean over users of the root of their number of items
 
 
-def sketch_values(census: Census, column: int, seed: int, claim: float) -> Task:
+def sketch_values(census: Census, column: int, claim: float) -> Task:
     """The task for a column, which has this share of the budget. `success` follows the values."""
-    catalogue, counts = census.earlier.items, census.counts
-    count = counts.total[:, 0]
-    chosen = count > 0.5 * np.sqrt(counts.variance)
+    earlier, catalogue, count = census.earlier, census.earlier.items, census.counts.total[:, 0]
+    chosen = census.allowed[:, column] & (count > 0.5 * np.sqrt(census.counts.variance))
     if not chosen.any():
         return
     weights = chosen * (count / np.median(count[chosen])).clip(1) ** settings.POPULARITY_EXPONENT
-    root_length = max(count.sum() / max(census.users, 1), 1)
-    items, rank = np.flatnonzero(chosen), _rank(count[chosen], census.noise / claim, root_length**2)
-    if column == len(census.earlier.scales):
-        rank = 0
+    length = max(count.sum() / max(census.users, 1), 1) ** (1 if census.exact else 2)
+    rank = _rank(census, count[chosen], claim, length) if column < len(earlier.scales) else 0
 
-    known = read_syncs(census.earlier, column, catalogue)
-    since, sizes, rows = counts.sync, Sizes(0.0, 0.4, 3.0), np.zeros((len(catalogue), 1))
-    if known is not None:
-        sizes, rows = known.sizes, known.shrunk(settings.LEAST_VARIANCE)
-        if rank <= 2 * known.rank:
-            since, rank = census.earlier.of(BiasGradient, column=column)[-1].since, known.rank
-        else:  # So many more users deserve new factors.
-            known, rows = None, rows[:, :1]
-    searching = len(settings.SEARCH_SHARES) if rank and known is None else 0
-    shares = settings.SEARCH_SHARES + settings.KEPT_SHARES if searching else (0.5, 0.5)
+    counts, transform = likely_counts(census.counts, catalogue), public_transform(earlier, column)
+    known, since = read_syncs(earlier, column, catalogue), census.counts.sync
+    goes_on = known is not None and rank <= 2 * known.rank  # Many more users deserve new factors.
+    if known and goes_on and known.rank:
+        since, rank = earlier.of(BiasGradient, column=column)[-1].since, known.rank
+    elif known:
+        known = NoisyRows(known.sizes, known.rows[:, :1], known.precision[:, :1])
+    if census.exact and census.terms.kind == "qos":
+        levels = yield from sum_levels(census, column)
+        if not rank:
+            return
+        transform = public_transform(earlier, column, levels.link.shift)
+        found = level_rows(levels, counts, transform)
+        known = found.joined(known) if known else found
 
-    scale, likely_counts = scale_of(census.earlier, column), denoised(counts)
-    for step, share in enumerate(shares):
-        point = _Point(column, scale, sizes, weights, rows, root_length)
-        released = Step(*(yield _parts(point, step, items, since, kept=step >= searching), share))
-        found = read_round(released, likely_counts, catalogue)
-        known, sizes = found if known is None else known.joined(found), found.sizes
+    # The first half of a search only finds the factors' directions. Later rounds get more budget.
+    searching = settings.SKETCH_ROUNDS // 2 if rank and not goes_on else 0
+    shares = np.arange(1.0, 1 + settings.SKETCH_ROUNDS) if searching else np.ones(2)
+    sizes, rows = (known.sizes, known.shrunk()) if known else (Sizes(), np.zeros_like(counts))
+    for step, share in enumerate((shares / shares.sum()).tolist()):
+        point = _Point(transform, census.exact, weights, np.sqrt(length), sizes, rows)
+        released = Step(*(yield _parts(point, step, since, kept=step >= searching), share))
+        found = released.estimate(counts, catalogue)
+        known = known.joined(found) if known else found
         if 0 < step < searching:
-            known = _whitened(known, factor_moments(released), count * chosen)
-        rows = known.shrunk(settings.LEAST_VARIANCE)
+            known = _whitened(known, released.factor_moments(), count * chosen)
+        sizes, rows = known.sizes, known.shrunk()
         if step == 0 and searching:
-            random = hyperplanes(catalogue, rank, seed + column) * chosen[:, None]
-            rows = np.hstack([rows, 0.2 * sizes.residual * random])
+            random = hyperplanes(catalogue, rank, census.terms.seed + column) * chosen[:, None]
+            rows = np.hstack([rows, np.sqrt(settings.LEAST_VARIANCE) * sizes.residual * random])
         if step < searching:  # While the factors turn, what was found goes out of date.
             known = replace(known, precision=known.precision / 2)
 
 
-def _rank(counts: Floats, noise: float, length: float) -> int:
+def _norms(lengths: Floats) -> Floats:
+    """Of blurred contributions: that of a user's pairs of items if each adds 1, up to the bound."""
+    return np.sqrt(lengths * (lengths - 1) / 2).clip(1, BLURRED_NORM)
+
+
+def _rank(census: Census, counts: Floats, claim: float, length: float) -> int:
     """How many factors to sketch, by how far a typical value's item stands above the noise, and by
     how well a history of the typical length shows a user's factors."""
-    snr = np.exp(np.average(np.log(counts), weights=counts)) / np.sqrt(noise)
-    snr *= length / (length + 40)
-    rank = int(
-        min(1.35 * snr**0.5 - 3.4, settings.MOST_RANK, len(counts) / 8, _MOST_CELLS / len(counts))
-    )
+    noise = census.noise
+    if census.exact:
+        noise = UNIT / BLURRED_BUDGET * length / _norms(np.array(length)) ** 2
+    snr = np.exp(np.average(np.log(counts), weights=counts)) / np.sqrt(noise / claim)
+    most = min(length / 2, WIDTH - 2, _MOST_CELLS / len(counts))
+    rank = int(min(snr / settings.SNR_A_FACTOR, most))
     return rank if rank > 1 else 0  # One factor does not repay the rounds that find it.
 
 
@@ -110,82 +124,72 @@ def _whitened(estimate: NoisyRows, moments: Floats, count: Floats) -> NoisyRows:
     uncorrelated, the strongest first."""
     # Against rows that are still random, the posterior variance overstates the true one.
     deviations = np.sqrt(moments[0] + np.minimum(moments[1], 4 * moments[0]))
-    factors = estimate.shrunk(settings.LEAST_VARIANCE)[:, 1:] * deviations
+    factors = estimate.shrunk()[:, 1:] * deviations
     turn = deviations[:, None] * principal_axes((factors.T * count.clip(0)) @ factors)[1]
     noise = (1 / estimate.precision[:, 1:].clip(1e-12)) @ turn**2
     rows = np.hstack([estimate.rows[:, :1], estimate.rows[:, 1:] @ turn])
     return NoisyRows(estimate.sizes, rows, np.hstack([estimate.precision[:, :1], 1 / noise]))
 
 
-def _parts(point: _Point, step: int, items: Ints, since: int, kept: bool) -> list[Part]:
-    rank, solve = point.rows.shape[1] - 1, partial(_contributions, point)
+def _parts(point: _Point, step: int, since: int, kept: bool) -> list[Part]:
+    rank, items = point.rows.shape[1] - 1, np.flatnonzero(point.weights)
+    options = {"kept": kept, "prepare": partial(_contributions, point), "blurred": point.blurred}
 
     def part(
         name: str, over: Ints | None, width: int, weight: float, kind: type, **public: object
     ) -> Part:
-        release = partial(kind, column=point.column, step=step, **public)
-        return Part(name, over, width, partial(_part, name), weight, release, kept, prepare=solve)
+        release = partial(kind, column=point.transform.column, step=step, **public)
+        return Part(name, over, width, itemgetter(name), weight, release, **options)
 
     start = {"rows": point.rows[items], "weights": point.weights[items], "since": since}
-    whole, guess = settings.BIAS_WEIGHT + rank, point.sizes.as_array()
+    minor, guess = _MINOR * (1 + rank), np.array(point.sizes)
     parts = [
-        part("biases", items, 1, settings.BIAS_WEIGHT, BiasGradient, **start),
-        part("sizes", None, 4, 0.05 * whole / (1 + rank), SizeChanges, guess=guess),
+        part("biases", items, 1, 1, BiasGradient, **start),
+        part("sizes", None, 4, minor, SizeChanges, guess=guess),
     ]
     if rank:
         parts.append(part("factors", items, rank, rank, FactorGradient, reach=_reach(rank)))
-        parts.append(part("moments", None, 2 * rank, 0.02 * whole, FactorMoments))
+        parts.append(part("moments", None, 2 * rank, minor, FactorMoments))
     return parts
 
 
 def _reach(rank: int) -> float:
-    """The length of a user's factors at which their key is full.
-
-    Cutting keys short spares noise but biases the step, so the clearest sketches cut the least.
-    """
-    return float(np.sqrt(rank * np.interp(rank, [14, settings.MOST_RANK], [0.18, 0.36])))
+    """The length of a user's factors at which their key is full. Shrinkage halves most users'."""
+    return float(np.sqrt(rank) / 2)
 
 
-def _part(part: str, found: tuple[Floats, ...]) -> tuple[Floats | None, Floats]:
-    """One part's rows and keys, from `_contributions`."""
-    row, factors, variances, sizes = found
-    if part == "sizes":
-        return None, sizes / 2
-    if part == "biases":
-        return row, np.ones(len(factors))
-    keys = factors / _reach(factors.shape[1])
-    cut = 1 / np.sqrt(np.einsum("ij,ij->i", keys, keys)).clip(1)[:, None]
-    if part == "factors":
-        return row, keys * cut
-    moments = np.hstack([factors**2, variances])
-    return None, moments * sizes[:, :1] * cut / np.sqrt(moments.shape[1])
-
-
-def _contributions(point: _Point, events: Interactions) -> tuple[Floats, Floats, Floats, Floats]:
-    """Each user's row of norm 1, their factors' means and variances, and their part in `Sizes`."""
+def _contributions(point: _Point, events: Interactions) -> dict[str, tuple[Floats | None, Floats]]:
+    """Each part's rows and keys, by its name."""
     pairs, sizes = events.pairs, point.sizes
-    if point.column < len(events.schema.names):
-        values = pairs.values[:, point.column]
-    else:
-        shares, calls = Transform(point.column).of_pairs(events)
-        values = np.where(calls > 0, shares, np.nan)
-    weights = point.weights[pairs.item] * ~np.isnan(values)
-    values = np.where(weights > 0, point.scale.to_unit(values) - sizes.mean, 0)
+    values, calls = point.transform.of_pairs(events)
+    weights = point.weights[pairs.item] * (calls > 0)
+    values = np.where(weights > 0, values.clip(-1, 1) - sizes.mean, 0)
     factors, variances, errors = _fit_users(point, pairs, values, weights > 0)
 
     def sums(entries: Floats) -> Floats:
         return np.bincount(pairs.user, entries, pairs.user_count)
 
     row, measured = weights * errors, sums(weights > 0)
+    norm = _norms(measured) if point.blurred else np.ones(len(measured))
     # The small extra keeps a user whose few values are all explained from sending pure rounding.
-    norm = np.sqrt(sums(row**2) + (0.25 * sizes.residual) ** 2)
+    gain = norm / np.sqrt(sums(row**2) + (sizes.residual / 4) ** 2)
+    row *= gain[pairs.user]
+    if not point.blurred:  # The counts then hold 1 / sqrt(length) for each user.
+        gain *= np.sqrt(pairs.lengths)
+
     freedom = (measured - (1 - variances).sum(axis=1) - 0.5).clip(0.5)
-    found = np.stack([np.sqrt(sums(errors**2) / freedom), np.sqrt(pairs.lengths) / norm], axis=1)
-    logs = np.log(found.clip(1e-9) / [sizes.residual, sizes.gain]) / LOG_RANGE
-    changes = np.column_stack([sums(values) / measured.clip(1), logs]).clip(-1, 1)
+    found = np.column_stack([np.sqrt(sums(errors**2) / freedom), gain])
+    logs = np.log(found.clip(1e-9) / sizes[1:]) / LOG_RANGE
+    changes = np.column_stack([measured > 0, sums(values) / measured.clip(1), logs]).clip(-1, 1)
     # Users count as they do in the items' totals, by the root of their length, up to a cap.
-    mass = np.minimum(1, np.sqrt(measured) / (2.5 * point.root_length))[:, None]
-    return row / norm[pairs.user], factors, variances, mass * np.insert(changes, 0, 1, axis=1)
+    mass = (norm * np.minimum(1, np.sqrt(measured) / (2.5 * point.root_length)))[:, None]
+    parts = {"biases": (row, np.ones(len(mass))), "sizes": (None, mass * changes / 2)}
+    if rank := factors.shape[1]:
+        keys = factors / _reach(rank)
+        cut = 1 / np.sqrt(np.einsum("ij,ij->i", keys, keys)).clip(1)[:, None]
+        moments = np.hstack([factors**2, variances]) * mass * cut / np.sqrt(2 * rank)
+        parts |= {"factors": (row, keys * cut), "moments": (None, moments)}
+    return parts
 
 
 def _fit_users(

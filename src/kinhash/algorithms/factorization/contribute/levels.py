@@ -1,0 +1,72 @@
+"""Each service's level under "aggregate": the median of its calls, or the share that it answered.
+
+These sums are exact, which is safe because each term reads one user's calls to one service. No
+sum says anything of which services the same user called.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from kinhash.algorithms.factorization import settings
+from kinhash.algorithms.factorization.contribute.releases import Levels, LevelSum
+from kinhash.algorithms.factorization.transform import Transform, pair_weights
+from kinhash.data.interactions import Interactions
+from kinhash.kernels.arrays import Floats
+from kinhash.rounds.census import Census
+from kinhash.rounds.parts import Part, Requests
+from kinhash.rounds.terms import Dates
+
+MEDIAN_STEPS = 6
+
+
+def sum_levels(census: Census, column: int) -> Requests[Levels]:
+    """The levels of a column. Reweighting turns each service's mean into its median."""
+    catalogue, items = census.earlier.items, np.flatnonzero(census.allowed[:, column])
+    end = census.dates.end if np.isfinite(census.dates.start) else np.inf
+
+    def summed(link: Transform, about: Floats | None, kept: bool = False) -> Requests[Levels]:
+        terms = partial(_terms, link, census.dates, about)
+        public = {"column": column, "shift": link.shift or 0, "end": end}
+        parts = []
+        for step, name in enumerate(["weights", "values", "ages"][: 2 + kept]):
+            release, make = partial(LevelSum, step=step, **public), partial(_term, step)
+            parts.append(Part(f"level {name}", items, 1, make, 1, release, kept, prepare=terms))
+        return Levels.of((yield parts, 0.0), catalogue)
+
+    if column == len(census.earlier.scales):
+        return (yield from summed(Transform(column), None, kept=True))
+    # Every sync keeps the link of the first, so that their releases add up.
+    if earlier := census.earlier.of(LevelSum, column=column):
+        shift = earlier[0].shift
+    else:
+        least = census.earlier.scales[column].high * 1e-6  # keeps a measured 0 finite
+        logs = yield from summed(Transform(column, least), None)
+        shift = settings.LOG_SHIFT * float(np.exp(logs.mean))
+    link, about = Transform(column, shift), None
+    for _ in range(MEDIAN_STEPS):
+        about = (yield from summed(link, about)).level
+    return (yield from summed(link, about, kept=True))
+
+
+def _terms(
+    link: Transform, dates: Dates, about: Floats | None, events: Interactions
+) -> tuple[Floats, int]:
+    """For each pair, the three terms of `LevelSum`; and the number of users."""
+    age, fading = np.zeros(len(events)), None
+    if np.isfinite(dates.start):  # A period's end says most of what follows it.
+        age = dates.end - events.times
+        fading = 1 - age / (dates.end - dates.start)
+    value, calls = link.of_pairs(events, fading)
+    weight = pair_weights(calls)
+    if about is not None:
+        weight /= 1 + np.abs(value - about[events.pairs.item]) / settings.JITTER
+    days = link.of_pairs(events, fading, age / 86400)[0]
+    return np.stack([weight, weight * value, weight * days]), len(events.users)
+
+
+def _term(step: int, prepared: tuple[Floats, int]) -> tuple[Floats, Floats]:
+    terms, users = prepared
+    return terms[step], np.ones(users)
