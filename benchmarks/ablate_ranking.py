@@ -27,7 +27,6 @@ DATA = {
 SIGNALS = {
     "Trends": ("trend", "first-time", "repeat rate"),
     "Same users": ("same users", "many same"),
-    "Same basket": ("same basket",),
     "Taken next": ("taken next",),
     "Two steps away": ("two steps",),
     "Like attributes": ("like attributes",),

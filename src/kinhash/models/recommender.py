@@ -1,7 +1,5 @@
 """The default model: a facade over one model of choices and one of values."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -22,6 +20,8 @@ from kinhash.models.lists import Request, Weights
 from kinhash.models.results import Ranking
 from kinhash.models.state import Inputs, Query, State
 from kinhash.rounds.context import Context
+
+_NOBODY = np.arange(0)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -62,12 +62,12 @@ class Recommender(Model[Parameters]):
         return self
 
     def _learn(self, inputs: Inputs, averages: Averages) -> Parameters:
-        return self._fit(inputs, inputs.data, averages, None, np.arange(0))
+        return self._fit(inputs, inputs.data, averages)
 
     def _learn_apart(
         self, inputs: Inputs, partitions: Partitions, averages: Averages
     ) -> Parameters:
-        return self._fit(inputs, partitions, averages, None, np.arange(0))
+        return self._fit(inputs, partitions, averages)
 
     def _relearn(
         self, old: State[Parameters], inputs: Inputs, averages: Averages, changed: Ints
@@ -82,8 +82,8 @@ class Recommender(Model[Parameters]):
         inputs: Inputs,
         data: Interactions | Partitions,
         averages: Averages,
-        old: State[Parameters] | None,
-        changed: Ints,
+        old: State[Parameters] | None = None,
+        changed: Ints = _NOBODY,
     ) -> Parameters:
         kind = data.schema.kind
         recency = None if self.half_life is None else Recency.of(data, self.half_life)
@@ -94,12 +94,13 @@ class Recommender(Model[Parameters]):
             inputs.item_table.features(data.items) if inputs.item_table else [],
             inputs.prior,
         )
-        ranker = None if kind == "qos" else ranking.fit(data, context, old, changed)
-        fitted_values = None
+        ranker = fitted_values = None
+        if kind != "qos" and old and not len(changed):
+            ranker = ranking.widened(old, data.items, context)
+        elif kind != "qos":
+            ranker = ranking.fit(data, averages, context)
         if kind != "implicit":
-            fitted_values = values.fit(
-                data, averages, context, value_state(old) if old else None, changed
-            )
+            fitted_values = values.fit(data, averages, context, old and value_state(old), changed)
         fitted = old.learned.fitted_events if old else len(data)
         return Parameters(ranker, fitted_values, fitted)
 
@@ -131,11 +132,9 @@ class Recommender(Model[Parameters]):
 
     def _follow(self, state: State[Parameters], events: Interactions) -> Parameters:
         fitted = state.learned.values and values.follow(value_state(state), events)
-        return (
-            state.learned
-            if fitted is state.learned.values
-            else replace(state.learned, values=fitted)
-        )
+        if fitted is state.learned.values:
+            return state.learned
+        return replace(state.learned, values=fitted)
 
     def _evidence(self, state: State[Parameters], query: Query, items: Ints) -> dict[str, Array]:
         return values.evidence(value_state(state), query, items) if state.learned.values else {}

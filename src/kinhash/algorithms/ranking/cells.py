@@ -1,7 +1,5 @@
 """Signals and logits for many users, each at a few items: the cells of a CSR pattern."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from kinhash.algorithms.ranking.histories import Histories

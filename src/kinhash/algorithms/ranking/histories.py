@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kinhash.algorithms.ranking import settings
-from kinhash.data.interactions import Interactions, Shards
+from kinhash.data.interactions import Interactions
 from kinhash.data.keeping import Keeping
 from kinhash.data.recency import Recency
 from kinhash.kernels.arrays import Array, Floats, Ints, Mask
@@ -33,15 +33,6 @@ class RatingScale:
 
     means: tuple[float, ...]  # of each column
     spreads: tuple[float, ...]
-
-    @staticmethod
-    def of(data: Shards) -> RatingScale:
-        counts, means, variances = np.array(list(data.map(_moments))).transpose(1, 0, 2)
-        shares = counts / counts.sum(axis=0).clip(1)
-        mean = (shares * means).sum(axis=0)
-        spread = np.sqrt((shares * (variances + (means - mean) ** 2)).sum(axis=0))
-        spread[spread <= 1e-12 * np.abs(mean)] = 1 + np.abs(mean).max()
-        return RatingScale(tuple(mean.tolist()), tuple(spread.tolist()))
 
     def standard(self, ratings: Floats) -> Floats:
         """Each row's mean standard score over the columns that it has."""
@@ -119,10 +110,6 @@ class Histories(Keeping):
         """Reduce each pair's events, as with `np.add` or `np.minimum`."""
         single = len(self._firsts) == len(by_event)
         return by_event if single else reduction.reduceat(by_event, self._firsts)
-
-    def of_events(self, by_pair: Array) -> Array:
-        """Each pair's entry, repeated for its events."""
-        return np.repeat(by_pair, self.times)
 
     def greatest(self, by_event: Array) -> Array:
         """For each user, the greatest of their events' entries, and at least 0."""
@@ -230,8 +217,3 @@ class Histories(Keeping):
 def _rounded(scores: Floats) -> Floats:
     """So that a change of unit leaves no trace in the last digits."""
     return np.minimum(np.maximum(scores, -2), 2).round(4)
-
-
-def _moments(part: Interactions) -> Floats:
-    columns = [column[~np.isnan(column)] for column in part.pairs.values.T]
-    return np.array([(len(c), c.mean(), c.var()) if len(c) else (0, 0, 0) for c in columns]).T

@@ -4,8 +4,6 @@ Four fits follow one another: what is popular now, which new item a user takes, 
 they take again, and how those two kinds of item mix in one list.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -93,12 +91,12 @@ def _learn_repeats(folds: list[tuple[Evidence, Cases]], blend: Blend) -> Weights
         # No repeat in so many ordered events makes one about that unlikely.
         events = sum(cases.counts.sum() for evidence, cases in folds if evidence.fold.ordered)
         return blend.again | {carry: 1.0, seen: -float(np.log1p(events))}
-    order = softmax.fit(
-        [_own_choices(e, cases, e.ranker(blend)) for e, cases in folds], blend.again
-    )
+    own = [_own_choices(evidence, cases, evidence.ranker(blend)) for evidence, cases in folds]
+    order = softmax.fit(own, blend.again)
     mixed = [_mixed_choices(cases, e.ranker(replace(blend, again=order))) for e, cases in folds]
     place = softmax.fit(mixed, {(LINEAR, name): 0.0 for name in repeats.OF_USER} | {carry: 1.0})
-    scale, place[seen] = max(place.pop(carry), 0.2), place[seen] + settings.REPEAT_MARGIN
+    scale = max(place.pop(carry), softmax.LEAST_OUTER)
+    place[seen] += settings.REPEAT_MARGIN
     return {key: scale * weight + place.get(key, 0) for key, weight in order.items()}
 
 
@@ -120,9 +118,8 @@ def _mixed_choices(cases: Cases, ranker: Ranker) -> Choices:
     new, new_logits = _top(ranker, cases.shown, _MIXED, "hide")
     features = cases.shown.kept(repeats.features)[:, _pairs(cases.shown, own)]
     of_own = dict(zip(repeats.USUAL, features, strict=True)) | {CARRY: own_logits}
-    inputs = {
-        (LINEAR, n): np.hstack([np.where(own >= 0, x, 0), 0 * new]) for n, x in of_own.items()
-    }
+    listed, nothing = own >= 0, np.zeros(new.shape)
+    inputs = {(LINEAR, n): np.hstack([np.where(listed, x, 0), nothing]) for n, x in of_own.items()}
     taken = _taken(cases.hidden, np.hstack([own, new]))
     return Choices(inputs, taken, np.hstack([_gaps(own), new_logits]))
 

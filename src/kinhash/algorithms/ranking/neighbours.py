@@ -1,7 +1,5 @@
 """Each item's strongest neighbours in a product of sparse matrices, which is never held whole."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -51,9 +49,8 @@ def strongest_sums(data: Shards, fold: Fold, groups: Groups, degrees: Floats, ro
     edges, found = [0, *(np.flatnonzero(np.diff(passes)) + 1).tolist(), len(merit)], []
     for first, last in pairwise(edges):
         total = sum(data.map(_product_rows, first, last, *factors))
-        found.append(
-            strongest(sparse.eye_array(last - first, format="csr"), total, merit, first, room)
-        )
+        identity = sparse.eye_array(last - first, format="csr")
+        found.append(strongest(identity, total, merit, first, room))
     return sparse.vstack(found, format="csr")
 
 

@@ -1,7 +1,5 @@
 """Latent vectors for users with attributes and no events, by ridge regression on other users."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

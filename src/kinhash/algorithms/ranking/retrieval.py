@@ -6,8 +6,6 @@ the list even then is passed over, mostly with its whole chunk. The others are t
 product over the first axes, and only then scored (as in LEMP, Teflioudi et al. 2015).
 """
 
-from __future__ import annotations
-
 import threading
 from typing import Any
 

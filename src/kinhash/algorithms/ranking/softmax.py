@@ -4,8 +4,6 @@ An item's logit is `w . x + sum over groups g of w_g * compress(u_g . x_g)`. Gau
 weights, of which `w_g` and `u_g` are never negative: evidence that does not help gets none.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -20,7 +18,7 @@ Weights: TypeAlias = dict[tuple[str, str], float]
 LINEAR = "linear"
 
 # At `w_g` = 0 nothing could be learned of `u_g`, so a group is turned off through `u_g` alone.
-_LEAST_OUTER = 0.25
+LEAST_OUTER = 0.25
 _MOST_STEPS, _ROUGH_STEPS = 12, 3
 # Fitting stops once a step gains less log-likelihood than this, for each case.
 _TOLERANCE = 2e-4
@@ -43,7 +41,7 @@ def fit(folds: list[Choices], usual: Weights, signed: bool = True, guards: int =
     """
     model = _Logit(folds, usual)
     least = np.where((model.group == 0) & signed, -np.inf, 0)
-    least[model.outer] = _LEAST_OUTER
+    least[model.outer] = LEAST_OUTER
     weights, chances = model.solve(model.mean, least, _ROUGH_STEPS if guards else _MOST_STEPS)
     if guards:
         chances[:, -guards:] = np.inf

@@ -1,7 +1,5 @@
 """What the default model has learned, and each method's view of it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

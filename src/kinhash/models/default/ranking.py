@@ -1,14 +1,14 @@
 """The default model's lists for ratings and implicit data."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
 
 from kinhash.algorithms.ranking import cells
-from kinhash.algorithms.ranking.histories import Histories, preference_of
+from kinhash.algorithms.ranking.histories import Histories, RatingScale, preference_of
 from kinhash.algorithms.ranking.ranker import Ranker, Scorer, UserRows
+from kinhash.data.averages import Averages
+from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats, Ints, grouped
 from kinhash.kernels.top_k import LONGEST_OFFERED
@@ -28,14 +28,22 @@ _FEW = 16
 _KEPT = 32
 
 
-def fit(data: Shards, context: Context, old: State[Parameters] | None, changed: Ints) -> Ranker:
-    """Fit anew, unless no user of `old` has changed, and so only items have joined."""
-    from kinhash.algorithms.ranking import fit, widening
+def fit(data: Shards, averages: Averages, context: Context) -> Ranker:
+    from kinhash.algorithms.ranking.fit import fit
 
-    if old is None or len(changed):
-        return fit.fit(data, context).prepare()  # A fit has loaded the compiled loops already.
-    before, at = ranker_of(old), data.items.positions(old.data.items)
-    wider = widening.widened(before, at, len(data.items), context.item_features)
+    # Where all ratings are alike, their spread is only rounding.
+    spreads = np.where(averages.high > averages.low, averages.spread, 1 + np.abs(averages.mean))
+    scale = RatingScale(tuple(averages.mean.tolist()), tuple(spreads.tolist()))
+    ranker = fit(data, context, None if data.schema.kind == "implicit" else scale)
+    return ranker.prepare()  # A fit has loaded the compiled loops already.
+
+
+def widened(old: State[Parameters], items: Ids, context: Context) -> Ranker:
+    """The old ranker, with room for the items that have joined."""
+    from kinhash.algorithms.ranking.widening import widened
+
+    before, at = ranker_of(old), items.positions(old.data.items)
+    wider = widened(before, at, len(items), context.item_features)
     return wider.prepare() if before.prepared else wider
 
 

@@ -5,8 +5,6 @@ latent factors (Gantner et al. 2010, "Learning attribute-to-feature mappings for
 recommendations").
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -3,8 +3,6 @@
 `usual` is the prior mean of a signal's weight. A platform with few events stays near it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar

@@ -4,8 +4,6 @@ GF-CF (Shen et al. 2021, "How powerful is graph convolution for recommendation?"
 eigenvectors come from subspace iteration, one pass over the users' rows at a time.
 """
 
-from __future__ import annotations
-
 from functools import reduce
 from operator import iadd
 
@@ -16,7 +14,7 @@ from kinhash.algorithms.ranking.signals.kinds import LowRank
 from kinhash.algorithms.ranking.validation import Fold, training
 from kinhash.data.ids import mix
 from kinhash.data.interactions import Interactions, Shards
-from kinhash.kernels.arrays import WIDTH, Floats, Ints, aligned_zeros
+from kinhash.kernels.arrays import WIDTH, Floats, Ints, aligned_zeros, scattered
 from kinhash.kernels.compiling import vector_kernel
 from kinhash.kernels.simd import fill, load, prefetch, store
 from kinhash.kernels.sparse import Csr, csr_arrays
@@ -25,9 +23,9 @@ from kinhash.kernels.threads import in_blocks
 
 # Only the most chosen items are iterated on. The last pass places all the others.
 _LEAST_CORE, _MOST_CORE = 512, 1 << 15
+# Passes from random vectors, and from those of a fold.
 _COLD_PASSES, _WARM_PASSES = 4, 2
 _FILTERS = 4
-_BLOCK = 1024
 # Rows of a matrix with more numbers than this are asked for some entries ahead of their use.
 _CACHED, _AHEAD = 1 << 20, 12
 
@@ -43,8 +41,7 @@ def signal(data: Shards, fold: Fold, degrees: Floats, start: LowRank | None) -> 
     width = settings.RANK * multiple
     # Items are worked on in the order of their degrees, so that the core comes first.
     order = np.argsort(-degrees, kind="stable")
-    slot = np.empty(len(order), dtype=np.int32)
-    slot[order] = np.arange(len(order))
+    slot = np.argsort(order).astype(np.int32)
     scale = ((degrees[order, None] + 1) ** -settings.DEGREE_POWER).astype(np.float32)
 
     def multiplied(basis: Floats, rows: int) -> Floats:
@@ -60,22 +57,18 @@ def signal(data: Shards, fold: Fold, degrees: Floats, start: LowRank | None) -> 
     shift = 0.0
     for done in range((_WARM_PASSES if start else _COLD_PASSES) - 1):
         product = multiplied(basis, core) - np.float32(shift) * basis
-        values, turn = _principal_axes(product)
-        basis = _turned(product, turn, np.arange(core))
+        values, turn = _singular(product)
+        basis = product @ turn
         # Centring the unwanted eigenvalues on zero makes them die out about twice as fast. The
         # first pass from random vectors does not yet tell where they lie.
-        shift = (values[-1] + shift) / 2 if done or start else 0.0
+        shift = (values[-1] + shift) / 2 if done else 0.0
     product = multiplied(basis, used)
-    values, turn = _principal_axes(product[:core])
+    values, turn = _singular(product[:core])
+    vectors = scattered(product @ turn, order[:used], len(order))
     # A rank near the number of users or of items would only echo the rows.
     rank = min(min(users, used) // 2 + 1, width - 1)
-    return low_pass(
-        _turned(product, turn, order),
-        values,
-        rank,
-        degrees,
-        {"all": settings.USUAL_LEADING_WEIGHT, "recent": 1, "intensity": 1},
-    )
+    usual = {"all": settings.USUAL_LEADING_WEIGHT, "recent": 1, "intensity": 1}
+    return low_pass(vectors, values, rank, degrees, usual)
 
 
 def low_pass(
@@ -95,28 +88,13 @@ def _random_signs(fold: Fold, hashes: Ints, width: int) -> Floats:
     return np.unpackbits(words.view(np.uint8), axis=1).astype(np.float32) * 2 - 1
 
 
-def _principal_axes(matrix: Floats) -> tuple[Floats, Floats]:
+def _singular(matrix: Floats) -> tuple[Floats, Floats]:
     """The singular values, and what turns the matrix into its left singular vectors."""
-
-    def gram(start: int, stop: int) -> Floats:
-        block = matrix[start:stop].astype(np.float64)
-        return block.T @ block
-
-    squares, axes = principal_axes(np.sum(in_blocks(gram, len(matrix), _BLOCK), axis=0))
+    exact = matrix.astype(np.float64)
+    squares, axes = principal_axes(exact.T @ exact)
     values = np.sqrt(squares.clip(0))
     real = values > 1e-5 * values[0]  # The rest is rounding error.
     return values * real, (axes * real / np.where(real, values, 1)).astype(np.float32)
-
-
-def _turned(matrix: Floats, turn: Floats, places: Ints) -> Floats:
-    """`matrix @ turn`, with row r at `places[r]` and zeros at the places left over."""
-    turned = aligned_zeros(len(places), turn.shape[1])
-
-    def block(start: int, stop: int) -> None:
-        turned[places[start:stop]] = matrix[start:stop] @ turn
-
-    in_blocks(block, len(matrix), _BLOCK)
-    return turned
 
 
 def _rows(part: Interactions, fold: Fold) -> Csr:

@@ -1,7 +1,8 @@
-"""Items that follow one another within a few steps.
+"""Items that follow one another within a few steps, and the items that follow those.
 
 Position-decayed transitions, as in SLIST (Choi et al. 2021, "Session-aware linear item-item models
-for session-based recommendation").
+for session-based recommendation"). Two steps of a random walk reach pairs that sparse data has not
+yet shown, as in P3 (Cooper et al. 2014, "Random walks in recommender systems").
 """
 
 from typing import Any
@@ -10,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from kinhash.algorithms.ranking import settings
-from kinhash.algorithms.ranking.neighbours import normalised, strongest_sums
-from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals
+from kinhash.algorithms.ranking.neighbours import normalised, strongest, strongest_sums, tie_breaks
+from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals, of_kind
 from kinhash.algorithms.ranking.validation import Fold, training
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats, Ints
@@ -31,13 +32,26 @@ def signals(data: Shards, fold: Fold, degrees: Floats) -> Signals:
     return {"taken next": ItemPairs(forward, fold.usual)}
 
 
+def two_steps(direct: Signals, fold: Fold, degrees: Floats) -> Signals:
+    """Neighbours of neighbours, by transitions in either direction, or else by the same users."""
+    tables, even = of_kind(direct, ItemPairs), tie_breaks(degrees)
+    step = tables["same users"].matrix
+    if "taken next" in tables:
+        step = tables["taken next"].matrix + tables["taken next"].matrix.T.tocsr()
+    # Each step takes only an item's strongest few neighbours.
+    identity = sparse.eye_array(len(even), format="csr")
+    step = strongest(identity, step, even, room=fold.neighbours // 3)
+    paths = strongest(step, step, even, room=fold.neighbours)
+    return {"two steps away": ItemPairs(paths, fold.usual)}
+
+
 def baskets(part: Interactions, fold: Fold) -> tuple[Any, Ints]:
     """A CSR array of baskets x items, each user's baskets in order, and each basket's user."""
     histories = part.kept(training, fold)
     counts = histories.greatest(histories.step + 1)
     basket = (np.cumsum(counts, dtype=np.int32) - counts)[histories.event_user] + histories.step
     sizes = np.bincount(basket)[basket]
-    weight = histories.of_events(histories.weight) * sizes**-settings.GROUP_POWER
+    weight = histories.weight.repeat(histories.times) * sizes**-settings.GROUP_POWER
     kept = (weight > 0) & (sizes <= _LARGEST_BASKET)
     entries = weight[kept].astype(np.float32), (basket[kept], histories.event_item[kept])
     rows = sparse.csr_array(entries, (counts.sum(), histories.item_count))
