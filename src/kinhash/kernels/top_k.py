@@ -1,5 +1,7 @@
 """The best few of many scores. NaN is never chosen, and a tie goes to the earlier position."""
 
+from typing import Any
+
 import numpy as np
 
 from kinhash.kernels.arrays import Floats, Ints
@@ -30,7 +32,7 @@ def best_of_rows(scores: Floats, n: int) -> Ints:
 
 
 @kernel
-def offer(scores: Floats, ids: Ints, held: int, score: float, id_: int) -> int:
+def offer(scores: Floats, ids: Ints, held: int, score: Any, id_: Any) -> int:
     """Put one entry into a falling list that has `held` so far, and give its new length.
 
     A full list drops its last entry, and a tie goes to the lower id. It is for other kernels, which
@@ -55,7 +57,8 @@ def offer(scores: Floats, ids: Ints, held: int, score: float, id_: int) -> int:
 @kernel
 def _select(scores: Floats, top: Floats, chosen: Ints) -> None:
     for user in range(len(scores)):
-        held, floor = 0, -np.inf
+        held: Any = np.int64(0)  # Numba would compile `offer` once more for a literal.
+        floor = -np.inf
         for item in range(scores.shape[1]):
             if scores[user, item] > floor:
                 held = offer(top, chosen[user], held, scores[user, item], np.int32(item))

@@ -100,7 +100,8 @@ class Recommender(Model[Parameters]):
         elif kind != "qos":
             ranker = ranking.fit(data, averages, context)
         if kind != "implicit":
-            fitted_values = values.fit(data, averages, context, old and value_state(old), changed)
+            before = value_state(old) if old else None
+            fitted_values = values.fit(data, averages, context, before, changed)
         fitted = old.learned.fitted_events if old else len(data)
         return Parameters(ranker, fitted_values, fitted)
 

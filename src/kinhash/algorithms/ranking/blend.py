@@ -63,7 +63,8 @@ class Evidence:
 
         The whole history gets a weight for each filter, and another view one for their mean.
         """
-        signals, filters = of_kind(self.signals, LowRank), {}
+        signals = of_kind(self.signals, LowRank)
+        filters: dict[str, tuple[int, Floats, float]] = {}
         edges = np.cumsum([0, *(signal.vectors.shape[1] for signal in signals.values())])
         vectors = aligned_zeros(len(self.degrees), edges[-1])
         for (name, signal), first, last in zip(signals.items(), edges, edges[1:], strict=False):

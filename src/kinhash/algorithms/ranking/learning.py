@@ -55,7 +55,7 @@ def _new_choices(evidence: Evidence, cases: Cases, ranker: Ranker) -> Choices:
     """Every signal on shortlists of new items, for the users who took one of theirs."""
     lists = _top(ranker, cases.shown, settings.SHORTLIST, "hide", ~evidence.known)[0]
     taken = _taken(cases.hidden, lists)
-    telling = taken.any(axis=1)
+    telling = taken.sum(axis=1) > 0
     shown, lists, taken = cases.shown.of_users(telling), lists[telling], taken[telling]
     random = np.random.default_rng(evidence.fold.seed)
     guards = random.choice(np.flatnonzero(evidence.known), size=(len(lists), _GUARDS))
