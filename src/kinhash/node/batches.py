@@ -9,7 +9,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
 from kinhash.data.packing import pack, unpack
 from kinhash.kernels.arrays import Mask
@@ -55,12 +54,8 @@ def remove(
 
 def joined(batches: Sequence[Interactions]) -> Interactions:
     """The events of one or more batches, in order."""
-    if len(batches := [batch for batch in batches if len(batch)] or batches[:1]) == 1:
-        return batches[0]
-    users = Ids.of(np.concatenate([batch.users.values for batch in batches]))
-    items = Ids.of(np.concatenate([batch.items.values for batch in batches]))
-    first, *later = (batch.over(users, items) for batch in batches)
-    return replace(first.followed_by(later), schema=batches[-1].schema)
+    first, *later = [batch for batch in batches if len(batch)] or batches[:1]
+    return replace(first.followed_by(later), schema=later[-1].schema) if later else first
 
 
 def unpacked(shape: type[T], packed: bytes) -> T:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidateAs, ValidationError
 from pydantic.json_schema import SkipJsonSchema
 
 from kinhash.data.ids import as_id
@@ -22,7 +22,8 @@ MOST = 10_000  # of pairs, rows or ids in a list, and of items in an answer
 # Pydantic puts the names of a union's branches on the path to a fault.
 _BRANCH = re.compile(r"str|bool|int|(constrained-|function-|list\[|dict\[).*")
 
-_Whole = Annotated[float, Field(multiple_of=1), AfterValidator(as_id)]  # pandas writes 7 as 7.0.
+# pandas writes 7 as 7.0.
+_Whole = Annotated[int, ValidateAs(Annotated[float, Field(multiple_of=1)], as_id)]
 Id = (
     Annotated[int, Field(ge=-(2**63), lt=2**64)]
     | Annotated[str, Field(min_length=1)]

@@ -6,6 +6,7 @@ import ctypes
 import logging
 from asyncio import Lock, to_thread
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from itertools import chain
@@ -45,15 +46,15 @@ class LiveModel:
         self.swaps, self.refits, self._replaced = 0, Refits(refit_after), False
         self._changing, self._swapping = Lock(), Lock()
         self._forgetting: Counter[str] = Counter()
-        self._events = Grouped(self._changing, lambda logs: to_thread(self._store_events, logs))
-        self._changes = Grouped(self._changing, lambda rows: to_thread(self._store_changes, rows))
+        self._events = self._grouped(self._store_events)
+        self._changes = self._grouped(self._store_changes)
         self._new_items = Grouped(self._swapping, self._widen)
         if isinstance(node := self.origin, Node):
             # A command that was killed may have left the model behind. Requests need no refit.
             if node.store.imported_since(node.fitted().revision) or not node.model_path.exists():
                 node.refit()
             if not node.model_path.exists():
-                raise KinhashError(f"{source} has no events; add some with `kinhash node import`")
+                raise KinhashError(f"{source} has no events yet; run `kinhash node import` first")
             self.refits.wanted = node.is_stale()
         self._stamp = self.origin.file_stamp()
         self.current = _prepared(self.origin.load())
@@ -73,6 +74,9 @@ class LiveModel:
         return NOBODY if text in self._forgetting or text in self.current.erased else users
 
     # Writes.
+
+    def _grouped(self, store: Callable[[list[Any]], list[Any]]) -> Grouped[Any, Any]:
+        return Grouped(self._changing, lambda writes: to_thread(store, writes))
 
     async def record(self, events: Interactions) -> int:
         """Put a log on disk, and then into the model. Gives how many events no erasure barred."""
