@@ -35,8 +35,8 @@ def _default_tasks(census: Census) -> Tasks:
     # Ranking learns from every choice, and so has enough long before the values do.
     snr = census.users / math.sqrt(census.noise + 1e-9)
     claim = 0.3 - 0.2 * min(max((snr - 4000) / 26_000, 0), 1)
-    if census.exact:  # Of the values' sums, only those of their embedding are blurred.
-        claim = 0.8
+    if census.exact:  # Both draw on the budget of the blur.
+        claim = 0.5
     return {ranking_task(census, claim): claim} | value_tasks(census, 1 - claim)
 
 

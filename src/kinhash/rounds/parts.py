@@ -21,7 +21,6 @@ from kinhash.rounds.releases import Total
 
 # Exact sums are fixed-point numbers under a bound that no real history reaches.
 _EXACT_UNIT, _EXACT_BOUND = 2**16, 2**30
-_SUMMED_UNIT = 2**28
 # A blurred part is clipped to this norm, under the noise that epsilon 4 needs for a norm of 1.
 BLURRED_NORM, BLURRED_BUDGET = 16, budget_for(4.0, 1e-6)
 
@@ -54,7 +53,7 @@ class Part:
     # The rest serve "aggregate" alone. Exact sums that are linear in the counts of item pairs can
     # be solved for single users' pairs, so such a part must be blurred: clipped and lightly noised.
     blurred: bool = False
-    summed: Callable[[Interactions], Floats] | None = None  # in place of `make`: the sum itself
+    summed = None
     cells: Mask | None = None  # (items, width); nothing is sent for a cell that is False
     members: bool = False  # each member sends 1 where its sum is positive, to count members
 
@@ -105,7 +104,7 @@ class Round:
     def unit(self, part: Part) -> int:
         """The integer that stands for 1 in a part."""
         if self._unbounded:
-            return _EXACT_UNIT if part.summed is None else _SUMMED_UNIT
+            return _EXACT_UNIT
         whole = math.fsum(other.weight for other in self.parts)
         unit = math.isqrt(int(BOUND**2 * part.weight / whole)) // self._norm
         assert unit, f"{part.name} has too small a share of its round"
@@ -146,8 +145,6 @@ class Round:
             return np.zeros(self.size, dtype=np.int64)
         shared = dict.fromkeys(part.prepare for part in self.parts)
         given = {work: work(events) if work else events for work in shared}
-        if self._unbounded:
-            return np.concatenate([self._exact(p, events, given[p.prepare]) for p in self.parts])
         vector = np.zeros(self.size, dtype=np.int64)
         dense: list[tuple[Outer, Ints]] = []
         for part, block in zip(self.parts, self.blocks(vector), strict=True):
@@ -167,11 +164,6 @@ class Round:
         """The integer that stands for 1, and the bound on one user's integer norm."""
         unit = self.unit(part) * norm // BOUND
         return unit, _EXACT_BOUND if self._unbounded else unit * self._norm
-
-    def _exact(self, part: Part, events: Interactions, given: Any) -> Ints:
-        if part.summed is None:
-            return clipped_sum([self._outer(part, events, given, BOUND)])
-        return np.rint(part.summed(given).ravel() * np.float64(_SUMMED_UNIT)).astype(np.int64)
 
     def _outer(self, part: Part, events: Interactions, given: Any, norm: int) -> Outer:
         assert part.make is not None

@@ -73,10 +73,14 @@ class StoredRelease(Total):
     _arrays: dict[str, Array]
 
     def facts(self) -> list[str | bytes]:
-        """What every member holds alike. `_arrays` are left out, since machines may round them."""
+        """What every member holds alike. Of `_arrays`, floats are left out, as rounding differs."""
         numbers = [self._name, float(self.variance), float(self.users), self.sync, self.total.shape]
         arrays = self.items.hashes.astype("<u8"), self.total.astype("<f8")
-        return [json.dumps(numbers), *(array.tobytes() for array in arrays)]
+        facts: list[str | bytes] = [json.dumps(numbers), *(array.tobytes() for array in arrays)]
+        for key, array in sorted(self._arrays.items()):
+            facts.append(f"{key} {array.dtype.str} {array.shape}")
+            facts.append(b"" if array.dtype.kind == "f" else array.tobytes())
+        return facts
 
 
 class Release(Total):

@@ -7,6 +7,7 @@ import pytest
 from ranking_worlds import clubs, events
 
 import kinhash as kh
+from kinhash.algorithms.ranking.absorb import embedding
 from kinhash.algorithms.ranking.absorb.tables import PairTables
 from kinhash.algorithms.ranking.contribute import settings
 from kinhash.algorithms.ranking.contribute.pairs import PairCounts
@@ -65,12 +66,30 @@ def test_a_small_platform_gains_more_than_counts_alone_give(world, privacy):
     assert gain(train, test, prior).value > max(gain(train, test, counts).value, 0) + 0.1
 
 
-def test_totals_do_no_harm_under_other_item_ids_or_heavy_noise(world):
-    train, test = world[0]["small"], world[1]
-    assert gain(train, test, sync(world[0], epsilon=0.05).priors["small"]).high >= 0
-    moves = np.random.default_rng(0).permutation(len(train.items)).astype(np.int32)
-    train, test = (replace(side, item=moves[side.item]).ordered for side in (train, test))
+def test_totals_that_are_mostly_noise_change_no_list(world):
+    priors = sync(world[0], epsilon=0.1).priors["east"], None
+    models = (kh.Recommender().fit(world[0]["east"], prior=prior) for prior in priors)
+    together, alone = (model.recommend(history=[3, 50, 51], n=50).ids for model in models)
+    assert list(together) == list(alone)
+
+
+def test_totals_do_no_harm_under_other_item_ids(world):
+    moves = np.random.default_rng(0).permutation(400).astype(np.int32)
+    sides = world[0]["small"], world[1]
+    train, test = (replace(side, item=moves[side.item]).ordered for side in sides)
     assert gain(train, test, sync(world[0]).priors["small"]).high >= 0
+
+
+def test_a_window_that_says_nothing_new_leaves_popularity_as_it_was():
+    """Item 0's season ends within the window, which the platform's own latest days show."""
+    random = np.random.default_rng(0)
+    item, day = (60 * random.random(36_000) ** 2).astype(int), random.uniform(0, 120, 36_000)
+    item[(item == 0) & (day > 110)] = 59
+    platforms = divided(events(np.arange(12_000).repeat(3), item, time=day * DAY), 4000)
+    priors = sync(platforms).priors["small"], None
+    models = (kh.Recommender().fit(platforms["small"], prior=prior) for prior in priors)
+    together, alone = (list(model.recommend(n=60).ids).index(0) for model in models)
+    assert together >= alone / 2 > 2
 
 
 def test_both_counts_of_all_syncs_make_one_estimate_for_hashed_pairs_too(monkeypatch):
@@ -139,7 +158,11 @@ def test_an_item_that_came_between_syncs_is_recommended_where_nobody_has_it(kind
 def test_dated_ratings_share_trends_pairs_and_an_embedding_under_aggregate():
     data = synthetic.ratings(1500, 60, times=True)
     run = kh.simulate(divided(data, 300), kh.Agreement(privacy="aggregate"), fit=False)
-    blurred = [(one, part) for one in run.rounds if one.round.blur for part in one.round.parts]
-    assert {"recent counts", "pairs"} < {part.name for _, part in blurred}
-    for summed, part in blurred:
-        assert summed.noise.variance**0.5 / summed.round.unit(part) < 30
+    deviations = {
+        part.name: one.noise.variance**0.5 / one.round.unit(part)
+        for one in run.rounds
+        for part in one.round.parts
+    }
+    assert 1 < deviations["recent counts"] < 30
+    assert 1 < deviations["pairs"] < 30
+    assert embedding(run.prior, data.items, 20).any()

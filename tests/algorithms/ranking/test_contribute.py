@@ -85,7 +85,7 @@ def test_long_histories_count_the_pairs_of_more_items_where_there_are_more_users
         assert round_.size == pairs_among(round_.parts[0].items.max() + 1)
         return len(round_.parts[0].items)
 
-    assert 10 < head(500) < head(5000) < 500 < head(10**7) == settings.HEAD
+    assert 10 < head(3000) < head(9000) < 1000 < head(10**7) == settings.HEAD
 
 
 def test_a_plan_does_not_depend_on_who_is_present():

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from kinhash.algorithms.ranking.contribute.settings import LEAST_GAIN
 from kinhash.algorithms.ranking.settings import PSEUDO_COUNT
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import Floats
@@ -68,6 +69,12 @@ class Shares:
         fits = [max(likelihood(w, floor) for floor in (0.003, 0.03, 0.3, 3)) for w in weights]
         # A likelihood-ratio test at 95%. Totals that fail it could only add noise.
         return float(weights[np.argmax(fits)]) if max(fits) > fits[0] + 2 else 0.0
+
+    @property
+    def informative(self) -> bool:
+        """Whether the others' counts are precise enough to improve on the own ones."""
+        typical = np.average(self._pull(self.own)[1], weights=self.posterior)
+        return bool(typical > LEAST_GAIN)
 
     @property
     def similarity(self) -> float:

@@ -5,8 +5,8 @@ import numpy as np
 from kinhash.algorithms.ranking.absorb import sketches
 from kinhash.algorithms.ranking.absorb.counts import Shares
 from kinhash.algorithms.ranking.absorb.tables import PairTables
-from kinhash.algorithms.ranking.contribute import settings
-from kinhash.algorithms.ranking.settings import COLUMN_POWER, USER_POWER
+from kinhash.algorithms.ranking.contribute.settings import EDGE_SHARE
+from kinhash.algorithms.ranking.settings import DEGREE_POWER, USUAL_LEADING_WEIGHT
 from kinhash.algorithms.ranking.signals import spectrum
 from kinhash.algorithms.ranking.signals.kinds import Signals
 from kinhash.data.ids import Ids
@@ -22,8 +22,8 @@ def signals(prior: Prior, items: Ids, shares: Shares, pooled: Floats) -> Signals
     """A spectral filter like the platform's own, at the `pooled` degrees."""
     if not (users := _pseudo_users(prior, items, shares)).any():
         return {}
-    vectors, sizes = _singular(users, (pooled + 1) ** -COLUMN_POWER)
-    values, usual = np.append(sizes**2, 0), {"all": 2 * settings.USUAL_WEIGHT * shares.agreement}
+    vectors, sizes = _singular(users, (pooled + 1) ** -DEGREE_POWER)
+    values, usual = np.append(sizes**2, 0), {"all": USUAL_LEADING_WEIGHT * shares.agreement}
     return {"shared factors": spectrum.low_pass(vectors, values, len(sizes), pooled, usual)}
 
 
@@ -54,7 +54,7 @@ def _pseudo_users(prior: Prior, items: Ids, shares: Shares) -> Floats:
     if (tables := prior.kept(PairTables.of)) and not tables.latest.damping and len(tables.head) > 1:
         at = items.positions(prior.items)[tables.head]
         # From what a pair weighs in the table to what it weighs in the spectral filter.
-        unit = shares.size**-USER_POWER / tables.pair_weight(shares.size) ** 0.5
+        unit = shares.size**-DEGREE_POWER / tables.pair_weight(shares.size) ** 0.5
         blocks.append(scattered(tables.kept(_low_rank)[at >= 0] * unit, at[at >= 0], len(items)))
     return np.hstack(blocks, dtype=np.float32)
 
@@ -76,5 +76,6 @@ def _low_rank(tables: PairTables) -> Floats:
     for _ in range(_STEPS):
         axes = np.linalg.qr(gram @ axes)[0]
     values, turn = principal_axes(axes.T @ gram @ axes)
-    values, cut = values - edge, settings.EDGE_SHARE * edge
+    # The first axis is popularity. Unless the second stands clear too, nothing is kept.
+    values, cut = values - edge, EDGE_SHARE * edge if values[1] > 2 * edge else values[0]
     return axes @ turn[:, values > cut] * (values[values > cut] ** 2 - cut**2) ** 0.25

@@ -23,7 +23,6 @@ from kinhash.rounds.releases import Prior
 # A path goes through an item's strongest few neighbours.
 _BRANCHES = 24
 _SAMPLE = 20_000
-_USUAL = {"all": 8, "recent": 8, "last": 4}
 
 
 def signals(prior: Prior, items: Ids, own: Signals, shares: Shares, pooled: Floats) -> Signals:
@@ -32,7 +31,7 @@ def signals(prior: Prior, items: Ids, own: Signals, shares: Shares, pooled: Floa
     # Under "dp" no single pair of a long history shows.
     if tables is None or (tables.latest.norm == 1 and not tables.latest.damping):
         return {}
-    powers = (degrees + 1) ** settings.SOURCE_POWER, (degrees + 1) ** settings.TARGET_POWER
+    powers = (degrees + 1) ** 0.5, (degrees + 1) ** settings.DEGREE_POWER
     ours = scaled(of_kind(own, ItemPairs)["same users"].matrix, *powers)
     ours = ours.maximum(ours.T).tocsr()
     if not _are_confirmed(tables, prior.items.positions(items), ours):
@@ -42,13 +41,13 @@ def signals(prior: Prior, items: Ids, own: Signals, shares: Shares, pooled: Floa
     counts = ours + unit * _theirs(tables, prior.items, items, ours / unit, pooled)
     both = _strongest(normalised(counts, pooled), pooled)
     likely = _strongest(scaled(counts, 1 / (pooled + 1), (pooled + 1) ** -0.1), pooled)
-    usual = {view: weight * agreement for view, weight in _USUAL.items()}
+    usual = dict.fromkeys(("all", "recent"), settings.USUAL_LEADING_WEIGHT * agreement)
     step = _strongest(both, pooled, _BRANCHES)
     paths = strongest(step, step, tie_breaks(pooled))
     return {
         "shared pairs": ItemPairs(both, usual),
         "likely shared pairs": ItemPairs(likely, usual),
-        "two shared steps": ItemPairs(paths, {view: weight / 2 for view, weight in usual.items()}),
+        "two shared steps": ItemPairs(paths, usual),
     }
 
 

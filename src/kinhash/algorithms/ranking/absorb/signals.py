@@ -9,6 +9,7 @@ import numpy as np
 
 from kinhash.algorithms.ranking.absorb import factors, pairs
 from kinhash.algorithms.ranking.absorb.counts import Shares
+from kinhash.algorithms.ranking.contribute.settings import HINDSIGHT_POWER
 from kinhash.algorithms.ranking.neighbours import scaled
 from kinhash.algorithms.ranking.settings import PSEUDO_COUNT
 from kinhash.algorithms.ranking.signals import spectrum, trends
@@ -18,10 +19,6 @@ from kinhash.data.interactions import Shards
 from kinhash.kernels.arrays import Floats
 from kinhash.rounds.census import Counts
 from kinhash.rounds.releases import Prior
-
-# The users added to both sides of an item's growth, so that rare items keep their signals, and the
-# power of that growth by which a validation fold's signals are cut back.
-_STEADY, _SEVERITY = 10, 3
 
 
 def shared_signals(
@@ -34,9 +31,9 @@ def shared_signals(
     pooled = degrees + shares.posterior * shares.ratio
     found = pairs.signals(prior, data.items, own, shares, pooled)
     found |= factors.signals(prior, data.items, shares, pooled)
-    if not fold.encoding.unit:  # With dates, `with_shared_trend` reads the counts.
+    if shares.informative and not fold.encoding.unit:  # With dates, `with_shared_trend` reads them.
         found["shared counts"] = Level(np.log(shares.posterior / (degrees + PSEUDO_COUNT)), 1)
-    elif fold.window:
+    if fold.window:
         found = _as_of(found, degrees, trends.degrees(data, replace(fold, window=None)))
     return found
 
@@ -47,10 +44,23 @@ def _as_of(signals: Signals, then: Floats, now: Floats) -> Signals:
     The totals know which items sold after it. A blend that learned from that would trust them
     beyond what they know of the real future.
     """
-    part = (((then + _STEADY) / (now + _STEADY)) ** _SEVERITY).astype(np.float32)
+    part = (_part_before(then, now) ** HINDSIGHT_POWER).astype(np.float32)
     found: Signals = {}
     for name, table in of_kind(signals, ItemPairs).items():
         found[name] = replace(table, matrix=scaled(table.matrix, np.ones(len(part)), part))
     for name, latent in of_kind(signals, LowRank).items():
         found[name] = replace(latent, vectors=latent.vectors * part[:, None])
     return found
+
+
+def _part_before(then: Floats, now: Floats) -> Floats:
+    """Each item's share of users who came before the cut, over the usual share, and at most 1.
+
+    It is a beta-binomial posterior mean, fitted by moments. Chance must not count as growth, or
+    the very items that are held out would be cut back.
+    """
+    usual = (then.sum() + 1) / (now.sum() + 2)
+    binomial = usual * (1 - usual) * now
+    excess = (np.square(then - usual * now) - binomial).sum()
+    steady = max(binomial @ (now - 1) / max(excess, 1e-9) - 1, 1)
+    return ((then / usual + steady) / (now + steady)).clip(max=1)

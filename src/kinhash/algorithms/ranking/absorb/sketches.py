@@ -6,7 +6,7 @@ import numpy as np
 
 from kinhash.algorithms.ranking.absorb.counts import Shares, per_user
 from kinhash.algorithms.ranking.contribute.sketch import Sketch
-from kinhash.algorithms.ranking.settings import USER_POWER
+from kinhash.algorithms.ranking.settings import DEGREE_POWER
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import Floats
 from kinhash.kernels.subspace import principal_axes
@@ -50,4 +50,4 @@ def _denoised(releases: list[Sketch], items: Ids, shares: Shares) -> Floats:
     keys = sum(release.users for release in releases) * rows.shape[1]
     kept = np.average(share / (share + keys * noise**2), weights=share)
     sketch[at] = rows * noise * np.sqrt(kept * keys)
-    return sketch[:, sketch.any(axis=0)] * shares.size ** (0.5 - USER_POWER)
+    return sketch[:, sketch.any(axis=0)] * shares.size ** (0.5 - DEGREE_POWER)

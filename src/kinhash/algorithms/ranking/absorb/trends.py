@@ -13,7 +13,7 @@ import numpy as np
 
 from kinhash.algorithms.ranking.absorb.counts import Shares
 from kinhash.algorithms.ranking.contribute.counts import RecentCounts
-from kinhash.algorithms.ranking.contribute.settings import TIMELESS_SHARE, TREND_WEIGHT
+from kinhash.algorithms.ranking.contribute.settings import TIMELESS_WEIGHT, TREND_FLOOR
 from kinhash.algorithms.ranking.ranker import Ranker
 from kinhash.algorithms.ranking.settings import PSEUDO_COUNT
 from kinhash.algorithms.ranking.signals import trends
@@ -30,8 +30,9 @@ def with_shared_trend(ranker: Ranker, prior: Prior, data: Shards, fold: Fold) ->
     """The ranker of all events, with its items' popularity corrected if the events have dates."""
     if not fold.encoding.unit:
         return ranker
-    levels = of_kind(trends.signals(data, fold, trends.degrees(data, fold)), Level)
-    known = [np.log(ranker.popularity + 1e-30), *(level.values for level in levels.values())]
+    degrees = trends.degrees(data, fold)
+    known = [level.values for level in of_kind(trends.signals(data, fold, degrees), Level).values()]
+    known += [np.log(ranker.popularity + 1e-30), *_logarithms(degrees)]
 
     def between(releases: Sequence[Total], start: float, end: float) -> Shares | None:
         own, users = map(sum, zip(*data.map(_own_counts, fold, start, end), strict=True))
@@ -46,13 +47,13 @@ def with_shared_trend(ranker: Ranker, prior: Prior, data: Shards, fold: Fold) ->
             (fresh, between([_since(start, r) for r in windows if r.end > start], start, end))
         )
     # Counts over all time take over as the window ages, but they know no seasons.
-    found.append(((1 - fresh) * TIMELESS_SHARE, between(prior.of(Counts), -np.inf, np.inf)))
+    found.append(((1 - fresh) * TIMELESS_WEIGHT, between(prior.of(Counts), -np.inf, np.inf)))
     if not any(shares and shares.agreement for _, shares in found):
         return ranker
     news = (
         w * _innovation(shares, ranker.popularity, known) for w, shares in found if w and shares
     )
-    shift = TREND_WEIGHT * sum(news, np.zeros(len(data.items)))
+    shift = sum(news, np.zeros(len(data.items)))
     popularity = ranker.popularity * np.exp(shift)
     popularity *= ranker.popularity.sum() / popularity.sum()
     level = ranker.level + shift.astype(np.float32)
@@ -74,18 +75,23 @@ def _own_counts(part: Interactions, fold: Fold, start: float, end: float) -> tup
     return counts.round(4), int(np.count_nonzero(histories.sums(inside)))
 
 
+def _logarithms(counts: Floats) -> list[Floats]:
+    """Two, so that a regression can bend at small counts. Its misfit would pass for news."""
+    return [np.log(counts + PSEUDO_COUNT), np.log(counts + 2)]
+
+
 def _innovation(shares: Shares, forecast: Floats, known: list[Floats]) -> Floats:
     """The logarithm of each count's posterior mean over what the `known` features predict."""
     found, at = np.zeros(len(forecast)), np.isfinite(shares.variances)
-    if not at.any():
+    if not shares.informative:
         return found
     counts, variances = shares.counts[at], shares.variances[at] + 1
-    guess = (forecast[at] + forecast.mean() / 50) * shares.entries
-    features = [feature[at] for feature in (*known, np.log(shares.own + PSEUDO_COUNT))]
+    # Where the regression has little to go on, the own counts of the same dates stand.
+    guess = (shares.own + forecast / forecast.mean() + 0.02)[at]
+    guess *= shares.entries / guess.sum()
+    features = [feature[at] for feature in (*known, *_logarithms(shares.own))]
     expected = expectations(counts, variances, guess, features)
     means = denoised(counts, variances, expected, []) + 1e-6
-    # A rare item is no likelier to make a list for selling twice as well, so a typical event's
-    # count is added to both sides.
-    typical = means @ means / means.sum()
-    found[at] = np.log((means + typical) / (expected * (means.sum() / expected.sum()) + typical))
+    floor = TREND_FLOOR * (means @ means) / means.sum() + np.sqrt(variances)
+    found[at] = np.log((means + floor) / (expected * (means.sum() / expected.sum()) + floor))
     return shares.similarity * found

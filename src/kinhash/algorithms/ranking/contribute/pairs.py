@@ -81,18 +81,19 @@ def count_pairs(census: Census, share: float) -> Task:
     weights = damped(counts, CLEAR * math.sqrt(census.counts.variance), settings.DAMPING)
     table = replace(table, weights=_whole(weights), damping=settings.DAMPING)
     (first,) = yield [table.part()], share / 2
-    totals, (low, high) = first.total[0].astype(np.float64), settings.GATE
+    totals = first.total[0].astype(np.float64)
     hashed = totals[pairs_among(table.head) :]
     hashed -= math.fsum(hashed) / max(table.tail, 1)  # what collisions add to a cell
-    gates = _whole((totals / math.sqrt(first.variance) - low) / (high - low))
+    # A cell's weight rises with its first total, until that stands clear of the noise.
+    gates = _whole(totals / (CLEAR * math.sqrt(first.variance)))
     if gates.any():
         yield [replace(table, gates=gates).part()], share / 2
 
 
 def _commonest(census: Census, most: int) -> tuple[Ints, Floats]:
-    """Items whose counts pass the noise's standard deviation, in order, and those counts."""
+    """Items whose counts pass two standard deviations of the noise, in order, and those counts."""
     counts = np.where(census.allowed.any(axis=1), census.counts.total[:, 0], 0)
-    size = min(int(np.count_nonzero(counts > math.sqrt(census.counts.variance))), most)
+    size = min(int(np.count_nonzero(counts > 2 * math.sqrt(census.counts.variance))), most)
     items = np.argsort(-counts, kind="stable")[:size]
     return items, counts[items]
 

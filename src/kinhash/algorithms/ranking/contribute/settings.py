@@ -15,21 +15,22 @@ REACH = 5
 # An item's weight falls as its count to this power, in eighths, so that the budget does not all go
 # to pairs that are clear already.
 DAMPING = 3
-# In the second count, a cell's weight rises from 0 to 1 between these totals of the first, in
-# standard deviations of its noise.
-GATE = (-0.4, 2.5)
 
 # At home
 
-# The prior mean of a shared signal's weight: four times an own one's, as it rests on more users.
-USUAL_WEIGHT = 8
+# The others' counts are read if they take this share off the variance of a typical own count. With
+# less they gained nothing, and moved a platform's accuracy by up to 1% either way.
+LEAST_GAIN = 0.15
 # A table's eigenvalues are kept from this share of the noise's edge.
 EDGE_SHARE = 0.7
-# The weight of the others' news of a trend in an item's logit. It would be 1, but for the damping
-# of all but the best sellers' news.
-TREND_WEIGHT = 1.5
-# Counts over all time get this share of it. More did harm to seasonal shops.
-TIMELESS_SHARE = 0.25
+# This share of a typical event's count is added to both sides of an item's news of a trend, since
+# a rare item hardly makes a list for selling twice as well.
+TREND_FLOOR = 0.3
+# The weight of the news in counts over all time. More did harm to seasonal shops.
+TIMELESS_WEIGHT = 0.3
+# In validation, shared signals are cut back by this power of an item's growth since the fold's cut.
+# With less, a blend for short seasons came to trust pairs that knew the future.
+HINDSIGHT_POWER = 3
 
 # Limits
 

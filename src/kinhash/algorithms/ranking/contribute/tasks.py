@@ -10,7 +10,7 @@ from kinhash.algorithms.ranking.contribute import settings
 from kinhash.algorithms.ranking.contribute.counts import recent_parts
 from kinhash.algorithms.ranking.contribute.pairs import count_head, count_pairs
 from kinhash.algorithms.ranking.contribute.sketch import sketch_rows
-from kinhash.rounds.census import Census, counts_part
+from kinhash.rounds.census import SHARE, Census, counts_part
 from kinhash.rounds.parts import BLURRED_NORM, Requests, Task
 
 # One number needs little of the budget.
@@ -31,12 +31,12 @@ def ranking_task(census: Census, claim: float = 1.0) -> Task:
         return
     if census.terms.scales and not census.exact:
         yield from sketch_rows(census, left, deviation)
+    elif not census.exact and census.users < settings.AMPLE_SNR * deviation:
+        yield [replace(counts_part(census.earlier, exact=False), name="counts again")], left
     elif root_length > settings.LONG_ROOT:
         yield from count_head(census, left, deviation)
-    elif census.exact or census.users > settings.AMPLE_SNR * deviation:
-        yield from count_pairs(census, left)
     else:
-        yield [replace(counts_part(census.earlier, exact=False), name="counts again")], left
+        yield from count_pairs(census, left)
 
 
 def _follow_trend(census: Census) -> Requests[float]:
@@ -51,8 +51,6 @@ def _follow_trend(census: Census) -> Requests[float]:
     needed = float(settings.AMPLE_SNR * settings.AMPLE_SNR / (snr * snr))
     # Under "aggregate" a user's items are not scaled down, and ratings need pairs for an embedding.
     needed /= BLURRED_NORM if census.exact else 1
-    share = min(
-        max(needed, _USERS_SHARE), left / 2 if census.terms.scales or census.exact else left
-    )
+    share = min(max(needed, SHARE), left / 2 if census.terms.scales or census.exact else left)
     yield [counts], share
     return left - share
