@@ -74,7 +74,12 @@ def test_exact_sums_hide_nobody_from_an_insider(method):
     assert (found.rows_disclosed, found.epsilon_lower_bound) == (0, None)
     assert found.insider.history == found.insider.presence == 1
     assert found.insider.value_error < 0.9 * found.public.value_error
-    assert found.member.history < found.public.history + 0.1
+    assert found.member.history == pytest.approx(found.public.history, abs=0.1)
+
+
+def test_an_insider_reads_response_times_from_the_exact_sums_of_their_logarithms():
+    found = kh.audit(simulated(synthetic.qos(90, 30), privacy="aggregate"), users=20)
+    assert found.insider.value_error < 0.1 * found.public.value_error
 
 
 def test_exact_sums_over_too_few_users_count_as_disclosed(monkeypatch):
@@ -170,7 +175,7 @@ def test_a_member_unlike_the_others_is_not_misled_by_its_own_users():
     assert found.member.history > 0.8 * found.public.history
 
 
-@pytest.mark.parametrize("method", ["simhash", "lsh"])
+@pytest.mark.parametrize("method", ["factors", "lsh"])
 def test_replaying_the_rounds_gives_the_exact_sums_that_were_sent(method):
     """Or else an insider, who subtracts the others' contributions, would be left with noise."""
     run = simulated(synthetic.ratings(150, 60), privacy="aggregate", method=method)

@@ -66,8 +66,8 @@ class Adversary:
 
     @cached_property
     def received(self) -> Ints:
-        """The other members' part of the totals, with all rounds laid end to end."""
-        return np.concatenate([s.total - s.vectors[self.member] for s in self.run.rounds])
+        """The other members' part of the totals."""
+        return self._end_to_end([s.total - s.vectors[self.member] for s in self.run.rounds])
 
     @cached_property
     def noise_variance(self) -> Floats:
@@ -77,9 +77,17 @@ class Adversary:
 
     def contribution(self, events: Interactions) -> Ints:
         """What these users add to every round, before noise."""
-        vector = np.concatenate([summed.round.contribution(events) for summed in self.run.rounds])
+        vectors = [summed.round.contribution(events) for summed in self.run.rounds]
         events.release()
-        return vector
+        return self._end_to_end(vectors)
+
+    def _end_to_end(self, vectors: list[Ints]) -> Ints:
+        """All rounds as one vector. Counts of members are blanked: they are no sums over users."""
+        for summed, vector in zip(self.run.rounds, vectors, strict=True):
+            for part, block in zip(summed.round.parts, summed.round.blocks(vector), strict=True):
+                if part.members:
+                    block[:] = 0
+        return np.concatenate(vectors)
 
     def sample(self, platforms: dict[str, Interactions], count: int, most: int = 0) -> list[Target]:
         """Up to `count` users at random, or of those with at `most` so many items."""

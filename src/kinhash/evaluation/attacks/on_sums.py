@@ -15,6 +15,7 @@ from kinhash.evaluation.attacks.adversary import Adversary, Findings, Target, ar
 from kinhash.evaluation.attacks.settings import FEATURES
 from kinhash.federation.simulation import Run
 from kinhash.kernels.arrays import Floats
+from kinhash.rounds.releases import Scale
 
 _COLUMNS = 96  # of an exact statistic, that are features of their own
 
@@ -35,12 +36,13 @@ class SumAttack(Adversary):
             for user, row, background in zip(known, ours, backgrounds, strict=True):
                 items, values = self._features(background + by_item @ row.toarray(), user)
                 of_items.add(items, np.isin(self.watched, user.items) - usual)
-                of_values.add(values, user.values - user.expected)
+                of_values.add(values, self._scale.to_unit(user.values) - values[:, -1])
             likely, guessed = [], []
             for target, sums in zip(targets, seen, strict=True):
                 items, values = self._features(sums, target)
                 likely.append(self.popularity[self.watched] + of_items.predict(items))
-                guessed.append(target.expected + of_values.predict(values))
+                unit = values[:, -1] + of_values.predict(values)
+                guessed.append(self._scale.from_unit(unit.clip(-1, 1)))
             return likely, guessed
 
         # A member expects the others' users to be like its own.
@@ -97,13 +99,19 @@ class SumAttack(Adversary):
         return sparse.csr_array(entries, (len(self.watched) * count, len(item)))
 
     def _features(self, sums: Floats, user: Target) -> tuple[Floats, Floats]:
-        """Those of each watched item, and those of each of the user's values."""
+        """Those of each watched item, and of each of the user's values, its guess the last."""
         sums = sums.reshape(len(self.watched), -1)
         own = np.zeros((len(user.items), sums.shape[1]))
         _, mine, watched = np.intersect1d(user.items, self.watched, return_indices=True)
         own[mine] = sums[watched]
         of_items = np.column_stack([sums, self.popularity[self.watched]])
-        return of_items, np.column_stack([own, user.expected, np.ones(len(own))])
+        expected = self._scale.to_unit(user.expected)
+        return of_items, np.column_stack([own, np.ones(len(own)), expected])
+
+    @property
+    def _scale(self) -> Scale:
+        """On which values enter the sums: for QoS, that of their logarithms."""
+        return next(iter(self.run.terms.scales), Scale(0, 1, logarithmic=False))
 
 
 def lone_rows(run: Run) -> int:
