@@ -14,7 +14,6 @@ from kinhash.rounds.parts import Round
 # norm passes sqrt(size) by as many once in 10^17 (Laurent and Massart, 2000).
 _DEVIATIONS = 9
 _ROUNDING = 1.25  # Rounding toward zero takes a little off each user's count.
-_WRAPPING = 2**62  # A sum this large is about to pass the modulus.
 
 
 def is_possible(round_: Round, total: Ints, noise: Noise, users: Users | None) -> bool:
@@ -28,22 +27,19 @@ def is_possible(round_: Round, total: Ints, noise: Noise, users: Users | None) -
         counted = float(users.total[0, 0]) + _DEVIATIONS * math.sqrt(users.variance)
     most = min(_ROUNDING * counted + 1 if noise.rate else counted, ROWS * noise.members)
 
-    square = 0.0  # of the norm of the parts in which each user is clipped
     for part, block in zip(round_.parts, round_.blocks(total), strict=True):
-        lowest, highest = -float(_WRAPPING), float(_WRAPPING)
         if part.members or part.release in (Users, Counts):
-            lowest, highest = 0, (noise.members if part.members else most) * round_.unit(part)
-        if block.size and not lowest - margin <= block.min() <= block.max() <= highest + margin:
-            return False
+            highest = (noise.members if part.members else most) * round_.unit(part)
+            if block.size and not -margin <= block.min() <= block.max() <= highest + margin:
+                return False
         if part.cells is not None and (abs(block[~part.cells]) > margin).any():
             return False
-        if part.summed is None:
-            square += float(np.square(block, dtype=np.float64).sum())
-    return math.sqrt(square) <= most * round_.bound + spread * math.sqrt(round_.size) + margin
+    norm = np.linalg.norm(total.astype(np.float64))
+    return bool(norm <= most * round_.bound + spread * math.sqrt(round_.size) + margin)
 
 
 def with_checksum(vector: Ints) -> Ints:
-    """The vector and a weighted sum of its entries, modulo 2^64, for exact sums that have no bound.
+    """The vector and a weighted sum of its entries, modulo 2^64. Exact sums have loose bounds.
 
     It is linear, so a total ends with its own checksum, and that reveals nothing more. The weights
     are odd, so a change to any one entry shows.
