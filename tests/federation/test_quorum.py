@@ -106,6 +106,19 @@ def test_members_whose_machines_round_a_basis_differently_sync_and_hand_over(mon
     assert e == a != b
 
 
+def test_members_must_agree_on_a_basis_that_is_whole_numbers(monkeypatch):
+    rig, keep = Rig(), Account.keep
+
+    def keeping(account, number, index, total, shared, others):
+        places = {"places": np.array([int(account.ledger is rig["a"].ledger)])}
+        keep(account, number, index, total, [replace(r, _arrays=places) for r in shared], others)
+
+    monkeypatch.setattr(Account, "keep", keeping)
+    with pytest.raises(KinhashError, match="lacks the signature"):
+        rig.sync()
+    assert [rig.digests(name) for name in "abc"] == [[], [], []]
+
+
 @pytest.mark.parametrize("back", [True, False])
 def test_a_crash_costs_budget_only_if_the_member_stays_away(back):
     rig = Rig(FIVE)

@@ -1,8 +1,8 @@
 """A round's total with its members' signatures, as it is kept and handed to an absent member.
 
-Releases hold a basis, such as hyperplanes, that each member computed itself and that machines may
-round differently. So every member signs the names and numbers, which all hold alike, together with
-a hash of its own copy of the whole. A copy is taken only if a member signed it in its round.
+Releases hold a basis, such as hyperplanes, whose floats each member computed itself and machines
+may round differently. So every member signs all the rest, which they hold alike, together with a
+hash of its own copy of the whole. A copy is taken only if a member signed it in its round.
 """
 
 from collections.abc import Iterable, Sequence
@@ -59,7 +59,7 @@ class SignedTotal:
 
 
 def common_digest(releases: Iterable[StoredRelease]) -> bytes:
-    """A hash of each release's name, items and numbers."""
+    """A hash of all but the floats of each release's basis."""
     return digest(*(fact for release in releases for fact in release.facts()))
 
 
