@@ -249,3 +249,16 @@ def test_a_user_who_has_liked_nothing_gets_what_they_would_like():
     lists = model.recommend(999, 5).ids
     assert model.recommend_all(5).filter(user=999)["item"].to_list() == lists
     assert {item % 2 for item in lists + model.recommend(history={0: 1}, n=5).ids} == {1}
+
+
+def test_a_list_follows_each_event_and_no_other_question_changes_it(baskets):
+    model = kh.Recommender().fit(baskets)
+    before = list(model.recommend(5))
+    model.similar_items(30)
+    model.similar_users(5)
+    assert list(model.recommend(5)) == before
+    for day in (100, 101):
+        first = model.recommend(5).ids[0]
+        model.update(shop([(5, day, [first])]))
+        assert first not in model.recommend(5).ids
+        assert first in model.recommend(5, n=90, include_seen=True).ids

@@ -47,7 +47,3 @@ USUAL_WEIGHT = 0.7
 USUAL_PAIR_WEIGHT, USUAL_LEADING_WEIGHT = 2.0, 8.0
 # A weight's prior standard deviation is this share of its usual size.
 LEEWAY = 0.5
-
-# The names that `absorb` reads.
-SOURCE_POWER = 0.5
-USER_POWER = TARGET_POWER = COLUMN_POWER = DEGREE_POWER
