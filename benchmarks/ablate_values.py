@@ -79,7 +79,7 @@ FACTORIZATION = {
     "Learned priors": edited(inference.Inference._sweep, ">= settings.PATIENCE", "< 0"),
     "Noise by user and item": patch.object(settings, "NOISE_PRIOR", 1e9),
     "Student's noise": patch.object(settings, "INVERSE_DOF", 0),
-    "Gaussian first sweeps": edited(train._factorize, "r, gaussian", "r, 0"),
+    "Gaussian first sweeps": edited(train.Training._factorize, "r, gaussian", "r, 0"),
     "Student's biases": patch.object(priors.RegressionPrior, "tails", lambda *_: 1),
     "Median polish": patch.object(settings, "POLISHED_PAIRS", 1e-3),
 }

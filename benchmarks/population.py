@@ -10,12 +10,12 @@ RANK = 20
 
 def draw(real, users, seed=0):
     """Users from a rank-20 model of `real`, with its history lengths, popularity and noise."""
-    from kinhash.algorithms.factorization.train import fit
+    from kinhash.algorithms.factorization.train import Training
     from kinhash.data.averages import Averages
     from kinhash.rounds.context import Context
 
     real, rng = real.trimmed().ordered, np.random.default_rng(seed)
-    predictor = fit(real, 0, Context(), Averages.of(real)).fitted
+    predictor = Training(real, 0, Context(), Averages.of(real)).fit().fitted
     people, items = predictor.users.mean, predictor.model.items.mean
     strength = people.var(axis=0) * items.var(axis=0)
     places = [0, 1, *(2 + np.argsort(-strength[2:])[:RANK])]  # both biases, then the factors

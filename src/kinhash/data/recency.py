@@ -55,9 +55,7 @@ class Recency:
 
     half_life: float
     latest: float
-    gain: float = (
-        1.0  # a fit multiplies weights by this, so that they add up to what they are worth
-    )
+    gain: float = 1.0  # in a fit, so that the weights add up to what they are worth
 
     @staticmethod
     def of(data: Shards, half_life: str | float) -> Recency:
@@ -80,11 +78,6 @@ class Recency:
     def in_a_fit(self, events: Interactions) -> Floats:
         """`of_events`, with the gain."""
         return self.gain * self.of_events(events)
-
-    def of_pairs(self, events: Interactions) -> Floats:
-        """For each pair, the weight of its latest event."""
-        weights = self.of_events(events)
-        return np.maximum.reduceat(weights, events.pair_starts) if len(weights) else weights
 
 
 def _latest_times(part: Interactions, count: int) -> Floats:

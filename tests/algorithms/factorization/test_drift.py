@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -175,6 +176,53 @@ def test_a_fit_takes_in_many_updates_and_a_file_keeps_them(model, tmp_path):
     assert model.predict(OTHERS, "m0").min() > 2
     model.save(tmp_path / "model")
     assert kh.load(tmp_path / "model").recommend_all().equals(model.recommend_all())
+
+
+def test_partitions_give_the_answers_of_a_fit_in_memory(tmp_path):
+    def change(site, mirror, at, rt):
+        return {"m0": 5.0, "m1": -1.0}.get(mirror, rt) if at >= SLICES - 2 else rt
+
+    data = read(world(change=change))
+    for part in range(3):
+        data.take(data.user % 3 == part).to_frame().write_parquet(tmp_path / f"{part}.parquet")
+    with ThreadPoolExecutor(1) as executor:
+        parts = kh.read_partitions(tmp_path, executor, kind="qos", better="lower", value="rt")
+        apart, whole = (kh.Recommender().fit(events).recommend("s20") for events in (parts, data))
+        assert apart.ids == whole.ids
+        assert whole.ids[-2:] == ["m0", "m1"]
+        np.testing.assert_allclose(apart.scores, whole.scores, rtol=1e-3)
+        for name in ("rt", "rt_high", "success", "own_calls", "other_calls", "age"):
+            np.testing.assert_allclose(apart.evidence[name], whole.evidence[name], rtol=1e-3)
+
+
+@pytest.mark.parametrize("dated", [True, False])
+@pytest.mark.parametrize(
+    ("name", "sites", "services"),
+    [("wsdream-2", 20, 30), ("wsdream-2", 100, 30), ("seattle", 20, 30), ("seattle", 90, 20)],
+)
+def test_is_no_worse_than_medians_on_300_calls(real_data, name, sites, services, dated):
+    cells = pl.read_parquet(real_data / f"qos-over-time/{name}.parquet")
+    cells = cells.filter(pl.col("slice").is_between(20, 38)).with_columns(
+        time=START + 900 * pl.col("slice").cast(int)
+    )
+    rng, errors = np.random.default_rng(0), []
+    for _ in range(6):
+        users, items = (
+            rng.choice(np.unique(cells[side]), count, replace=False).tolist()
+            for side, count in (("user", sites), ("item", services))
+        )
+        some = cells.filter(pl.col("user").is_in(users), pl.col("item").is_in(items))
+        later, seen = some.filter(slice=38), some.filter(pl.col("slice") < 38)
+        seen = seen[rng.choice(len(seen), 300, replace=False)]
+        rows = seen.select("user", "item", "rt", *["time"] * dated)
+        model = kh.Recommender().fit(kh.read(rows, kind="qos", better="lower"))
+        medians = dict(seen.group_by("item").agg(pl.median("rt")).rows())
+        rule = [medians.get(item, seen["rt"].median()) for item in later["item"]]
+        ours = model.predict(later["user"].to_numpy(), later["item"].to_numpy())
+        errors.append(np.abs([ours, rule] - later["rt"].to_numpy()).mean(axis=1))
+    ours, rule = np.mean(errors, axis=0)
+    print("RATIO", name, sites, dated, ours / rule)
+    assert ours <= rule
 
 
 def test_a_query_on_a_saved_model_loads_no_compiler(fitted, tmp_path):

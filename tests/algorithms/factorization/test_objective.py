@@ -8,7 +8,6 @@ from kinhash.algorithms.factorization.inference import Inference
 from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data import synthetic
 from kinhash.kernels.arrays import WIDTH
-from kinhash.rounds.context import Context
 
 
 def lower_bound(data, model, users):
@@ -42,7 +41,7 @@ def lower_bound(data, model, users):
 def bounds_by_sweep(seed):
     data = synthetic.ratings(users=300, items=120, events=9000, seed=seed).trimmed().ordered
     source, transform = passes.ValueSource(seed), Transform(0, None, 3.5, 1.0)
-    first = inference.start(data, source, transform, 0.0, Context(seed))
+    first = inference.start(data, source, transform, 0.0, seed)
     run, bounds = Inference(first, passes.Population(source), [], gaussian_sweeps=2), []
     for _ in range(15):
         run.sweep(data, 1)

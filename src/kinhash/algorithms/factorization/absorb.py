@@ -46,20 +46,18 @@ class PooledFit(Release):
     @classmethod
     def _from_arrays(cls, arrays: dict[str, Array]) -> dict[str, Any]:
         unused = "style", "choices", "items", "item_prior", "user_prior", "precision"
-        _, model = from_tensors(
-            GenericAlias(tuple, (None, {"target": Transform} | dict.fromkeys(unused))), arrays
-        )
-        return {"transform": model["target"]}
+        shape = GenericAlias(tuple, (None, {"target": Transform} | dict.fromkeys(unused)))
+        return {"transform": from_tensors(shape, arrays)[1]["target"]}
 
 
 def starts(
     context: Context, items: Ids, alone: Factorization
 ) -> list[tuple[Factorization, ItemLikelihood]]:
     """Where a fit with the prior starts, with the other members' likelihood, if there is any."""
-    if not (shared := item_likelihood(context.prior, items, alone.transform)):
+    if not (remote := item_likelihood(context.prior, items, alone.transform)):
         return []
-    (remote, rows), feedback = shared, alone.feedback
-    mean = as_rows(np.where(remote.precision.any(axis=0), rows, alone.items.mean))
+    feedback = alone.feedback
+    mean = as_rows(np.where(remote.precision.any(axis=0), remote.rows, alone.items.mean))
     length = float(np.expm1(feedback.usual_length))
     if context.embedding and (theirs := context.embedding(length)) is not None:
         # The embedding's weakest directions give way to those of the other members' choices.
@@ -72,10 +70,8 @@ def starts(
     return [(replace(alone, items=replace(alone.items, mean=mean), feedback=feedback), remote)]
 
 
-def item_likelihood(
-    prior: Prior | None, items: Ids, local: Transform
-) -> tuple[ItemLikelihood, Floats] | None:
-    """The other members' likelihood of the items' rows, and the rows' posterior means."""
+def item_likelihood(prior: Prior | None, items: Ids, local: Transform) -> ItemLikelihood | None:
+    """What the other members say of the items' rows, if anything."""
     if prior is None:
         return None
     found = [_pooled(prior, local.column, items)]
@@ -88,7 +84,7 @@ def item_likelihood(
     for other in others:
         natural[:, ITEM_BIAS] += other[0][:, ITEM_BIAS]
         precision[:, ITEM_BIAS] += other[1][:, ITEM_BIAS]
-    return ItemLikelihood(natural, precision), rows
+    return ItemLikelihood(natural, precision, rows)
 
 
 def _pooled(prior: Prior, column: int, items: Ids) -> tuple[NoisyRows | None, Transform]:
@@ -106,10 +102,11 @@ def _in_units(local: Transform, estimate: NoisyRows, public: Transform) -> Float
     """An estimate's natural parameters, precisions and posterior means, as local rows."""
     shrunk, mean = estimate.shrunk(), estimate.sizes.mean
     # Two links of QoS differ, so each item takes the slope near its own level.
-    level, stretch = public.natural(mean + shrunk[:, :1]), public.spread / local.spread
+    level = public.natural(mean + shrunk[:, :1])
+    stretch = np.full_like(level, public.spread / local.spread)
     if local.shift is not None and public.shift is not None:
         level = level.clip(0)
-        stretch = stretch * (level + public.shift + 1e-12) / (level + local.shift)
+        stretch *= (level + public.shift + 1e-12) / (level + local.shift)
     offset = local.standard(level) - local.standard(public.natural(np.array(mean)))
     offset = (offset - stretch * shrunk[:, :1]) * (np.arange(estimate.rank + 1) == 0)
     # Factors are stretched so that a user's are as wide as the local prior expects.

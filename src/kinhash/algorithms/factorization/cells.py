@@ -75,7 +75,7 @@ class RowCells:
         return fit.is_dated and not self.given and self.users.min(initial=0) >= 0
 
     def predicted(self, fit: ColumnFit) -> Floats:
-        return fit.fitted.of_all(self._posterior(fit).mean).ravel()
+        return (self._posterior(fit).mean @ fit.fitted.model.items.mean.T).ravel()
 
     def variances(self, fit: ColumnFit) -> Floats:
         return fit.fitted.model.variances_of_all(self._posterior(fit)).reshape(2, -1)
@@ -87,7 +87,7 @@ class RowCells:
 
     def folded_in(self, fit: ColumnFit) -> tuple[Posterior, Floats]:
         """`Factorization.fold_in` for the one user, with the services' drift taken out."""
-        events, transform, values = self.events, fit.fitted.model.transform, None
+        events, transform, values = self.events, fit.fitted.transform, None
         if fit.drift and fit.is_dated and transform.shift is not None:
             nobody = hashes_at(self.items, np.full(len(events), -1))
             shift = fit.drift.beliefs(nobody, self.items.hashes[events.item]).mean[:, SERVICE]

@@ -69,7 +69,7 @@ class ValueForecast:
         if not others and column == self._success_column:
             merit = self._success[0]
         elif not others:
-            sign, transform = self._sign(column), self.fits[column].fitted.model.transform
+            sign, transform = self._sign(column), self.fits[column].fitted.transform
             merit = sign * self._positive(column, transform.natural(sign * merit))
         if measured is not None and not measured.all():
             rows = merit.reshape(-1, len(measured))
@@ -122,20 +122,20 @@ class ValueForecast:
         """The expected standard value if a failed call lay as far past the worst as the best lies
         before it, and at least tenfold. With times, an erratic service counts as worse too."""
         predictor, centre = self.fits[column].fitted, self._centre(column).astype(np.float64)
-        low, high = predictor.model.transform.standard(np.array(predictor.limits))
+        low, high = predictor.transform.standard(np.array(predictor.limits))
         if not self._is_qos:
             return centre.clip(low, high)
         if self.fits[column].is_dated:
             next_call = self._predictive(column)
             scale = np.hypot(next_call.error_scale, next_call.jitter_scale)
             centre -= self._sign(column) * settings.RISK_AVERSION * scale
-        margin = max(high - low, np.log(10) / predictor.model.transform.spread)
+        margin = max(high - low, np.log(10) / predictor.transform.spread)
         failed = low - margin if self._sign(column) > 0 else high + margin
         return centre + (1 - self._success[0]) * (failed - centre)
 
     def _natural(self, column: int, standard: Floats) -> Floats:
         predictor = self.fits[column].fitted
-        values = predictor.model.transform.natural(standard)
+        values = predictor.transform.natural(standard)
         if not self._is_qos:
             return values.clip(*predictor.limits)
         return self._positive(column, values).clip(max=timeout_of(self.data.schema, column))
@@ -157,14 +157,12 @@ class ValueForecast:
         return self._found[column]
 
     def _next_rating(self, fit: ColumnFit) -> Predictive:
-        scale, shape = (
-            np.sqrt(self.cells.variances(fit).sum(0)),
-            partial(at_level, fit.fitted.errors),
-        )
+        scale = np.sqrt(self.cells.variances(fit).sum(axis=0))
+        shape = partial(at_level, fit.fitted.errors)
         return Predictive(self.cells.predicted(fit), shape, scale, shape, scale * 0)
 
     def _next_call(self, fit: ColumnFit) -> Predictive:
-        cells, predictor, transform = self.cells, fit.fitted, fit.fitted.model.transform
+        cells, predictor, transform = self.cells, fit.fitted, fit.fitted.transform
         predicted, (variance, noise) = cells.predicted(fit), cells.variances(fit)
         # Adding a slow site to a slow service can overshoot by far, so a forecast stops at the
         # greatest value seen. A time-out is no such value, since the true one is greater.
@@ -209,7 +207,7 @@ class ValueForecast:
         fit, cells = self.fits[-1], self.cells
         rates, worth = np.ones(len(cells.item)), np.full(len(cells.item), settings.SUCCESS_CALLS)
         if fit.predictor:
-            rates = fit.predictor.model.transform.natural(cells.predicted(fit)).clip(0, 1)
+            rates = fit.predictor.transform.natural(cells.predicted(fit)).clip(0, 1)
         if fit.predictor and fit.jitter:
             worth[:] = fit.jitter.worth_of_model(fit.predictor)
         tracked, beliefs = cells.is_tracked(fit), None
@@ -248,10 +246,7 @@ class ValueForecast:
             return betainc(*self._beta(), min(limit, 1 - 1e-6))
         # Nothing says that a call which was cut off would have met a later bound.
         limit = min(limit, timeout_of(self.data.schema, column))
-        least, transform = (
-            self.fits[column].fitted.limits[0],
-            self.fits[column].fitted.model.transform,
-        )
+        least, transform = self.fits[column].fitted.limits[0], self.fits[column].fitted.transform
         if self._is_qos and limit < least:  # The inverse of `_positive`, so that quantiles agree.
             limit = 2 * least - least**2 / max(limit, 1e-100)
             if limit <= -(transform.shift or 0):

@@ -30,7 +30,6 @@ from kinhash.data.interactions import Shards
 from kinhash.hashing.hyperplanes import hyperplanes
 from kinhash.kernels.arrays import WIDTH, Floats, as_rows
 from kinhash.kernels.subspace import principal_axes
-from kinhash.rounds.context import Context
 
 _TINY = np.float32(1e-20)
 _SUBSPACE_STEPS = 3  # More change nothing.
@@ -41,6 +40,7 @@ class ItemLikelihood(NamedTuple):
 
     natural: Floats  # (items, WIDTH): the natural parameter, precision x mean
     precision: Floats  # (items, WIDTH)
+    rows: Floats  # (items, WIDTH): the posterior means by this alone, from which a fit starts
 
 
 def summed(data: Shards, work: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
@@ -48,8 +48,21 @@ def summed(data: Shards, work: Callable[..., tuple[Any, ...]], *arguments: Any) 
     return reduce(lambda one, other: tuple(map(np.add, one, other)), data.map(work, *arguments))
 
 
+def standardised(data: Shards, source: ValueSource, rough: Transform) -> tuple[Transform, int]:
+    """A column's transform, and how many pairs have a value, or 1.
+
+    `rough` has the link, and a guess at the centre and spread that keeps the sums precise.
+    """
+    pairs, *sums = summed(data, passes.moments, source, rough)
+    mean, square = (float(total) / max(pairs, 1) for total in sums)
+    centre, spread = rough.centre + mean * rough.spread, max(square - mean**2, 1e-12) ** 0.5
+    if data.schema.kind == "qos":  # Calls that all look alike today may not tomorrow.
+        spread = max(spread, settings.JITTER)
+    return replace(rough, centre=centre, spread=spread * rough.spread), max(int(pairs), 1)
+
+
 def start(
-    data: Shards, source: ValueSource, transform: Transform, held_out: float, context: Context
+    data: Shards, source: ValueSource, transform: Transform, held_out: float, seed: int
 ) -> Factorization:
     """The model before the first sweep, with both priors still to be `regrouped` by feature.
 
@@ -57,21 +70,19 @@ def start(
     who valued them how, from which the factors start.
     """
     counts, sums, mass, users, lengths = summed(data, passes.census, source, transform, held_out)
-    chosen = rated = random = hyperplanes(data.items, WIDTH, context.seed).astype(np.float32)
+    chosen = rated = random = hyperplanes(data.items, WIDTH, seed).astype(np.float32)
     for _ in range(_SUBSPACE_STEPS):
         walked = summed(data, passes.walk, source, transform, held_out, chosen, rated)
         (chosen, of_choice), (rated, of_value) = (_directions(one, counts) for one in walked)
     usual = float(np.log1p(counts).sum() / max(np.count_nonzero(counts), 1))
     feedback = ImplicitFeedback(counts, chosen * of_choice, usual, float(lengths / max(users, 1)))
 
-    item_prior, user_prior = RegressionPrior.start(USER_BIAS), RegressionPrior.start(ITEM_BIAS)
     mean = as_rows(random / 10)  # Small, and only so that no two factors start alike.
     mean[:, ITEM_BIAS], mean[:, USER_BIAS] = sums / (mass + 1), 1
     mean[:, FACTORS] += (rated * of_value**2)[:, : WIDTH - 2]
     items = Posterior(mean, as_rows(mean * 0), np.ones(len(mean), dtype=np.float32))
-    return Factorization(
-        transform, feedback, items, item_prior, user_prior, settings.FIRST_PRECISION
-    )
+    priors = RegressionPrior.start(USER_BIAS), RegressionPrior.start(ITEM_BIAS)
+    return Factorization(transform, feedback, items, *priors, settings.FIRST_PRECISION)
 
 
 def _directions(walked: Floats, counts: Floats) -> tuple[Floats, Floats]:
@@ -145,8 +156,6 @@ class Inference:
 
         user_statistics = PriorStatistics(*of_users)
         user_step = user_prior.direction(user_statistics)
-        if self.converged:
-            user_step[user_prior.group < len(old.feedback.of_items())] = 0
         along, user_along = summed(data, passes.curvatures, orders, moves, user_step)
         user_step = user_step * user_prior.best_length(user_statistics, user_step, user_along)
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+from uuid import UUID, uuid4
 
 import numpy as np
 
@@ -17,10 +17,6 @@ from kinhash.algorithms.factorization.transform import Transform, freshness, pai
 from kinhash.data.ids import Ids, mix
 from kinhash.data.interactions import Interactions, fingerprints
 from kinhash.kernels.arrays import Array, Floats, Ints, as_rows, new_rows
-
-
-def _token() -> str:
-    return secrets.token_hex(8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +40,7 @@ class ValueSource:
     fading: Callable[[Interactions], Floats] | None = field(default=None, compare=False)
     adjusted: Adjusted | None = field(default=None, compare=False)
     is_success: bool = False
-    token: str = field(default_factory=_token)
+    token: UUID = field(default_factory=uuid4)
 
 
 @dataclass(frozen=True)
@@ -55,7 +51,7 @@ class Population:
     ids: Ids | None = field(default=None, compare=False)  # whom the next two describe
     attributes: tuple[Any, ...] = field(default=(), compare=False)
     start: Posterior | None = field(default=None, compare=False)
-    token: str = field(default_factory=_token)
+    token: UUID = field(default_factory=uuid4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +78,7 @@ def logs(part: Interactions, column: int) -> tuple[int, float]:
     return len(values), np.log(values).sum()
 
 
-def moments(part: Interactions, source: ValueSource, transform: Transform) -> tuple[float, ...]:
+def moments(part: Interactions, source: ValueSource, transform: Transform) -> tuple[Any, ...]:
     """The number of pairs with a value, and the values' sum and sum of squares."""
     values, weights = part.kept(_values, source, transform.unscaled)
     values = (values[weights > 0] - transform.centre) / transform.spread

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from kinhash.algorithms.factorization.posterior import Factorization, Posterior
-from kinhash.algorithms.factorization.transform import freshness, pair_weights
+from kinhash.algorithms.factorization.transform import Transform, freshness, pair_weights
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Array, Floats, Ints, Mask
 from kinhash.kernels.threads import in_blocks
@@ -27,7 +27,7 @@ _BLOCK = 2048  # pairs whose rows stay in the processor's cache
 @stored("model", "users", "offsets", "errors", "limits", "shared", "swept", "measured")
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """A fitted value. All that it gives is standard; `model.transform` turns it back."""
+    """A fitted value. All that it gives is standard; `transform` turns it back."""
 
     model: Factorization
     users: Posterior
@@ -37,6 +37,10 @@ class Predictor:
     shared: bool  # whether the prior passed the check on held-out pairs
     swept: int  # how many events the items have taken in
     measured: Mask  # (items,): whether any value, here or at another member, stands behind it
+
+    @property
+    def transform(self) -> Transform:
+        return self.model.transform
 
     @cached_property
     def unknown_user(self) -> Posterior:
@@ -51,14 +55,10 @@ class Predictor:
         self, at: int, events: Interactions, fading: Floats | None, values: Floats | None = None
     ) -> tuple[Posterior, Floats]:
         """`Factorization.fold_in` for one user's events. `at` is their position, or -1."""
-        values, measurements = self.model.transform.of_pairs(events, fading, values)
+        values, measurements = self.transform.of_pairs(events, fading, values)
         offset = self.offsets[at] if self.offsets is not None and at >= 0 else 0
         weights = pair_weights(measurements / freshness(events, fading))
         return self.model.fold_in(events.pairs.item, values, weights, offset)
-
-    def of_all(self, users: Floats) -> Floats:
-        """Users x items predictions from the users' means."""
-        return users @ self.model.items.mean.T
 
     def of_pairs(self, user: Ints, item: Ints) -> Floats:
         """Predictions for single pairs, where -1 stands for an unknown user or item."""
@@ -104,10 +104,8 @@ class Predictive:
 
     def quantile(self, level: Floats | float) -> Floats:
         """The two sources' quantiles add as deviations do, which is exact for normal ones."""
-        error, jitter = (
-            self.errors(level) * self.error_scale,
-            self.jitter(level) * self.jitter_scale,
-        )
+        error = self.errors(level) * self.error_scale
+        jitter = self.jitter(level) * self.jitter_scale
         square = error * np.abs(error) + jitter * np.abs(jitter)
         return self.centre + np.sign(square) * np.sqrt(np.abs(square))
 

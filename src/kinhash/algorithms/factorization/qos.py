@@ -59,7 +59,7 @@ class Jitter:
 
     @staticmethod
     def of(data: Shards, predictor: Predictor) -> Jitter:
-        parts = list(data.map(_repeats, predictor.model.transform))
+        parts = list(data.map(_repeats, predictor.transform))
         squares, freedom, inverses, pairs = np.sum([sums for sums, _ in parts], axis=0)
         # Without any repeat, a quarter of the model's noise is taken to be the call's own.
         usual = (squares.sum() + 0.25 / predictor.model.precision) / (freedom.sum() + 1)

@@ -35,4 +35,5 @@ SKETCH_ROUNDS = 10  # More split the budget further, and fewer do not find the f
 SNR_A_FACTOR = 20  # A factor repays its share of the budget only this far above the noise.
 POPULARITY_EXPONENT = -0.3  # weighs popular items down, whose totals stand far above the noise
 LEAST_VARIANCE = 0.016  # of a factor, against the residuals'; noise would else end the search
+SUCCESS_CLAIM = 0.15  # of a value's budget, since few calls fail
 SHARED_EMBEDDING = 1 / 3  # the part of the embedding that comes from other members' noisy totals

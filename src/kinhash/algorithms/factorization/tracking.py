@@ -60,7 +60,7 @@ class Log:
         calls, user, item = self.calls, self.calls.user.clip(-1), self.calls.item
         expected, variances = np.ones(len(user)), np.zeros((len(user), 4))
         if predictor:  # Without one, no call has failed.
-            transform = predictor.model.transform
+            transform = predictor.transform
             expected = predictor.of_pairs(user, item) * transform.spread + transform.centre
         if predictor and not self.is_success:
             model = predictor.model
@@ -156,7 +156,7 @@ def follow(fit: ColumnFit, column: int, fitted: Interactions, events: Interactio
     """With calls that came after the fit, at a cost that depends on them alone."""
     drift, is_success = fit.drift, column == len(fitted.schema.names)
     assert drift is not None
-    link = fit.predictor.model.transform.unscaled if fit.predictor else Transform(column)
+    link = fit.predictor.transform.unscaled if fit.predictor else Transform(column)
     calls = Calls.of(events, link, fitted.users)
     if not len(calls.time) or (is_success and not drift.layers and calls.value.all()):
         return fit
@@ -170,7 +170,7 @@ def _after(fit: ColumnFit, log: Log) -> ColumnFit:
     assert fit.drift is not None
     drift, predictor = fit.drift.after(log.against(fit.predictor)[0]), fit.predictor
     if predictor and not log.is_success:
-        (low, high), link = predictor.limits, predictor.model.transform.unscaled
+        (low, high), link = predictor.limits, predictor.transform.unscaled
         most = float(link.natural(log.calls.value.max())) * (1 + 1e-12)
         predictor = replace(predictor, limits=(low, most)) if most > high else predictor
     return ColumnFit(predictor, drift, fit.jitter)

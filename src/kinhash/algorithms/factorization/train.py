@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -23,64 +23,122 @@ from kinhash.data.partitions import Partitions
 from kinhash.kernels.arrays import Floats, as_rows, new_rows
 from kinhash.rounds.context import Context
 
-Events = Interactions | Partitions
-
 _FIRST_SWEEPS = 2
-_MOST_SWEPT = 40_000_000  # pairs x sweeps; so many pairs teach more in each sweep
+_MOST_SWEPT = 40_000_000  # pairs x sweeps, which bounds the time of a large fit
 # Validation pairs choose between the fits with and without a federation, and calibrate quantiles.
 _VALIDATION_SHARE, _MOST_VALIDATION = 0.1, 20_000
 
 
-def fit(data: Events, column: int, context: Context, averages: Averages) -> ColumnFit:
-    """A column of ratings or measurements. The one after the last is QoS's `success`."""
-    factorize = partial(_factorize, data, column, context, averages)
-    if data.schema.kind != "qos":
-        return ColumnFit(factorize(None, None))
-    if column < len(data.schema.names):
-        calls, logs = summed(data, passes.logs, column)
-        link, fails = Transform(column, settings.LOG_SHIFT * math.exp(logs / max(calls, 1))), True
-    else:
-        link = Transform(column)
-        fails = any(data.map(_has_failure)) or absorb.tells_of_failures(context.prior, column)
-    if not (dated := tracking.dated_log(data, link, context.prior)):
-        return _undated(data, column, factorize(link, None) if fails else None)
-    if not fails:
-        return ColumnFit(None, dated[1])
-    return tracking.fit(*dated, partial(factorize, link))
+@dataclass(frozen=True, eq=False)
+class Training:
+    """Fits a column of ratings or measurements. The one after the last is QoS's `success`."""
 
+    data: Interactions | Partitions
+    column: int
+    context: Context
+    averages: Averages
 
-def update(
-    old: ColumnFit,
-    before: Shards,
-    data: Interactions,
-    context: Context,
-    averages: Averages,
-    column: int,
-) -> ColumnFit:
-    """Go on from a fit, with its hyperparameters fixed.
+    @property
+    def _is_success(self) -> bool:
+        return self.column == len(self.data.schema.names)
 
-    Args:
-        old: The fit.
-        before: What it was fitted on.
-        data: That and the new events.
-        context: As for `fit`, over the new ids.
-        averages: Of `data`.
-        column: Which value.
-    """
-    if old.predictor is None:
-        return fit(data, column, context, averages) if _has_failure(data) else old
-    moved = moved_to(old, before, data, context)
-    resume = partial(_resume, moved.fitted, data, context, averages)
-    if old.drift is None:
-        return ColumnFit(resume(None))
-    if not (
-        dated := tracking.dated_log(data, old.predictor.model.transform.unscaled, context.prior)
-    ):
-        return _undated(data, column, resume(None))
-    if not old.is_dated:
-        return fit(data, column, context, averages)
-    drift = replace(dated[1], dynamics=old.drift.dynamics, calibration=old.drift.calibration)
-    return tracking.update(dated[0], drift, moved.fitted, resume)
+    def fit(self) -> ColumnFit:
+        """From the start."""
+        data, column, prior = self.data, self.column, self.context.prior
+        if data.schema.kind != "qos":
+            rough = Transform(
+                column, None, self.averages.mean[column], self.averages.spread[column]
+            )
+            return ColumnFit(self._factorize(rough, None))
+        link, varies = Transform(column), True
+        if self._is_success:
+            varies = any(data.map(_has_failure)) or absorb.tells_of_failures(prior, column)
+        else:
+            calls, logs = summed(data, passes.logs, column)
+            link = Transform(column, settings.LOG_SHIFT * math.exp(logs / max(calls, 1)))
+        if not (dated := tracking.dated_log(data, link, prior)):
+            return self._undated(self._factorize(link, None) if varies else None)
+        if not varies:
+            return ColumnFit(None, dated[1])
+        return tracking.fit(*dated, partial(self._factorize, link))
+
+    def update(self, old: ColumnFit) -> ColumnFit:
+        """Go on from a fit that was `moved_to` these ids, with its hyperparameters fixed."""
+        if old.predictor is None:
+            return self.fit() if any(self.data.map(_has_failure)) else old
+        resume, link = partial(self._resume, old.predictor), old.predictor.transform.unscaled
+        if old.drift is None:
+            return ColumnFit(resume(None))
+        if not (dated := tracking.dated_log(self.data, link, self.context.prior)):
+            return self._undated(resume(None))
+        if not old.is_dated:
+            return self.fit()
+        drift = replace(dated[1], dynamics=old.drift.dynamics, calibration=old.drift.calibration)
+        return tracking.update(dated[0], drift, old.predictor, resume)
+
+    def _undated(self, predictor: Predictor | None) -> ColumnFit:
+        """Without times, drift only follows later calls. Pairs differ as much as the fit found."""
+        drift = Drift(Dynamics.start(self.data.schema, self.column))
+        if predictor and not self._is_success:
+            quirks = predictor.transform.spread**2 / predictor.model.precision
+            drift.dynamics.numbers[LASTING] = quirks
+        return ColumnFit(predictor, drift, Jitter.of(self.data, predictor) if predictor else None)
+
+    def _factorize(self, rough: Transform, adjusted: Adjusted | None) -> Predictor:
+        """Sweep with some pairs held out, keep the prior if it helps on them, then take them in."""
+        data, context = self.data, self.context
+        source = ValueSource(context.seed, context.fading, adjusted, self._is_success)
+        transform, pairs = inference.standardised(data, source, rough)
+        held_out = min(_VALIDATION_SHARE, _MOST_VALIDATION / pairs)
+        sweeps = min(transform.sweeps, max(_MOST_SWEPT // pairs, settings.RATING_SWEEPS))
+        if context.fading and data.schema.kind == "ratings":  # Faint pairs teach less in a sweep.
+            sweeps *= 2
+        first = inference.start(data, source, transform, held_out, context.seed)
+        population = partial(Population, source, data.users, tuple(context.user_features))
+        starts = [*absorb.starts(context, data.items, first), (first, None)]
+        gaussian = sweeps // 2 if transform.is_measurement else sweeps - 1
+        runs = [Inference(m, population(), context.item_features, r, gaussian) for m, r in starts]
+
+        run, (value, predicted, scale, _) = _select(runs, data, sweeps, held_out)
+        run.converged = True
+        run.sweep(data, sweeps // 5 + 1)  # These take in the held-out pairs.
+        return self._finished(run, quantiles((value - predicted) / scale))
+
+    def _resume(self, old: Predictor, adjusted: Adjusted | None) -> Predictor:
+        """Sweep on from a predictor, for longer the more the data has changed."""
+        data, context = self.data, self.context
+        source = ValueSource(context.seed, context.fading, adjusted, self._is_success)
+        population = Population(source, data.users, tuple(context.user_features), old.users)
+        prior = context.prior if old.shared else None
+        remote = absorb.item_likelihood(prior, data.items, old.transform)
+        run = Inference(old.model, population, context.item_features, remote, converged=True)
+        change = max(len(data) - old.swept, 1) / len(data)
+        run.sweep(data, math.ceil(old.transform.sweeps * change**0.5))
+        return self._finished(run, old.errors)
+
+    def _finished(self, run: Inference, errors: Floats) -> Predictor:
+        data, model, popularity = self.data, run.model, self.averages.popularity
+        users = Posterior.unseen(model.user_prior, new_rows(len(data.users)))
+        for ids, rows in data.map(passes.user_rows, run.orders()):
+            users.put(data.users.positions(ids), rows)
+        shared, measured = run.remote is not None, popularity > 0
+        if run.remote:  # Other members' totals count if they place a level to within a factor of e.
+            measured |= run.remote.precision[:, ITEM_BIAS] > model.transform.spread**2
+        weight = 1 - (popularity.sum() / settings.POLISHED_PAIRS) ** 2
+        if model.transform.is_measurement and weight > 0:
+            model = _polished(run, data, weight)
+        offsets = _offsets(model, self.context)
+        return Predictor(model, users, offsets, errors, self._limits(), shared, len(data), measured)
+
+    def _limits(self) -> tuple[float, float]:
+        """The range seen, widened to that of an agreement."""
+        if self._is_success:
+            return 0.0, 1.0
+        low, high = float(self.averages.low[self.column]), float(self.averages.high[self.column])
+        if self.context.prior:
+            scale = self.context.prior.scales[self.column]
+            low, high = low if scale.logarithmic else min(low, scale.low), max(high, scale.high)
+        return low, high
 
 
 def moved_to(old: ColumnFit, before: Shards, data: Shards, context: Context) -> ColumnFit:
@@ -91,97 +149,31 @@ def moved_to(old: ColumnFit, before: Shards, data: Shards, context: Context) -> 
     users = predictor.users.take(user)
     users.put(np.flatnonzero(user < 0), predictor.unknown_user)
     model = predictor.model.of_items(item, context.item_features)
-    offsets, measured = _offsets(model, data, context), predictor.measured[item] & (item >= 0)
+    offsets, measured = _offsets(model, context), predictor.measured[item] & (item >= 0)
     predictor = replace(predictor, model=model, users=users, offsets=offsets, measured=measured)
     jitter = old.jitter and replace(old.jitter, variances=old.jitter.variances[np.append(item, -1)])
     return ColumnFit(predictor, old.drift, jitter)
-
-
-def _undated(data: Shards, column: int, predictor: Predictor | None) -> ColumnFit:
-    """Without times, drift only follows later calls. Pairs differ as much as the fit found."""
-    dynamics = Dynamics.start(data.schema, column)
-    if predictor and (transform := predictor.model.transform).is_measurement:
-        dynamics.numbers[LASTING] = transform.spread**2 / predictor.model.precision
-    return ColumnFit(predictor, Drift(dynamics), predictor and Jitter.of(data, predictor))
 
 
 def _has_failure(part: Interactions) -> bool:
     return bool((part.values < 0).any())
 
 
-def _factorize(
-    data: Events,
-    column: int,
-    context: Context,
-    averages: Averages,
-    link: Transform | None,
-    adjusted: Adjusted | None,
-) -> Predictor:
-    """Sweep with some pairs held out, keep the prior if it helps on them, then take them in."""
-    source = ValueSource(context.seed, context.fading, adjusted, column == len(data.schema.names))
-    rough = link or Transform(column, None, averages.mean[column], averages.spread[column])
-    transform, pairs = _standardised(data, source, rough)
-    held_out = min(_VALIDATION_SHARE, _MOST_VALIDATION / max(pairs, 1))
-    sweeps = min(transform.sweeps, max(_MOST_SWEPT // max(pairs, 1), settings.RATING_SWEEPS))
-    if context.fading and data.schema.kind == "ratings":  # Faint pairs teach less in each sweep.
-        sweeps *= 2
-    first = inference.start(data, source, transform, held_out, context)
-    population = partial(Population, source, data.users, tuple(context.user_features))
-    starts = [*absorb.starts(context, data.items, first), (first, None)]
-    gaussian = sweeps // 2 if transform.is_measurement else sweeps - 1
-    runs = [Inference(m, population(), context.item_features, r, gaussian) for m, r in starts]
-
-    run, (value, predicted, scale, _) = _select(runs, data, sweeps, held_out)
-    run.converged = True
-    run.sweep(data, sweeps // 5 + 1)  # These take in the held-out pairs.
-    return _finished(run, data, context, averages, quantiles((value - predicted) / scale))
-
-
-def _standardised(data: Shards, source: ValueSource, rough: Transform) -> tuple[Transform, int]:
-    """A column's transform, and how many pairs have a value.
-
-    `rough` has the link, and a guess at the centre and spread that keeps the sums precise.
-    """
-    pairs, *sums = summed(data, passes.moments, source, rough)
-    mean, square = (float(total) / max(pairs, 1) for total in sums)
-    centre, spread = rough.centre + mean * rough.spread, max(square - mean**2, 1e-12) ** 0.5
-    if data.schema.kind == "qos":
-        spread = max(spread, 0.1)  # Calls that all look alike today may not tomorrow.
-    return replace(rough, centre=centre, spread=spread * rough.spread), int(pairs)
-
-
-def _resume(
-    old: Predictor,
-    data: Interactions,
-    context: Context,
-    averages: Averages,
-    adjusted: Adjusted | None,
-) -> Predictor:
-    """Sweep on from a predictor over the same ids, for longer the more the data has changed."""
-    model, transform = old.model, old.model.transform
-    is_success = transform.column == len(data.schema.names)
-    source = ValueSource(context.seed, context.fading, adjusted, is_success)
-    population = Population(source, data.users, tuple(context.user_features), old.users)
-    shared = absorb.item_likelihood(context.prior, data.items, transform) if old.shared else None
-    run = Inference(model, population, context.item_features, shared and shared[0], converged=True)
-    change = max(len(data) - old.swept, 1) / len(data)
-    run.sweep(data, math.ceil(transform.sweeps * change**0.5))
-    return _finished(run, data, context, averages, old.errors)
-
-
 def _select(
     runs: list[Inference], data: Shards, sweeps: int, held_out: float
 ) -> tuple[Inference, Floats]:
     """The run with the least held-out loss, and its check. The one alone comes last."""
+    transform = runs[0].model.transform
 
     def swept(run: Inference, count: int) -> Floats:
         run.sweep(data, count, held_out)
         return np.hstack(list(data.map(passes.validate, run.orders(held_out))))
 
     def lead(checks: list[Floats]) -> tuple[float, float]:
-        """Of the first run over the last, with its standard error."""
-        gains = _losses(runs[0].model, checks[-1]) - _losses(runs[0].model, checks[0])
-        return gains.sum(), np.sqrt(gains @ gains)
+        """Of the first run over the last, in the value's own unit, with its standard error."""
+        errors = [np.subtract(*transform.natural(check[:2])) for check in checks]
+        losses = np.abs(errors) if transform.is_measurement else np.square(errors)
+        return np.sum(losses[-1] - losses[0]), float(np.linalg.norm(losses[-1] - losses[0]))
 
     if len(runs) > 1:
         # A prior that is far ahead after the first sweeps spares the fit alone the rest.
@@ -206,35 +198,10 @@ def _opposed(remote: ItemLikelihood | None, alone: Factorization) -> bool:
     return bool(products.sum() < -2 * np.sqrt(products @ products))
 
 
-def _losses(model: Factorization, check: Floats) -> Floats:
-    """Squared errors for ratings, and absolute ones for measurements, in the value's own unit."""
-    errors = model.transform.natural(check[0]) - model.transform.natural(check[1])
-    return np.abs(errors) if model.transform.is_measurement else errors**2
-
-
-def _finished(
-    run: Inference, data: Events, context: Context, averages: Averages, errors: Floats
-) -> Predictor:
-    count = len(data.users)
-    users = Posterior(new_rows(count), new_rows(count), np.ones(count, dtype=np.float32))
-    for ids, rows in data.map(passes.user_rows, run.orders()):
-        users.put(data.users.positions(ids), rows)
-    model, shared, measured = run.model, run.remote is not None, averages.popularity > 0
-    if run.remote:
-        measured |= run.remote.precision[:, ITEM_BIAS] > 0.1 * model.item_prior.precision[0, 0]
-    weight = 1 - (averages.popularity.sum() / settings.POLISHED_PAIRS) ** 2
-    if model.transform.is_measurement and weight > 0:
-        model = _polished(run, data, weight)
-    limits = _limits(data, model.transform.column, context, averages)
-    offsets = _offsets(model, data, context)
-    return Predictor(model, users, offsets, errors, limits, shared, len(data), measured)
-
-
 def _polished(run: Inference, data: Shards, weight: float) -> Factorization:
     """With each item's bias moved toward its median residual (Tukey's median polish).
 
-    A few services are far slower than the rest. On little data, the Gaussian prior shrinks them
-    so much that their plain medians would predict better.
+    On little data the priors shrink slow services so much that their medians would predict better.
     """
     value, predicted, _, item = np.hstack(list(data.map(passes.validate, run.orders())))
     item, mean = item.astype(np.int64), as_rows(run.model.items.mean)
@@ -245,19 +212,9 @@ def _polished(run: Inference, data: Shards, weight: float) -> Factorization:
     return replace(run.model, items=replace(run.model.items, mean=mean))
 
 
-def _offsets(model: Factorization, data: Shards, context: Context) -> Floats | None:
-    if not context.user_features:
+def _offsets(model: Factorization, context: Context) -> Floats | None:
+    """What their attributes add to the users' prior means."""
+    if not (groups := context.user_features):
         return None
-    features = Features([np.zeros((len(data.users), 0)), *context.user_features])
+    features = Features([np.zeros((groups[0].shape[0], 0)), *groups])
     return features.times(model.user_prior.weights[-len(features.group) :])
-
-
-def _limits(data: Shards, column: int, context: Context, averages: Averages) -> tuple[float, float]:
-    """The range seen, widened to that of an agreement."""
-    if column == len(data.schema.names):
-        return 0.0, 1.0
-    low, high = float(averages.low[column]), float(averages.high[column])
-    if context.prior:
-        scale = context.prior.scales[column]
-        return low if data.schema.kind == "qos" else min(low, scale.low), max(high, scale.high)
-    return low, high

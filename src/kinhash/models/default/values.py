@@ -60,8 +60,10 @@ def fit(
     from kinhash.algorithms.factorization import train
     from kinhash.algorithms.ranking.absorb import embedding
 
+    moved = (
+        [train.moved_to(one, old.data, data, context) for one in old.learned.columns] if old else []
+    )
     if old and not len(changed):
-        moved = (train.moved_to(one, old.data, data, context) for one in old.learned.columns)
         tally = old.learned.tally and old.learned.tally.moved(old.data.items.positions(data.items))
         return ValueFit(tuple(moved), tally, context.recency)
     if context.prior:
@@ -70,12 +72,8 @@ def fit(
     for column in range(len(data.schema.names) + is_qos):
         if isinstance(data, Interactions):
             data.release()  # What the fit before this one kept is of no use to it.
-        if old:
-            assert isinstance(data, Interactions)
-            before = old.learned.columns[column], old.data
-            columns.append(train.update(*before, data, context, averages, column))
-        else:
-            columns.append(train.fit(data, column, context, averages))
+        training = train.Training(data, column, context, averages)
+        columns.append(training.update(moved[column]) if old else training.fit())
     return ValueFit(tuple(columns), Tally.of(data) if is_qos else None, context.recency)
 
 
@@ -97,11 +95,9 @@ def of_pairs(state: ValueState, user: Ints, item: Ints) -> ValueForecast:
 
 
 def _row_cells(state: ValueState, query: Query) -> RowCells:
-    events, news = (
-        partial(state.events, query),
-        (query.history is not None, query.given is not None),
-    )
-    return RowCells(query.users, state.data.items, events, state.learned.fading, *news)
+    changed, given = query.history is not None, query.given is not None
+    events, fading = partial(state.events, query), state.learned.fading
+    return RowCells(query.users, state.data.items, events, fading, changed, given)
 
 
 def of_rows(state: ValueState, query: Query) -> ValueForecast:
@@ -155,9 +151,8 @@ def evidence(state: ValueState, query: Query, items: Ints) -> dict[str, Array]:
     forecast, names, found = of_rows(state, query), state.data.schema.names, {}
     for column, name in enumerate(names):
         found[name] = forecast.value(column)
-        found[f"{name}_low"], found[f"{name}_high"] = (
-            forecast.quantile(column, q) for q in (0.05, 0.95)
-        )
+        found[f"{name}_low"] = forecast.quantile(column, 0.05)
+        found[f"{name}_high"] = forecast.quantile(column, 0.95)
     found["success"] = forecast.value(len(names))
     clocks = [one.drift.now for one in state.learned.columns if one.drift and one.is_dated]
     now = max(clocks, default=np.fmax.reduce(everyone.latest))
@@ -186,7 +181,7 @@ def effects(state: ValueState, query: Query, item: int) -> Floats:
     """How far each of one user's pairs moves the prediction for an item, in the value's unit."""
     fit, cells = state.learned.columns[0], _row_cells(state, query)
     (row, moves), predictor, events = cells.folded_in(fit), fit.fitted, cells.events
-    towards, transform = predictor.model.items.mean[item], predictor.model.transform
+    towards, transform = predictor.model.items.mean[item], predictor.transform
     modelled = row.mean @ towards
     moved = transform.natural(modelled) - transform.natural(modelled - moves @ towards)
     if events.schema.kind == "qos":  # Own measurements also enter the answer directly.

@@ -7,6 +7,7 @@ sum says anything of which services the same user called.
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from kinhash.rounds.census import Census
 from kinhash.rounds.parts import Part, Requests
 from kinhash.rounds.terms import Dates
 
-MEDIAN_STEPS = 6
+_MEDIAN_STEPS = 6  # of reweighting; each is one more secure sum
 
 
 def sum_levels(census: Census, column: int) -> Requests[Levels]:
@@ -29,7 +30,7 @@ def sum_levels(census: Census, column: int) -> Requests[Levels]:
 
     def summed(link: Transform, about: Floats | None, kept: bool = False) -> Requests[Levels]:
         terms = partial(_terms, link, census.dates, about)
-        public = {"column": column, "shift": link.shift or 0, "end": end}
+        public: dict[str, Any] = {"column": column, "shift": link.shift or 0, "end": end}
         parts = []
         for step, name in enumerate(["weights", "values", "ages"][: 2 + kept]):
             release, make = partial(LevelSum, step=step, **public), partial(_term, step)
@@ -46,7 +47,7 @@ def sum_levels(census: Census, column: int) -> Requests[Levels]:
         logs = yield from summed(Transform(column, least), None)
         shift = settings.LOG_SHIFT * float(np.exp(logs.mean))
     link, about = Transform(column, shift), None
-    for _ in range(MEDIAN_STEPS):
+    for _ in range(_MEDIAN_STEPS):
         about = (yield from summed(link, about)).level
     return (yield from summed(link, about, kept=True))
 

@@ -229,19 +229,17 @@ def read_syncs(prior: Prior, column: int, items: Ids) -> NoisyRows | None:
         estimates += [step.estimate(counts, items) for step in steps]
         estimate = reduce(NoisyRows.joined, estimates)
 
-        # A sync's rounds all saw the same users, and so share the error of that sample.
-        raters = counts * (
-            max(census.total.sum() / max(census.users, 1), 1) if census.variance else 1
-        )
+        # A sync's rounds all saw the same users, and so share the error of that sample. Noisy
+        # counts hold 1 / sqrt(length) for each of them.
+        root_length = max(census.total.sum() / max(census.users, 1), 1) if census.variance else 1
+        raters = np.tile(counts * root_length, estimate.rank + 1).clip(1)
         if sums and np.isfinite(sums[0].end):  # Levels drift, so a period's is one sample of them.
-            raters = raters.clip(max=1)
-        sampling = 2 * estimate.sizes.residual**2 / raters.clip(1)
-        estimate = replace(
-            estimate, precision=estimate.precision / (1 + estimate.precision * sampling)
-        )
+            raters[:, 0] = 1
+        excess = 2 * estimate.precision * estimate.sizes.residual**2 / raters
+        estimate = replace(estimate, precision=estimate.precision / (1 + excess))
         # Factors add up only where a sync went on from the rows of the one before.
         before, basis = basis, steps[0].biases.since if steps else basis
-        if found and not steps:
+        if found and not steps:  # Levels alone leave the earlier factors as they are.
             found, estimate = estimate, found
         found = estimate if found is None else found.joined(estimate, factors=basis == before)
     return found

@@ -12,6 +12,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
@@ -133,13 +134,13 @@ def _whitened(estimate: NoisyRows, moments: Floats, count: Floats) -> NoisyRows:
 
 def _parts(point: _Point, step: int, since: int, kept: bool) -> list[Part]:
     rank, items = point.rows.shape[1] - 1, np.flatnonzero(point.weights)
-    options = {"kept": kept, "prepare": partial(_contributions, point), "blurred": point.blurred}
+    options: dict[str, Any] = {"prepare": partial(_contributions, point), "blurred": point.blurred}
 
     def part(
         name: str, over: Ints | None, width: int, weight: float, kind: type, **public: object
     ) -> Part:
         release = partial(kind, column=point.transform.column, step=step, **public)
-        return Part(name, over, width, itemgetter(name), weight, release, **options)
+        return Part(name, over, width, itemgetter(name), weight, release, kept, **options)
 
     start = {"rows": point.rows[items], "weights": point.weights[items], "since": since}
     minor, guess = _MINOR * (1 + rank), np.array(point.sizes)
