@@ -221,7 +221,6 @@ def test_is_no_worse_than_medians_on_300_calls(real_data, name, sites, services,
         ours = model.predict(later["user"].to_numpy(), later["item"].to_numpy())
         errors.append(np.abs([ours, rule] - later["rt"].to_numpy()).mean(axis=1))
     ours, rule = np.mean(errors, axis=0)
-    print("RATIO", name, sites, dated, ours / rule)
     assert ours <= rule
 
 

@@ -113,8 +113,11 @@ class Inference:
         self._features = Features([*feedback.of_items(), *self.attributes])
         nobody = feedback.of_users(np.arange(0), feedback.embedding[:0])
         users = Features([*nobody, *(group[:0] for group in self.population.attributes)])
+        mean = as_rows(model.items.mean)
+        mean[:, USER_BIAS] = 1  # A polish may have damped it.
         self.model = replace(
             model,
+            items=replace(model.items, mean=mean),
             item_prior=model.item_prior.regrouped(self._features.group),
             user_prior=model.user_prior.regrouped(users.group),
         )

@@ -14,7 +14,7 @@ from kinhash.algorithms.factorization.inference import Inference, ItemLikelihood
 from kinhash.algorithms.factorization.passes import Adjusted, Population, ValueSource
 from kinhash.algorithms.factorization.posterior import Factorization, Posterior
 from kinhash.algorithms.factorization.predict import Predictor, group_medians, quantiles
-from kinhash.algorithms.factorization.priors import ITEM_BIAS, Features
+from kinhash.algorithms.factorization.priors import ITEM_BIAS, USER_BIAS, Features
 from kinhash.algorithms.factorization.qos import ColumnFit, Jitter
 from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.averages import Averages
@@ -208,7 +208,12 @@ def _polished(run: Inference, data: Shards, weight: float) -> Factorization:
     if run.remote:  # The more other members know of an item, the less its few calls here count.
         ours = np.bincount(item)[item] * run.model.precision
         weight *= ours / (ours + run.remote.precision[item, ITEM_BIAS])
-    mean[item, ITEM_BIAS] += weight * group_medians(item, value - predicted)
+    # A site's delay is much the same in seconds, and so is less of a slow service's logarithm.
+    slower = group_medians(item, value).clip(0) * run.model.transform.spread
+    damping, bias = 1 + weight * np.expm1(-slower), mean[item, ITEM_BIAS]
+    mean[item, USER_BIAS:] *= damping[:, None]
+    residuals = value - bias - damping * (predicted - bias)
+    mean[item, ITEM_BIAS] += weight * group_medians(item, residuals)
     return replace(run.model, items=replace(run.model.items, mean=mean))
 
 
