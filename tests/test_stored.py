@@ -39,7 +39,10 @@ def assert_alike(model, found, expected, name):
     """The default model is refitted, and its scores for implicit data have no fixed scale."""
     if not isinstance(model, kh.Recommender):
         np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5, err_msg=name)
-    elif model.data.schema.kind != "implicit":
+    elif model.data.schema.kind == "ratings":  # One user's answers can span only half a star.
+        assert np.corrcoef(found, expected)[0, 1] > 0.7, name
+        assert np.abs(np.subtract(found, expected)).mean() < 0.2, name
+    elif model.data.schema.kind == "qos":
         assert np.corrcoef(found, expected)[0, 1] > 0.9, name
 
 

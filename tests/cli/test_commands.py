@@ -212,4 +212,6 @@ def test_a_shop_s_questions_as_flags(run, folder):
         assert (found["ids"], found["attributes"]) == (top.ids, top.attributes)
         assert top.ids
     assert run("similar shop.kinhash i1").split()[:5] == ["rank", "item", "score", "shelf", "price"]
-    assert "only for QoS" in run("probes shop.kinhash u1", 2)
+    assert "signal" in (table := run("explain shop.kinhash u1").splitlines()[1].split())
+    assert table[-2:] == ["shelf", "price"]
+    assert "implicit data; only a Recommender of QoS" in run("probes shop.kinhash u1", 2)

@@ -62,3 +62,8 @@ def test_uuids_in_a_frame_are_ids():
 def test_a_model_file_needs_a_path(model):
     with pytest.raises(kh.KinhashError, match="its path"):
         model.save(io.BytesIO())
+
+
+def test_several_users_are_pointed_to_the_call_that_takes_them(model):
+    with pytest.raises(kh.KinhashError, match="recommend_all"):
+        model.recommend([1, 2])

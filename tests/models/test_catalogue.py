@@ -135,7 +135,7 @@ def test_a_new_product_can_be_listed_at_once(model):
 @pytest.mark.parametrize(
     ("row", "reason"),
     [
-        ({"price": 1}, 'needs an "item"'),
+        ({"price": 1}, 'has no "item"'),
         ({"item": 1, "price": "dear"}, "holds numbers"),
         ({"item": 1, "available": "perhaps"}, "true or false"),
         ({"item": 1, "shelf": {"a": 1}}, "text or a finite number"),

@@ -1,13 +1,16 @@
 """`kinhash explain`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument
 
 from kinhash.cli import lists
 from kinhash.cli.options import Json, ModelFile
-from kinhash.cli.output import printable, say, show_json, show_table
+from kinhash.cli.output import Rows, printable, say, show_json, show_table
+
+if TYPE_CHECKING:
+    from kinhash.models.catalogue import Catalogue
 
 app = typer.Typer()
 
@@ -31,4 +34,12 @@ def explain(
         show_json(why.as_dict())
     else:
         say(printable(why.headline))
-        show_table(why.reasons)
+        show_table(_with_attributes(why.reasons, fitted.catalogue))
+
+
+def _with_attributes(reasons: list[dict[str, Any]], catalogue: "Catalogue") -> Rows:
+    """Each reason that names an item, followed by the item's attributes."""
+    for reason in reasons:
+        at = catalogue.items.positions([reason["item"]] if "item" in reason else [])
+        named = catalogue.attributes(at).items()
+        yield reason | {name: cells[0] for name, cells in named if cells and name not in reason}

@@ -85,8 +85,4 @@ def show_list(top: "Ranking", as_json: bool) -> None:
         return
     columns = top.columns()
     rows = zip(*columns.values(), strict=True)
-    show_table(dict(zip(columns, map(_cell, row), strict=True)) for row in rows)
-
-
-def _cell(value: Any) -> Any:
-    return "|".join(map(str, value)) if isinstance(value, list) else value
+    show_table(dict(zip(columns, row, strict=True)) for row in rows)

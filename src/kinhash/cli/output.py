@@ -54,7 +54,7 @@ def show_table(rows: Rows, title: str = "") -> None:
         values = [row.get(key) for row in rows]
         cells = [printable(key), *map(_shown, values)]
         gaps = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
-        width, right = max(gaps), not any(isinstance(value, str | bool) for value in values)
+        width, right = max(gaps), not any(isinstance(value, str | bool | list) for value in values)
         pads = (" " * (width - used) for used in gaps)
         columns.append([p + c if right else c + p for c, p in zip(cells, pads, strict=True)])
     lines = [title] * bool(title) + [
@@ -73,6 +73,8 @@ def show_fields(fields: Mapping[str, Any]) -> None:
 def _shown(value: Any) -> str:
     if value is None or value != value:
         return ""
+    if isinstance(value, list):
+        return "|".join(map(_shown, value))
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):

@@ -29,7 +29,7 @@ R = TypeVar("R")
 REPEATS = {
     "ratings": "the latest rating counts",
     "implicit": "their counts add",
-    "qos": "answered calls are averaged, and with times the latest count most",
+    "qos": "answered calls are averaged, and if a time is read (--time) the latest count most",
 }
 _COLUMNS = ("user", "item", "values", "time", "order", "sequence", "is_return")
 

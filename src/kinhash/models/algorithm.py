@@ -123,7 +123,10 @@ class Algorithm(ABC, Generic[L]):
 
     def _probes(self, state: State[L], query: Query, excluded: Mask | None) -> Floats:
         """For one user, how much measuring each item would improve their choice."""
-        raise KinhashError("only Recommender suggests probes, and only for QoS data")
+        raise KinhashError(
+            f"this is a {type(self).__name__} of {state.data.schema.kind} data; "
+            "only a Recommender of QoS data suggests probes"
+        )
 
     def _chance(self, state: State[L], query: Query, bounds: list[Bound]) -> Floats:
         """For one user, each item's probability of meeting all of the bounds."""

@@ -139,6 +139,8 @@ class Model(Lifecycle[L]):
             require: Bounds such as `{"rt": "<=0.2", "success": ">=0.99"}`.
             confidence: The probability with which an item must meet all of the bounds.
         """
+        if not is_single(user):
+            raise KinhashError("recommend takes one user; for several, use recommend_all(users=)")
         now = self._now
         query, unknown = now.query(user, history, basket)
         excluded = as_excluded(now.catalogue, candidates, exclude, where, query.basket)
@@ -153,8 +155,8 @@ class Model(Lifecycle[L]):
                 f"{len(unknown)} of the {given}'s items are unknown, such as {unknown[0]!r}."
             )
         if excluded is not None and (candidates is not None or where) and excluded.all():
-            among = "the candidates" if candidates is not None else "the items that meet where="
-            notes.append(f"None of {among} is a known item that may be recommended.")
+            among = "is among the candidates" if not where else "meets where=, as it is spelled"
+            notes.append(f"No known item that may be recommended {among}.")
         stranger = "the user is unknown"
         if user is None:
             named = history is not None or basket is not None

@@ -60,8 +60,8 @@ def _entries(history: Any) -> tuple[list[Any], list[Any]]:
             return [item for item, _ in listed], [value for _, value in listed]
         return listed, []
     raise KinhashError(
-        'history is a list of items, maps items to values, as in {"dune": 5}, or is a frame of '
-        "items and perhaps their values"
+        'a history or basket is a list of items, maps items to values, as in {"dune": 5}, or is a '
+        "frame of items and perhaps their values"
     )
 
 

@@ -39,7 +39,7 @@ def _patches(rows: Sequence[Mapping[str, Any]]) -> list[Attributes]:
     cells: dict[str, dict[str, Any]] = {}  # by attribute and item
     for at, row in enumerate(rows):
         if row.get("item") is None:
-            raise KinhashError(f'rows.{at}: a change to an item needs an "item"')
+            raise KinhashError(f'change {at + 1} has no "item"; give the id under that key')
         item = str(check_id(as_id(row["item"])))
         for name, cell in row.items():
             cells.setdefault(str(name), {})[item] = cell
