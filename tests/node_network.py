@@ -43,7 +43,14 @@ class Network(ExitStack):
         self.folder, self.watched = folder, watched
 
     def start(self, *arguments, **options):
-        return self.enter_context(Process(*arguments, **options))
+        process = Process(*arguments, **options)
+        self.callback(self._keep_log, process, arguments)
+        return self.enter_context(process)
+
+    def _keep_log(self, process, arguments):
+        """For whoever looks into a failure. The latest process comes first."""
+        with (self.folder / "processes.log").open("a") as log:
+            print(*arguments, f"\n{process.errors}", file=log)
 
     def start_relay(self, port=0, **how):
         self.relay = self.start("relay", self.folder / "relay", "--port", port, **how)

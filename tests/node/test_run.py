@@ -119,9 +119,7 @@ def test_a_year_of_seven_members_on_online_retail(tmp_path):
     ]
     alone, together = np.mean(scores, axis=0)
     print(f"nDCG@10 of new items: {alone:.4f} alone, {together:.4f} together")
-    assert together > 0.97 * alone
-    if together <= alone:
-        pytest.xfail("under a month's noise, so few customers show no gain")
+    assert together > alone
 
 
 def scores_in(month, node, events):

@@ -262,10 +262,7 @@ def recover(
     no_erasures: Annotated[bool, Option("--no-erasures", help="Nobody has been erased.")] = False,
     write_off: Annotated[
         str | None,
-        Option(
-            metavar="FINGERPRINT",
-            help="Its members are gone: charge its whole budget. Import older events too.",
-        ),
+        Option(metavar="FINGERPRINT", help="Its members are gone: charge its whole budget."),
     ] = None,
     deadline: Deadline = None,
     encoding: Encoding = None,
