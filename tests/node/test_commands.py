@@ -107,9 +107,10 @@ def test_one_bad_row_stops_the_whole_import(node, tmp_path, refusal):
 
 def test_a_wrong_import_can_be_replaced_and_erasures_stay(node, tmp_path):
     (tmp_path / "wrong.csv").write_text("user,item,rating\nann,a,4\nbob,b,2\n")
-    command("node", "import", node, "wrong.csv")
+    command("node", "import", node, "wrong.csv", "--regularly")
     command("node", "forget", node, "carol-to-erase")
-    assert command("node", "import", node, "sales.csv", "--replace")["erased"] == 2
+    assert command("node", "import", node, "sales.csv", "--replace", "--regularly")["erased"] == 2
+    assert command("node", "status", node)["sources"] == [str(tmp_path / "sales.csv")]
     data = kh.load(node / "model.kinhash").data
     assert (data.schema.kind, len(data)) == ("implicit", 4)
 

@@ -3,6 +3,7 @@
 KINHASH_SLOW=1 adds a year of seven members on Online Retail, which takes some minutes.
 """
 
+import re
 import shutil
 
 import httpx
@@ -10,7 +11,7 @@ import numpy as np
 import polars as pl
 import pytest
 from node_network import accept, command, slow
-from node_processes import TOKEN
+from node_processes import TOKEN, eventually
 from node_unattended import Unattended, generated, start_of
 
 import kinhash as kh
@@ -64,6 +65,51 @@ def test_members_sync_each_month_through_an_absence_a_new_key_downtime_and_a_res
         assert {entry["sync"] for entry in network.run("log", "c")} >= {1, 2, 3, 4}
         for ours, theirs in zip(network.releases("a"), network.releases("d"), strict=True):
             assert np.array_equal(ours.total, theirs.total)
+        network.check_spending()
+
+
+@slow
+def test_a_running_node_that_drops_old_events_and_loses_its_key_keeps_its_spending(tmp_path):
+    with Unattended(
+        tmp_path, generated(400, 6000, "2025-01", "2025-04"), "2025-01", "20s"
+    ) as network:
+        network.start_relay()
+        network.enrol()
+        network.found()
+        network.await_sync()
+        network.switch_off("a")
+        network.running["a"] = network.start_node("run", "a", "--port", 0, "--keep", "40d")
+
+        def needs_person():
+            url, headers = (
+                f"{network.running['a'].url}/metrics",
+                {"Authorization": f"Bearer {TOKEN}"},
+            )
+            text = httpx.get(url, headers=headers, trust_env=False, timeout=60).text
+            return float(re.search(r"^kinhash_sync_needs_person\S* (.+)", text, re.MULTILINE)[1])
+
+        assert not needs_person()
+        user = network.events.filter(platform="a", month="2025-01")["user"][0]
+        spent = network.run("log", "a", "--user", user)
+        (tmp_path / "a" / "secret.key").unlink()
+        assert needs_person()
+        assert "rotate-key --lost" in network.start_node("status", "a", "--check").finish(2).errors
+
+        # Without the old key's signature, three of four are no longer enough.
+        (path,) = network.run("rotate-key", "a", "--lost")["amendments"]
+        network.amend(path, "bc")
+        network.end_month()
+        network.running["b"].await_line("needs every member")
+        network.amend(path, "d")
+        network.await_sync()
+        network.months(1)
+        eventually(lambda: not needs_person())
+
+        node = network.node("a")
+        assert set(network.synced(node).values()) == {tuple("abcd")}
+        assert node.store.contents().events.times.min() >= start_of("2025-04") - 38 * 86400
+        assert network.run("log", "a", "--user", user)[: len(spent)] == spent != []
+        network.switch_off(*"abcd")
         network.check_spending()
 
 

@@ -1,6 +1,5 @@
 """`kinhash node`. A node's modules are imported late, so that help comes at once."""
 
-import os
 import time
 from contextlib import ExitStack
 from functools import partial
@@ -12,10 +11,11 @@ from typer import Argument, Option
 
 from kinhash.cli.cluster import Scheduler, cluster
 from kinhash.cli.evaluate import node_evaluate
-from kinhash.cli.listening import Certificate, Host, Key, Port, check_pair
+from kinhash.cli.listening import Certificate, Host, Key, Port
 from kinhash.cli.node_import import Folder, import_, import_feed, open_node
 from kinhash.cli.options import Delta, Encoding, HalfLife, Json
 from kinhash.cli.output import note, progress, say, show_fields, show_json, show_table
+from kinhash.cli.serve import serve
 from kinhash.cli.source import Source, reads_data
 from kinhash.errors import KinhashError
 
@@ -55,10 +55,8 @@ def init(
     from kinhash.node.folder import Node
     from kinhash.node.keyring import CARD
 
-    settings = {"half_life": half_life, "share_guests": share_guests, "keep": keep}
-    node = Node.create(
-        folder, name or folder.resolve().name, Cap(epsilon, delta, period), **settings
-    )
+    name, cap = name or folder.resolve().name, Cap(epsilon, delta, period)
+    node = Node.create(folder, name, cap, half_life=half_life, share_guests=share_guests, keep=keep)
     facts = {"name": node.name, "key": node.identity.public, "cap": node.cap}
     if as_json:
         return show_json(facts)
@@ -107,14 +105,12 @@ def run(
 ) -> None:
     """Serve, import from the node's sources and sync each period, until a signal comes."""
     from kinhash.node.schedule import Schedule
-    from kinhash.serving.api import serve
 
-    check_pair(certificate, key)
-    node, token = open_node(folder), os.environ.get("KINHASH_TOKEN")
+    node = open_node(folder)
     if keep:
         node.config.changed(keep=keep).write(folder)
     with Schedule(node, partial(import_feed, node)).running():
-        serve(folder, host, port, token, certificate, key, open_reads)
+        serve(folder, host, port, certificate, key, open_reads)
 
 
 @app.command()

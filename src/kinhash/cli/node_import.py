@@ -68,8 +68,8 @@ def import_(
             "import all events with --replace"
         )
     counts = node.add(_files(source, stored) if source else [], tables, anew)
-    if feed:
-        others = [one for one in node.config.sources if one != feed]
+    if feed:  # After --replace, the old sources would bring the dropped events back.
+        others = [one for one in node.config.sources if one != feed and not anew]
         node.config.changed(sources=(*others, feed)).write(folder)
     if as_json:
         show_json(counts)

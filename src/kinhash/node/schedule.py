@@ -62,6 +62,8 @@ class Schedule:
             try:
                 self._repeat("imports", self.import_if_due)
                 self._repeat("agreements", self._follow_agreements)
+                if not self._node.model_path.exists():
+                    log("waiting", state="The server starts once events have been imported")
                 while not self._node.model_path.exists():
                     time.sleep(_GLANCE)
                 yield
