@@ -114,7 +114,7 @@ class Unattended(Network):
                 spent.update({(user, month): rho for user, month, rho in vector["users"]})
             own = self.events.filter(platform=name).select("user", "month").unique().rows()
             own = {(user, np.datetime64(month).astype(int)) for user, month in own}
-            assert {key for key in spent if not key[0].startswith("web-")} <= own
+            assert {key for key in spent if not str(key[0]).startswith("web-")} <= own
             assert 0 < max(spent.values()) <= RHO
         self.check_noise(self.names)
         signed = {}

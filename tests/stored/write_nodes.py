@@ -1,7 +1,7 @@
-"""Writes `0.1.0-nodes.zip`. It runs only under release 0.1.0, and the archive never changes.
+"""Writes `<release>-nodes.zip`. Run it once at each release; an archive never changes afterwards.
 
-Each folder is one federation of three nodes in some state. `expected.json` holds what 0.1.0 read
-back from them. A node's key is the SHA-256 of its name, and is left out.
+Each folder is one federation in some state. `expected.json` holds what the release read back from
+its nodes. A node's keys are SHA-256 digests of words that `expected.json` gives, and are left out.
 """
 
 import hashlib
@@ -15,35 +15,43 @@ from unittest import mock
 
 import numpy as np
 import polars as pl
-from kinhash.collaboration.ledger import Cap
-from kinhash.node.bodies import Events, parse
-from kinhash.node.mailbox import Limits, Mailbox
 
 import kinhash as kh
 from kinhash.data import synthetic
 from kinhash.data.ids import Ids
+from kinhash.federation.ledger import Cap
+from kinhash.federation.simulation import carry
 from kinhash.models.arguments import as_table
+from kinhash.node import keyring, monitor
+from kinhash.node.config import Feed
 from kinhash.node.folder import Node
 from kinhash.node.origin import Origin
 from kinhash.node.store import Tables
 from kinhash.protocol.messages import Message
+from kinhash.protocol.periods import period_at
+from kinhash.relay.mailbox import Limits, Mailbox
 from kinhash.scoring import splits
 
 SHAPE = {"users": 36, "items": 10, "events": 180, "text_ids": True, "times": True}
 ERASED = "u1"
-EPSILON = 100.0  # At the default, so few users end a sync after its first round, as in "pilot".
+EPSILON = 100.0  # At the default, so few users end a sync after its first round.
 
 
-def federation(folder, data, **terms):
+def known_secret(module, words):
+    secret = hashlib.sha256(words.encode()).digest()
+    return mock.patch(f"kinhash.node.{module}.new_secret", return_value=secret)
+
+
+def federation(folder, data, names, **terms):
     nodes = {}
-    for name in "abc":
-        secret = hashlib.sha256(name.encode()).digest()
-        with mock.patch("kinhash.node.folder.new_secret", return_value=secret):
-            nodes[name] = Node.create(folder / name, name, Cap(terms["epsilon"]))
+    for name in names:
+        with known_secret("folder", name):
+            nodes[name] = Node.create(folder / name, name, Cap(EPSILON, period=terms.get("period")))
     keys = {name: node.identity.public for name, node in nodes.items()}
-    ranges = {} if data.schema.kind == "implicit" else {"value_range": (0, 5)}
-    terms = kh.Agreement(items=data.items, kind=data.schema.kind, members=keys, **ranges, **terms)
-    platform = (np.array([int(user[1:]) for user in data.users.texts]) + 2) % 3
+    terms |= {} if data.schema.kind == "implicit" else {"value_range": (0, 5)}
+    terms |= {"items": data.items, "kind": data.schema.kind, "epsilon": EPSILON}
+    terms = kh.Agreement(members=keys, **terms)
+    platform = (np.array([int(user[1:]) for user in data.users.texts]) - 1) % len(names)
     items = as_table(pl.DataFrame({"item": data.items.texts, "kind": ["x", "y"] * 5}))
     for name, part in splits.to_platforms(data, platform, list(nodes)).items():
         nodes[name].add([part], Tables(items=items), anew=False)
@@ -51,23 +59,19 @@ def federation(folder, data, **terms):
     return nodes, terms
 
 
-def sync(nodes, terms, stop_at=None):
-    """Play the relay to the end, or until the members have posted a step. Gives the messages."""
-    syncs = {name: n.member().sync(terms, n.holdings(terms).events) for name, n in nodes.items()}
+def until(step, syncs):
+    """Play the relay until the members have posted a step. Gives the messages."""
     log, posted = [], [one.start() for one in syncs.values()]
-    while news := [Message.read(raw) for raw in itertools.chain(*posted)]:
+    while True:
+        news = [Message.read(raw) for raw in itertools.chain(*posted)]
+        assert news, "the sync has ended before that step"
         log += news
-        if stop_at in {message.step for message in news}:
-            break
+        if step in {message.step for message in news}:
+            return log
         posted = [
             one.receive(message for message in news if message.recipient in ("", name))
             for name, one in syncs.items()
         ]
-    assert all(one.done == (stop_at is None) for one in syncs.values()), {m.step for m in log}
-    for node in nodes.values():
-        node.store.keep("federation", terms.federation)
-        node.refit()
-    return log
 
 
 def rows(events):
@@ -76,11 +80,14 @@ def rows(events):
     return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
-def described(node, users):
+def described(node, users, signing):
     member, terms = node.member(), node.terms()
     prior = member.shared(terms).prior
     variances = [float(release.variance) for release in prior.releases] if prior else []
     return {
+        "keys": {"secret.key": signing, "users.key": node.name},
+        "settings": node.config.model_dump(mode="json", exclude={"format", "version"}),
+        "next_sync": monitor.progress_of(node)[0].next_sync,
         "fingerprint": terms.fingerprint,
         "events": rows(node.store.contents().events),
         "spent": {user: member.spent(user) for user in users},
@@ -100,19 +107,33 @@ def write_federations(root):
         ("ranking-synced", clicks, None, {}),
         ("qos-synced", calls, None, {"better": "lower"}),
         ("paper-synced", ratings, None, {"method": "lsh", "privacy": "paper"}),
-        ("ratings-open", ratings, "round 2 ready", {}),
         ("ranking-open", clicks, "round 2 ready", {}),
         ("aggregate-open", ratings, "round 2 ready", {"privacy": "aggregate"}),
-        ("pilot", ratings, None, {"epsilon": 4.0}),
         ("amended", clicks, None, {}),
         ("erased", ratings, None, {}),
+        ("scheduled", clicks, None, {"period": "year", "ordered": True}),  # with d absent
     ]:
-        nodes, terms = federation(root / name, data, **{"epsilon": EPSILON} | terms)
-        log = sync(nodes, terms, stop_at)
-        if name == "pilot":
-            assert len(nodes["a"].member().log()) == 1, "the noise hid how few they are; run again"
+        names = "abcd" if name == "scheduled" else "abc"
+        nodes, terms = federation(root / name, data, names, **terms)
+        when, signing = terms.period and float(np.median(data.time)), {one: one for one in names}
+        syncs = {
+            one: nodes[one].member().sync(terms, nodes[one].holdings(terms).events, when)
+            for one in "abc"
+        }
+        log = until(stop_at, syncs) if stop_at else carry(syncs)
+        for node in nodes.values():
+            node.store.keep("federation", terms.federation)
+            if name == "scheduled":
+                monitor.offer_up_to(node.ledger, terms, period_at("year", when))
+                source = Feed(location="env:SHOP", options={"query": "SELECT * FROM sales"})
+                settings = {"keep": "50y", "half_life": "90d", "share_guests": True}
+                node.config.changed(sources=(source,), **settings).write(node.folder)
+            node.refit()
         if name == "amended":
-            terms = terms.amend(items=["new"])
+            signing["a"] = "a's second key"
+            with known_secret("keyring", signing["a"]):
+                (path,) = keyring.rotate(nodes["a"].folder, nodes["a"].ledger, lost=False)
+            terms = kh.Agreement.load(path).amend(items=["new"])
             for node in nodes.values():
                 node.member().accept(terms)
         if name == "erased":
@@ -124,7 +145,9 @@ def write_federations(root):
             mine = mailbox.page(terms.fingerprint, "b", 0, 0).messages
             expected["mailbox"] = [hashlib.sha256(raw).hexdigest() for raw in mine]
         terms.save(root / name / "agreement.json")
-        expected[name] = {one: described(node, data.users.texts) for one, node in nodes.items()}
+        expected[name] = {
+            one: described(nodes[one], data.users.texts, signing[one]) for one in names
+        }
     return expected
 
 
@@ -134,23 +157,21 @@ def write_served(folder):
     model.save(folder / "model.kinhash")
     origin = Origin(folder / "model.kinhash")
     for user, item in [("ann", "i1"), (ERASED, "i2"), ("ann", "new"), ("bob", "i3")]:
-        time = "2062-05-01T12:00:00Z" if user == ERASED else "2024-05-01T12:00:00Z"  # a slip
-        body = {"rows": [{"user": user, "item": item, "value": 4, "time": time}]}
-        origin.store.record(parse(Events, json.dumps(body).encode()).read(model.data.schema))
+        origin.store.record(
+            kh.read(pl.DataFrame({"user": user, "item": item, "rating": 4, "time": 1.7e9}))
+        )
     origin.forget(Ids.of([ERASED]))
     return {"events": rows(origin.store.contents().events)}
 
 
 if __name__ == "__main__":
-    assert kh.__version__ == "0.1.0"
+    archive = Path(sys.path[0], f"{kh.__version__}-nodes.zip")
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
         expected = write_federations(root) | {"served": write_served(root / "served")}
         (root / "expected.json").write_text(json.dumps(expected))
-        with zipfile.ZipFile(
-            Path(sys.path[0], "0.1.0-nodes.zip"), "w", zipfile.ZIP_DEFLATED
-        ) as out:
+        with zipfile.ZipFile(archive, "x", zipfile.ZIP_DEFLATED) as out:
             for path in sorted(root.rglob("*")):
-                if path.is_file() and path.name != "secret.key":
+                if path.is_file() and path.suffix != ".key":
                     assert name.encode() not in path.read_bytes()
                     out.write(path, path.relative_to(root))

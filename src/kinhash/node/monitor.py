@@ -96,10 +96,10 @@ def _progress(node: Node, terms: Agreement) -> Progress:
 
 def _trouble(node: Node, terms: Agreement, record: Record, wanted: Span | None) -> Trouble | None:
     """The gravest thing that stops the syncs. `wanted` is the schedule's next period."""
-    noted, unchecked = node.ledger.note(f"trouble {terms.federation}"), node.ledger.unchecked()
+    noted = node.ledger.note(f"trouble {terms.federation}")
     last = Trouble.model_validate_json(noted) if noted else None
-    if unchecked not in ({}, {terms.federation: "copy"}):
-        recovering = "recovering" in unchecked.values()
+    if node.ledger.holds_back(terms.federation):
+        recovering = "recovering" in node.ledger.unchecked().values()
         return Trouble(text=last.text if last and recovering else str(BehindError()))
     if record and record[len(record)].state == "spoiled":
         return Trouble(text=SPOILED)
