@@ -1,5 +1,6 @@
 """A federation of real `node run` processes, under a clock that the test sets."""
 
+import json
 import shutil
 import signal
 from collections import Counter
@@ -77,7 +78,8 @@ class Unattended(Network):
         for name in names:
             self.running[name].popen.send_signal(signal.SIGTERM)
         for name in names:
-            assert '"stopped"' in self.running.pop(name).finish(0).errors
+            log = self.running.pop(name).finish(0).errors.splitlines()
+            assert [json.loads(line)["event"] for line in log][-1] == "stopped"
 
     def await_sync(self, *names):
         """Until these members, or all that run, have the last month's totals in their models."""

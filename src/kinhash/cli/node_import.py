@@ -11,11 +11,11 @@ from typer import Argument, Option
 
 from kinhash.cli.options import ItemTable, Json, UserTable
 from kinhash.cli.output import progress, say, show_json
-from kinhash.cli.source import Source, located, reads_data
+from kinhash.cli.source import Source, in_words, located, reads_data
 from kinhash.errors import KinhashError, NoRowsError
 
 if TYPE_CHECKING:
-    from kinhash.data.interactions import Interactions, Schema
+    from kinhash.data.interactions import Interactions
     from kinhash.data.readers.options import ReadOptions
     from kinhash.node.config import Feed
     from kinhash.node.folder import Node
@@ -67,7 +67,8 @@ def import_(
             f"this node holds {stored} data, so {kind} data cannot be added; to start again, "
             "import all events with --replace"
         )
-    counts = node.add(_files(source, stored) if source else [], tables, anew)
+    files = _by_file(source, source.reading(stored, shared=True).data) if source else []
+    counts = node.add(files, tables, anew)
     if feed:  # After --replace, the old sources would bring the dropped events back.
         others = [one for one in node.config.sources if one != feed and not anew]
         node.config.changed(sources=(*others, feed)).write(folder)
@@ -96,18 +97,20 @@ def _feed(given: str, source: Source) -> "Feed":
 def import_feed(node: "Node", feed: "Feed") -> None:
     """Add the events of a source in the node's settings. One without rows has none to add."""
     from kinhash.node.store import Tables
+    from kinhash.node.web import log
 
     source = Source(located(feed.location), cast("ReadOptions", feed.options))
     with suppress(NoRowsError):
-        node.add(_files(source, node.store.schema()), Tables(), anew=False)
+        reading = source.understand(like=node.store.schema(), shared=True)
+        log("read", source=feed.location, account=in_words(reading.account()))
+        node.add(_by_file(source, reading.data), Tables(), anew=False)
 
 
-def _files(source: Source, like: "Schema | None") -> "list[Interactions]":
+def _by_file(source: Source, events: "Interactions") -> "list[Interactions]":
     """The events, file by file where they are undated: only their file tells if they are new."""
     from kinhash.data.readers.sources import files_of
     from kinhash.node.folder import count_undated
 
-    events = source.reading(like, shared=True).data
     if not count_undated(events) or "query" in source.options or source.dataset:
         return [events]
     if len(paths := files_of(source.location)) == 1:
