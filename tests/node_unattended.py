@@ -131,12 +131,13 @@ class Unattended(Network):
         assert 0 < max(costs.values()) <= RHO
 
     def check_ledgers(self):
-        """Each month's charges cover the noise that was sent, and stay within one budget."""
+        """Each month's charges cover the noise that was sent, and no sync's pass a budget."""
         for name in self.names:
-            charged, sent = Counter(), Counter()
+            charged, by_sync, sent = Counter(), Counter(), Counter()
             for entry in self.run("log", name):
                 charged[np.datetime64(entry["period"][:7]).astype(int)] += entry["rho"]
+                by_sync[entry["sync"]] += entry["rho"]
             for vector in self.tally(name):
                 sent.update({(user, month): rho for user, month, rho in vector["users"]})
             assert all(rho <= charged[month] * 1.0001 for (_, month), rho in sent.items())
-            print(name, "most charged in a month", max(charged.values()))
+            assert max(by_sync.values()) <= RHO

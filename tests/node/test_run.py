@@ -155,6 +155,7 @@ def test_a_year_of_seven_members_on_online_retail(tmp_path):
             network.start_node("status", name, "--check").finish(0)
         network.switch_off(*stayed)
         network.check_spending()
+        network.check_ledgers()
         synced = network.synced(network.node("g"))
         print({month: "".join(members) for month, members in synced.items()})
         assert len(synced) == 12
