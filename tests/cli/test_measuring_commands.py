@@ -60,7 +60,7 @@ def test_evaluate_shows_what_suits_the_data(run, data):
 def test_simulate_shows_each_platform_and_the_guarantee(run):
     shown = run("simulate ratings.csv --platforms 4 --epsilon 2 --audit")
     assert all(word in shown for word in ("p4", "pooled", "epsilon 2", "Epsilon is at least"))
-    assert "took from the data: catalogue, range of values" in shown
+    assert "took the catalogue, the range of values" in shown
 
 
 def test_simulate_divides_users_by_an_attribute(run):

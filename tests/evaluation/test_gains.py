@@ -100,6 +100,14 @@ def test_the_verdict_follows_the_numbers(overall, first, privacy, headline):
     assert verdict_of(beaten).headline == "Not worth it: a simple rule does better."
 
 
+def test_a_wide_gap_to_the_simple_rule_is_told_even_where_it_may_be_chance():
+    run, overall = SimpleNamespace(terms=kh.Agreement()), platform_with(NOTHING, NOTHING)
+    overall.gains["ndcg"] = replace(overall.gains["ndcg"], over_rule=Estimate(-0.63, -1.4, 0.1))
+    study = Study(run, ["ndcg"], [], overall, {"ndcg": {"popularity": 1}}, {}, {}, [])
+    words = "63.0% worse than the best simple rule, popularity, but that may be chance."
+    assert words in str(verdict_of(study))
+
+
 @pytest.mark.parametrize(
     ("members", "history", "epsilon", "privacy", "words"),
     [

@@ -161,9 +161,9 @@ def _show(found: "Comparison", n: int) -> None:
 
     tables = {
         "Predictions (lower is better)": [*ERRORS, "fallback"],
-        "Lists (higher is better, but for fallbacks)": [*LISTS, "coverage", "list_fallback"],
-        "Lists of repeats; those above are of new items": [f"{key}_repeats" for key in LISTS],
-        "Lists of new items and repeats together": [f"{key}_all" for key in LISTS],
+        "Lists of new items (less fallback is better)": [*LISTS, "coverage", "list_fallback"],
+        "Lists of items to take again": [f"{key}_repeats" for key in LISTS],
+        "Lists of both kinds": [f"{key}_all" for key in LISTS],
         "Seconds": ["fit_seconds", "answer_seconds"],
     }
     for title, keys in tables.items():
@@ -176,7 +176,7 @@ def _show(found: "Comparison", n: int) -> None:
             show_table(rows, title)
             say()
     say(f"The models were tested on {HELD_OUT[found.split]}.")
-    say("± is a 95% interval: over users, or for coverage and seconds over the repeats.")
+    say("± is a 95% interval over users. Coverage and seconds have one only over several splits.")
 
 
 def _with_intervals(column: "list[Estimate]") -> Iterator[str]:

@@ -26,7 +26,12 @@ _LEVERS = {
     "history": "a history twice as long",
     "epsilon": "twice the epsilon",
 }
-_TERMS = {"items": "catalogue", "value_range": "range of values", "ordered": "order"}
+_TERMS = {
+    "items": "the catalogue",
+    "value_range": "the range of values",
+    "ordered": "whether events come in an order",
+    "date": "the date up to which recent events count",
+}
 
 
 @dataclass(frozen=True)
@@ -46,8 +51,8 @@ def verdict_of(study: Study) -> Verdict:
     reasons, signs = [_sentence(study, metric) for metric in study.metrics], outcomes(study)
     gain, lose = ([name for name in signs if signs[name] == sign] for sign in (1, -1))
     reasons.append(
-        f"Of the {len(signs)} platforms, these clearly gain {WORTHWHILE:.0%} or more: "
-        f"{', '.join(gain) or 'none'}. These clearly lose as much: {', '.join(lose) or 'none'}."
+        f"A clear gain of {WORTHWHILE:.0%} or more shows on {_listed(gain) or 'no platform'}, and "
+        f"such a loss on {_listed(lose) or 'none'}."
     )
     reasons += study.doubts
     if all(one.over_rule.high < 0 for one in study.overall.gains.values()):
@@ -136,8 +141,8 @@ def caveat(run: Run) -> str:
     words = (
         "A simulation protects nothing and charges no real ledger; it shows what a run would give."
     )
-    if taken := ", ".join(_TERMS.get(term, term) for term in run.taken):
-        words += f" Real members must agree beforehand on what it took from the data: {taken}."
+    if taken := _listed([_TERMS.get(term, term) for term in run.taken]):
+        words += f" It took {taken} from the data; real members must agree on that beforehand."
     return words
 
 
@@ -146,31 +151,44 @@ def _sentence(study: Study, metric: str) -> str:
     value, low, high = gain.change
     if math.isnan(low):
         return f"{subject} could not be compared on so little data."
-    found = f"makes them {size}" if (size := _clear(gain.change)) else "makes no clear change"
+    found = (
+        f"makes them {_size(gain.change)}" if _is_clear(gain.change) else "makes no clear change"
+    )
     found += f" overall ({percent(low)} to {percent(high)})"
     if low == high == 0:
         found = "changes nothing, since the models find no use for the totals"
-    against = f"{size} than" if (size := _clear(gain.over_rule)) else "on a par with"
+    against = f"The recommender is {_size(gain.over_rule)} than the best simple rule"
+    against += f", {_rule(next(iter(study.rules[metric])), metric)}"
+    against += "" if _is_clear(gain.over_rule) else ", but that may be chance"
     pooling = f"Pooling all data would give {percent(gain.pooled_change)}"
     if gain.pooling_helps and low > 0 and value < gain.pooled_change:
         pooling = f"That is {value / gain.pooled_change:.0%} of what pooling all data would gain"
-    return (
-        f"{subject}: sharing {found}. {pooling}. "
-        f"The recommender is {against} the best simple rule, {next(iter(study.rules[metric]))}."
-    )
+    return f"{subject}: sharing {found}. {pooling}. {against}."
 
 
-def _clear(change: Estimate) -> str:
-    """A change in words, or nothing if it may be chance."""
-    if not (change.low > 0 or change.high < 0):
-        return ""
-    return f"{abs(change.value):.1%} {'better' if change.value > 0 else 'worse'}"
+def _is_clear(change: Estimate) -> bool:
+    return change.low > 0 or change.high < 0
+
+
+def _size(change: Estimate) -> str:
+    if math.isnan(change.value):  # The figure that it is a share of is 0.
+        return "no worse"
+    return f"{abs(change.value):.1%} {'worse' if change.value < 0 else 'better'}"
+
+
+def _rule(name: str, metric: str) -> str:
+    """Popularity makes only lists, and predicts each item's damped mean."""
+    return "damped item-mean" if name == "popularity" and metric in ERRORS else name
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def rules_in_words(study: Study, metric: str) -> str:
     """The simple rules' figures over all platforms."""
-    figures = ", ".join(f"{rule} {figure:#.3g}" for rule, figure in study.rules[metric].items())
-    return f"The simple rule is the best of these over all platforms: {figures}."
+    figures = (f"{_rule(rule, metric)} {x:#.3g}" for rule, x in study.rules[metric].items())
+    return f"The simple rule is the best of these over all platforms: {', '.join(figures)}."
 
 
 def percent(share: float) -> str:
