@@ -28,7 +28,7 @@ from kinhash.algorithms.factorization.priors import (
 from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.interactions import Shards
 from kinhash.hashing.hyperplanes import hyperplanes
-from kinhash.kernels.arrays import WIDTH, Floats, as_rows
+from kinhash.kernels.arrays import WIDTH, Floats, as_rows, new_rows
 from kinhash.kernels.subspace import principal_axes
 
 _TINY = np.float32(1e-20)
@@ -77,10 +77,12 @@ def start(
     usual = float(np.log1p(counts).sum() / max(np.count_nonzero(counts), 1))
     feedback = ImplicitFeedback(counts, chosen * of_choice, usual, float(lengths / max(users, 1)))
 
-    mean = as_rows(random / 10)  # Small, and only so that no two factors start alike.
+    mean = new_rows(len(counts))
     mean[:, ITEM_BIAS], mean[:, USER_BIAS] = sums / (mass + 1), 1
-    mean[:, FACTORS] += (rated * of_value**2)[:, : WIDTH - 2]
-    items = Posterior(mean, as_rows(mean * 0), np.ones(len(mean), dtype=np.float32))
+    # The random part keeps any two factors from starting alike.
+    factors = rated * of_value**2 + settings.FIRST_FACTORS * (feedback.embedding + random / 2)
+    mean[:, FACTORS] = factors[:, : WIDTH - 2]
+    items = Posterior(mean, new_rows(len(mean)), np.ones(len(mean), dtype=np.float32))
     priors = RegressionPrior.start(USER_BIAS), RegressionPrior.start(ITEM_BIAS)
     return Factorization(transform, feedback, items, *priors, settings.FIRST_PRECISION)
 

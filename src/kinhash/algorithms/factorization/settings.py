@@ -4,9 +4,10 @@
 """
 
 # The factorisation. Precisions are in standard units.
-RATING_SWEEPS = 10  # More gain under 0.1%.
+RATING_SWEEPS = 12  # More gain about 0.1% on large data, and nothing on small.
 MEASUREMENT_SWEEPS = 36  # Heavy tails take longer to settle.
-FIRST_PRECISION = 10.0  # of the noise and the priors; less would shrink all factors away at once
+FIRST_PRECISION = 15.0  # of the noise and the priors; less would shrink all factors away at once
+FIRST_FACTORS = 0.2  # the part of their start that comes from who chose what; less settles slowly
 PATIENCE = 3  # sweeps before priors are learned, and over which they move, lest they prune factors
 NOISE_PRIOR = 30  # pseudo-pairs that hold a user's or an item's noise at the common level
 
@@ -33,6 +34,7 @@ FASTEST_RATE = 0.15  # of renewal, between a service's calls; what fades faster 
 # Sharing.
 SKETCH_ROUNDS = 10  # More split the budget further, and fewer do not find the factors.
 SNR_A_FACTOR = 20  # A factor repays its share of the budget only this far above the noise.
+VALUES_A_FACTOR = 2  # in a typical history; fewer do not show a user's factors
 POPULARITY_EXPONENT = -0.3  # weighs popular items down, whose totals stand far above the noise
 LEAST_VARIANCE = 0.016  # of a factor, against the residuals'; noise would else end the search
 SUCCESS_CLAIM = 0.15  # of a value's budget, since few calls fail

@@ -115,7 +115,7 @@ def _rank(census: Census, counts: Floats, claim: float, length: float) -> int:
     if census.exact:
         noise = UNIT / BLURRED_BUDGET * length / _norms(np.array(length)) ** 2
     snr = np.exp(np.average(np.log(counts), weights=counts)) / np.sqrt(noise / claim)
-    most = min(length / 2, WIDTH - 2, _MOST_CELLS / len(counts))
+    most = min(length / settings.VALUES_A_FACTOR, WIDTH - 2, _MOST_CELLS / len(counts))
     rank = int(min(snr / settings.SNR_A_FACTOR, most))
     return rank if rank > 1 else 0  # One factor does not repay the rounds that find it.
 
