@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import kinhash as kh
+from kinhash.algorithms.factorization.contribute.releases import Levels, LevelSum
 from kinhash.data import synthetic
 from kinhash.data.ids import Ids
 from kinhash.privacy.accounting import UNIT, rho_of
@@ -46,6 +47,16 @@ def test_the_other_sums_blur_one_pair_of_items(run):
     for summed in noisy:
         added = summed.round.contribution(two.over(items=run.terms.catalogue).ordered)
         assert added @ added <= unit**2
+
+
+def test_calls_at_the_very_start_of_a_period_count():
+    """Logs that hold dates alone have no others."""
+    rows = [{"user": user, "item": "m", "rt": 2.0, "time": START} for user in range(6)]
+    parts = {str(n): kh.read(rows[n::3], kind="qos", better="lower") for n in range(3)}
+    terms = kh.Agreement(privacy="aggregate", period="day", value_range=(0, 20))
+    prior = kh.simulate(parts, terms, fit=False).prior
+    levels = Levels.of(prior.of(LevelSum, column=0), prior.items)
+    assert levels.link.natural(levels.level) == pytest.approx([2], rel=0.01)
 
 
 @pytest.mark.parametrize("outage", [4.0, -1.0], ids=["slow", "failing"])

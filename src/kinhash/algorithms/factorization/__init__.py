@@ -10,4 +10,5 @@ prediction", with biases, and with priors whose means are regressed on features 
 `y` is a standardised value (`transform`). The rows `x` and `v` hold two biases and the latent
 factors, and have a fully factorised Gaussian posterior (`posterior`). `f` and `g` are features
 (`priors`). `inference` climbs the evidence lower bound, from sums over users (`passes`).
+For QoS with times, `tracking` adds states that drift, and `forecast` answers from both.
 """

@@ -46,7 +46,7 @@ class Calls(NamedTuple):
         """Those of some events that have the column's value. `users` are the fit's."""
         events, column = events.ordered, transform.column
         value = transform.unscaled.of_events(events)
-        side = 2 * value - 1 if transform.shift is None else np.zeros(len(value))
+        side = np.zeros(len(value)) if transform.is_measurement else 2 * value - 1
         if (timeout := timeout_of(events.schema, column)) < np.inf:
             side[events.values[:, column] >= timeout] = 1
             value[side > 0] = transform.unscaled.standard(np.array(timeout))
@@ -201,9 +201,8 @@ class Drift:
             keys, rows = map(np.concatenate, zip(layers.pop(), layers.pop(), strict=True))
             keys, latest = np.unique(keys, return_index=True)
             layers.append((keys, rows[latest]))
-        return replace(
-            self, now=max(self.now, float(problem.observed[0][-1])), layers=tuple(layers)
-        )
+        now = max(self.now, float(problem.observed[0][-1]))
+        return replace(self, now=now, layers=tuple(layers))
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,9 +221,8 @@ class Filtering:
         A `residual` is a value less what the factorisation expects."""
         distinct, first, slots = np.unique(keys.ravel(), return_index=True, return_inverse=True)
         observed = calls.time, residual.astype(np.float64), calls.side
-        return Filtering(
-            distinct, first % 4, variances.ravel()[first], slots.reshape(-1, 4), observed
-        )
+        variance = variances.ravel()[first]
+        return Filtering(distinct, first % 4, variance, slots.reshape(-1, 4), observed)
 
     def unseen(self, dynamics: Dynamics) -> Floats:
         rows = dynamics.unseen(1)[0].take(self.state, 0)

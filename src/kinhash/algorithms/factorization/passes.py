@@ -11,12 +11,12 @@ import numpy as np
 
 from kinhash.algorithms.factorization import kernels, settings
 from kinhash.algorithms.factorization.matrix import Matrix
-from kinhash.algorithms.factorization.posterior import Factorization, ImplicitFeedback, Posterior
+from kinhash.algorithms.factorization.posterior import Factorization, Posterior
 from kinhash.algorithms.factorization.priors import Features, PriorStatistics
 from kinhash.algorithms.factorization.transform import Transform, freshness, pair_weights
 from kinhash.data.ids import Ids, mix
 from kinhash.data.interactions import Interactions, fingerprints
-from kinhash.kernels.arrays import Array, Floats, Ints, as_rows, new_rows
+from kinhash.kernels.arrays import Array, Floats, as_rows, new_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +72,8 @@ class Sweep:
 def logs(part: Interactions, column: int) -> tuple[int, float]:
     """How many positive measurements there are, and the sum of their logarithms."""
     values = part.values[:, column]
-    values = values[values > 0].clip(
-        max=part.schema.bounds[column][1] if part.schema.bounds else np.inf
-    )
+    most = part.schema.bounds[column][1] if part.schema.bounds else np.inf
+    values = values[values > 0].clip(max=most)
     return len(values), np.log(values).sum()
 
 
@@ -103,20 +102,16 @@ class _Values:
             self._for_users = pair_weights((measurements / fresh).astype(np.float32))
         self._users = mix(part.users.hashes + np.uint64(source.seed % 2**64))
         self._items, self._held_out = part.items.hashes, -1.0
-        self.held: Ints = np.arange(0)
 
     def hold_out(self, share: float) -> Matrix:
         """The matrix with a share of its pairs, chosen by their ids, held out."""
         if share != self._held_out:
             pairs, shown = self.matrix.pairs, np.ones(len(self._for_users), dtype=bool)
-            self._held_out, self.held = share, np.arange(0)
             if share:
                 lots = np.repeat(self._users, pairs.lengths)
                 lots *= (self._items | np.uint64(1))[pairs.item]
-                self.held = np.flatnonzero(
-                    (lots < np.uint64(share * 2**64)) & (self._for_users > 0)
-                )
-            shown[self.held] = False
+                shown = (lots >= np.uint64(share * 2**64)) | (self._for_users == 0)
+            self._held_out, self.held = share, np.flatnonzero(~shown)
             self.matrix.weigh(self._for_users * shown, self._for_items * shown)
         return self.matrix
 
@@ -161,8 +156,8 @@ class _Users:
         self.rows: Posterior | None = None
         self.swept = -1
 
-    def begin(self, matrix: Matrix, feedback: ImplicitFeedback, sweep: Sweep) -> Posterior:
-        population, prior = self._population, sweep.model.user_prior
+    def begin(self, matrix: Matrix, model: Factorization) -> Posterior:
+        population, prior, feedback = self._population, model.user_prior, model.feedback
         at = np.arange(0) if population.ids is None else population.ids.positions(self._ids)
         groups = feedback.of_users(matrix.pairs.lengths, matrix.by_user.sums(feedback.embedding))
         self.features = Features([*groups, *(group[at] for group in population.attributes)])
@@ -181,7 +176,7 @@ def _solved(part: Interactions, sweep: Sweep) -> tuple[Matrix, _Users, Posterior
     solves = 1
     if users.rows is None and sweep.number > 0:  # They have missed sweeps, and must catch up.
         solves = 6 if sweep.population.start is None else 2
-    rows = users.rows or users.begin(matrix, model.feedback, sweep)
+    rows = users.rows or users.begin(matrix, model)
     expected, squares = prior.expected(users.features), np.empty(len(lines), dtype=np.float32)
     own, pseudo_pairs = rows.arrays, settings.NOISE_PRIOR
     for _ in range(solves):
@@ -202,9 +197,8 @@ def gradients(part: Interactions, sweep: Sweep) -> tuple[Floats, ...]:
     out = slopes, curvatures, users.ridges, squares
     lines.run(kernels.gradients, *sides, sweep.inverse_dof, out)
     users.swept = sweep.number
-    found = PriorStatistics.of(
-        users.features, rows.mean - expected, model.user_prior.shares(rows.variance)
-    )
+    shares = model.user_prior.shares(rows.variance)
+    found = PriorStatistics.of(users.features, rows.mean - expected, shares)
     return slopes, curvatures, squares, lines.mass, *found
 
 

@@ -1,7 +1,7 @@
 """Each service's level under "aggregate": the median of its calls, or the share that it answered.
 
-These sums are exact, which is safe because each term reads one user's calls to one service. No
-sum says anything of which services the same user called.
+These sums are exact. Each term reads one user's calls to one service, so no sum says which services
+the same user called. They can show a rare service's values, without their owners.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def _terms(
     age, fading = np.zeros(len(events)), None
     if np.isfinite(dates.start):  # A period's end says most of what follows it.
         age = dates.end - events.times
-        fading = 1 - age / (dates.end - dates.start)
+        fading = (1 - age / (dates.end - dates.start)).clip(0.01)
     value, calls = link.of_pairs(events, fading)
     weight = pair_weights(calls)
     if about is not None:

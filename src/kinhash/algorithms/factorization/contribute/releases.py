@@ -125,15 +125,12 @@ class NoisyRows:
 
     def shrunk(self) -> Floats:
         """The posterior mean of the rows, under the variance that each column shows."""
-        noise, least = (
-            1 / self.precision.clip(1e-12),
-            settings.LEAST_VARIANCE * self.sizes.residual**2,
-        )
+        noise = 1 / self.precision.clip(1e-12)
         variances = np.full(self.rank + 1, self.sizes.residual**2)
         for _ in range(5):
             weights = (noise + variances) ** -2.0
             found = (weights * (self.rows**2 - noise)).sum(axis=0) / weights.sum(axis=0)
-            variances = found.clip(least, 1)
+            variances = found.clip(settings.LEAST_VARIANCE * self.sizes.residual**2, 1)
         return self.rows * variances / (variances + noise)
 
     def joined(self, later: NoisyRows, factors: bool = True) -> NoisyRows:
