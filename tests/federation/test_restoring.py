@@ -121,3 +121,34 @@ def test_a_stamp_that_a_crash_left_does_not_vouch_for_a_backup(tmp_path, monkeyp
     rig.restore("a")
     with pytest.raises(BehindError):
         rig["a"].sync(other, rig.events["a"])
+
+
+@pytest.mark.parametrize("written_off", [False, True])
+def test_an_open_sync_is_not_resumed_on_a_budget_that_missed_rounds_took(tmp_path, written_off):
+    rig = Rig(folder=tmp_path)
+    first, second = rig.terms, replace(rig.terms, seed=1)
+    rig.accept(second)
+    rig.accept(first)
+    rig.stop_at("round 2 roll call")
+    rig.back_up("a")
+    rig["a"].abandon(first)  # Its peers have not heard of this.
+    rig.accept(second)
+    assert rig.sync()["a"].summary["users"] == 8
+    rig.restore("a")
+    rig.log = []
+    if written_off:
+        rig["a"].ledger.begin_recovery()
+        rig["a"].write_off(second)
+    else:
+        recover(rig, "a")
+    rig.accept(first)
+    recover(rig, "a")
+    rig.log = []
+    assert rig.sync()["a"].summary["users"] == 0
+
+
+def test_a_record_that_cannot_be_read_is_refused_as_damage(tmp_path):
+    rig = Rig(folder=tmp_path)
+    rig["a"].ledger._put("syncs", rig.terms.federation, 1, '{"members": 3}')
+    with pytest.raises(KinhashError, match=r"is damaged.*restore"):
+        rig.start("a")

@@ -196,15 +196,22 @@ class Account:
         return int(self._db.value("SELECT min(0, coalesce(min(sync), 0)) - 1 FROM cohorts"))
 
     def charge_missed(self, number: int, span: Span, at: float, costs: tuple[int, ...]) -> None:
-        """Charge the rounds that this ledger lacks. Where it lacks their users too, all may be."""
+        """Charge the rounds that this ledger lacks. Where it lacks their users too, all may be.
+
+        Other federations' open syncs are abandoned: their users were chosen without these charges.
+        """
         with self.ledger.transaction():
             if costs and not self._get("1 FROM cohorts", number):
                 # Periods are imported one by one, so no user's earliest event shows who was there.
                 before = math.inf if self.terms.max_syncs else at
                 self._add_cohort(number, span, before, sum(costs), None, None)
-            for index in range(self._get("count(*) FROM charges", number), len(costs)):
+            missed = range(self._get("count(*) FROM charges", number), len(costs))
+            for index in missed:
                 charge = Charge(costs[index], at, None, _MISSED, False)
                 self._put("charges", self._id, number, index, *charge)
+            for other in self.ledger.latest_agreements() if missed else ():
+                if other.federation != self._id:
+                    Account(self.ledger, other).abandon()
 
     def write_off(self, now: float) -> None:
         """Charge the whole budget to everyone who could have taken part by now. Ask no peer."""

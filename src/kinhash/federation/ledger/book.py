@@ -213,7 +213,12 @@ class Ledger:
     def record(self, federation: str) -> Record:
         query = "SELECT sync, record FROM syncs WHERE federation = ? ORDER BY sync"
         rows = self._db.rows(query, federation)
-        return {number: read_sync(text) for number, text in rows}
+        try:
+            return {number: read_sync(text) for number, text in rows}
+        except ValueError as error:
+            raise StorageError(
+                f"{self._path} is damaged (a sync's record cannot be read); {FORMAT.way_back}"
+            ) from error
 
     # Spending.
 
