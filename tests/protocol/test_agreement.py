@@ -206,3 +206,11 @@ def test_the_forecast_follows_users_and_epsilon():
     assert verdicts == ["swamped", "partial", "clear"]
     assert "aggregate" in str(Forecast.of(shop, 300))
     assert Forecast.of(replace(shop, epsilon=0.2), 6000).verdict == "swamped"
+
+
+def test_the_words_for_aggregate_say_what_one_user_can_stand_behind():
+    shared = {"members": keys(3), "privacy": "aggregate", "value_range": (0, 9)}
+    ratings, qos = (str(terms(kind=kind, **shared)) for kind in ("ratings", "qos"))
+    assert "may rest on one user" in ratings
+    assert "each one's value" in qos
+    assert "each one's value" not in ratings

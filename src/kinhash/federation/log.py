@@ -55,9 +55,9 @@ class Preview:
         others = self.users - self.eligible - self.too_few_rows
         words = (
             f"{self.eligible:,} of {self.users:,} users would take part, with {self.rows:,} rows "
-            f"({self.period}), {self.reduced:,} of them on what is left of their budget. Left out: "
-            f"{self.too_few_rows:,} with too few rows, and {others:,} who have spent their budget "
-            "or were forgotten. "
+            f"({self.period}). {self.reduced:,} of those users have spent part of their budget, "
+            f"and would count for less. Left out: {self.too_few_rows:,} with too few rows, and "
+            f"{others:,} who have spent their budget or were forgotten. "
             f"{self.clamped:,} values lie outside the agreed range and would be clamped."
         )
         if self.forecast:

@@ -108,11 +108,14 @@ class Guarantee:
                 f"{self.epsilon_if_all_collude:.3g}."
             )
             caught = (
-                "even if those members hide it"
+                "even if the colluders hide it"
                 if self.catches_rollback
-                else "only if they are honest"
+                else "provided that they are honest"
             )
-            words += f" Peers catch a rollback that a node cannot see itself {caught}."
+            words += (
+                " If a member is restored from a backup and forgets what it has spent, the others' "
+                f"records show it, {caught}."
+            )
         if self.quorum and self.quorum < self.members:
             words += (
                 f" It also holds when only {self.quorum} are present, whoever chooses them; the "

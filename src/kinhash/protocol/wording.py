@@ -25,10 +25,13 @@ def what_leaves(terms: PublicTerms) -> str:
         detail = f"Only noisy {sums} Each user's part is clipped to a fixed size."
     else:
         detail = (
-            f"Exact {sums} The counts cover every item. Other sums are sent only where 3 members "
-            f"and {terms.min_users} users stand behind them. They hide neither a long basket nor "
-            "its owner's presence."
+            f"Exact {sums} The counts cover every item. Other sums cover only the items that 3 "
+            f"members and {terms.min_users} users have. Those over pairs of items or recent events "
+            "may rest on one user, so they get light noise. It blurs one isolated pair, but hides "
+            "neither a long basket nor its owner's presence."
         )
+        if terms.kind == "qos":
+            detail += " The sums of a service with few users can show each one's value, unnamed."
     return (
         f"{detail} No id, row or hash of a user leaves. The sums are masked, so members learn only "
         "the total over all members, and the relay learns nothing but sizes and times."
