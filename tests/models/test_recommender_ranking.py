@@ -100,7 +100,7 @@ def test_a_planted_order_is_found(dated):
     assert model.recommend(history=[30, 10], n=1).ids == [11]
     why = model.explain(history=[10, 30])
     assert (why.reasons[0]["item"], why.reasons[0]["signal"]) == (30, "taken next")
-    assert "taken next +" in why.summary
+    assert "(taken next x" in why.summary
 
 
 def test_a_planted_repeat_cycle_is_found():

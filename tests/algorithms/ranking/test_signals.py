@@ -119,3 +119,14 @@ def test_planted_weights_are_found_and_noise_gets_next_to_none():
     assert [found[LINEAR, "level"], found[LINEAR, "pairs"]] == pytest.approx([-0.7, 1.5], rel=0.1)
     assert found["pairs", "useful"] == pytest.approx(3, rel=0.25)
     assert 0 <= found["pairs", "noise"] < 0.02
+
+
+@pytest.mark.parametrize("returning", [True, False])
+def test_a_basket_is_split_only_where_users_do_not_come_back(data, returning):
+    # Each user has one day, and if `returning` every third user has a second.
+    again = returning & (data.user % 3 == 0) & (data.item % 2 == 0)
+    dated = replace(data, time=DAY * (data.user % 40 + 5 * again)).ordered
+    cases = validation.Cases.of(dated, folds_of(dated)[1])
+    shown, hidden = (part.greatest(part.step) for part in (cases.shown, cases.hidden))
+    assert len(hidden)
+    assert ((hidden > shown) == returning).all()

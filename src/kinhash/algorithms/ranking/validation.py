@@ -1,7 +1,8 @@
 """Holding events out, so that the blend is learned on what its signals have not seen.
 
-Dated events are cut at a time. Otherwise some users lose their last basket or, if they have only
-one, a part of it. What is held out follows from times and ids, not from how users are partitioned.
+Dated events are cut at a time. Otherwise some users lose their last basket or, where hardly anybody
+has two, a part of their one. What is held out follows from times and ids, not from how users are
+partitioned.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ class Fold:
     seed: int
     ordered: bool  # whether any user has two baskets, or the dates differ
     baskets: bool  # whether a basket is usually one of several, and has several items
+    returning: bool  # whether enough users have a second basket to learn from those
     length: float  # a user's mean number of events
     window: tuple[float, float] | None = None  # held out; later events are left out altogether
     tested: float = 0.0  # without a window, the share of users who have events held out
@@ -70,20 +72,22 @@ def _events(part: Interactions, fold: Fold) -> Histories:
 
 def _held_out(part: Interactions, fold: Fold, events: Histories) -> Mask:
     """The events that are to be predicted from their users' others."""
-    user, steps = events.event_user, events.greatest(events.step)
+    user = events.event_user
     if fold.window and events.time is not None:
         late = events.time >= fold.window[0]
-        known = events.greatest(~late)[user]
-        tested = late & ~known
+        # A user with nothing before the window is tested as if there were no dates.
+        held, tested = late & events.greatest(~late)[user], late
     else:
-        late = known = np.zeros(len(user), dtype=bool)
         lots = fold.lots(part.users.hashes) / fold.tested
-        tested = ((lots < 1) & ((steps == 0) | ((lots * 2).astype(int) == fold.number)))[user]
-    # A user with nothing before the window is tested as if there were no dates.
-    held, single = tested & (events.steps_ago == 0), np.flatnonzero(tested & (steps == 0)[user])
-    lots = fold.pair_lots(part, user[single], events.event_item[single])
-    held[single] = (lots * _FOLDS).astype(int) == fold.number
-    return held | (late & known)
+        turn = (lots * 2).astype(int) == fold.number if fold.returning else lots < 1
+        held, tested = np.zeros(len(user), dtype=bool), turn[user]
+    # The rest of a basket is far easier to guess than the next one, and a blend that learned from
+    # it would trust histories too much. So baskets are split only where there is nothing else.
+    if fold.returning:
+        return held | (tested & (events.steps_ago == 0) & (events.step > 0))
+    lots = fold.pair_lots(part, user[tested], events.event_item[tested])
+    held[tested] |= (lots * _FOLDS).astype(int) == fold.number
+    return held
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +134,8 @@ def _last_lot(held: Floats) -> float:
 def folds(data: Shards, encoding: Encoding, seed: int) -> Iterator[Fold]:
     """First the fold of all events, and then those that hold some out, the most telling first."""
     events, users, steps, later = np.sum(list(data.map(_sizes)), axis=0).tolist()
-    whole = Fold(encoding, seed, later > 0, later > 0 and events > 1.5 * steps, events / users)
+    baskets, returning = later > 0 and events > 1.5 * steps, later > settings.HELD_SHARE * users
+    whole = Fold(encoding, seed, later > 0, baskets, returning, events / users)
     times = np.sort(np.concatenate(list(data.map(_sampled_times, whole, _SAMPLE / events))))
     # Dates count if most events have one, and they differ.
     if len(times) > min(events, _SAMPLE) / 2 and times[0] < times[-1]:
@@ -148,9 +153,9 @@ def folds(data: Shards, encoding: Encoding, seed: int) -> Iterator[Fold]:
             stop = start
         return
     yield whole
-    turns = 2 if whole.ordered else _FOLDS
+    turns = 2 if returning else _FOLDS
     # No more users are tested than make a fold's cases, since the signals lose what they hide.
-    cases = users / turns if whole.ordered else users * (whole.length / turns) ** 0.5
+    cases = users / turns if returning else users * (whole.length / turns) ** 0.5
     tested = min(settings.MOST_CASES / cases, 1.0)
     yield from (replace(whole, tested=tested, number=number) for number in range(turns))
 
