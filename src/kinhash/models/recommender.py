@@ -208,8 +208,8 @@ def _of_users(state: State[Parameters], users: Ints) -> tuple[Ints, Ints, Floats
 
 def item_directions(state: State[Parameters], seed: int) -> Directions:
     """The same for items."""
-    if ranker := state.learned.ranker:
-        vectors = ranker.factors.vectors.copy()
+    if state.learned.ranker:
+        vectors = ranking.item_vectors(state, seed)
     else:
         vectors = values.item_vectors(value_state(state).learned)
     return Directions.of(vectors, state.averages.popularity, seed)

@@ -169,3 +169,15 @@ def user_vectors(state: State[Parameters], users: Ints) -> Floats:
     if (new := np.isin(hashes, ranker.newcomers) & (np.diff(many.starts) == 0)).any():
         found[new] = ranker.newcomer_vectors[ranker.newcomers.searchsorted(hashes[new])]
     return found.astype(np.float32)
+
+
+def item_vectors(state: State[Parameters], seed: int) -> Floats:
+    """The same for items, with their attributes. Numbers such as a price say little of likeness."""
+    vectors, table = ranker_of(state).factors.vectors, state.inputs.item_table
+    if table:
+        from kinhash.algorithms.ranking.signals.content import with_attributes
+
+        labels = replace(table, columns=tuple(c for c in table.columns if c.numbers is None))
+        if features := labels.features(state.data.items):
+            return with_attributes(vectors, features, seed)
+    return vectors.copy()

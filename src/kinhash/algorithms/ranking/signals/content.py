@@ -16,15 +16,14 @@ from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Signals
 from kinhash.algorithms.ranking.validation import Fold
 from kinhash.kernels.arrays import Floats, Ints
 
+# An attribute says in full what an item is if at most one item in this many has it.
+_TELLING = 50
+
 
 def signals(features: list[Any], fold: Fold, degrees: Floats) -> Signals:
     if not features:
         return {}
-    matrix, even = sparse.hstack(features, format="csr", dtype=np.float32), np.ones(len(degrees))
-    counts = np.bincount(matrix.indices, minlength=matrix.shape[1]).clip(1)
-    matrix = scaled(matrix, even, np.log1p(len(degrees) / counts))
-    lengths = np.sqrt(matrix.power(2).sum(axis=1)).clip(1e-9)
-    matrix = scaled(matrix, 1 / lengths, np.ones(len(counts)))
+    matrix = _weighted(features, 1e-9)
     # A common attribute leads only to the most popular items that have it, a few lists' worth.
     popular = np.argsort(-degrees, kind="stable")
     postings = matrix[popular].T.tocsr()
@@ -35,6 +34,26 @@ def signals(features: list[Any], fold: Fold, degrees: Floats) -> Signals:
     alike = strongest(matrix, postings, tie_breaks(degrees), room=fold.neighbours)
     alike.data **= 2
     return {"like attributes": ItemPairs(alike, dict.fromkeys(fold.usual, settings.USUAL_WEIGHT))}
+
+
+def _weighted(features: list[Any], least: float) -> Any:
+    """Items x features by idf, in rows of length 1, unless they were shorter than `least`."""
+    matrix = sparse.hstack(features, format="csr", dtype=np.float32)
+    counts, even = np.bincount(matrix.indices, minlength=matrix.shape[1]), np.ones(matrix.shape[0])
+    matrix = scaled(matrix, even, np.log1p(len(even) / counts.clip(1)))
+    lengths = np.sqrt(matrix.power(2).sum(axis=1))
+    return scaled(matrix, 1 / lengths.clip(least), np.ones(len(counts)))
+
+
+def with_attributes(vectors: Floats, features: list[Any], seed: int) -> Floats:
+    """Vectors whose cosine is about the mean of the given ones' and of the attributes'.
+
+    Attributes enter by a random projection. Those that many items share count for less than half.
+    """
+    matrix = _weighted(features, np.log1p(_TELLING))
+    signs = np.random.default_rng(seed).choice([-1, 1], (matrix.shape[1], settings.RANK))
+    projected = matrix @ (signs / np.sqrt(settings.RANK)).astype(np.float32)
+    return np.hstack([vectors / np.linalg.norm(vectors, axis=1)[:, None].clip(1e-30), projected])
 
 
 def imagined(vectors: Floats, features: list[Any], degrees: Floats, items: Ints | slice) -> Floats:
