@@ -25,12 +25,12 @@ def explain(state: State[Parameters], query: Query, item: int) -> tuple[str, lis
         table = np.array(list(parts.values()))
         weight = columns["choice"] = table.sum(axis=0)
         columns["signal"] = np.array(list(parts))[np.abs(table).argmax(axis=0)]
-        totals = sorted(zip(table.sum(axis=1).round(2), parts, strict=True), reverse=True)
-        named = ", ".join(f"{name} x{np.exp(total):.2f}" for total, name in totals if total)
+        factors = sorted(zip(np.exp(table.sum(axis=1)).round(2), parts, strict=True), reverse=True)
+        named = ", ".join(f"{name} x{factor:.2f}" for factor, name in factors if factor != 1)
         place = np.count_nonzero(ranker.popularity > ranker.popularity[item]) + 1
         summary = (
-            f"It is number {place:,} in what is popular now, and the user's history makes its "
-            f"score {np.exp(weight.sum()):.2f} times as high{f' ({named})' if named else ''}. {summary} "
+            f"It is number {place:,} in what is popular now, and the user's history multiplies its "
+            f"score by {np.exp(weight.sum()):.2f} ({named or 'no signal'}). {summary} "
             '"choice" is how much each counts, and "signal" is the main reason why.'
         )
     if state.learned.values:
