@@ -49,7 +49,7 @@ class Agreement(PublicTerms):
         wait: How long they wait for the rest, or for a member that falls silent.
         colluders: How many members may pool what they know. By default just under half.
         min_rows: A user takes part once they have this many of the catalogue's items.
-        min_users: Under "aggregate", the fewest users behind any sum but the first counts.
+        min_users: Under "aggregate", an item with fewer users is in no sum but the first counts.
         refine: Use the papers' methods with their improvements.
         seed: Of the shared hyperplanes and codes.
         settings: Other settings of a paper's model that members must share, such as `tables`.

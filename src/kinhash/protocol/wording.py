@@ -34,7 +34,7 @@ def what_leaves(terms: PublicTerms) -> str:
             detail += " The sums of a service with few users can show each one's value, unnamed."
     return (
         f"{detail} No id, row or hash of a user leaves. The sums are masked, so members learn only "
-        "the total over all members, and the relay learns nothing but sizes and times."
+        "the total over all members. The relay sees who syncs, and messages' sizes and times."
     )
 
 
