@@ -144,3 +144,13 @@ def test_the_exact_fit_leaves_out_the_catalogue_that_nobody_has():
     ]
     small, large = (run.released[3:] for run in runs)  # after the three rounds that count
     assert all(np.array_equal(a, b) for a, b in zip(small, large, strict=True))
+
+
+def test_exact_residuals_do_not_say_which_other_item_a_user_has():
+    """The two items' biases differ by a hair, which an exact mean of the user's values shows."""
+    common = [(f"{item} {user}", item, 4) for item in range(3) for user in range(2)]
+    platforms = dict.fromkeys("abc", events_of([*common, ("odd", 2, 4.1)]))
+    terms = kh.Agreement(privacy="aggregate", method="lsh", value_range=(1, 5))
+    last = kh.simulate(platforms, terms, fit=False).rounds[-1].round
+    one, other = (events_of([(0, 0, 5), (0, item, 4), (1, 3 - item, 4)]) for item in (1, 2))
+    assert last.contribution(one)[0] == last.contribution(other)[0] != 0

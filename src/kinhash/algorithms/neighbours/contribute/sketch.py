@@ -32,6 +32,9 @@ _MOST_HYPERPLANES, _MOST_BUCKETS, _MOST_CELLS = 16, 64, 4_000_000  # cells: item
 _ITERATIONS = 3
 # Only a first guess, which the first round's totals correct.
 _FIRST_GAIN = 2.0
+# A user's bias is linear in the biases of all their items, so exact residuals could be solved for
+# item pairs. Under "aggregate" it is rounded to a multiple of this, which names no item.
+_BIAS_GRID = 1 / 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +65,12 @@ class _Adds:
 
     def sums(self, events: Interactions) -> tuple[Floats, Floats]:
         """Their residuals, in their bucket of each table."""
-        rows = self.keying.residuals(events.pairs, self.column)[0]
-        return self._row(rows), self._buckets(rows)
+        rows, counts, bias = self.keying.residuals(events.pairs, self.column)
+        row = self._row(rows)
+        if self.exact:
+            rounding = bias - np.rint(bias / _BIAS_GRID) * _BIAS_GRID
+            row = row + rounding[rows.user] * self.keying.weights[rows.item] * counts
+        return row, self._buckets(rows)
 
     def counts(self, events: Interactions) -> tuple[Floats, Floats]:
         """1 for each of their items, in their bucket."""
