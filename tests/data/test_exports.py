@@ -375,3 +375,9 @@ def test_lists_as_they_come(real_data, capsys, name, options):
     items = lines.str.split(" ").list.len() - ("--user" in options)
     found = fit_counts(capsys, real_data / name, "--layout", *options.split())
     assert found == [items.sum(), len(lines), 0, 0]
+
+
+@pytest.mark.parametrize("header", ["author,item", "profile,product", "source,provider"])
+def test_a_header_of_loose_words_is_never_an_event(header, tmp_path):
+    (path := tmp_path / "likes.csv").write_text(f"{header}\nann,tent\nbob,stove\n")
+    assert len(kh.read(path, user=0, item=1)) == 2

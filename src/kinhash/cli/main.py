@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated
@@ -49,7 +50,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command.params = [p for p in command.params if not (p.name or "").endswith("_completion")]
     command.context_settings["help_option_names"] = ["-h", "--help"]
     try:
-        status = command.main(arguments, name, standalone_mode=False)
+        with warnings.catch_warnings(action="always", category=UserWarning):
+            warnings.showwarning = lambda text, *_, **__: note(text)
+            status = command.main(arguments, name, standalone_mode=False)
     except KinhashError as error:
         return _refuse(str(error))
     except typer.TyperException as error:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
@@ -84,12 +83,9 @@ class Source:
         """The events and how they were understood. The arguments are those of the readers'."""
         from kinhash.data.readers.events import understand
 
-        with progress("Reading"), warnings.catch_warnings(record=True) as doubts:
-            warnings.simplefilter("always", UserWarning)
+        with progress("Reading"):
             source = self.dataset.data if self.dataset else self.location
             reading = understand(source, self.options, **how)
-        for doubt in doubts:
-            note(doubt.message)
         if self.dataset:
             return replace(reading, table=replace(reading.table, name=self.location))
         return reading

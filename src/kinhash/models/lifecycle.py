@@ -289,7 +289,7 @@ class Lifecycle(Algorithm[L]):
         if not current:
             warnings.warn(
                 f"{stored.path} was fitted by an earlier kinhash, and has been refitted from its "
-                "events; save it again to spare that work",
+                "events; to spare that work, run `kinhash fit` or the model's `save` again",
                 RefitWarning,
                 stacklevel=3,
             )

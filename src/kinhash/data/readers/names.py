@@ -59,8 +59,9 @@ TYPES = {
     **dict.fromkeys(["dislike", "skip", "hide", "removefromcart", "refund", "return"], -1),
 }
 YES, NO = ("1", "1.0", "true", "yes", "y", "t"), ("0", "0.0", "false", "no", "n", "f")
-# Names that mark a header in lists, item maps and attribute tables.
-_KEYS = "id key code local catalogue catalog shared from to ours theirs name available source"
+# Names that mark a header, though they settle no role among events.
+_KEYS = """id key code local catalogue catalog shared from to ours theirs name available source
+    author profile provider"""
 _KNOWN = _spellings(_KEYS, "id item itemid sku").union(
     ORDERS, EVENTS, *(names for tiers in NAMES.values() for names in tiers)
 )
