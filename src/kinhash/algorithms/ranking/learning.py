@@ -36,11 +36,12 @@ def learn(folds: Iterable[tuple[Evidence, Cases]]) -> Blend:
         used.append((evidence, cases))
         usual = used[0][0].usual
         popular.append(_popular_choices(evidence, cases))
-        blend = replace(usual, popular=softmax.fit(popular, usual.popular, signed=False))
+        levels = usual.popular.keys()
+        blend = replace(usual, popular=softmax.fit(popular, usual.popular, levels, signed=False))
         new.append(_new_choices(evidence, cases, evidence.ranker(blend)))
         if sum(np.count_nonzero(choices.taken) for choices in new) >= settings.ENOUGH_CASES:
             break
-    blend = replace(blend, new=softmax.fit(new, blend.new, guards=_GUARDS))
+    blend = replace(blend, new=softmax.fit(new, blend.new, levels, guards=_GUARDS))
     return replace(blend, again=_learn_repeats(used, blend))
 
 

@@ -4,6 +4,7 @@ An item's logit is `w . x + sum over groups g of w_g * compress(u_g . x_g)`. Gau
 weights, of which `w_g` and `u_g` are never negative: evidence that does not help gets none.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -14,7 +15,8 @@ from kinhash.algorithms.ranking.ranker import compress
 from kinhash.kernels.arrays import Floats, Ints
 
 # By group and input. The group `LINEAR` has `w`, and `w_g` under each other group's name.
-Weights: TypeAlias = dict[tuple[str, str], float]
+Key: TypeAlias = tuple[str, str]
+Weights: TypeAlias = dict[Key, float]
 LINEAR = "linear"
 
 # At `w_g` = 0 nothing could be learned of `u_g`, so a group is turned off through `u_g` alone.
@@ -28,18 +30,27 @@ _TOLERANCE = 2e-4
 class Choices:
     """Shortlists, and the items on them that were taken. Every array is cases x places."""
 
-    inputs: dict[tuple[str, str], Floats]  # by group and name
+    inputs: dict[Key, Floats]  # by group and name
     taken: Floats  # what each item's being taken counts for
     offset: Floats  # added to the logits; minus infinity at a gap
 
 
-def fit(folds: list[Choices], usual: Weights, signed: bool = True, guards: int = 0) -> Weights:
+def fit(
+    folds: list[Choices],
+    usual: Weights,
+    alike: Collection[Key] = (),
+    signed: bool = True,
+    guards: int = 0,
+) -> Weights:
     """The likeliest weights. Unless `signed`, the linear ones are never negative either.
+
+    Inputs that are much `alike` share one weight's leeway, or a few cases could move their sum far.
 
     Only the top of a list matters. So where the last places are `guards`, random items that keep
     the long tail down, the weights are fitted again on those and the quarter that came out first.
     """
     model = _Logit(folds, usual)
+    model.precision *= [len(alike) if key in alike else 1 for key in usual]
     least = np.where((model.group == 0) & signed, -np.inf, 0)
     least[model.outer] = LEAST_OUTER
     weights, chances = model.solve(model.mean, least, _ROUGH_STEPS if guards else _MOST_STEPS)
