@@ -1,6 +1,6 @@
 """How much of pooling's gain in nDCG@10 the ranking model recovers by sharing.
 
-python accuracy_shops_together.py [table | more | harm | steps] [part of a case's name]
+python accuracy_shops_together.py [table,more,harm,steps,epsilons] [pattern of cases' names]
 
 The rounds and contributions are the real ones. Masks are left out, since they cancel, and the noise
 is drawn as one normal variable of the right variance, which saves hours. `speed_sharing.py` gives
@@ -10,6 +10,7 @@ the gain through `simulate` itself.
 # Each row's function is called before the next is made.
 # ruff: noqa: B023
 
+import re
 import sys
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
@@ -24,15 +25,18 @@ from kinhash.algorithms.ranking.contribute import tasks as planning
 from kinhash.algorithms.ranking.contribute.pairs import count_pairs
 from kinhash.data.ids import Ids
 from kinhash.federation.sync_plan import SyncPlan
+from kinhash.models import held_out
 from kinhash.privacy.keys import Identity, new_secret
 from kinhash.rounds.releases import Prior
 from kinhash.rounds.terms import Dates
+from kinhash.scoring.splits import in_turn
 
 MONTH = 30 * 86_400
 
 
-def priors(everyone, scored, members, seed, syncs=None, **terms):
+def priors(everyone, scored, members, seed, syncs=None, away=0, **terms):
     """What each scored platform takes home. `syncs` holds dates, and who may take part then."""
+    everyone = everyone.take(in_turn(everyone, members)[everyone.user] < members - away)
     items, random = everyone.items, np.random.default_rng(seed)
     keys = {str(member): Identity(new_secret()).public for member in range(members)}
     terms = kh.Agreement(items=items, kind="implicit", ordered=everyone.has_order, **terms)
@@ -44,7 +48,7 @@ def priors(everyone, scored, members, seed, syncs=None, **terms):
         own = {name: entering(events, dates, allowed) for name, events in scored.items()}
         plans = {name: SyncPlan(terms, Prior(items, (), shared), number, dates) for name in own}
         while round_ := next(iter(plans.values())).round:
-            noise = round_.price(terms.sync_budget, members, terms.tolerated)[1]
+            noise = round_.price(terms.sync_budget, members - away, terms.tolerated)[1]
             total = round_.contribution(pooled)
             for part, block in zip(round_.parts, round_.blocks(total), strict=True):
                 block *= members if part.members else 1
@@ -75,7 +79,10 @@ class Case:
     members: int
 
     def score(self, models):
-        return protocols.score_platforms(self.tasks, models)["ndcg"]
+        """The nDCG over all scored platforms' users, and then each platform's."""
+        scores = [held_out.lists(models[name], task.test).ndcg for name, task in self.tasks.items()]
+        sums = np.array([(score.totals.sum(), score.counts.sum()) for score in scores])
+        return np.append(np.divide(*sums.sum(axis=0)), np.divide(*sums.T))
 
     def fitted(self, found):
         fits = {n: kh.Recommender().fit(t.train, prior=found.get(n)) for n, t in self.tasks.items()}
@@ -91,8 +98,8 @@ class Case:
         return priors(self.everyone, own, self.members, seed, **terms)
 
     def figures(self, seeds=3, **terms):
-        together = np.mean([self.fitted(self.priors(seed, **terms)) for seed in range(seeds)])
-        return self.bounds[0], together, self.bounds[1]
+        together = [self.fitted(self.priors(seed, **terms)) for seed in range(seeds)]
+        return self.bounds[0], np.mean(together, axis=0), self.bounds[1]
 
 
 def divided(task, members, scored):
@@ -107,20 +114,24 @@ TABLE = [
     ("MovieLens-1M", 10, 10),
     ("Receipts", 10, 3),
     ("BMS-WebView-2", 50, 8),
-    ("MovieLens-1M", 50, 20),
+    ("MovieLens-1M", 50, 50),
 ]
 
 
-@cache
 def case(name, members=10, scored=None):
     scored = scored or next(row[2] for row in TABLE if row[:2] == (name, members))
+    return _case(name, members, scored)
+
+
+@cache
+def _case(name, members, scored):
     return divided(SETS[name](), members, scored)
 
 
 @cache
 def retail_months():
     last = protocols.online_retail()
-    return [divided(replace(t, repeats=False), 10, 10) for t in (last, *last.windows(3))]
+    return [divided(t, 10, 10) for t in (last, *last.windows(3))]
 
 
 def monthly(seeds=3, max_syncs=None, **terms):
@@ -158,8 +169,8 @@ def changed(name, change):
     tasks = {n: protocols.Task(change(t.train), change(t.test)) for n, t in usual.tasks.items()}
     # Totals at home hold the other members' users only, so they are those of the usual sync.
     odd = Case(usual.everyone, tasks, 10)
-    together = np.mean([odd.fitted(usual.priors(seed)) for seed in protocols.SEEDS])
-    return odd.fitted({}), together, np.nan
+    together = np.mean([odd.fitted(usual.priors(seed)) for seed in protocols.SEEDS], axis=0)
+    return odd.fitted({}), together, [np.nan]
 
 
 def tiny(events):
@@ -176,13 +187,17 @@ def table():
         yield f"{name}, {members} platforms", lambda: case(name, members).figures()
     yield "Online Retail, monthly", monthly
     for name in ("BMS-WebView-2", "MovieLens-1M"):
-        yield f"{name}, aggregate", lambda: case(name).figures(1, privacy="aggregate")
+        yield f"{name}, aggregate", lambda: case(name).figures(privacy="aggregate")
 
 
 def more():
-    yield "Amazon Beauty", lambda: case("Amazon Beauty", 10, 4).figures(1)
-    yield "XMarket", lambda: markets().figures(1)
+    yield "Amazon Beauty", lambda: case("Amazon Beauty", 10, 10).figures()
+    yield "XMarket", lambda: markets().figures()
     yield "Online Retail, max_syncs=4", lambda: monthly(1, max_syncs=4)
+    yield "BMS-WebView-2, three of ten away", lambda: case("BMS-WebView-2").figures(1, away=3)
+
+
+def epsilons():
     for epsilon in (1, 8):
         for name, _, _ in TABLE[:4]:
             yield f"{name}, epsilon {epsilon}", lambda: case(name).figures(1, epsilon=epsilon)
@@ -207,20 +222,25 @@ def steps():
             mock.patch.object(planning, "count_pairs", one_count),
             mock.patch.object(settings, "MOST_ITEMS", settings.HEAD if head_only else 1 << 16),
         ):
-            return case(name).figures(1)
+            return case(name).figures(2)
 
-    for name in ("Diginetica", "BMS-WebView-2", "Receipts"):
+    for name in ("Diginetica", "Receipts"):
         yield f"{name}, head only", lambda: without(head_only=True)
         yield f"{name}, with the tail", lambda: without(head_only=False)
 
 
+def report(label, alone, together, pooled):
+    gain = (together[0] - alone[0]) / (pooled[0] - alone[0])
+    figures = [f"{side[0]:.4f}" for side in (alone, together, pooled)]
+    figures += [f"{gain:.1%}" if pooled[0] > alone[0] else "", f"{min(together / alone) - 1:+.1%}"]
+    print("| " + " | ".join([label, *figures]) + " |", flush=True)
+
+
 if __name__ == "__main__":
     groups, wanted = (sys.argv[1:] or ["table"])[0].split(","), "".join(sys.argv[2:3])
-    print("| Case | Alone | Together | Pooled | Gain recovered |\n" + "|---" * 5 + "|")
+    print("| Case | Alone | Together | Pooled | Recovered | Worst platform |\n" + "|---" * 6 + "|")
     for group in groups:
-        for label, measure in {f.__name__: f for f in (table, more, harm, steps)}[group]():
-            if wanted in label:
-                alone, together, pooled = measure()
-                figures = f"{alone:.4f} | {together:.4f} | {pooled:.4f}"
-                gain = f"{(together - alone) / (pooled - alone):.0%}" if pooled > alone else ""
-                print(f"| {label} | {figures} | {gain} |", flush=True)
+        cases = {f.__name__: f for f in (table, more, harm, steps, epsilons)}[group]()
+        for label, measure in cases:
+            if re.search(wanted, label):
+                report(label, *measure())
