@@ -14,8 +14,8 @@ import numpy as np
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats, Ints, Mask
-from kinhash.privacy.accounting import budget_for
-from kinhash.privacy.clipping import BOUND, Outer, clipped_sum
+from kinhash.privacy.accounting import BOUND, budget_for
+from kinhash.privacy.clipping import Outer, clipped_sum
 from kinhash.privacy.noise import Noise
 from kinhash.rounds.releases import Total
 
@@ -53,7 +53,6 @@ class Part:
     # The rest serve "aggregate" alone. Exact sums that are linear in the counts of item pairs can
     # be solved for single users' pairs, so such a part must be blurred: clipped and lightly noised.
     blurred: bool = False
-    summed = None
     cells: Mask | None = None  # (items, width); nothing is sent for a cell that is False
     members: bool = False  # each member sends 1 where its sum is positive, to count members
 
@@ -112,7 +111,7 @@ class Round:
 
     @property
     def _norm(self) -> int:
-        """To which a user's part is clipped."""
+        """To which a user's part is clipped, unless the round is unbounded."""
         return BLURRED_NORM if self.exact else 1
 
     def facts(self) -> list[str | bytes]:

@@ -26,22 +26,23 @@ _SAMPLE = 20_000
 
 
 def signals(prior: Prior, items: Ids, own: Signals, shares: Shares, pooled: Floats) -> Signals:
-    degrees, size, agreement = shares.own, shares.size, shares.agreement
+    """Nothing, unless the totals have pairs that the platform's own confirm."""
     tables = prior.kept(PairTables.of)
     # Under "dp" no single pair of a long history shows.
     if tables is None or (tables.latest.norm == 1 and not tables.latest.damping):
         return {}
-    powers = (degrees + 1) ** 0.5, (degrees + 1) ** settings.DEGREE_POWER
+    # Undo `normalised`, to have the own counts again.
+    powers = (shares.own + 1) ** 0.5, (shares.own + 1) ** settings.DEGREE_POWER
     ours = scaled(of_kind(own, ItemPairs)["same users"].matrix, *powers)
     ours = ours.maximum(ours.T).tocsr()
     if not _are_confirmed(tables, prior.items.positions(items), ours):
         return {}
     # From what a pair weighs in the table to what it weighs among the platform's own.
-    unit = size**-0.5 / tables.pair_weight(size)
+    unit = shares.size**-0.5 / tables.pair_weight(shares.size)
     counts = ours + unit * _theirs(tables, prior.items, items, ours / unit, pooled)
     both = _strongest(normalised(counts, pooled), pooled)
     likely = _strongest(scaled(counts, 1 / (pooled + 1), (pooled + 1) ** -0.1), pooled)
-    usual = dict.fromkeys(("all", "recent"), settings.USUAL_LEADING_WEIGHT * agreement)
+    usual = dict.fromkeys(("all", "recent"), settings.USUAL_LEADING_WEIGHT * shares.agreement)
     step = _strongest(both, pooled, _BRANCHES)
     paths = strongest(step, step, tie_breaks(pooled))
     return {

@@ -66,9 +66,8 @@ class _Sync:
         totals, gates = self._centred(self.second, cells)
         expected = gates * denoised(first, variance, _guess(first, variance), [])
         # A gain of 1 counts as one more observation.
-        return max(
-            float((totals @ expected + variance[0]) / (expected @ expected + variance[0])), 1
-        )
+        gain = (totals @ expected + variance[0]) / (expected @ expected + variance[0])
+        return max(float(gain), 1)
 
 
 @dataclass(frozen=True, eq=False)

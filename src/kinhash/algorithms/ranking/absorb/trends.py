@@ -6,7 +6,7 @@ observation does: by what they say of their window beyond all that the platform'
 that same window. So a window that lags the latest days does no harm, and noise moves nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,34 +30,37 @@ def with_shared_trend(ranker: Ranker, prior: Prior, data: Shards, fold: Fold) ->
     """The ranker of all events, with its items' popularity corrected if the events have dates."""
     if not fold.encoding.unit:
         return ranker
-    degrees = trends.degrees(data, fold)
+    sources = list(_sources(prior, data, fold))
+    if not any(shares.agreement for _, shares in sources):
+        return ranker
+    degrees, shift = trends.degrees(data, fold), np.zeros(len(data.items))
     known = [level.values for level in of_kind(trends.signals(data, fold, degrees), Level).values()]
     known += [np.log(ranker.popularity + 1e-30), *_logarithms(degrees)]
+    for weight, shares in sources:
+        if weight and shares.informative:
+            shift += weight * shares.similarity * _innovation(shares, ranker.popularity, known)
+    popularity = ranker.popularity * np.exp(shift)
+    popularity *= ranker.popularity.sum() / popularity.sum()
+    return replace(ranker, level=ranker.level + shift.astype(np.float32), popularity=popularity)
+
+
+def _sources(prior: Prior, data: Shards, fold: Fold) -> Iterator[tuple[float, Shares]]:
+    """The counts of the latest window and of all time, each with its weight."""
 
     def between(releases: Sequence[Total], start: float, end: float) -> Shares | None:
         own, users = map(sum, zip(*data.map(_own_counts, fold, start, end), strict=True))
         return Shares.of(releases, data.items, own, users)
 
-    found, fresh = [], 0.0
+    fresh = 0.0
     if windows := prior.of(RecentCounts):
         latest = max(windows, key=lambda release: release.end)
         start, end = latest.end - latest.window, latest.end
         fresh = 2 ** (min(end - fold.encoding.now, 0) / latest.window)
-        found.append(
-            (fresh, between([_since(start, r) for r in windows if r.end > start], start, end))
-        )
+        if shares := between([_since(start, r) for r in windows if r.end > start], start, end):
+            yield fresh, shares
     # Counts over all time take over as the window ages, but they know no seasons.
-    found.append(((1 - fresh) * TIMELESS_WEIGHT, between(prior.of(Counts), -np.inf, np.inf)))
-    if not any(shares and shares.agreement for _, shares in found):
-        return ranker
-    news = (
-        w * _innovation(shares, ranker.popularity, known) for w, shares in found if w and shares
-    )
-    shift = sum(news, np.zeros(len(data.items)))
-    popularity = ranker.popularity * np.exp(shift)
-    popularity *= ranker.popularity.sum() / popularity.sum()
-    level = ranker.level + shift.astype(np.float32)
-    return replace(ranker, level=level, popularity=popularity)
+    if shares := between(prior.of(Counts), -np.inf, np.inf):
+        yield (1 - fresh) * TIMELESS_WEIGHT, shares
 
 
 def _since(start: float, release: RecentCounts) -> Total:
@@ -83,8 +86,6 @@ def _logarithms(counts: Floats) -> list[Floats]:
 def _innovation(shares: Shares, forecast: Floats, known: list[Floats]) -> Floats:
     """The logarithm of each count's posterior mean over what the `known` features predict."""
     found, at = np.zeros(len(forecast)), np.isfinite(shares.variances)
-    if not shares.informative:
-        return found
     counts, variances = shares.counts[at], shares.variances[at] + 1
     # Where the regression has little to go on, the own counts of the same dates stand.
     guess = (shares.own + forecast / forecast.mean() + 0.02)[at]
@@ -94,4 +95,4 @@ def _innovation(shares: Shares, forecast: Floats, known: list[Floats]) -> Floats
     means = denoised(counts, variances, expected, []) + 1e-6
     floor = TREND_FLOOR * (means @ means) / means.sum() + np.sqrt(variances)
     found[at] = np.log((means + floor) / (expected * (means.sum() / expected.sum()) + floor))
-    return shares.similarity * found
+    return found

@@ -10,8 +10,6 @@ LEAST_SNR, AMPLE_SNR = 100, 1500
 LONG_ROOT = 4.0
 # Such a table takes the items whose counts are this many times the noise in the sum of a row.
 HEAD_SNR = 1.3
-# In ordered data, two items are a pair if they are at most this many steps apart.
-REACH = 5
 # An item's weight falls as its count to this power, in eighths, so that the budget does not all go
 # to pairs that are clear already.
 DAMPING = 3
@@ -34,6 +32,8 @@ HINDSIGHT_POWER = 3
 
 # Limits
 
+# In ordered data, two items are a pair within this many steps. From 3 to 20 do equally well.
+REACH = 5
 # An item is paired with at most this many after it, so that work is linear in a history's length.
 PARTNERS = 256
 # The most items whose pairs have a cell each, cells for other pairs, and items in a table.
