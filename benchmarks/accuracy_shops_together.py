@@ -191,7 +191,7 @@ def table():
 
 
 def more():
-    yield "Amazon Beauty", lambda: case("Amazon Beauty", 10, 10).figures()
+    yield "Amazon Beauty", lambda: case("Amazon Beauty", 10, 5).figures()
     yield "XMarket", lambda: markets().figures()
     yield "Online Retail, max_syncs=4", lambda: monthly(1, max_syncs=4)
     yield "BMS-WebView-2, three of ten away", lambda: case("BMS-WebView-2").figures(1, away=3)
@@ -222,11 +222,10 @@ def steps():
             mock.patch.object(planning, "count_pairs", one_count),
             mock.patch.object(settings, "MOST_ITEMS", settings.HEAD if head_only else 1 << 16),
         ):
-            return case(name).figures(2)
+            return case("Diginetica").figures()
 
-    for name in ("Diginetica", "Receipts"):
-        yield f"{name}, head only", lambda: without(head_only=True)
-        yield f"{name}, with the tail", lambda: without(head_only=False)
+    yield "Diginetica, head only", lambda: without(head_only=True)
+    yield "Diginetica, with the tail", lambda: without(head_only=False)
 
 
 def report(label, alone, together, pooled):

@@ -80,8 +80,8 @@ class Forecast:
         figures = (
             f"An item needs about {self.users_needed:,} users to stand out"
             f"{pair if self.pair_users_needed else ''}. With {self.users:,} users of "
-            f"{self.rows:.0f} items each, expect that of about {self.items:,} items, and about "
-            f"{self.share:.0%} of the signal to stand clear of the noise."
+            f"{self.rows:.0f} items each, about {self.items:,} items will have that many, and "
+            f"about {self.share:.0%} of the signal will stand clear of the noise."
         )
         return f"{figures} {_VERDICTS[self.verdict]}"
 

@@ -48,8 +48,8 @@ def _sources(prior: Prior, data: Shards, fold: Fold) -> Iterator[tuple[float, Sh
     """The counts of the latest window and of all time, each with its weight."""
 
     def between(releases: Sequence[Total], start: float, end: float) -> Shares | None:
-        own, users = map(sum, zip(*data.map(_own_counts, fold, start, end), strict=True))
-        return Shares.of(releases, data.items, own, users)
+        counts, users = zip(*data.map(_own_counts, fold, start, end), strict=True)
+        return Shares.of(releases, data.items, np.sum(counts, axis=0), sum(users))
 
     fresh = 0.0
     if windows := prior.of(RecentCounts):
