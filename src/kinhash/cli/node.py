@@ -218,9 +218,12 @@ def log(
         return show_json(entries)
     if not entries:
         return say("Nothing has left this node" + (" about this user." if user else "."))
-    columns = "date", "sync", "round", "period", "recipients", "privacy", "users", "rho", "epsilon"
-    rows = (vars(entry) | {"recipients": ", ".join(entry.recipients)} for entry in entries)
-    return show_table({column: row[column] for column in (*columns, "contents")} for row in rows)
+    return show_table(
+        {name: getattr(entry, name) for name in ("date", "sync", "round", "period", "privacy")}
+        | {"recipients": ", ".join(entry.recipients), "users": entry.users, "rho": entry.rho}
+        | {"sync's epsilon so far": entry.epsilon, "contents": entry.contents}
+        for entry in entries
+    )
 
 
 @app.command()

@@ -124,7 +124,7 @@ class Runner:
                 raise _ErasedError
             if self.node.ledger.revision() != agreed:
                 raise KinhashError("the node's agreements have changed meanwhile; sync again")
-            stage = f"At {sync.stage}, waiting for {self._client.awaited(sync)}"
+            stage = f"This node is waiting for {self._client.awaited(sync)} (step: {sync.stage})"
             if stage != self._stage and time.monotonic() > self._told + _QUIET_SECONDS:
                 self._stage, self._told = stage, time.monotonic()
                 self.report(stage)
