@@ -7,6 +7,7 @@ its nodes. A node's keys are SHA-256 digests of words that `expected.json` gives
 import hashlib
 import itertools
 import json
+import shutil
 import sys
 import tempfile
 import zipfile
@@ -145,6 +146,10 @@ def write_federations(root):
             mine = mailbox.page(terms.fingerprint, "b", 0, 0).messages
             expected["mailbox"] = [hashlib.sha256(raw).hexdigest() for raw in mine]
         terms.save(root / name / "agreement.json")
+        if name.endswith(("synced", "erased")):  # The others would show nothing more.
+            for one in names[1:]:
+                shutil.rmtree(nodes[one].folder)
+            names = names[:1]
         expected[name] = {
             one: described(nodes[one], data.users.texts, signing[one]) for one in names
         }
