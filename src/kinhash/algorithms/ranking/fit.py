@@ -18,6 +18,10 @@ from kinhash.kernels.arrays import Floats
 from kinhash.kernels.threads import each
 from kinhash.rounds.context import Context
 
+# Much of a fold's two halves is serial, so they run side by side, up to this many events. Beyond,
+# memory matters more.
+_MOST_AT_ONCE = 2_000_000
+
 
 def fit(data: Shards, context: Context, scale: RatingScale | None = None) -> Ranker:
     """Ratings come with their `scale`."""
@@ -39,10 +43,9 @@ class _Builder:
 
     def evidence(self, fold: Fold, blend: Blend | None = None) -> Evidence:
         data, degrees = self.data, trends.degrees(self.data, fold)
-        in_memory, halves = isinstance(data, Interactions), (self._dense, self._pairs)
-        # Much of each half is serial, so they run side by side unless workers share out the parts.
-        tasks = [partial(half, fold, degrees, blend) for half in halves]
-        dense, pairs = each(call, tasks) if in_memory else map(call, tasks)
+        tasks = [partial(half, fold, degrees, blend) for half in (self._pairs, self._dense)]
+        at_once = isinstance(data, Interactions) and len(data) <= _MOST_AT_ONCE
+        pairs, dense = each(call, tasks) if at_once else map(call, tasks)
         own = dense | pairs
         shared = shared_signals(self.prior, data, fold, degrees, own) if self.prior else {}
         if isinstance(data, Interactions):

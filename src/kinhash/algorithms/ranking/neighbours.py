@@ -15,7 +15,7 @@ from kinhash.kernels.compiling import vector_kernel
 from kinhash.kernels.sparse import Csr, csr, csr_arrays
 from kinhash.kernels.threads import in_blocks
 
-# Gives two CSR arrays of groups x items, such as users or baskets, for one part of the users.
+# Gives two new CSR arrays of groups x items, such as users or baskets, for one part of the users.
 Groups: TypeAlias = Callable[[Interactions, Fold], tuple[Any, Any]]
 
 # Partitions send their sums for about this many pairs of items at a time.
@@ -57,16 +57,14 @@ def strongest_sums(data: Shards, fold: Fold, groups: Groups, degrees: Floats, ro
 def _factors(part: Interactions, fold: Fold, groups: Groups, common: bytes) -> tuple[Any, Any]:
     """`common` has a bit for each item that takes part, as bytes so that it can be a key."""
     taking_part = np.unpackbits(np.frombuffer(common, dtype=np.uint8))
-
-    def rounded(matrix: Any) -> Any:
-        matrix = matrix.copy()
-        matrix.data = np.ceil(matrix.data / _GRID) * _GRID * taking_part[matrix.indices]
-        matrix.eliminate_zeros()
-        return matrix
-
     left, right = groups(part, fold)
-    same, right = left is right, rounded(right)
-    return (right if same else rounded(left)).T.tocsr(), right
+    for matrix in (left,) if left is right else (left, right):  # In place, as they may be huge.
+        matrix.data /= _GRID
+        np.ceil(matrix.data, out=matrix.data)
+        matrix.data *= _GRID
+        matrix.data *= taking_part[matrix.indices]
+        matrix.eliminate_zeros()
+    return left.T.tocsr(), right
 
 
 def _row_costs(part: Interactions, *factors: Hashable) -> Floats:

@@ -55,5 +55,5 @@ def _by_user(part: Interactions, fold: Fold) -> tuple[Any, Any]:
 
 
 def _by_basket(part: Interactions, fold: Fold) -> tuple[Any, Any]:
-    rows = part.kept(baskets, fold)[0]
+    rows = part.kept(baskets, fold)[0].copy()
     return rows, rows

@@ -66,7 +66,7 @@ def _next_items(part: Interactions, fold: Fold) -> tuple[Any, Any]:
     starts = np.append(0, np.cumsum(bounds[last] - bounds[1:]))
     later, decayed = np.empty(starts[-1], dtype=np.int32), np.empty(starts[-1], dtype=np.float32)
     _gather(bounds, item, weight, last, settings.DECAY, later, decayed)
-    return rows, csr(decayed, later, starts, rows.shape)
+    return rows.copy(), csr(decayed, later, starts, rows.shape)
 
 
 @kernel
