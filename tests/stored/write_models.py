@@ -39,7 +39,7 @@ def models():
 
 def summary(model):
     prior = model._state.inputs.prior
-    totals = [np.abs(release.total).sum() for release in prior.releases] if prior else []
+    totals = [float(np.abs(release.total).sum()) for release in prior.releases] if prior else []
     user = model.data.users.values[0]
     return {
         "events": len(model.data),

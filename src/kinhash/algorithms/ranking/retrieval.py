@@ -150,27 +150,27 @@ def _scan(
         if len(ceilings) and norm * ceilings[1, at] < _needed(floor - ceilings[0, at], weight):
             continue
         base, hopeful = np.uint64(first), np.uint64(0)
-        for lane in range(np.uint64(min(_CHUNK, len(items) - first))):
-            needed[lane] = _needed(floor - bounds[0, base + lane], weight)
-            hopeful |= np.uint64(norm * bounds[1, base + lane] >= needed[lane]) << lane
+        for slot in range(np.uint64(min(_CHUNK, len(items) - first))):
+            needed[slot] = _needed(floor - bounds[0, base + slot], weight)
+            hopeful |= np.uint64(norm * bounds[1, base + slot] >= needed[slot]) << slot
         left = hopeful
         while left:  # No branch waits for a head, so the processor fetches several at once.
-            lane = lowest_bit(left)
-            left ^= np.uint64(1) << lane
-            item = np.uint32(items[base + lane])
+            slot = lowest_bit(left)
+            left ^= np.uint64(1) << slot
+            item = np.uint32(items[base + slot])
             fails = (len(excluded) and excluded[item]) or (len(tried) and tried[item])
             if not fails:
-                fails = total(load(head, 0) * load(heads, item)) + tail * tails[item] < needed[lane]
-            hopeful ^= np.uint64(fails) << lane
+                fails = total(load(head, 0) * load(heads, item)) + tail * tails[item] < needed[slot]
+            hopeful ^= np.uint64(fails) << slot
         while hopeful:
-            lane = lowest_bit(hopeful)
-            hopeful ^= np.uint64(1) << lane
-            item, product = np.uint32(items[base + lane]), 0.0
+            slot = lowest_bit(hopeful)
+            hopeful ^= np.uint64(1) << slot
+            item, product = np.uint32(items[base + slot]), 0.0
             for axis in range(len(user_vector)):
                 product += user_vector[axis] * vectors[item, axis]
-            if product >= needed[lane]:
-                logit = np.float32(bounds[0, base + lane] + weight * _compress(product))
-                offer(logits, best, len(best), logit, items[base + lane])
+            if product >= needed[slot]:
+                logit = np.float32(bounds[0, base + slot] + weight * _compress(product))
+                offer(logits, best, len(best), logit, items[base + slot])
 
 
 @vector_kernel
