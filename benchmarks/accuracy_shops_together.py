@@ -193,15 +193,15 @@ def table():
 def more():
     yield "Amazon Beauty", lambda: case("Amazon Beauty", 10, 5).figures()
     yield "XMarket", lambda: markets().figures()
-    yield "Online Retail, max_syncs=4", lambda: monthly(1, max_syncs=4)
-    yield "BMS-WebView-2, three of ten away", lambda: case("BMS-WebView-2").figures(1, away=3)
+    yield "Online Retail, max_syncs=4", lambda: monthly(max_syncs=4)
+    yield "BMS-WebView-2, three of ten away", lambda: case("BMS-WebView-2").figures(away=3)
 
 
 def epsilons():
     for epsilon in (1, 8):
         for name, _, _ in TABLE[:4]:
-            yield f"{name}, epsilon {epsilon}", lambda: case(name).figures(1, epsilon=epsilon)
-        yield f"Online Retail, epsilon {epsilon}", lambda: monthly(1, epsilon=epsilon)
+            yield f"{name}, epsilon {epsilon}", lambda: case(name).figures(epsilon=epsilon)
+        yield f"Online Retail, epsilon {epsilon}", lambda: monthly(epsilon=epsilon)
 
 
 def harm():
