@@ -37,6 +37,7 @@ FEDERATIONS = [
 ]
 ERASED = "u1"
 
+pytestmark = pytest.mark.filterwarnings("ignore::kinhash.errors.RefitWarning")
 each_release = pytest.mark.parametrize("release", ARCHIVES)
 
 
