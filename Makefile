@@ -18,9 +18,9 @@ lint: .venv/development
 docs: .venv/development
 	$(BIN)/mkdocs build --strict
 
-# The slow tests of whole federations: a hundred kills, and a year of syncs.
+# The slow tests, among them a hundred kills and a year of syncs.
 trials: .venv/development
-	KINHASH_SLOW=1 KINHASH_KILL_TRIALS=20 $(BIN)/pytest -n auto tests/node tests/serving
+	KINHASH_SLOW=1 KINHASH_KILL_TRIALS=20 $(BIN)/pytest -n auto -m slow
 
 # TOPICS="hamming read" runs only those of benchmarks/speed_*.py.
 bench: .venv-bench/peers
@@ -37,9 +37,10 @@ pin:
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
-.venv/development: .venv/product
+.venv/development: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	touch $@ .venv/product
 
 # The peers get an environment of their own, since LensKit brings PyTorch.
 .venv-bench/peers: pyproject.toml benchmarks/peers.txt

@@ -15,3 +15,8 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("KINHASH_DATA does not name a folder of real data")
     return Path(folder)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("KINHASH_SLOW"):
+        pytest.skip("it is slow; `make trials` runs it")

@@ -3,12 +3,10 @@
 import contextlib
 import io
 import json
-import os
 import sqlite3
 from collections import defaultdict
 from contextlib import ExitStack, closing
 
-import pytest
 import watched_node
 from node_processes import KINHASH, PATIENCE, Process
 
@@ -20,8 +18,6 @@ from kinhash.protocol.messages import Message
 
 NAMES = ("east", "north", "south")
 RHO = 0.3109  # epsilon 4 at delta 1e-6
-
-slow = pytest.mark.skipif(not os.environ.get("KINHASH_SLOW"), reason="set KINHASH_SLOW=1")
 
 
 def command(*arguments):

@@ -43,5 +43,6 @@ def test_a_page_s_code_runs(page, tmp_path):
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_an_example_runs(example, tmp_path):
     assert run(example, tmp_path).strip()

@@ -52,6 +52,7 @@ def test_a_failed_query_gives_the_servers_reason(postgres):
         kh.read(postgres, query="select * from absent")
 
 
+@pytest.mark.slow
 def test_a_refused_login_shows_no_password_on_any_stream(postgres):
     server = urlsplit(postgres)
     address = f"postgresql://nobody:{SECRET}@{server.hostname}:{server.port}{server.path}"

@@ -353,6 +353,7 @@ def test_online_retail_as_it_comes(real_data, capsys):
     assert fit_counts(capsys, path, "--kind", "implicit", "--order", "InvoiceNo") == expected
 
 
+@pytest.mark.slow
 def test_a_grocers_receipts_as_they_come(real_data, capsys):
     path = real_data / "complete-journey/transactions.parquet"
     lines = pl.read_parquet(path).filter(pl.col("quantity") > 0)

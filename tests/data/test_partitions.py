@@ -118,6 +118,7 @@ def test_files_that_share_a_user_stay_together(tmp_path, threads):
         read_partitions(tmp_path, threads)
 
 
+@pytest.mark.slow
 def test_a_real_cluster_that_loses_a_worker(tmp_path):
     def holdings():
         return [(len(held.part), held.turn) for held in workers._held.values()]

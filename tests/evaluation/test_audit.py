@@ -161,6 +161,7 @@ def test_the_area_under_the_curve_agrees_with_scikit_learn():
     assert area_under_curve(present, absent) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_on_movielens_the_lsh_index_tells_twice_what_popularity_does(real_data):
     train = splits.by_pair(datasets.load("ml-1m").data).train
     found = kh.audit(simulated(train, 10, method="lsh", privacy="paper"), users=2000)

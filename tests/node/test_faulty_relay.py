@@ -7,7 +7,7 @@ from collections import defaultdict
 import faulty_relay
 import numpy as np
 import pytest
-from node_network import NAMES, RHO, Network, slow
+from node_network import NAMES, RHO, Network
 
 import kinhash as kh
 from kinhash.data import synthetic
@@ -23,11 +23,17 @@ DEADLINE = 12
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        ("drop", "round 1 total: nothing valid came from north"),
-        pytest.param("delay", "round 1 total: nothing valid came from north", marks=slow),
-        pytest.param("replay", "round 1 total: nothing valid came from north", marks=slow),
+        pytest.param(
+            "drop", "round 1 total: nothing valid came from north", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "delay", "round 1 total: nothing valid came from north", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "replay", "round 1 total: nothing valid came from north", marks=pytest.mark.slow
+        ),
         ("alter", "'north' has a wrong signature"),
-        ("split", "cannot be decrypted|has seen other keys"),
+        pytest.param("split", "cannot be decrypted|has seen other keys", marks=pytest.mark.slow),
     ],
     ids=lambda text: text if " " not in text else "",
 )
@@ -67,7 +73,7 @@ def test_the_sync_stops_clearly_and_resumes_to_the_right_totals(tmp_path, fault,
                 assert np.array_equal(real.total, simulated.total)
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("groups", "ahead"),
     [

@@ -10,7 +10,7 @@ import httpx
 import numpy as np
 import polars as pl
 import pytest
-from node_network import NAMES, RHO, Network, slow
+from node_network import NAMES, RHO, Network
 from node_processes import PATIENCE, TOKEN
 from node_rows import rows_of
 from node_unattended import Unattended, generated
@@ -171,7 +171,9 @@ def a_server(network, chance):
 TARGETS = (a_nodes_sync, an_import, the_relay, a_server, a_member_for_good)
 
 
-@pytest.mark.parametrize("trial", [0, 1, *(pytest.param(n, marks=slow) for n in range(2, 20))])
+@pytest.mark.parametrize(
+    "trial", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (0, *range(2, 20)))]
+)
 def test_a_kill_loses_nothing_and_charges_nothing_twice(tmp_path, trial):
     with Network(tmp_path, watched=True) as network:
         TARGETS[trial % len(TARGETS)](network, random.Random(trial))
@@ -194,7 +196,7 @@ def await_posts(network, count):
         time.sleep(0.005 if quiet < 1 else 0.02)
 
 
-@slow
+@pytest.mark.slow
 def test_a_hundred_kills_of_running_nodes_and_their_relay_in_the_middle_of_syncs(tmp_path):
     chance, steps, refused = random.Random(0), Counter(), []
     year = generated(2000, 20_000, "2025-01", "2026-01")

@@ -10,7 +10,7 @@ import httpx
 import numpy as np
 import polars as pl
 import pytest
-from node_network import accept, command, slow
+from node_network import accept, command
 from node_processes import TOKEN, eventually
 from node_unattended import Unattended, generated, start_of
 
@@ -68,7 +68,7 @@ def test_members_sync_each_month_through_an_absence_a_new_key_downtime_and_a_res
         network.check_spending()
 
 
-@slow
+@pytest.mark.slow
 def test_a_running_node_that_drops_old_events_and_loses_its_key_keeps_its_spending(tmp_path):
     with Unattended(
         tmp_path, generated(400, 6000, "2025-01", "2025-04"), "2025-01", "20s"
@@ -113,7 +113,7 @@ def test_a_running_node_that_drops_old_events_and_loses_its_key_keeps_its_spendi
         network.check_spending()
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.usefixtures("real_data")
 def test_a_year_of_seven_members_on_online_retail(tmp_path):
     data = datasets.load("online-retail").data.without_guests()

@@ -57,6 +57,7 @@ def assert_relay_learns_nothing(network):
                 assert small < min(len(combined), 3 + len(combined) / 100)
 
 
+@pytest.mark.slow
 def test_exact_sums_equal_the_simulations(network):
     network.agree(NAMES, privacy="aggregate", **TERMS)
     network.sync(NAMES)
@@ -70,6 +71,7 @@ def test_exact_sums_equal_the_simulations(network):
 
 
 @pytest.mark.parametrize("method", ["lsh", "simhash"])
+@pytest.mark.slow
 def test_a_papers_protocol_gives_the_simulations_answers_and_later_sends_changes(network, method):
     network.agree(NAMES, privacy="paper", method=method, **TERMS)
     network.sync(NAMES)
@@ -130,6 +132,7 @@ def test_a_missing_member_or_relay_is_named_at_the_deadline_and_nothing_is_charg
     assert network.run("log", "east") == []
 
 
+@pytest.mark.slow
 def test_a_member_on_a_cluster_shares_its_partitions_but_not_an_erased_user(tmp_path, capsys):
     gone = FRAMES["north"]["user"][0]
     remaining = FRAMES["north"].filter(pl.col("user") != gone)

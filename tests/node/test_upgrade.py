@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from node_network import RHO, Network, accept, command, slow
+from node_network import RHO, Network, accept, command
 from node_processes import KINHASH
 from node_unattended import generated
 
@@ -43,7 +43,7 @@ def released(tmp_path):
     return {"PYTHONPATH": source}
 
 
-@slow
+@pytest.mark.slow
 def test_nodes_are_told_who_must_upgrade_and_then_sync_with_their_past_whole(tmp_path, released):
     events = generated(2000, 30_000, "2025-01", "2025-10")
     with Network(tmp_path, watched=True) as network:

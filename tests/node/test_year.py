@@ -12,7 +12,8 @@ from datetime import UTC, datetime
 import httpx
 import numpy as np
 import polars as pl
-from node_network import RHO, Network, accept, command, slow
+import pytest
+from node_network import RHO, Network, accept, command
 from node_processes import TOKEN, eventually
 from node_rows import files_holding
 
@@ -101,7 +102,7 @@ class Year(Network):
         )
 
 
-@slow
+@pytest.mark.slow
 def test_a_year(tmp_path):
     with Year(tmp_path) as year:
         north, members = tmp_path / "north", ["east", "north", "south"]
@@ -198,7 +199,7 @@ def test_a_year(tmp_path):
         assert ranking["verdict"] == "better"
 
 
-@slow
+@pytest.mark.slow
 def test_the_same_year_loses_its_gain_when_the_peers_item_ids_are_permuted(tmp_path, monkeypatch):
     # One permutation can favour a small member's best sellers by luck, so several are averaged.
     keys = map(digest, map(str, itertools.count()))

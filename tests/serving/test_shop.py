@@ -166,6 +166,7 @@ def test_writes_that_wait_share_a_commit_and_its_failure():
     assert groups == [[1], [2, 4], [5, 0]]
 
 
+@pytest.mark.slow
 def test_kills_under_writes_lose_nothing_that_was_acknowledged(path):
     users, prices, numbers, chance = [], {}, itertools.count(), random.Random(0)
 
