@@ -29,6 +29,11 @@ Make: TypeAlias = Callable[[Any], tuple[Floats | None, Floats]]
 Entries: TypeAlias = Callable[[Any], Iterator[tuple[Ints, Ints, Floats]]]
 
 
+def blurred_norms(lengths: Floats) -> Floats:
+    """The norm of a user's pairs of so many items if each adds 1, up to a blurred part's bound."""
+    return np.sqrt(lengths * (lengths - 1) / 2).clip(1, BLURRED_NORM)
+
+
 @dataclass(frozen=True, eq=False)
 class Part:
     """One statistic: the sum over users of (row) x (key), each clipped to norm 1 under "dp".
