@@ -66,7 +66,20 @@ BOOKS = "User-ID;ISBN;Book-Rating\n1;x;0\n1;y;8\n2;x;6\n2;z;4\n"
 WEEKDAYS = "user,item,rating,Time\na,x,4,Weekday\n"
 TWICE = "a,x,2\na,x,4\n"
 LISTS = "0 11 12 13\n1 12\n"
+GUESTS = "order,user,item\n1,0,x\n2,0,y\n3,7,x\n"
 READ = {
+    "a customer 0 who is all guests": (
+        GUESTS,
+        {"order": "order", "guest": 0},
+        [(7, "x", 1), (None, "x", 1), (None, "y", 1)],
+    ),
+    "a customer 0 who is not": (GUESTS, {"guest": ""}, [(0, "x", 1), (0, "y", 1), (7, "x", 1)]),
+    "customers counted from 0": ("customer,sku\n0,x\n1,x\n", {}, [(0, "x", 1), (1, "x", 1)]),
+    "a first basket of one item": (
+        "tea\ntea,jam\n",
+        {"layout": "baskets"},
+        [(0, "tea", 1), (1, "jam", 1), (1, "tea", 1)],
+    ),
     "ids as written": (
         "user,item\n007,x\n7,x\nNA,x\nnull,x\n12345678901234567890,x\nZoë,x\n",
         {},
@@ -176,6 +189,10 @@ ASKED = {
     ),
     "a line break in a basket": ('a,"b\nc"\n', {"layout": "baskets"}, "line 1: a quoted cell"),
     "a time among ratings": ("a,x,4\nb,x,1700000000\nc,x,3\n", {}, "line 2"),
+    "one word above baskets": ("Baskets\ntea,jam\negg\n", {"layout": "baskets"}, "line 1.*header="),
+    "a customer 0": ("customer,sku\n7,x\n0,x\n0,y\n", {}, 'line 3.*every guest.*guest="0"'),
+    "a user 0 who placed most orders": (GUESTS, {"order": "order"}, "every guest"),
+    "a very busy anonymous user": ("a,x\n" + "Anonymous,y\n" * 30, {}, 'guest="anonymous"'),
     "nothing left": (SALES, {"where": {"sku": "CUP"}, **IMPLICIT}, "5 left out by where="),
 }
 
@@ -244,14 +261,6 @@ def test_fit_prints_roles_and_causes(capsys):
     for words in ("user: household_id", "time: transaction_timestamp", "over: basket_id, store"):
         assert words in notes
     assert re.search(r"1 with no user.*--order basket_id.*1 with a 0.*\nReturns: 1", notes)
-
-
-def test_fit_refuses_a_table_that_spells_an_items_accent_in_another_way(capsys):
-    Path("log.csv").write_text("user,item\na,caf\u00e9\n", "utf-8")
-    Path("items.csv").write_text("item,available\ncafe\u0301,no\n", "utf-8")
-    assert main(["fit", "log.csv", "--items", "items.csv", "-o", "m", "--method", "popularity"])
-    assert "written both as" in capsys.readouterr().err
-    assert not Path("m").exists()
 
 
 def test_later_rows_mean_what_the_first_did(fitted):

@@ -143,3 +143,9 @@ def test_only_an_absurd_value_is_clipped(make, sizes):
         assert outliers.beyond(events) == expected
         assert np.count_nonzero(events.pairs.values != clean.pairs.values) == expected
         assert events.pairs.values.max() < 200 * clean.values.max()
+
+
+def test_posted_rows_take_the_marks_that_their_data_was_read_with():
+    schema = kh.read([(7, "x", 4)], guest=0, unrated=0).schema
+    events = log_of(schema, [0, 7], ["x", "y"], np.array([[3.0], [0.0]]), orders=[1, 2])
+    assert events.to_frame().drop("order").rows() == [(None, "x", 3), (7, "y", None)]

@@ -508,12 +508,11 @@ def test_a_file_with_tabs_may_quote_part_of_a_cell(saved):
     assert list(data.items) == ["Low", '"Heroes" (live)']
 
 
-def test_an_id_keeps_its_accents_as_written_and_may_not_have_two_spellings():
+def test_an_id_keeps_its_accents_as_written_and_is_one_id_in_either_form(saved):
     composed, decomposed = "Zo\u00eb", "Zoe\u0308"
     assert rows([(decomposed, "x")]) == [(decomposed, "x")]
-    for read in (kh.read, kh.read_attributes):
-        with pytest.raises(kh.KinhashError, match=r"written both as.*NFC"):
-            read([(composed, "x"), (decomposed, "y")])
+    for source in ([(decomposed, "x"), (composed, "y")], saved(f"{decomposed},x\n{composed},y\n")):
+        assert rows(source) == [(composed, "x"), (composed, "y")]
 
 
 def test_pandas_own_gaps_in_rows_are_empty_cells():

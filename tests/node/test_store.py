@@ -264,3 +264,22 @@ def test_undated_files_that_version_1_imported_are_known_again(tmp_path):
     events = store.contents().events
     assert events.time is None
     assert store.add([events]) == Imported(repeated=len(events))
+
+
+def test_a_clock_that_leaps_ahead_drops_no_more_than_the_time_that_passed(store, monkeypatch):
+    def drop_on(day, days_running):
+        monkeypatch.setattr("time.time", lambda: day * 86400.0)
+        monkeypatch.setattr("time.monotonic", lambda: days_running * 86400.0)
+        return store.drop_older_than(100 * 86400.0)
+
+    store.add([events_of([("a", "x", 1.0, day * 86400.0) for day in range(100)])])
+    assert drop_on(100, days_running=50) == 0
+    assert drop_on(130, days_running=1) == 30  # It was switched off.
+    for day, days_running, dropped in ((3000, 3, 2), (3001, 4, 1), (3002, 1, 1)):
+        with pytest.warns(UserWarning, match="the clock has leapt"):
+            assert drop_on(day, days_running) == dropped
+    assert drop_on(136, days_running=3) == 2  # It was put right.
+    with pytest.warns(UserWarning, match="node configure"):
+        assert drop_on(3000, days_running=3) == 0
+    store.trust_clock()
+    assert drop_on(3000, days_running=3) == 64

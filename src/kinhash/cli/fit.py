@@ -52,7 +52,6 @@ def fit(
 
     With --scheduler, DATA is Parquet partitioned by user, and the model refers to its files.
     """
-    from kinhash.data.ids import check_accents
     from kinhash.data.outliers import beyond
 
     model = build_model(method, settings, seed=seed, refine=refine, half_life=half_life)
@@ -73,9 +72,6 @@ def fit(
             data = source.partitions(executor)
         with progress("Fitting"):
             model = fitting(data, users=source.attributes(users), items=source.attributes(items))
-    for table, ids in ((users, model.data.users), (items, model.data.items)):
-        if table:
-            check_accents(f"the events and {table}", ids)
     model.save(output)
     if duplicates := 0 if scheduler else len(data) - len(model.data):
         note(f"{duplicates:,} events are given twice with the same time, and count once.")

@@ -48,7 +48,7 @@ class Attribute:
     """One column, as entries. A cell with several tags has several; an empty cell has none."""
 
     name: str
-    row: Ints  # int32 (entries,), positions in the table's ids
+    row: Ints  # int32 (entries,), ascending positions in the table's ids
     label: Ints  # int32 (entries,), positions in `labels`
     labels: tuple[str, ...]  # sorted
     numbers: Floats | None = None  # float64 (labels,), in a column of numbers; NaN for a word
@@ -83,6 +83,11 @@ class Attribute:
         keep = rows[self.row]
         row, numeric = np.cumsum(rows)[self.row[keep]] - 1, self.numbers is not None
         return Attribute.of(self.name, row, self.label[keep], self.labels, numeric)
+
+    def moved(self, at: Ints) -> Attribute:
+        """The column with each row at another position. Its entries stay sorted by row."""
+        order = np.argsort(row := at[self.row], kind="stable")
+        return replace(self, row=row[order], label=self.label[order])
 
     def _features(self) -> tuple[Ints, Ints, Floats]:
         """Row, feature and weight of each entry."""
@@ -134,7 +139,7 @@ class Attributes:
         if ids is self.ids:
             return self
         at = ids.positions(self.ids)
-        columns = tuple(replace(column, row=at[column.row]) for column in self.columns)
+        columns = tuple(column.moved(at) for column in self.columns)
         if self.available is None:
             return Attributes(ids, columns)
         return Attributes(ids, columns, scattered(self.available, at, len(ids), True))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from itertools import filterfalse, repeat
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, TypeAlias
 from uuid import UUID
 
@@ -55,6 +55,11 @@ def as_id(value: object) -> Id:
     raise KinhashError(f"{value!r} is not an id; an id is text or a whole number")
 
 
+def id_key(value: object) -> str:
+    """The text by which an id is matched. Unicode's NFC and NFD forms of an accent give one key."""
+    return unicodedata.normalize("NFC", str(as_id(value)))
+
+
 def _respelled(text: str) -> str:
     """A whole number without its decimals, so that "7.0" is the id "7"."""
     if "." not in text or not re.fullmatch(_WHOLE, text):
@@ -86,20 +91,6 @@ def check_text(values: Iterable[Any]) -> None:
     except UnicodeEncodeError as error:
         piece = error.object[max(error.start - 10, 0) : error.end]
         raise KinhashError(f"{piece!a} is not valid text; check how it was decoded") from error
-
-
-def check_accents(source: str, ids: Ids) -> None:
-    """Refuse two ids that differ only in how Unicode writes an accent.
-
-    They cannot be made one: an id comes back as written, and a ledger knows a user by its text.
-    """
-    spellings: dict[str, str] = {}
-    for text in () if ids.numeric else filterfalse(str.isascii, ids.texts):
-        if (other := spellings.setdefault(unicodedata.normalize("NFC", text), text)) != text:
-            raise KinhashError(
-                f"{source}: the id {text!r:.60} is written both as {other!a:.60} and as "
-                f"{text!a:.60}; write its accents in one way, such as Unicode's NFC"
-            )
 
 
 def mix(numbers: Array) -> Array:
@@ -151,6 +142,9 @@ class Ids:
 
     That is numeric order for numbers, whether they came as `7` or as `"7"`, so positions depend
     only on which ids there are. `values` is int64, or else holds `int` and `str` objects.
+
+    An id keeps its spelling, which fixes its place and its `hashes`, and is also found under any
+    other with the same `id_key`. So positions in other `Ids` usually ascend, but need not.
     """
 
     values: Array
@@ -222,7 +216,7 @@ class Ids:
 
     @cached_property
     def texts(self) -> list[str]:
-        """Each id as text, the form in which ids are compared."""
+        """Each id as text."""
         return list(map(str, self.values.tolist()))
 
     @cached_property
@@ -233,16 +227,26 @@ class Ids:
         return mix(np.array([_number(text) for text in self.texts], dtype=np.uint64))
 
     @cached_property
-    def _decimals(self) -> dict[int, str]:
-        """Today's spelling of each id that release 0.1.0 stored as "7.0", by its position."""
-        dotted = [] if self.numeric else [at for at, text in enumerate(self.texts) if "." in text]
-        return {at: new for at in dotted if (new := _respelled(self.texts[at])) != self.texts[at]}
+    def key_hashes(self) -> Array:
+        """`hashes` that are the same for every spelling of an id."""
+        hashes, keys = self.hashes.copy(), self._other_keys
+        if keys:
+            hashes[list(keys)] = mix(np.array(list(map(_number, keys.values())), dtype=np.uint64))
+        return hashes
+
+    @cached_property
+    def _other_keys(self) -> dict[int, str]:
+        """By position, each key that is not its id's text: in NFD, or stored by 0.1.0 as "7.0"."""
+        texts = () if self.numeric else self.texts
+        odd = [(at, text) for at, text in enumerate(texts) if "." in text or not text.isascii()]
+        return {at: key for at, text in odd if (key := id_key(text)) != text}
 
     @cached_property
     def _lookup(self) -> dict[str, int]:
+        """An exact spelling wins, since release 0.1.0 may have stored several."""
         places = dict(zip(self.texts, range(len(self)), strict=True))
-        for at, text in self._decimals.items():
-            places.setdefault(text, at)
+        for at, key in self._other_keys.items():
+            places.setdefault(key, at)
         return places
 
     @cached_property
@@ -254,27 +258,25 @@ class Ids:
 
     def position(self, value: object) -> int:
         """Where one id is, or -1."""
-        return self._lookup.get(str(as_id(value)), -1)
+        at = self._lookup.get(str(as_id(value)))
+        return self._lookup.get(id_key(value), -1) if at is None else at
 
     def positions(self, ids: Any) -> Ints:
         """Where each id is (int32), with -1 for the unknown ones."""
         if ids is self:
             return np.arange(len(self), dtype=np.int32)
         if isinstance(ids, list | tuple | set) and len(ids) <= _FEW:
-            return self._text_positions(map(str, map(as_id, ids)))
+            return np.fromiter(map(self.position, ids), dtype=np.int32)
         if isinstance(ids, Ids) and not (self.numeric and ids.numeric):
-            found = self._text_positions(ids.texts)
-            for at, text in ids._decimals.items():
-                found[at] = self._lookup.get(ids.texts[at], self._lookup.get(text, -1))
+            found = np.fromiter(map(self._lookup.get, ids.texts, repeat(-1)), dtype=np.int32)
+            for at, key in ids._other_keys.items():
+                found[at] = self._lookup.get(ids.texts[at], self._lookup.get(key, -1))
             return found
         column = ids.values if isinstance(ids, Ids) else _as_column(ids)
         if isinstance(column, np.ndarray) and self.numeric:
             return self._number_positions(column)
         distinct, row = Ids.encode(column)
         return self.positions(distinct)[row]
-
-    def _text_positions(self, texts: Iterable[str]) -> Ints:
-        return np.fromiter(map(self._lookup.get, texts, repeat(-1)), dtype=np.int32)
 
     def _number_positions(self, numbers: Array) -> Ints:
         if not len(self):
@@ -295,12 +297,17 @@ class Ids:
         """The ids that the other lacks."""
         return self.take(np.arange(0) if other is self else other.positions(self) < 0)
 
+    def one_spelling(self) -> Ids:
+        """With one spelling of each id, which is the NFC form where that is among them."""
+        spare = [at for at, key in self._other_keys.items() if self._lookup[key] != at]
+        return Ids(np.delete(self.values, spare)) if spare else self
+
     def union(self, *others: Ids) -> Ids:
-        """The ids of all. One that several hold keeps the type that it has in the first."""
+        """The ids of all. One that several hold keeps its type and spelling in the first."""
         if not (rest := [other for other in others if other is not self]):
             return self
         other = rest[0] if len(rest) == 1 else Ids.of(np.concatenate([o.values for o in rest]))
-        new = other.without(self).values
+        new = other.without(self).one_spelling().values
         return Ids.of(np.concatenate([self.values, new])) if len(new) else self
 
     def column(self, positions: Ints) -> pl.Series:
@@ -318,6 +325,12 @@ class Ids:
             numbers = column.cast(pl.Int64, strict=False)
             column = numbers if numbers.cast(pl.String).equals(column) else column
         return column.gather(positions)
+
+
+def merge_spellings(ids: Ids, positions: Ints) -> Encoded:
+    """An encoded column in which the spellings of one id have one position."""
+    merged = ids.one_spelling()
+    return merged, positions if merged is ids else merged.positions(ids)[positions]
 
 
 def distinct_ids(column: pl.Series) -> tuple[pl.Series, Ints]:

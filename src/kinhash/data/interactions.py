@@ -154,13 +154,14 @@ class Interactions(Keeping):
         return replace(self, **taken | changes)
 
     def of_users(self, users: Ints) -> Interactions:
-        """The ordered events of the users at these ascending positions, with all of the items."""
+        """The ordered events of the users at these positions, with all of the items."""
+        users = np.sort(users)
         ordered, ids = self.ordered, self.users.take(users)
         starts, events = gather_rows(ordered.starts, users)
         user = np.repeat(np.arange(len(users), dtype=np.int32), np.diff(starts))
         if (returns := ordered.returns) is not None:
             at = returns.users.positions(ids)
-            rows = gather_rows(returns._user_starts, at[at >= 0])[1]
+            rows = gather_rows(returns._user_starts, np.sort(at[at >= 0]))[1]
             returns = returns.take(rows).trimmed() if len(rows) else None
         return ordered._rows(events, users=ids, user=user, returns=returns).known_ordered()
 
@@ -172,7 +173,7 @@ class Interactions(Keeping):
     def without(self, users: Ids) -> Interactions:
         """With no row of these users, returns included. Ids keep their positions."""
         returns = None if self.returns is None else self.returns.without(users).trimmed()
-        stays = users.positions(self.users) < 0
+        stays = ~np.isin(np.arange(len(self.users)), self.users.positions(users))
         return self._rows(stays[self.user], returns=returns or None)
 
     def without_guests(self) -> Interactions:
@@ -196,32 +197,37 @@ class Interactions(Keeping):
         return moved if returns is self.returns else replace(moved, returns=returns or None)
 
     def _renumbered(self, users: Ids | None, items: Ids | None) -> Interactions:
-        moved = self
-        if users is not None and users is not self.users:
-            moved = replace(moved, users=users, user=users.positions(self.users)[self.user])
-        if items is not None and items is not self.items:
-            moved = replace(moved, items=items, item=items.positions(self.items)[self.item])
-        if moved is self:
+        changes: dict[str, Any] = {}
+        keeps_order = True  # Ids are sorted, so only another spelling of one can upset it.
+        for name, old, new in (("user", self.users, users), ("item", self.items, items)):
+            if new is not None and new is not old:
+                at = new.positions(old)
+                changes |= {f"{name}s": new, name: at[getattr(self, name)]}
+                keeps_order &= bool((np.diff(at[at >= 0]) > 0).all())
+        if not changes:
             return self
+        moved = replace(self, **changes)
         if min(moved.user.min(initial=0), moved.item.min(initial=0)) < 0:
-            return moved._rows((moved.user >= 0) & (moved.item >= 0))._ordered_like(self)
-        if "pairs" in self.__dict__ and self._reordered is None and moved.users is self.users:
+            moved = moved._rows((moved.user >= 0) & (moved.item >= 0))
+        elif keeps_order and "users" not in changes and "pairs" in vars(self) and self._is_ordered:
             item = moved.item if len(self.pairs) == len(self) else moved.item[self.pair_starts]
-            moved.__dict__["pairs"] = replace(self.pairs, item=item, item_count=len(moved.items))
-        return moved._ordered_like(self)
+            vars(moved)["pairs"] = replace(self.pairs, item=item, item_count=len(moved.items))
+        return moved.known_ordered() if keeps_order and self._is_ordered else moved
 
     def with_schema(self, schema: Schema) -> Interactions:
         """`replace`, after which ordered events need no sorting again."""
-        return replace(self, schema=schema)._ordered_like(self)
+        changed = replace(self, schema=schema)
+        return changed.known_ordered() if self._is_ordered else changed
 
     def known_ordered(self) -> Interactions:
         """These events, which the caller knows to be `ordered`, as those of a model file are."""
         self.__dict__["_reordered"] = None
         return self
 
-    def _ordered_like(self, origin: Interactions) -> Interactions:
-        """Ids are sorted, so a change of ids or of the schema keeps events in order."""
-        return self.known_ordered() if origin.__dict__.get("_reordered", 0) is None else self
+    @property
+    def _is_ordered(self) -> bool:
+        """Whether the events are already known to be `ordered`."""
+        return vars(self).get("_reordered", self) is None
 
     def extended(self, later: Interactions) -> Interactions:
         """These events followed by later ones, over the ids of both, with returns settled."""
@@ -402,7 +408,7 @@ class Interactions(Keeping):
 
 def fingerprints(events: Interactions) -> Array:
     """64 bits for each event, which follow from its ids, values, time and order."""
-    prints = mix(events.users.hashes)[events.user] ^ events.items.hashes[events.item]
+    prints = mix(events.users.key_hashes)[events.user] ^ events.items.key_hashes[events.item]
     for column in (*events.values.T, events.times):
         # Each number has one pattern of bits: NaN becomes infinity, and adding 0 mends -0.
         prints = mix(mix(prints) ^ (np.where(np.isnan(column), np.inf, column) + 0.0).view("u8"))

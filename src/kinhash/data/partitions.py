@@ -14,7 +14,7 @@ from typing import Any, TypeVar, Unpack
 
 import numpy as np
 
-from kinhash.data.ids import Ids
+from kinhash.data.ids import Ids, merge_spellings
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.readers.options import ReadOptions
 from kinhash.data.workers import Workers, worker_count
@@ -159,7 +159,8 @@ def read_partitions(
                 f"{file.path} holds {outline.schema}, and {files[0].path} holds "
                 f"{outlines[0].schema}; give all partitions the same columns"
             )
-    users, user = Ids.encode(np.concatenate([outline.users.values for outline in outlines]))
+    everyone = np.concatenate([outline.users.values for outline in outlines])
+    users, user = merge_spellings(*Ids.encode(everyone))
     items = Ids.union(*(outline.items for outline in outlines))
     file_of = np.repeat(np.arange(len(files)), [len(outline.users) for outline in outlines])
     partition, home = _linked(file_of, user)

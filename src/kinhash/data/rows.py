@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from kinhash.data import limits
-from kinhash.data.ids import GUEST, Encoded, Id, Ids, as_id, check_id
+from kinhash.data.bounds import as_number
+from kinhash.data.ids import GUEST, Encoded, Id, Ids, as_id, check_id, id_key, merge_spellings
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats
@@ -33,7 +34,7 @@ def as_log(
     users = _with_guests(users, orders) if orders else users
     events = Interactions(users[0], items[0], users[1], items[1], values, schema, time)
     if orders:
-        hashes = np.append(orders[0].hashes | np.uint64(1), np.uint64(0))
+        hashes = np.append(orders[0].key_hashes | np.uint64(1), np.uint64(0))
         events = replace(events, order=hashes[orders[1]], sequence=np.arange(len(events)))
     if schema.kind != "implicit":
         return events
@@ -77,6 +78,11 @@ def log_of(
         types: Each row's type among `schema.weights`, or None for a weight of 1.
     """
     orders, types = orders or [None] * len(items), types or [None] * len(items)
+    marks = json.loads(schema.reading)
+    if guests := {id_key(mark).lower() for mark in marks.get("guest", ()) if mark}:
+        users = [None if user is None or id_key(user).lower() in guests else user for user in users]
+    if unrated := list(map(as_number, marks.get("unrated", ()))):
+        values = np.where(np.isin(values, unrated), np.nan, values)
     weights = np.ones(len(items))
     for at, row in enumerate(zip(users, items, orders, types, strict=True)):
         try:
@@ -84,9 +90,7 @@ def log_of(
         except KinhashError as error:
             raise KinhashError(f"rows.{at}: {error}") from None
     baskets = _encoded(orders) if set(orders) - {None} else None
-    events = as_log(
-        schema, _encoded(users), Ids.encode(list(items)), baskets, values, time, weights
-    )
+    events = as_log(schema, _encoded(users), _encoded(items), baskets, values, time, weights)
     if schema.kind != "implicit" or events.values.all():
         return events
     return events.take(events.values[:, 0] != 0).trimmed()
@@ -98,8 +102,6 @@ def plain_log(rows: object, schema: Schema) -> Interactions | None:
     A table would give the same, and takes milliseconds that one event should not cost.
     """
     if not isinstance(rows, list) or not 0 < len(rows) <= limits.FEW_ROWS or len(schema.names) > 1:
-        return None
-    if {"guest", "unrated"} & json.loads(schema.reading).keys():
         return None
     shapes = {tuple(map(type, row)) if type(row) is tuple else () for row in rows}
     widths = {len(shape) for shape in shapes}
@@ -136,7 +138,7 @@ def _checked_weight(
 
 def _encoded(cells: Sequence[Id | None]) -> Encoded:
     """`Ids.encode`, with -1 for None."""
-    ids, found = Ids.encode([cell for cell in cells if cell is not None])
+    ids, found = merge_spellings(*Ids.encode([cell for cell in cells if cell is not None]))
     positions = np.full(len(cells), -1, dtype=np.int32)
     positions[[cell is not None for cell in cells]] = found
     return ids, positions

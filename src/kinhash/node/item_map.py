@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.data.attributes import Attribute, Attributes
-from kinhash.data.ids import Id, Ids, as_id
+from kinhash.data.attributes import Attributes
+from kinhash.data.ids import Id, Ids, as_id, id_key, merge_spellings
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Ints
 from kinhash.schema import stored
@@ -44,40 +44,40 @@ class ItemMap:
 
     def against(self, catalogue: Ids | None, table: Attributes | None, items: Ids) -> ItemMap:
         """The map as it applies to a catalogue and to local `items`, with available ones first."""
-        known = {*map(str, self.shared), *(catalogue.texts if catalogue and self.local else ())}
+        known = {*map(id_key, self.shared), *map(id_key, (self.local and catalogue) or ())}
         pairs = list(zip(self.local, self.shared, strict=True))
-        clashes = any(str(own) in known and str(own) != str(shared) for own, shared in pairs)
+        clashes = any(id_key(own) in known and id_key(own) != id_key(to) for own, to in pairs)
         if table is not None and table.available is not None:
-            withdrawn = set(table.ids.take(~table.available).texts)
-            pairs.sort(key=lambda pair: str(pair[0]) in withdrawn)
+            withdrawn = table.ids.take(~table.available)
+            pairs.sort(key=lambda pair: pair[0] in withdrawn)
         return replace(ItemMap.of(dict(pairs)), clashes=clashes, numbered=items.numeric)
 
     @cached_property
     def _inward(self) -> dict[str, Id]:
-        return dict(zip(map(str, self.local), self.shared, strict=True))
+        return dict(zip(map(id_key, self.local), self.shared, strict=True))
 
     @cached_property
     def _outward(self) -> dict[str, Id]:
-        return dict(zip(map(str, self.shared[::-1]), self.local[::-1], strict=True))
+        return dict(zip(map(id_key, self.shared[::-1]), self.local[::-1], strict=True))
 
     def inward(self, item: Id) -> Id:
         """The model's id for a local one."""
-        return self._inward.get(text := str(as_id(item)), _APART + text if self.clashes else item)
+        return self._inward.get(id_key(item), f"{_APART}{as_id(item)}" if self.clashes else item)
 
     def outward(self, items: Iterable[Id], asked: Iterable[Id] = ()) -> list[Id]:
         """Local ids for the model's. Where the caller `asked` about one, that one."""
         if not self.local:
             return list(items)
-        own = {str(self.inward(item)): item for item in reversed(list(asked))}
-        return [own[str(item)] if str(item) in own else self._local_id(item) for item in items]
+        own = {id_key(self.inward(item)): item for item in reversed(list(asked))}
+        return [own.get(id_key(item), self._local_id(item)) for item in items]
 
     def _local_id(self, item: Id) -> Id:
         unlisted = str(item).removeprefix(_APART) if self.clashes else item
-        own = self._outward.get(str(item), unlisted)
+        own = self._outward.get(id_key(item), unlisted)
         return int(own) if self.numbered and _NUMBER.fullmatch(str(own)) else own
 
     def _encode(self, items: Ids) -> tuple[Ids, Ints]:
-        return Ids.encode([self.inward(item) for item in items])
+        return merge_spellings(*Ids.encode([self.inward(item) for item in items]))
 
     def events(self, events: Interactions) -> Interactions:
         """The same events under the model's ids."""
@@ -94,12 +94,12 @@ class ItemMap:
         return [
             changed
             for changed, row, own in zip(shared, rows, in_use, strict=True)
-            if str(as_id(own)) == str(as_id(row["item"]))
+            if id_key(own) == id_key(row["item"])
         ]
 
     def table(self, table: Attributes | None, catalogue: Ids | None) -> Attributes | None:
         """An item table under the model's ids. Items that have no local id are unavailable."""
-        nameless = [i for i in catalogue or () if self.clashes and str(i) not in self._outward]
+        nameless = [i for i in catalogue or () if self.clashes and id_key(i) not in self._outward]
         if not self.local or (table is None and not nameless):
             return table
         table = table or Attributes(Ids.of([]), ())
@@ -112,11 +112,5 @@ class ItemMap:
         at = everything.positions([self.inward(item) for item in table.ids])
         available = np.zeros(len(everything), dtype=bool)
         available[at] = True if table.available is None else table.available
-        columns = tuple(_moved(column, at) for column in table.columns)
+        columns = tuple(column.moved(at) for column in table.columns)
         return Attributes(everything, columns, available)
-
-
-def _moved(column: Attribute, at: Ints) -> Attribute:
-    """A column with its rows in other places, and its entries in their order."""
-    order = np.argsort(row := at[column.row], kind="stable")
-    return replace(column, row=row[order], label=column.label[order])

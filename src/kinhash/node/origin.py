@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from kinhash.data.attributes import Attributes
 from kinhash.data.files import stamp_of
-from kinhash.data.ids import Ids
+from kinhash.data.ids import Ids, id_key
 from kinhash.data.interactions import Interactions
 from kinhash.data.sqlite import locked
 from kinhash.errors import KinhashError
@@ -46,13 +46,13 @@ class Current:
         self.data, self.table = self.model.data, self.model.catalogue.table  # as they were saved
         self.revision = replace(self.fitted.revision, erasures=0)  # what the model has taken in
         self.new_events = 0
-        self.erased: frozenset[str] = frozenset()  # the erased users whom the model still holds
+        self.erased: frozenset[str] = frozenset()  # keys of erased users whom the model still holds
 
     def catch_up(self) -> Self:
         """Take in what has been stored and erased meanwhile, but for imports."""
         now, before = self.store.revision(), self.revision
         if now.erasures != before.erasures:
-            self.erased = frozenset(self.store.erased_in(self.model.data).texts)
+            self.erased = frozenset(map(id_key, self.store.erased_in(self.model.data)))
         if now.items > before.items:
             rows = self.store.items_after(before.items)
             self.model.update(items=self.fitted.item_map.changes(rows))

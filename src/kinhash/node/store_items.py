@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kinhash.data.attributes import Attributes
-from kinhash.data.ids import Ids, as_id
+from kinhash.data.ids import Ids, id_key
 from kinhash.errors import KinhashError
 from kinhash.models.catalogue import Catalogue
 from kinhash.models.item_changes import merged
@@ -24,7 +24,7 @@ INDEX = "CREATE INDEX item_cells_by_number ON item_cells (number)"
 
 def write_cells(db: sqlite3.Connection, rows: Sequence[Mapping[str, Any]], number: int) -> None:
     for row in rows:
-        cells = [(str(as_id(row["item"])), name, json.dumps(row[name]), number) for name in row]
+        cells = [(id_key(row["item"]), name, json.dumps(row[name]), number) for name in row]
         db.executemany("REPLACE INTO item_cells VALUES (?, ?, ?, ?)", cells)
 
 
@@ -47,8 +47,8 @@ def yield_to(db: sqlite3.Connection, old: Attributes | None, new: Attributes) ->
     before, after = _cells(old, items) if old else {}, _cells(new, items)
     overridden = [cell for cell, value in after.items() if before.get(cell) != value]
     db.executemany("DELETE FROM item_cells WHERE item = ? AND name = ?", overridden)
-    retired = old.ids.without(new.ids).texts if old else []
-    db.executemany("DELETE FROM item_cells WHERE item = ?", [(item,) for item in retired])
+    retired = old.ids.without(new.ids) if old else []
+    db.executemany("DELETE FROM item_cells WHERE item = ?", zip(map(id_key, retired)))
     rows = changed_rows(db)
     for name in (column.name for column in new.columns if column.numbers is not None):
         try:
@@ -63,5 +63,5 @@ def _cells(table: Attributes, items: Ids) -> dict[tuple[str, str], Any]:
     columns = Catalogue.of(table.ids, table).attributes(at)
     if table.available is not None:
         columns["available"] = table.available[at].tolist()
-    texts = table.ids.take(at).texts
-    return {(item, name): columns[name][row] for name in columns for row, item in enumerate(texts)}
+    keys = list(map(id_key, table.ids.take(at)))
+    return {(item, name): columns[name][row] for name in columns for row, item in enumerate(keys)}

@@ -58,7 +58,7 @@ def _unseen_undated(db: sqlite3.Connection, events: Interactions) -> Mask:
         last_old = np.full(len(sums), -1)
         np.maximum.at(last_old, events.user[matches], matches)
         new = np.arange(len(events)) > last_old[events.user]
-    pairs = np.stack([events.users.hashes, sums], axis=1)[changed].astype("<u8")
+    pairs = np.stack([events.users.key_hashes, sums], axis=1)[changed].astype("<u8")
     for start in range(0, len(pairs), _PAIRS):
         db.execute("INSERT INTO undated (sums) VALUES (?)", (pairs[start:][:_PAIRS].tobytes(),))
     return new
@@ -76,7 +76,7 @@ def _running_sums(user: Ints, prints: Array, sums: Array) -> Array:
 
 def forget_sums(db: sqlite3.Connection, users: Ids) -> None:
     for number, blob in db.execute("SELECT * FROM undated").fetchall():
-        if (theirs := np.isin((pairs := _pairs(blob))[:, 0], users.hashes)).any():
+        if (theirs := np.isin((pairs := _pairs(blob))[:, 0], users.key_hashes)).any():
             db.execute("REPLACE INTO undated VALUES (?, ?)", (number, pairs[~theirs].tobytes()))
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from kinhash.data.files import StorageError
-from kinhash.data.ids import GUEST, Ids, as_id
+from kinhash.data.ids import GUEST, Ids, id_key
 from kinhash.data.interactions import Interactions
 from kinhash.data.sqlite import BusyError
 from kinhash.errors import KinhashError
@@ -70,8 +70,8 @@ class LiveModel:
             return users
         if isinstance(users, list):
             return list(map(self.unless_erased, users))
-        text = str(as_id(users))
-        return NOBODY if text in self._forgetting or text in self.current.erased else users
+        key = id_key(users)
+        return NOBODY if key in self._forgetting or key in self.current.erased else users
 
     # Writes.
 
@@ -144,12 +144,12 @@ class LiveModel:
 
     async def forget(self, users: Ids) -> int:
         """Erase users: from the answers at once, and from the files by the time that it returns."""
-        self._forgetting += Counter(users.texts)
+        self._forgetting += (keys := Counter(map(id_key, users)))
         try:
             return await self._worker.run("forget", users.values.tolist())
         finally:
             await self._refresh()  # If this fails, they stay hidden.
-            self._forgetting -= Counter(users.texts)
+            self._forgetting -= keys
 
     # Following the files.
 

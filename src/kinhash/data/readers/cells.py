@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from kinhash.data import limits
-from kinhash.data.ids import GUEST, Encoded, Id, Ids, as_id, check_id, distinct_ids
+from kinhash.data.ids import GUEST, Encoded, Id, Ids, as_id, check_id, distinct_ids, merge_spellings
 from kinhash.data.numbering import distinct_cells
 from kinhash.data.readers.names import NO, YES
 from kinhash.data.readers.table import WORKBOOK, Dialect, Table, as_text, option
@@ -49,7 +49,7 @@ def blanked(column: pl.Series, marks: tuple[str, ...]) -> pl.Series:
 
 
 def ids_of(table: Table, at: int) -> Encoded:
-    """A column's distinct ids, and each row's position among them. No cell changes another's id.
+    """A column's distinct ids, and each row's position among them.
 
     A text file cannot say whether 7 is a number, so a column of plain numbers is read as numbers.
     """
@@ -66,8 +66,9 @@ def ids_of(table: Table, at: int) -> Encoded:
         return Ids.encode(column)
     few = len(column) <= limits.FEW_ROWS and table.separator is None and column.dtype == pl.String
     if column.dtype in (pl.String, pl.Decimal, pl.Categorical, pl.Enum) and not few:
-        return _text_ids(table, at)
-    return Ids.encode([_checked(table, row, at, cell) for row, cell in enumerate(column.to_list())])
+        return merge_spellings(*_text_ids(table, at))
+    cells = [_checked(table, row, at, cell) for row, cell in enumerate(column.to_list())]
+    return merge_spellings(*Ids.encode(cells))
 
 
 def _cast(text: pl.Series, to: type[pl.DataType]) -> pl.Series:

@@ -7,7 +7,6 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from kinhash.data.ids import check_accents
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.readers.kinds import checked_options
 from kinhash.data.readers.lists import from_lists
@@ -103,8 +102,6 @@ def understand(
     if like is None and not len(log):
         causes = ", ".join(f"{count:,} {cause}" for cause, count in reading.dropped.items())
         raise NoRowsError(f"{name} has no rows" + f" that are events: {causes}" * bool(causes))
-    check_accents(name, log.users)
-    check_accents(name, log.items)
     marked = options.keys() & {"missing", "failed"}
     if log.schema.kind == "qos" and "with no value" in reading.dropped and not marked:
         warnings.warn(

@@ -38,7 +38,7 @@ def from_lists(table: Table, dialect: Dialect, user: Column | None, lasting: boo
     if user is not None:
         users, owner = ids_of(table, 2)
     else:
-        users, owner = _guests(items.hashes[item], line) if lasting else Ids.encode(line)
+        users, owner = _guests(items.key_hashes[item], line) if lasting else Ids.encode(line)
     events = Interactions(users, items, owner, item, np.ones((len(item), 1)), Schema("implicit"))
     if dialect.layout == "lists":
         return replace(events, sequence=np.arange(len(item)))
@@ -73,14 +73,16 @@ def _below_titles(table: Table, rows: pl.DataFrame, header: bool | None) -> pl.D
     above_blank, items = lines[:-1][np.diff(lines) > 1][:1].tolist(), rows.drop_nulls("item")
     for last in (*above_blank, lines[0]):
         words, rest = items.filter(line <= last)["item"], items.filter(line > last)["item"]
-        if apart := not rest.is_in(words.implode()).any() and rest.n_unique() < len(rest):
+        unique = not rest.is_in(words.implode()).any()
+        if apart := unique and rest.n_unique() < len(rest):
             break
     if header:
         return rows.filter(line > last)
-    if table.separator is None or not apart or is_number(words).all():
+    if table.separator is None or not unique or rest.is_empty() or is_number(words).all():
         return rows
+    lone_word = len(words) == 1 and "user" not in rows.columns
     unlike_items = is_number(rest).all() or is_remark(list(words)) or any(map(is_known, words))
-    if unlike_items or last in above_blank:
+    if lone_word or (apart and (unlike_items or last in above_blank)):
         raise KinhashError(
             f"{table.place(lines[0])} could be a title or could hold items; "
             "say which with header=True or False (--header or --no-header)"

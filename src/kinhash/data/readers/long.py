@@ -14,6 +14,7 @@ from kinhash.data.ids import Encoded, Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.readers import names
 from kinhash.data.readers.cells import ids_of, is_marked, numbers_of
+from kinhash.data.readers.guests import check_for_guests
 from kinhash.data.readers.kinds import schema_for
 from kinhash.data.readers.options import Options
 from kinhash.data.readers.roles import Roles, assign, type_columns, unused
@@ -41,6 +42,8 @@ def from_long(
     if shared:
         table = replace(table, owners=as_text(table.columns[(roles["user"] or roles["order"])[0]]))
     log = _converted(table, roles, schema, dialect)
+    for at in roles["user"] if "guest" not in options else ():
+        check_for_guests(table, at, log, is_first=like is None)
     empty = np.isnan(log.values).all(axis=1)
     for at in roles["value"] if dialect.unrated else ():
         empty &= ~is_marked(table.columns[at], dialect.unrated).to_numpy()

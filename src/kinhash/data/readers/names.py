@@ -18,10 +18,10 @@ _ID = "id ids s no number code key name idx uuid"
 _UNIT = "ms s sec seconds kbps mbps utc gmt"
 _DEED = "event transaction order invoice purchase sale review rating interaction action unix"
 
-USERS = _spellings(
-    """user customer client member visitor shopper buyer household reviewer rater reader viewer
-    listener player student person account subscriber consumer caller probe usr cust u
-    customeruser userpseudo""",
+CUSTOMERS = _spellings("customer cust client shopper buyer consumer customeruser", _ID)
+USERS = CUSTOMERS | _spellings(
+    """user member visitor household reviewer rater reader viewer listener player student person
+    account subscriber caller probe usr u userpseudo""",
     _ID,
 )
 EMAILS = _spellings("email", "address", "customer user buyer billing")

@@ -40,8 +40,10 @@ def selected(
     for at in range(len(table.columns)) if sales else ():
         if names.plain(table.label(at)).endswith("status") and at not in wanted:
             _check_status(table, at)
-    for at in roles["user"]:
-        table = _without_guest_marks(table, at, options.get("guest"))
+    for at in roles["user"] if "guest" in options else ():
+        columns = list(table.columns)
+        columns[at] = blanked(columns[at], options["guest"])
+        table = replace(table, columns=columns)
     orders = [] if roles["order"] else table.named(names.ORDERS)
     for role in ("item", "user"):
         named = filled(role) | (filled("order") & (role == "user"))
@@ -91,17 +93,3 @@ def _check_status(table: Table, at: int) -> None:
             f"{table.name}: {quoted(table.label(at))} marks rows as "
             f"{listed(states.filter(undone))}; name the states that count, as in {advice}"
         )
-
-
-def _without_guest_marks(table: Table, at: int, guest: tuple[str, ...] | None) -> Table:
-    """With an empty user where `guest=` says so. WooCommerce gives every guest the customer 0."""
-    columns, emails = list(table.columns), table.named(names.EMAILS)
-    if guest is not None:
-        columns[at] = blanked(columns[at], guest)
-    elif emails or names.plain(table.label(at)).startswith("customeruser"):
-        zero = is_marked(columns[at], ("0",))
-        if not emails or as_text(columns[emails[0]]).filter(zero).n_unique() > 1:
-            orders = [f" with {option('order', table.label(o))}" for o in table.named(names.ORDERS)]
-            advice = f"{option('guest', 0)}{''.join(orders[:1])}; or else {option('guest', '')}"
-            table.refuse(zero, at, f"may stand for every guest; if so, pass {advice}")
-    return replace(table, columns=columns)

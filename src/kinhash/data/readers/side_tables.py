@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from kinhash.data.attributes import UNKNOWN, Attribute, Attributes, as_label, tags_in
-from kinhash.data.ids import Id, Ids, check_accents
+from kinhash.data.ids import Id, Ids
 from kinhash.data.numbering import distinct_cells
 from kinhash.data.readers.cells import as_words, blanked, ids_of, numbers_of
 from kinhash.data.readers.names import ITEMS, NO, USERS, YES, plain
@@ -51,7 +51,6 @@ def read_attributes(
     table = _filled(source, Dialect(encoding, separator, header, layout="attributes"))
     key = _id_column(table)
     ids, row = ids_of(table, key)
-    check_accents(table.name, ids)
     if len(ids) < len(row):
         cells = pl.DataFrame({str(at): as_text(column) for at, column in enumerate(table.columns)})
         other = cells.to_struct().is_first_distinct() & ~pl.Series(row).is_first_distinct()
