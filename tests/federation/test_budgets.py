@@ -116,7 +116,8 @@ def test_a_peer_cannot_claim_a_charge_that_a_member_did_not_sign(state, signed):
     rig = Rig()
     rig.sync()
     sync = rig.account("c").sync(1)
-    receipts = dict.fromkeys("abc", sync.receipt(2, rig["c"].identity, rig.now)) if signed else {}
+    own = sync.receipt(2, rig["c"].identity, sync.receipts["c"].ids, rig.now)
+    receipts = dict.fromkeys("abc", own) if signed else {}
     rig.account("c")._write(2, sync.changed(receipts=receipts, totals=0, state=state))
     with pytest.raises(KinhashError, match="cannot be true"):
         rig.sync()
@@ -135,7 +136,7 @@ def test_no_claim_without_its_own_key_puts_a_joiner_or_a_new_ledger_behind():
     assert [rig[name].behind() + rig[name].log() for name in "ab"] == [[], []]
 
     false = false.changed(members=("d",), keys=(rig["c"].identity.public,), sent=0)
-    false = false.changed(receipts={"d": false.receipt(1, rig["c"].identity, rig.now)})
+    false = false.changed(receipts={"d": false.receipt(1, rig["c"].identity, ("00",), rig.now)})
     joiner = Statement(record={}, offer=None, trust="whole", keys=("0d",), from_version_1=False)
     assert not joiner.is_behind("d", {1: false})
 

@@ -15,9 +15,9 @@ from kinhash.data.packing import pack
 from kinhash.federation import sending
 from kinhash.federation.ledger import Account, BehindError
 from kinhash.federation.plausibility import is_possible
-from kinhash.federation.totals import common_digest, releases_in
+from kinhash.federation.totals import releases_in
 from kinhash.privacy.accounting import UNIT, rho_of
-from kinhash.privacy.keys import Identity, new_secret
+from kinhash.privacy.keys import Identity, digest, new_secret
 from kinhash.privacy.noise import Noise
 from kinhash.protocol.messages import Message
 from kinhash.rounds.census import Users
@@ -55,14 +55,26 @@ def test_an_absent_member_pays_nothing_and_gets_the_totals_at_its_next_contact()
 
 
 def with_releases(total, change):
-    releases = [change(one) for one in releases_in(total.packed)]
-    return replace(total, packed=pack(releases), digest=common_digest(releases))
+    packed = pack([change(one) for one in releases_in(total.packed)])
+    return replace(total, packed=packed, digest=digest(packed))
 
 
-def rounded(release):
+def rounded(release, by=1e-6):
     """As another machine might have computed its basis."""
-    arrays = {k: a * (1 + 1e-6) if a.dtype.kind == "f" else a for k, a in release._arrays.items()}
-    return replace(release, _arrays=arrays)
+    arrays = release._arrays
+    floats = {k: a * (1 + by) for k, a in arrays.items() if a.dtype.kind == "f" and a.ndim}
+    return replace(release, _arrays=arrays | floats)
+
+
+def computes(monkeypatch, rig, name, change):
+    """Make one member compute other releases from each total than the rest do."""
+    keep = Account.keep
+
+    def keeping(account, number, index, total, shared, others):
+        odd = account.ledger is rig[name].ledger
+        keep(account, number, index, total, list(map(change, shared)) if odd else shared, others)
+
+    monkeypatch.setattr(Account, "keep", keeping)
 
 
 @pytest.mark.parametrize(
@@ -71,11 +83,11 @@ def rounded(release):
         lambda total: with_releases(total, lambda one: replace(one, total=one.total + 1)),
         lambda total: with_releases(total, lambda one: replace(one, _name="counts")),
         lambda total: with_releases(total, rounded),
-        lambda total: replace(total, ids="{}"),
-        lambda total: replace(total, endorsements=total.endorsements[:96] * 4),
-        lambda total: replace(total, endorsements=total.endorsements[:-96]),
+        lambda total: replace(with_releases(total, rounded), digest=total.digest),
+        lambda total: replace(total, signatures=total.signatures[:64] * 4),
+        lambda total: replace(total, signatures=total.signatures[:-64]),
     ],
-    ids=["numbers", "name", "basis", "ids", "one signature", "a missing signature"],
+    ids=["numbers", "name", "basis", "basis under its hash", "one signature", "a missing one"],
 )
 def test_a_total_that_its_holder_changed_is_not_taken(monkeypatch, change):
     rig, export = Rig(FIVE), Account.export
@@ -92,31 +104,64 @@ def test_a_total_that_its_holder_changed_is_not_taken(monkeypatch, change):
     }
 
 
-def test_members_whose_machines_round_a_basis_differently_sync_and_hand_over(monkeypatch):
-    rig, keep = Rig(FIVE), Account.keep
-
-    def keeping(account, number, index, total, shared, others):
-        odd = account.ledger is rig["a"].ledger
-        keep(account, number, index, total, list(map(rounded, shared)) if odd else shared, others)
-
-    monkeypatch.setattr(Account, "keep", keeping)
+@pytest.mark.parametrize("odd", "ac")
+def test_members_whose_machines_round_differently_all_sign_one_copy(monkeypatch, odd):
+    rig = Rig(FIVE)
+    computes(monkeypatch, rig, odd, rounded)
     rig.sync(absent="e")
+    assert "done copy" in rig.steps()
+    assert not any(b"hyperplanes" in raw for raw in rig.log)
     rig.sync()
-    a, b, e = (rig.account(name).export(1, 1).packed for name in "abe")
-    assert e == a != b
+    for index in range(rig.account("a").sync(1).totals):
+        assert len({rig.account(name).export(1, index) for name in FIVE}) == 1
 
 
-def test_members_must_agree_on_a_basis_that_is_whole_numbers(monkeypatch):
-    rig, keep = Rig(), Account.keep
+@pytest.mark.parametrize("dies_at", ["done copy", "done again"])
+def test_a_member_that_dies_while_they_settle_on_a_copy_finishes_from_the_log(monkeypatch, dies_at):
+    rig = Rig()
+    computes(monkeypatch, rig, "c", rounded)
+    processes = rig.start_all()
+    play(processes, lambda: processes["c"].sync.stage == dies_at)
+    del processes["c"]
+    play(processes)
+    processes["c"] = rig.start("c")
+    play(processes)
+    assert [rig[name].syncs(rig.terms) for name in "abc"] == [1, 1, 1]
+    assert rig.digests("a") == rig.digests("c")
 
-    def keeping(account, number, index, total, shared, others):
-        places = {"places": np.array([int(account.ledger is rig["a"].ledger)])}
-        keep(account, number, index, total, [replace(r, _arrays=places) for r in shared], others)
 
-    monkeypatch.setattr(Account, "keep", keeping)
-    with pytest.raises(KinhashError, match="lacks the signature"):
-        rig.sync()
-    assert [rig.digests(name) for name in "abc"] == [[], [], []]
+FALSE_COPIES = {
+    "basis": lambda one: rounded(one, by=0.05),
+    "numbers": lambda one: replace(one, total=one.total * (1 + 1e-6)),
+    "whole numbers": lambda one: replace(one, _arrays={**one._arrays, "since": np.array(7)}),
+}
+
+
+@pytest.mark.parametrize("change", FALSE_COPIES)
+def test_a_false_copy_is_not_signed_and_never_reaches_an_absent_member(monkeypatch, change):
+    rig = Rig(FIVE)
+    with monkeypatch.context() as patch:
+        computes(patch, rig, "a", FALSE_COPIES[change])
+        with pytest.raises(KinhashError, match="'a' holds other totals or hyperplanes"):
+            rig.sync(absent="e")
+    rig.sync()
+    record = rig["e"].record(rig.terms)[1]
+    assert (record.state, record.totals) == ("abandoned", record.sent - 1)
+    assert rig.digests("e") == rig.digests("b")
+
+
+def test_a_copy_may_differ_by_rounding_only_and_not_at_all_once_it_is_signed():
+    (rig := Rig()).sync()
+    signed = rig.account("a").export(1, 1)
+    assert not signed.can_become(with_releases(signed, rounded).packed)
+    own = replace(signed, signatures=b"")
+    assert own.can_become(with_releases(own, rounded).packed)
+
+    def ending(end):
+        return with_releases(own, lambda one: replace(one, _arrays={"end": np.array(end)}))
+
+    assert ending(np.inf).can_become(ending(np.inf).packed)
+    assert not ending(rig.now).can_become(ending(rig.now + 60).packed)
 
 
 @pytest.mark.parametrize("back", [True, False])
@@ -236,15 +281,52 @@ def test_of_two_groups_that_each_see_a_quorum_at_most_one_goes_ahead():
     assert [bool(rig[name].log()) for name in SEVEN] == [True] * 5 + [False] * 2
 
 
+def with_another_id(rig, name):
+    """Make a member's record of sync 1 say, under its signature, that it stored another vector."""
+    sync = rig.account(name).sync(1)
+    own = sync.receipts[name]
+    other = sync.receipt(1, rig[name].identity, ("00" * 16, *own.ids[1:]), own.at)
+    rig.account(name)._write(1, sync.changed(receipts=sync.receipts | {name: other}))
+
+
+def test_every_record_holds_each_rounds_list_of_ids_even_an_absent_members():
+    rig = Rig(FIVE)
+    rig.sync(absent="e")
+    rig.sync()
+    sync = rig.account("e").sync(1)
+    lists = [sync.ids(index) for index in range(sync.totals)]
+    assert len({one for ids in lists for one in ids}) == 4 * sync.totals > 4
+    assert all(rig.account(name).sync(1) == sync for name in "abcd")
+
+
+def test_records_of_totals_under_different_lists_of_ids_are_not_merged():
+    (rig := Rig()).sync()
+    before = rig["b"].record(rig.terms)
+    with_another_id(rig, "a")
+    with pytest.raises(KinhashError, match="contradict each other"):
+        rig.sync()
+    assert rig["b"].record(rig.terms) == before
+
+
+def test_a_total_is_taken_only_under_the_list_of_ids_that_was_signed():
+    (rig := Rig()).sync()
+    total = rig.account("a").export(1, 0)
+    total.check(rig.account("a").sync(1), 0)
+    with_another_id(rig, "a")
+    with pytest.raises(KinhashError, match="is not taken"):
+        total.check(rig.account("a").sync(1), 0)
+
+
 def test_a_retry_is_abandoned_when_a_members_vector_has_another_id():
     rig = Rig()
     rig.stop_at("round 1 total")
-    ids = {name: rig.account(name).vector_id(1, 0) for name in "abc"}
-    assert [rig.account(name).ids(1, 0) for name in "abc"] == [ids] * 3
-    rig["c"].ledger._db.rows("UPDATE vectors SET id = ?", new_secret())
+    assert len({tuple(rig.account(name).sync(1).ids(0)) for name in "abc"}) == 1
+    processes = rig.start_all()
+    play(processes, lambda: all(p.sync.stage == "round 1 roll call" for p in processes.values()))
+    with_another_id(rig, "c")
     first = len(rig.log)
     with pytest.raises(KinhashError, match="'c' no longer has the vector"):
-        rig.sync()
+        play(processes)
     assert "round 1 vector" not in rig.steps(first)
 
 

@@ -152,3 +152,24 @@ def test_a_record_that_cannot_be_read_is_refused_as_damage(tmp_path):
     rig["a"].ledger._put("syncs", rig.terms.federation, 1, '{"members": 3}')
     with pytest.raises(KinhashError, match=r"is damaged.*restore"):
         rig.start("a")
+
+
+def test_a_backup_of_an_attempt_that_never_left_does_not_pass_for_the_one_that_did(tmp_path):
+    """Both have a charge for the first round, but for other vectors and other users."""
+    rig = Rig(folder=tmp_path)
+    rig.back_up("a")
+    processes = rig.start_all()
+    play(processes, lambda: rig["a"].log())
+    shutil.copy(tmp_path / "a", tmp_path / "first attempt")
+    rig.roll_back("a")
+    rig.log = []
+    rig.add("a", crowd("late"))
+    rig.stop_at("round 1 total")
+    assert rig["a"].spent("late0") > 0
+    shutil.copy(tmp_path / "first attempt", tmp_path / "a.backup")
+    rig.roll_back("a")
+    rig.log = []
+    with pytest.raises(BehindError):
+        play(rig.start_all())
+    recover(rig, "a")
+    assert rig["a"].spent("late0") > 0

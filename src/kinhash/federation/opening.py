@@ -112,7 +112,7 @@ def _held_back(account: Account, name: str, own: Statement, public: Record) -> K
 def _adopt(account: Account, name: str, own: Statement, public: Record, now: float) -> None:
     """Write the ended syncs as all know them, and charge what this member signed for and lacks."""
     for number, sync in public.items():
-        if number in own.record and not view_of(own.record, number, sync):
+        if own.has_diverged(name, number, sync):
             account.vacate(number)
         if sync.state == "open":
             continue

@@ -16,12 +16,13 @@ from kinhash.federation.ledger import Account
 from kinhash.federation.participants import Participants
 from kinhash.federation.plausibility import is_possible, with_checksum
 from kinhash.federation.sync_plan import SyncPlan
+from kinhash.federation.totals import SignedTotal
 from kinhash.kernels.arrays import Ints
 from kinhash.kernels.threads import serial_blas
-from kinhash.privacy.keys import digest
+from kinhash.privacy.keys import digest, seal, unseal
 from kinhash.privacy.noise import Noise
 from kinhash.protocol.conversation import Conversation, Steps
-from kinhash.protocol.record import Hex, Json, Receipt, SyncRecord
+from kinhash.protocol.record import Receipt, SyncRecord
 from kinhash.protocol.statements import ActionNeededError
 from kinhash.protocol.summing import secure_total
 from kinhash.rounds.census import Users
@@ -53,13 +54,6 @@ class Opened(NamedTuple):
     contents: bytes
 
 
-class _Ready(Json):
-    """What a member shows once it has stored a round's vector with its charge."""
-
-    id: Hex  # the vector's
-    receipt: Receipt
-
-
 @dataclass(eq=False)
 class Sending:
     """One member's way through the rounds of one sync, within one run."""
@@ -86,7 +80,7 @@ class Sending:
             if plan.round is None:
                 break
             if index >= settled:
-                yield from self._endorse(f"round {index + 1} signed", index)
+                yield from self._sign_total(f"round {index + 1} signed", index)
         yield from self.close()
 
     def _bind(self, *facts: bytes | memoryview | str) -> None:
@@ -153,33 +147,50 @@ class Sending:
         raise ActionNeededError(f"sync {self.number} has ended: {SPOILED}")
 
     def _exchange_receipts(self, step: str, index: int) -> Steps[None]:
-        """Each member shows its vector's id and its signed charge. No vector leaves before."""
+        """Each member shows its signed charge, with its vector's id. No vector leaves before."""
         talk, account, number = self.talk, self.account, self.number
         sync = account.sync(number)
-        own = _Ready(id=account.vector_id(number, index), receipt=sync.receipts[talk.name])
-        shown = yield from talk.roll_call(step, own.model_dump_json().encode())
-        ready = {name: _read_ready(name, bytes(body)) for name, body in shown.items()}
-        ids = {name: one.id for name, one in ready.items()}
-        receipts = {name: one.receipt for name, one in ready.items()}
+        shown = yield from talk.roll_call(step, sync.receipts[talk.name].model_dump_json().encode())
+        receipts = {name: _read_receipt(name, bytes(body)) for name, body in shown.items()}
         costs = sync.costs[: index + 1]
         short = (name for name, one in receipts.items() if one.costs[: index + 1] != costs)
         if name := next(short, None) or sync.forged(number, receipts):
             raise KinhashError(f"{name!r} has not signed this round's charge, so the sync stops")
         # The same draw of noise in two different totals would let them be subtracted.
-        for name, first in account.ids(number, index).items():
-            if ids[name] != first:
+        for name, first in sync.receipts.items():
+            if receipts[name].ids[: sync.sent] != first.ids[: sync.sent]:
                 raise account.give_up(f"{name!r} no longer has the vector that it had stored")
-        account.note_sent(number, index, ids, receipts)
+        account.note_sent(number, index, receipts)
 
-    def _endorse(self, step: str, index: int) -> Steps[None]:
-        """Exchange signatures of a total, with which it can be handed to those who are absent."""
-        talk, sync = self.talk, self.planned
-        total = replace(self.account.export(self.number, index), salt=talk.salt)
-        own = total.endorse(talk.identity, sync, index)
-        total = replace(total, packed=b"")  # It may be large, and is not needed during the wait.
-        shown = [bytes(body) for body in (yield from talk.roll_call(step, own)).values()]
-        total.check_endorsed(sync, index, shown)
-        self.account.note_signed(self.number, index, talk.salt, b"".join(shown))
+    def _sign_total(self, step: str, index: int) -> Steps[None]:
+        """All members sign one copy of a total, which can then be handed to absent members."""
+        talk, account = self.talk, self.account
+        sync, own = account.sync(self.number), account.export(self.number, index)
+
+        def signed_by_all(step: str, total: SignedTotal) -> Steps[SignedTotal]:
+            shown = yield from talk.roll_call(step, total.signature(talk.identity, sync, index))
+            return replace(total, signatures=b"".join(shown.values()))
+
+        total = yield from signed_by_all(step, replace(own, salt=talk.salt))
+        if total.unsigned_by(sync, index):  # Their machines have rounded differently.
+            copy = yield from self._first_members_copy(f"{step} copy", own)
+            total = SignedTotal(digest(copy), copy, talk.salt)
+            total = yield from signed_by_all(f"{step} again", total)
+            total.check(sync, index)
+        account.note_signed(self.number, index, total)
+
+    def _first_members_copy(self, step: str, own: SignedTotal) -> Steps[bytes]:
+        """It is encrypted under the salt, which a member still has after a restart in `close`."""
+        talk, first = self.talk, self.talk.present[0]
+        secret = digest(talk.salt, "copy of a total")
+        if talk.name == first:
+            talk.send(step, seal(secret, own.packed))
+        copy = unseal(secret, (yield from talk.collect(step, [first]))[first])
+        if not own.can_become(copy):
+            raise self.account.give_up(
+                f"{first!r} holds other totals or hyperplanes than this node"
+            )
+        return copy
 
     def published(self) -> Steps[None]:
         """A paper's protocol, with each message encrypted for its recipient."""
@@ -220,13 +231,13 @@ class Sending:
         if talk.terms.privacy == "paper":
             yield from talk.roll_call("done")
         else:
-            yield from self._endorse("done", account.sync(self.number).sent - 1)
+            yield from self._sign_total("done", account.sync(self.number).sent - 1)
         account.end(self.number, "finished")
 
 
 @lru_cache(maxsize=1024)  # A simulation reads each for every member.
-def _read_ready(sender: str, body: bytes) -> _Ready:
+def _read_receipt(sender: str, body: bytes) -> Receipt:
     try:
-        return _Ready.model_validate_json(body)
+        return Receipt.model_validate_json(body)
     except ValidationError as error:
         raise KinhashError(f"{sender!r} sent a charge that cannot be read") from error

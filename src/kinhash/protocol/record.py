@@ -35,8 +35,13 @@ class Receipt(Json):
     """A member's signature on the rounds of one sync that it has charged."""
 
     costs: tuple[NonNegativeInt, ...]
+    ids: tuple[Hex, ...]  # a random one for the noisy vector that it stored with each charge
     at: FiniteFloat  # when it chose its users, by its own clock
     signature: Hex
+
+    def extends(self, earlier: Receipt) -> bool:
+        """Whether it is for the same vectors as another, and perhaps for more."""
+        return self.ids[: len(earlier.ids)] == earlier.ids
 
 
 class SyncRecord(Json):
@@ -73,23 +78,37 @@ class SyncRecord(Json):
         """The plan alone."""
         return self.changed(costs=(), sent=0, receipts={}, totals=0)
 
-    def receipt(self, number: int, identity: Identity, at: float) -> Receipt:
-        """A member's signature on `costs`."""
-        signature = identity.sign(_CHARGE, self.plan, _charged(number, self.costs, at))
-        return Receipt(costs=self.costs, at=at, signature=signature.hex())
+    def ids(self, index: int) -> list[str]:
+        """A round's list of ids: that of each member's vector. The round must have been sent."""
+        return [receipt.ids[index] for _, receipt in sorted(self.receipts.items())]
+
+    def has_ids_of(self, other: SyncRecord, rounds: int) -> bool:
+        """Whether both records list the same vectors for so many first rounds."""
+        return all(
+            name in self.receipts and self.receipts[name].ids[:rounds] == receipt.ids[:rounds]
+            for name, receipt in other.receipts.items()
+            if rounds
+        )
+
+    def receipt(self, number: int, identity: Identity, ids: tuple[str, ...], at: float) -> Receipt:
+        """A member's signature on `costs`, and on the ids of its vectors."""
+        signature = identity.sign(_CHARGE, self.plan, _charged(number, self.costs, ids, at))
+        return Receipt(costs=self.costs, ids=ids, at=at, signature=signature.hex())
 
     def forged(self, number: int, receipts: Mapping[str, Receipt]) -> str | None:
         """The first name whose receipt was not made by that member of the sync."""
         keys, plan = dict(zip(self.members, self.keys, strict=False)), self.plan
         for name, one in receipts.items():
-            signature, charged = bytes.fromhex(one.signature), _charged(number, one.costs, one.at)
-            if not signed_cached(keys.get(name, ""), signature, _CHARGE, plan, charged):
+            charged = _charged(number, one.costs, one.ids, one.at)
+            if len(one.ids) != len(one.costs) or not signed_cached(
+                keys.get(name, ""), bytes.fromhex(one.signature), _CHARGE, plan, charged
+            ):
                 return name
         return None
 
 
-def _charged(number: int, costs: tuple[int, ...], at: float) -> str:
-    return f"[{number}, {list(costs)}, {float(at)}]"
+def _charged(number: int, costs: tuple[int, ...], ids: tuple[str, ...], at: float) -> str:
+    return f"[{number}, {list(costs)}, {list(ids)}, {float(at)}]"
 
 
 @lru_cache(maxsize=256)
@@ -101,7 +120,7 @@ Record: TypeAlias = dict[int, SyncRecord]  # by the sync's number, from 1
 
 
 def merged(terms: PublicTerms, records: Sequence[Record]) -> Record:
-    """All that any member knows."""
+    """All that any member knows. Rounds are the same only if their members and ids are."""
     numbers = sorted({number for record in records for number in record})
     return {n: _merged(terms, n, [one[n] for one in records if n in one]) for n in numbers}
 
@@ -110,30 +129,28 @@ def _merged(terms: PublicTerms, number: int, views: list[SyncRecord]) -> SyncRec
     # A member may have begun a sync of which no quorum heard, so that its number was used again.
     # No vector of the earlier one can have left, since all of its members would have stored it.
     agreements = [*terms.amends, terms.fingerprint]
-    plans = [view.plan for view in views]
-    plan = max(
-        (view.sent > 0, agreements.index(view.agreement), view.run, plan)
-        for view, plan in zip(views, plans, strict=True)
-    )[-1]
-    alike = [view for view, its in zip(views, plans, strict=True) if its == plan]
-    costs = max((view.costs for view in alike), key=len)
-    if any(view.sent for view, its in zip(views, plans, strict=True) if its != plan) or any(
-        view.costs != costs[: len(view.costs)] for view in alike
+    plan = max((v.sent > 0, agreements.index(v.agreement), v.run, v.plan) for v in views)[-1]
+    alike = [view for view in views if view.plan == plan]
+    # A member that was restored may have signed for two vectors in one round. The one that came
+    # furthest holds: that in a common total, or else that which was sent.
+    alike.sort(key=lambda view: (view.totals, view.sent), reverse=True)
+    receipts: dict[str, Receipt] = {}
+    for view in alike:
+        for name, receipt in view.receipts.items():
+            if name not in receipts or receipt.extends(receipts[name]):
+                receipts[name] = receipt
+    union = alike[0].changed(costs=max((view.costs for view in alike), key=len), receipts=receipts)
+    if any(view.sent and view.plan != plan for view in views) or not all(
+        view.costs == union.costs[: len(view.costs)] and union.has_ids_of(view, view.totals)
+        for view in alike
     ):
         raise KinhashError(
             f"the members' records of sync {number} contradict each other, as when two groups "
             "have gone on apart; make a new agreement"
         )
-    receipts: dict[str, Receipt] = {}
-    for view in alike:
-        for name, receipt in view.receipts.items():
-            if name not in receipts or len(receipt.costs) > len(receipts[name].costs):
-                receipts[name] = receipt
-    return max(alike, key=lambda view: (view.sent, view.totals)).changed(
-        costs=costs,
+    return union.changed(
+        sent=max(view.sent for view in alike if union.has_ids_of(view, view.sent)),
         at=max(view.at for view in alike),
-        totals=max(view.totals for view in alike),
-        receipts=receipts,
         state=max((view.state for view in alike), key=_STATES.index),
     )
 

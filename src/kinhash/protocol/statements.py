@@ -118,7 +118,7 @@ class Statement(Json):
             # Release 0.1 signed no charge, and dated a sync by the latest of the members' clocks.
             if name not in sync.members or (self.trust == "whole" and not self.from_version_1):
                 return None
-            return Receipt(costs=sync.costs[: sync.sent], at=sync.at, signature="00")
+            return Receipt(costs=sync.costs[: sync.sent], ids=(), at=sync.at, signature="00")
         own = [n for n, key in zip(sync.members, sync.keys, strict=True) if key in self.keys]
         for signer, receipt in sync.receipts.items():
             # A restored ledger may have lost a change of keys, so its name counts too.
@@ -126,11 +126,25 @@ class Statement(Json):
                 return receipt
         return None
 
+    def has_diverged(self, name: str, number: int, sync: SyncRecord) -> bool:
+        """Whether this member's ledger holds another attempt at a sync than the one that ran.
+
+        Either its number was used again, or the ledger is a backup from an attempt whose vectors
+        never left. That attempt's users may be others.
+        """
+        if (view := self.record.get(number)) is None:
+            return False
+        if view.plan != sync.plan:
+            return True
+        held, shown = self.charge_in(name, view), self.charge_in(name, sync)
+        return bool(sync.keys and shown and not (held and shown.extends(held)))
+
     def is_behind(self, name: str, public: Record) -> bool:
         """Whether this member has lost a charge that a peer holds its signature on."""
         for number, sync in public.items():
-            view, shown = view_of(self.record, number, sync), self.charge_in(name, sync)
+            view = None if self.has_diverged(name, number, sync) else self.record.get(number)
             held = view and (self.charge_in(name, view) if view.keys else view)
+            shown = self.charge_in(name, sync)
             if shown and len(shown.costs) > (len(held.costs) if held else 0):
                 return True
         return False

@@ -1,7 +1,7 @@
 """One federation's part of a ledger. Each change that must be whole is one transaction here."""
 
-import json
 import math
+import secrets
 from typing import Any, Literal
 
 import numpy as np
@@ -9,16 +9,17 @@ import numpy as np
 from kinhash.data.packing import pack
 from kinhash.errors import KinhashError
 from kinhash.federation.ledger.book import NORM, Charge, Cohort, Ledger, read_sync
-from kinhash.federation.totals import SignedTotal, common_digest, releases_in
+from kinhash.federation.totals import SignedTotal, releases_in
 from kinhash.kernels.arrays import Array, Ints
 from kinhash.privacy.accounting import BOUND
-from kinhash.privacy.keys import Identity, new_secret
+from kinhash.privacy.keys import Identity, digest
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.periods import Span
 from kinhash.protocol.record import Receipt, Record, State, SyncRecord, open_sync
 from kinhash.rounds.releases import Prior, StoredRelease
 
 _INTEGER = np.dtype("<i8")
+_ID_BYTES = 16
 _MISSED = "not known: lost with a restored backup"
 _SYNC = "federation = ? AND sync = ?"
 _ROUND = f"{_SYNC} AND round = ?"
@@ -115,15 +116,9 @@ class Account:
 
     def vector(self, number: int, index: int) -> Ints:
         """The noisy vector that was stored with that charge."""
-        return np.frombuffer(self._stored("vector", number, index), dtype=_INTEGER)
-
-    def vector_id(self, number: int, index: int) -> str:
-        return self._stored("id", number, index).hex()
-
-    def _stored(self, column: str, number: int, index: int) -> bytes:
-        if (found := self._get(f"{column} FROM vectors", number, index)) is None:
+        if (vector := self._get("vector FROM vectors", number, index)) is None:
             raise KinhashError(f"sync {number} was abandoned by another command")
-        return found
+        return np.frombuffer(vector, dtype=_INTEGER)
 
     def charge(
         self, number: int, index: int, charge: Charge, plan: bytes, vector: Ints, signer: Identity
@@ -136,24 +131,19 @@ class Account:
             if sync.state != "open" or sum(sync.costs) + charge.cost > sync.budget:
                 raise KinhashError("the sync's budget does not cover this round; nothing is sent")
             self._put("charges", *key, *charge)
-            self._put("vectors", *key, plan, self._for_retry(vector), new_secret())
+            self._put("vectors", *key, plan, self._for_retry(vector))
+            name, at = self.terms.name_of(signer), self._get("at FROM cohorts", number)
+            ids = (*(sync.receipts[name].ids if index else ()), secrets.token_hex(_ID_BYTES))
             sync = sync.changed(costs=(*sync.costs, charge.cost))
-            receipt = sync.receipt(number, signer, self._get("at FROM cohorts", number))
-            receipts = sync.receipts | {self.terms.name_of(signer): receipt}
+            receipts = sync.receipts | {name: sync.receipt(number, signer, ids, at)}
             self._write(number, sync.changed(receipts=receipts))
 
-    def ids(self, number: int, index: int) -> dict[str, str]:
-        """Each member's vector's id, as it was when this member's vector first left."""
-        return json.loads(self._get("ids FROM rounds", number, index) or "{}")
-
-    def note_sent(
-        self, number: int, index: int, ids: dict[str, str], receipts: dict[str, Receipt]
-    ) -> None:
-        """Record that every member has stored its vector, before this member's leaves."""
+    def note_sent(self, number: int, index: int, receipts: dict[str, Receipt]) -> None:
+        """Store a round's list of ids, with the members' signatures, before a vector leaves."""
         with self.ledger.transaction():
-            sync, key = self.sync(number), (self._id, number, index)
+            if (sync := self.sync(number)).state != "open":
+                raise KinhashError(f"sync {number} was abandoned by another command")
             if index == sync.sent:
-                self._put("rounds", *key, json.dumps(ids), b"", b"", replace=True)
                 self._write(number, sync.changed(sent=index + 1, receipts=receipts))
         self.ledger.outdate_copies()
 
@@ -183,7 +173,7 @@ class Account:
         )
 
     def vacate(self, number: int) -> None:
-        """Drop a sync that sent nothing, and whose number the others used again. Charges stay."""
+        """Drop an attempt at a sync, to make room for the one that ran. Its charges stay."""
         with self.ledger.transaction():
             self._settle(number)
             self._delete(number, "syncs")
@@ -236,38 +226,38 @@ class Account:
         others: list[StoredRelease],
     ) -> None:
         """Store a round's releases in the form in which they last, and its total for a retry."""
-        key = (self._id, number, index)
+        key, packed = (self._id, number, index), pack(shared)
         with self.ledger.transaction():
             self._put("totals", *key, self._for_retry(total))
-            self._put_shared(number, index, common_digest(shared), pack(shared))
+            self._put_shared(number, index, digest(packed), packed)
             self._put("releases", *key, "others", b"", pack(others), replace=True)
-
-    def note_signed(self, number: int, index: int, salt: bytes, endorsements: bytes) -> None:
-        """Record that every member of the sync has signed a total, which makes it common."""
-        with self.ledger.transaction():
-            sync, key = self.sync(number), (self._id, number, index)
-            query = f"UPDATE rounds SET salt = ?, endorsements = ? WHERE {_ROUND}"
-            self._db.rows(query, salt, endorsements, *key)
-            self._write(number, sync.changed(totals=max(sync.totals, index + 1)))
 
     def export(self, number: int, index: int) -> SignedTotal:
         """A round's releases as every member holds them, with the signatures if there are any."""
-        query = f"SELECT ids, salt, endorsements FROM rounds WHERE {_ROUND}"
+        query = f"SELECT salt, signatures FROM signatures WHERE {_ROUND}"
         proof = next(iter(self._db.rows(query, self._id, number, index)), ())
         return SignedTotal(self._digest(number, index), self._packed(number, index), *proof)
 
     def take_in(self, number: int, index: int, total: SignedTotal) -> None:
-        """Store what another member's `export` gave."""
-        proof = total.ids, total.salt, total.endorsements
+        """Store a total whose signatures have been checked."""
+        proof = total.salt, total.signatures
         with self.ledger.transaction():
-            self._put_shared(number, index, total.digest, total.packed)
-            self._put("rounds", self._id, number, index, *proof, replace=True)
+            if total.digest != self._digest(number, index):
+                self._put_shared(number, index, total.digest, total.packed)
+            self._put("signatures", self._id, number, index, *proof, replace=True)
 
-    def _put_shared(self, number: int, index: int, digest: bytes, packed: bytes) -> None:
+    def note_signed(self, number: int, index: int, total: SignedTotal) -> None:
+        """The same for a total of the open sync, which thereby becomes common."""
+        with self.ledger.transaction():
+            self.take_in(number, index, total)
+            sync = self.sync(number)
+            self._write(number, sync.changed(totals=max(sync.totals, index + 1)))
+
+    def _put_shared(self, number: int, index: int, hashed: bytes, packed: bytes) -> None:
         if self.ledger.simulated is not None:
             self.ledger.simulated.setdefault((number, index), packed)
             packed = b""
-        self._put("releases", self._id, number, index, "shared", digest, packed, replace=True)
+        self._put("releases", self._id, number, index, "shared", hashed, packed, replace=True)
 
     def _packed(self, number: int, index: int, view: str = "shared") -> bytes:
         """Totals that came from a peer have the shared view only, which stands in for the other."""

@@ -47,13 +47,12 @@ _SINCE_2 = (
     "ALTER TABLE unchecked ADD state TEXT NOT NULL DEFAULT 'behind'",
     "ALTER TABLE cohorts ADD norms BLOB",  # NULL where every user has the whole bound
     "ALTER TABLE charges ADD counts_only INTEGER NOT NULL DEFAULT 0",
-    "ALTER TABLE vectors ADD id BLOB",
     # The node's public keys, oldest first, each with a tag that tells its key for users' ids.
     "CREATE TABLE keys (number INTEGER PRIMARY KEY, public TEXT NOT NULL, tag BLOB NOT NULL)",
     "CREATE TABLE withdrawn (federation TEXT PRIMARY KEY)",
-    # Each round's list of the vectors' ids, and once its total is common, the members' signatures.
-    "CREATE TABLE rounds (federation TEXT, sync INTEGER, round INTEGER, ids TEXT NOT NULL,"
-    " salt BLOB NOT NULL, endorsements BLOB NOT NULL, PRIMARY KEY (federation, sync, round))",
+    # Of each common total, by all members of its round. Its list of ids is in the sync's record.
+    "CREATE TABLE signatures (federation TEXT, sync INTEGER, round INTEGER, salt BLOB NOT NULL,"
+    " signatures BLOB NOT NULL, PRIMARY KEY (federation, sync, round))",
     "CREATE TABLE notes (name TEXT PRIMARY KEY, note TEXT NOT NULL)",
 )
 
