@@ -91,11 +91,13 @@ def test_a_report_for_two_platforms_says_why_it_has_no_exact_totals(run):
 
 def test_the_demo_is_private_says_that_its_data_is_generated_and_shows_a_gain(run):
     steps = {step["title"]: step for step in run("demo --json")["steps"]}
-    assert "generated" in steps["The data"]["text"]
+    assert "generated, not real" in steps["The data"]["text"]
+    assert "latest events" in steps["The data"]["text"]
     assert "Differential privacy with epsilon 4" in steps["The promise"]["text"]
     (rows,) = steps["What it gained"]["tables"].values()
-    assert rows[2]["together"] > max(rows[2]["alone"], rows[2]["simple rule"])
-    assert rows[2]["95% interval"].startswith("+")
+    for small in rows[1:3]:
+        assert small["pooled"] > small["together"] > max(small["alone"], small["simple rule"])
+        assert small["95% interval"].startswith("+")
     assert steps["What it gained"]["text"].startswith("Worth it")
     before, after = (next(iter(steps[step]["tables"].values())) for step in ("Recommend", "Update"))
     assert before[0]["item"] not in [row["item"] for row in after]

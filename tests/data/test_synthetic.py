@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from scipy import sparse
 
 import kinhash as kh
-from kinhash.data import synthetic
+from kinhash.data import datasets, synthetic
 
 
 @pytest.mark.parametrize("make", [synthetic.ratings, synthetic.implicit, synthetic.qos])
@@ -31,11 +32,33 @@ def test_dated_purchases_have_repeats_baskets_and_trends():
     sales = synthetic.implicit(1000, 200, times=True).ordered
     frame = sales.to_frame()
     assert len(sales) == 30_000
-    assert 0.6 < len(sales.pairs) / len(sales) < 0.8
+    assert 0.4 < len(sales.pairs) / len(sales) < 0.8
     assert frame.select("user", "time").is_duplicated().mean() > 0.25
-    spring, autumn = (frame.filter(frame["time"].dt.quarter() == q)["item"] for q in (1, 3))
-    best = [set(items.value_counts(sort=True)["item"][:10]) for items in (spring, autumn)]
-    assert len(best[0] & best[1]) < 5
+    by_quarter = np.zeros((4, len(sales.items)))
+    np.add.at(by_quarter, (frame["time"].dt.quarter().to_numpy() - 1, sales.item), 1)
+    shares = by_quarter / by_quarter.sum(axis=1, keepdims=True)
+    best = shares[:, np.argsort(by_quarter.sum(axis=0))[-20:]]
+    assert np.median(best.max(axis=0) / best.min(axis=0)) > 1.8  # Chance gives about 1.25.
+
+
+def shape_of(data):
+    """The mean history, the share of one or two items, the top tenth's sales, and pairs' lift."""
+    pairs = data.ordered.pairs
+    sales = np.sort(np.bincount(pairs.item))[::-1]
+    has = pairs.matrix(np.ones(len(pairs)))[pairs.lengths <= 50]
+    both, users = sparse.triu(has.T @ has, 1, format="coo"), has.sum(axis=0)
+    lifts = both.data * has.shape[0] / (users[both.row] * users[both.col])
+    head = sales[: len(sales) // 10].sum() / sales.sum()
+    lift = np.median(np.repeat(lifts, both.data.astype(int)))
+    return pairs.lengths.mean(), np.mean(pairs.lengths <= 2), head, lift
+
+
+def test_a_dated_shop_is_shaped_like_real_ones(real_data):
+    *sizes, lift = shape_of(synthetic.implicit(20_000, 1500, 130_000, times=True))
+    for name in ("bms-webview-2", "diginetica"):
+        *real, real_lift = shape_of(datasets.load(name).data)
+        assert sizes == pytest.approx(real, rel=0.4)
+        assert 4 < lift < real_lift
 
 
 def test_about_the_asked_share_of_calls_fail():

@@ -1,7 +1,8 @@
 """Generated events that behave like real ones, for demos, documentation, tests and benchmarks.
 
-Users and items have latent factors. Popularity and history lengths are skewed, and users mostly
-choose what they like. The same arguments always give the same events.
+Users and items have latent factors, and users mostly choose what they like. In a dated shop they
+buy for a few needs instead. Popularity and history lengths are skewed. The same arguments always
+give the same events.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,9 +21,15 @@ _CLUSTERS = 24
 _BLOCK_EVENTS = 1 << 18
 _YEAR_START, _YEAR = 1_735_689_600, 365 * 86_400  # 2025, in seconds
 _SEASON = 0.08  # the mean distance of an event from its item's peak, in years
-_REPEATS = 0.3  # the share of a shop's lines that buy an item again
-_TRIPS = 4  # a year's stretches, in each of which a user shops a cluster at most once
 _QOS: dict[str, Better] = {"rt": "lower", "tp": "higher"}
+
+# A dated shop. These give it about the long tail, history lengths and lift between items of
+# BMS-WebView-2 and Diginetica.
+_SALES_SPREAD = 1.6  # of the logarithms of the items' sales
+_COMPANIONS = 4  # half of a need's lines fall within this many average items of it, on either side
+_NEED_LINES = 12  # a user has one more need for each so many lines
+_TRIPS = 3  # the most baskets for one need
+_SHOP_SEASON = 0.15  # in years, from a need's season to its date, and from that to each trip
 
 
 def ratings(
@@ -66,8 +73,8 @@ def implicit(
 ) -> Interactions:
     """Clicks or purchases, each counting 1. The arguments are those of `ratings`.
 
-    With `times` they are a shop's: lines with one time are a basket of things that go together,
-    users buy some items again, and each item has a season in which it sells best.
+    With `times` they are a shop's: a few items make most of the sales, each goes together with a
+    few others and has a season, lines with one time are a basket, and users buy some items again.
     """
 
     def count(rng: np.random.Generator, user: Ints, item: Ints) -> Floats:
@@ -128,6 +135,8 @@ class _LatentModel:
         # Shuffled, so that an id says nothing of cluster or popularity.
         self.item_ids = rng.permutation(items).astype(np.int32)
         self.seasons = rng.random(items)  # the share of the year at which each sells best
+        sales = rng.lognormal(0, _SALES_SPREAD, items)
+        self.arc_ends = np.cumsum(sales) / sales.sum()  # of the items, in a shop
 
     def match(self, user: Ints, item: Ints) -> Floats:
         """How well each item suits its user, with a variance of about 1."""
@@ -170,20 +179,28 @@ class _LatentModel:
     def _shop(
         self, rng: np.random.Generator, first: int, lengths: Ints
     ) -> tuple[Ints, Ints, Floats]:
-        """A block of users' order lines, with when each was bought as a share of the year."""
-        firsts = np.ceil(lengths * (1 - _REPEATS)).astype(np.int64)
-        user, item = self._choose(rng, first, firsts)
-        # A user buys the items of one cluster and season together, when the first of them is due.
-        when = self._in_season(rng, item)
-        trips = np.stack([user, item % len(self.clusters), when * _TRIPS // 1], axis=1)
-        _, lead, basket = np.unique(trips, axis=0, return_index=True, return_inverse=True)
-        when = when[lead][basket]
-        # What is bought again is among the user's few staples, and their most popular items first.
-        owner = np.repeat(np.arange(len(lengths)), lengths - firsts)
-        place = (firsts[owner] * rng.random(len(owner)) ** 3).astype(int)
-        again = (np.cumsum(firsts) - firsts)[owner] + place
-        later = when[again] + (1 - when[again]) * rng.random(len(again))
-        return np.append(user, user[again]), np.append(item, item[again]), np.append(when, later)
+        """A block of users' order lines, with when each was bought as a share of the year.
+
+        The items lie round a circle, each on an arc as long as its share of sales. A user's need is
+        a point on it, and they buy around that point, so neighbours go together. The circle is also
+        the year, so an item's place is its season.
+        """
+        user = np.repeat(np.arange(len(lengths)), lengths)
+        needs = 1 + lengths // _NEED_LINES
+        need = (np.cumsum(needs) - needs)[user] + rng.integers(needs[user])
+        point = rng.random(needs.sum())
+        # Cauchy's long tails send some lines anywhere in the catalogue.
+        place = point[need] + rng.standard_cauchy(len(need)) * _COMPANIONS / self.items
+        item = self.arc_ends.searchsorted(place % 1).clip(max=self.items - 1)
+
+        arises = point + rng.laplace(0, _SHOP_SEASON, len(point))
+        trips = (arises + rng.laplace(0, _SHOP_SEASON, (_TRIPS, len(point)))) % 1
+        when = trips[rng.integers(_TRIPS, size=len(need)), need]
+        # An item that a user draws twice is bought again later.
+        again = np.ones(len(user), dtype=bool)
+        again[np.unique(user * self.items + item, return_index=True)[1]] = False
+        when[again] += (1 - when[again]) * rng.random(again.sum())
+        return (first + user).astype(np.int32), item, when
 
     def _lengths(self, count: int) -> Ints:
         users, items = self.users, self.items

@@ -19,9 +19,11 @@ from kinhash.protocol.agreement import Agreement
 from kinhash.scoring import splits
 
 _NAMES = ["north", "south", "west"]
-# Noise is the same however many users there are, so it takes this many to stand above it.
-_SHOPS = (24_000, 350, 250), 500, 8  # each platform's users, the items, and events a user
-_RATINGS = (1600, 200, 100), 200, 40  # for the papers' methods
+# Each small platform has a tenth of the users, as in the manual's figures for real data.
+_TENTHS = [8, 1, 1]
+# Users, items and events. The shop's proportions lie between BMS-WebView-2's and Diginetica's.
+_SHOP = 20_000, 1500, 130_000
+_RATINGS = 2000, 200, 80_000  # for the papers' methods
 _SHOWN = 5
 
 
@@ -37,17 +39,11 @@ class DemoStep:
 def demo_steps(terms: Agreement, data: Interactions | None) -> list[DemoStep]:
     """Run a collaboration on the data, or on generated data, and tell what happened."""
     if data is None:
-        published = terms.method != "factors"
-        sizes, items, length = _RATINGS if published else _SHOPS
-        generate = synthetic.ratings if published else synthetic.implicit
-        data = generate(sum(sizes), items, sum(sizes) * length, seed=terms.seed, text_ids=True)
-        platform = np.repeat(np.arange(len(sizes)), sizes)
-        what = "ratings" if published else "shops' purchases"
-        origin = f"These {what} are generated, not real: one large platform and two small ones"
+        division, origin = _generated(terms)
     else:
-        platform = splits.in_turn(data, len(_NAMES))
-        origin = "The users of your data are dealt in turn to three platforms"
-    simulation = Simulation(Division(data, platform, _NAMES), seed=terms.seed)
+        division = Division(data, splits.in_turn(data, len(_NAMES)), _NAMES)
+        origin = "The users of your data are dealt in turn to three platforms."
+    simulation = Simulation(division, seed=terms.seed)
     study = simulation.study(terms)
     run = study.run
     held = [
@@ -56,11 +52,26 @@ def demo_steps(terms: Agreement, data: Interactions | None) -> list[DemoStep]:
     ]
     home = list(run.models)[-1]
     return [
-        DemoStep("The data", f"{origin}. The test is on {simulation.tested}.", {"": held}),
+        DemoStep("The data", f"{origin} The test is on {simulation.tested}.", {"": held}),
         *(_published(run, home) if terms.privacy == "paper" else _summed(run)),
         DemoStep("What it gained", str(verdict_of(study)), gain_tables(study)),
         *_served(run.models[home], run.data[home], home),
     ]
+
+
+def _generated(terms: Agreement) -> tuple[Division, str]:
+    """One large platform and two small ones, and what their data is in words."""
+    if terms.method == "factors":
+        sales = synthetic.implicit(*_SHOP, seed=terms.seed, times=True).ordered
+        data, what = sales.take(sales.pair_starts), "a year of purchases, without repeats,"
+    else:
+        data, what = synthetic.ratings(*_RATINGS, seed=terms.seed), "ratings"
+    platform = np.repeat(np.arange(len(_NAMES)), _TENTHS)[splits.in_turn(data, sum(_TENTHS))]
+    origin = (
+        f"This data is generated, not real: {what} on one large platform and two small ones. Its "
+        "figures show how kinhash works, and not what your data would gain."
+    )
+    return Division(data, platform, _NAMES), origin
 
 
 def _summed(run: Run) -> list[DemoStep]:
