@@ -57,8 +57,8 @@ def test_no_bucket_lists_the_items_of_a_few_users(method):
     )
     terms = kh.Agreement(privacy="aggregate", method=method)
     run = kh.simulate(first, terms, fit=False).sync(later)
-    last = run.rounds[-1].round
-    (users,) = (part for part in last.parts if part.name == "users")
+    exact = run.rounds[-2].round
+    (users,) = (part for part in exact.parts if part.name == "users")
     by_member = np.vstack([users.make(events)[1].sum(axis=0) for events in run.entered.values()])
     filled = by_member[:, by_member.any(axis=0)]
     assert filled.sum() == 60
@@ -146,11 +146,36 @@ def test_the_exact_fit_leaves_out_the_catalogue_that_nobody_has():
     assert all(np.array_equal(a, b) for a, b in zip(small, large, strict=True))
 
 
-def test_exact_residuals_do_not_say_which_other_item_a_user_has():
-    """The two items' biases differ by a hair, which an exact mean of the user's values shows."""
-    common = [(f"{item} {user}", item, 4) for item in range(3) for user in range(2)]
-    platforms = dict.fromkeys("abc", events_of([*common, ("odd", 2, 4.1)]))
-    terms = kh.Agreement(privacy="aggregate", method="lsh", value_range=(1, 5))
-    last = kh.simulate(platforms, terms, fit=False).rounds[-1].round
-    one, other = (events_of([(0, 0, 5), (0, item, 4), (1, 3 - item, 4)]) for item in (1, 2))
-    assert last.contribution(one)[0] == last.contribution(other)[0] != 0
+def couples(partner):
+    """Users of two items each. The items' values are the same whichever `partner` an item has."""
+    rows = [
+        (f"{first} {user}", item, 1 + (item + user) % 5)
+        for first in range(4)
+        for user in range(3)
+        for item in (first, partner(first))
+    ]
+    return events_of(rows)
+
+
+@pytest.mark.parametrize("method", ["lsh", "simhash"])
+def test_only_blurred_sums_say_which_items_one_user_has(method):
+    terms = kh.Agreement(privacy="aggregate", method=method, value_range=(1, 5))
+    one, other = couples(lambda item: item + 4), couples(lambda item: 7 - item)
+    run = kh.simulate(dict.fromkeys("abc", one), terms, fit=False)
+    telling = 0
+    for summed in run.rounds:
+        difference = summed.round.contribution(one) - summed.round.contribution(other)
+        # Even all twelve users' partners together move the totals by less than the noise does.
+        assert difference @ difference <= 12 * summed.noise.variance
+        telling += difference.any()
+    assert telling
+
+
+@pytest.mark.parametrize("method", ["lsh", "simhash"])
+def test_a_user_of_two_items_adds_at_most_1_to_blurred_residuals(method):
+    terms = kh.Agreement(privacy="aggregate", method=method, value_range=(1, 5))
+    run = kh.simulate(dict.fromkeys("abc", couples(lambda item: item + 4)), terms, fit=False)
+    extreme = events_of([(0, 0, 1), (0, 4, 5)]).over(items=run.terms.catalogue)
+    last = run.rounds[-1].round
+    sums = last.releases(last.contribution(extreme), 0, run.terms.catalogue, 0)[0]
+    assert 0.5 < np.linalg.norm(sums.total) <= 1

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from kinhash.hashing.settings import SHRINKAGE
 from kinhash.kernels.arrays import Array, Floats, Ints, Mask
 from kinhash.kernels.threads import in_blocks, serial_blas
 from kinhash.kernels.top_k import best
@@ -14,8 +15,6 @@ from kinhash.kernels.top_k import best
 if TYPE_CHECKING:
     from kinhash.hashing.index import HashIndex
 
-# A vector that rests on `n` entries has length `sqrt(n / (n + _SHRINKAGE))`.
-_SHRINKAGE = 3
 _BITS = 512
 # Hashing is the faster from this many numbers on, if a vector is several times a code's size.
 _HASHED_FROM, _LEAST_WIDTH = 1 << 24, 48
@@ -39,7 +38,7 @@ class Directions:
         vectors = np.ascontiguousarray(vectors, dtype=np.float32)
         norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
         support = np.maximum(support, 1)
-        vectors *= (np.sqrt(support / (support + _SHRINKAGE)) / np.where(norms > 0, norms, 1))[
+        vectors *= (np.sqrt(support / (support + SHRINKAGE)) / np.where(norms > 0, norms, 1))[
             :, None
         ]
         if vectors.size < _HASHED_FROM or vectors.shape[1] < _LEAST_WIDTH:

@@ -112,16 +112,18 @@ def test_a_user_s_contribution_is_bounded_and_their_own(kind):
 
 def test_aggregate_sends_no_sum_for_a_thin_cell():
     run = synced("ratings", "lsh", "aggregate")
-    counting, last = run.rounds[-2:]
+    counting, *last = run.rounds[-3:]
     users, members = (
         r.total for r in counting.round.releases(counting.total, 0, run.terms.catalogue, 0)
     )
     thin = (users < run.terms.min_users) | (members < 3)
     assert (thin & (users > 0)).any()
-    for vector in last.vectors.values():
-        for release in last.round.releases(vector, 0, run.terms.catalogue, 0)[:2]:
-            assert release.total.any()
-            assert not release.total[thin].any()
+    for summed in last:  # the counts, and then the residuals before their noise
+        for events in run.entered.values():
+            vector = summed.round.contribution(events)
+            cells = summed.round.blocks(vector)[0]
+            assert not cells[thin].any()
+        assert cells.any()
 
 
 def test_a_thin_cell_cannot_be_had_by_subtraction():

@@ -13,11 +13,11 @@ import numpy as np
 
 from kinhash.algorithms.neighbours.pearson import csr
 from kinhash.algorithms.neighbours.received import Centring
-from kinhash.algorithms.neighbours.settings import DAMPING, POPULARITY_EXPONENT, RANK, RARE
+from kinhash.algorithms.neighbours.settings import DAMPING, POPULARITY_EXPONENT, RANK
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Kind
 from kinhash.hashing.hyperplanes import block_of, hyperplanes, project
-from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.arrays import Floats, Ints, Mask
 from kinhash.kernels.compiling import kernel
 from kinhash.kernels.sparse import Pairs
 from kinhash.kernels.subspace import orthonormal
@@ -98,13 +98,19 @@ def fit_centring(rows: Pairs, kind: Kind) -> Sums[Centring]:
     return centring
 
 
+def popularity_weights(counts: Floats, used: Mask) -> Floats:
+    """1 for items up to the median count of the `used` ones, and less for more popular items."""
+    median = np.median(counts[used]) if used.any() else 1
+    return (counts / median).clip(1) ** -POPULARITY_EXPONENT
+
+
 def fit_directions(rows: Pairs, items: Ids, seed: int) -> Sums[Floats]:
     """The leading directions of centred rows, by subspace iteration from random hyperplanes.
 
     Long rows and popular items are weighted down by the fourth root of their counts.
     """
     raters = (yield np.bincount(rows.item, minlength=len(items)).astype(np.float64)).sum(axis=0)
-    item_weight = (raters.clip(0)[:, None] + RARE) ** -POPULARITY_EXPONENT
+    item_weight = popularity_weights(raters, raters > 0)[:, None]
     directions = hyperplanes(items, RANK, seed) * item_weight
     for _ in range(_DIRECTION_PASSES):
         totals = (yield _sketch(rows, RANK, partial(_direction_terms, directions))).sum(axis=0)

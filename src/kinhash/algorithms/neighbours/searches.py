@@ -19,12 +19,7 @@ from kinhash.algorithms.neighbours import refining
 from kinhash.algorithms.neighbours.averaging import Links
 from kinhash.algorithms.neighbours.probing import MOST_CANDIDATES, HashTables
 from kinhash.algorithms.neighbours.received import Basis, Centring
-from kinhash.algorithms.neighbours.settings import (
-    RANK,
-    REFINED_BITS,
-    REFINED_FRIENDS,
-    REFINED_PICKS,
-)
+from kinhash.algorithms.neighbours.settings import RANK, REFINED_CANDIDATES
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Kind
 from kinhash.data.limits import whole
@@ -36,6 +31,9 @@ from kinhash.kernels.threads import in_blocks
 
 if TYPE_CHECKING:
     from kinhash.hashing.index import HashIndex
+
+# A refined SimHash code of this length estimates the angle between two users to about five degrees.
+_REFINED_BITS = 256
 
 # Takes targets' index entries, and each one's own row in the index or -1.
 Finder: TypeAlias = Callable[[Array, Ints], Links]
@@ -72,7 +70,9 @@ class LshSearch:
         return _entries(basis, items, rows, self.seed, hyperplanes, distances)
 
     def finder(self, entries: Array) -> Finder:
-        count = self.neighbours or (REFINED_PICKS if self.refine else 10)
+        count = self.neighbours or (
+            max(10, REFINED_CANDIDATES // self.tables) if self.refine else 10
+        )
         return HashTables(entries, count, min(self.probe_depth, self.bits)).find
 
 
@@ -92,7 +92,7 @@ class SimHashSearch:
 
     def norms(self, items: Ids) -> Floats:
         published = math.ceil(math.log2(max(len(items), 2)))
-        return np.ones(self.bits or (REFINED_BITS if self.refine else published))
+        return np.ones(self.bits or (_REFINED_BITS if self.refine else published))
 
     def entries(self, basis: Basis, items: Ids, rows: Pairs) -> Array:
         rows = rows if self.refine else presence(rows)
@@ -207,10 +207,11 @@ def _within(index: HashIndex, radius: int, targets: Array, own: Ints) -> Links:
 
 
 def _nearest(index: HashIndex, targets: Array, own: Ints) -> Links:
-    distances, rows = index.search(targets, REFINED_FRIENDS + 1)
+    distances, rows = index.search(targets, REFINED_CANDIDATES + 1)
     starts = np.arange(len(rows) + 1) * rows.shape[1]
     links = _others(starts, distances.ravel(), rows.ravel(), own)
-    return links.take(np.arange(len(links.weight)) - links.starts[links.target] < REFINED_FRIENDS)
+    place = np.arange(len(links.weight)) - links.starts[links.target]
+    return links.take(place < REFINED_CANDIDATES)
 
 
 def _others(starts: Ints, distances: Ints, rows: Ints, own: Ints) -> Links:

@@ -192,7 +192,7 @@ class NeighbourModel(Model[Pools]):
                 return means
             means = np.where(np.isnan(means), super()._guess(state, item, item, column), means)
             return profiles.blend(means, item, departure)
-        damping = AVERAGE_DAMPING[self.paper] * DAMPING[centring.kind]
+        damping = AVERAGE_DAMPING * DAMPING[centring.kind]
         standard = average(links, pool.rows, damping, at=at)
         if profiles is not None:
             standard = np.nan_to_num(standard) + profiles.slope(centring) * departure

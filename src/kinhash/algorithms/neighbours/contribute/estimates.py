@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -18,10 +19,10 @@ from kinhash.algorithms.neighbours.contribute.releases import (
     Covariances,
     Keying,
 )
-from kinhash.algorithms.neighbours.settings import CHANCE_COVARIANCE
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import Floats
 from kinhash.rounds.census import Counts
+from kinhash.rounds.parts import blurred_norms
 from kinhash.rounds.releases import Prior, Scale, StepRelease
 
 
@@ -114,8 +115,23 @@ class SketchEstimate:
 def raters_of(census: Counts, items: Ids) -> Floats:
     """A census's counts as numbers of users."""
     # Under noise each user's row had norm 1, so a user counted for 1 over about this.
-    root_length = max(census.total.sum() / max(census.users, 1), 1) if census.variance else 1
+    root_length = _typical_length(census) if census.variance else 1
     return census.by(items)[:, 0].clip(0) * root_length
+
+
+def _typical_length(census: Counts) -> float:
+    """Under "aggregate", a user's mean number of items. Under "dp", about the root of that."""
+    return float(max(census.total.sum() / max(census.users, 1), 1))
+
+
+def typical_norm(census: Counts) -> float:
+    """Of the contribution of a user with a typical number of items."""
+    return 1.0 if census.variance else float(blurred_norms(np.array(_typical_length(census))))
+
+
+def stretch(keying: Keying, census: Counts) -> float:
+    """What residuals are multiplied by under "aggregate", so that a typical one adds at most 1."""
+    return keying.gain * min(1.0, typical_norm(census) / math.sqrt(_typical_length(census)))
 
 
 def read_covariances(release: Covariances, census: Counts, items: Ids) -> Floats:
@@ -124,10 +140,7 @@ def read_covariances(release: Covariances, census: Counts, items: Ids) -> Floats
     mass = release.by(items, release.weights)[:, None] * count
     values = release.by(items) / mass.clip(1e-12)
     precision = np.broadcast_to(mass**2 / (release.variance + 1e-12), values.shape)
-    # An item with few users covaries by chance, even where there is no noise.
-    typical = np.average((values**2).mean(axis=1), weights=mass[:, 0] ** 2 + 1e-300)
-    chance = CHANCE_COVARIANCE * typical / raters_of(census, items).clip(1)[:, None]
-    return NoisyMeans(values, precision).with_error(chance).shrunk()
+    return NoisyMeans(values, precision).shrunk()
 
 
 def read_round(
@@ -138,7 +151,9 @@ def read_round(
     sums, sizes = by_type[BucketSums], by_type[BiasAndGain]
     keying = sums.keying(scale, items)
     shape = len(items), max(keying.planes.shape[1], 1), 2 ** keying.planes.shape[2]
-    users = max(census.users, 1.0)
+    # What a 1 from every user adds up to. Release 0.1.0's exact sums were not scaled.
+    users = max(census.users, 1.0) * (typical_norm(census) if sizes.variance else 1)
+    stretched = stretch(keying, census) if sums.variance else 1
     # With few users these sums are mostly noise, and the guesses stand.
     weight = users**2 / (users**2 + sizes.variance)
     shift, gain = sizes.total[0] * np.sqrt(2) / users
@@ -151,13 +166,13 @@ def read_round(
         counted = by_type[BucketUsers]
         members = counted.total.reshape(shape[1:]).clip(counted.variance**0.5 + 1e-9)
         mass = mass * members / members.sum(axis=1, keepdims=True)
-    if sums.variance:
+    if census.variance:
         mass = mass * keying.gain
     else:
         counted = by_type[BucketCounts].by(items).reshape(shape)
-        mass = mass * (counted > 0) if scale is None else counted
+        mass = mass * (counted > 0) if scale is None else counted * stretched
     mass *= keying.weights[:, None, None]
-    totals, noise = sums.by(items).reshape(shape), sums.variance + 1e-12
+    totals, noise = sums.by(items).reshape(shape) * (mass > 0), sums.variance + 1e-12
     whole = mass.sum(axis=(1, 2))
     level = totals.sum(axis=(1, 2)) / whole.clip(1e-12)
     bias = NoisyMeans(keying.bias + level, whole**2 / (noise * shape[1] * shape[2]))

@@ -3,6 +3,9 @@
 The first rounds put all users in one bucket, which gives item biases. The next few turn random
 hyperplanes toward the directions in which users differ. In the last, a user's key is their bucket
 in each table, and the totals are the buckets' profiles. `estimates` reads them.
+
+A residual leaves out its user's bias, which is linear in all of their other items. So under
+"aggregate" sums of residuals are blurred: exact ones could be solved for single users' item pairs.
 """
 
 from __future__ import annotations
@@ -18,13 +21,14 @@ from kinhash.algorithms.neighbours.contribute import estimates, releases
 from kinhash.algorithms.neighbours.contribute.estimates import SketchEstimate
 from kinhash.algorithms.neighbours.contribute.releases import Keying
 from kinhash.algorithms.neighbours.probing import buckets_of
+from kinhash.algorithms.neighbours.refining import popularity_weights
 from kinhash.data.interactions import Interactions
 from kinhash.hashing.hyperplanes import hyperplanes
 from kinhash.kernels.arrays import Floats, Ints, Mask
 from kinhash.kernels.sparse import Pairs
 from kinhash.kernels.subspace import orthonormal, principal_axes
-from kinhash.rounds.census import Census, enough, with_members
-from kinhash.rounds.parts import Make, Part, Requests, Task, Tasks
+from kinhash.rounds.census import Census, Counts, enough, with_members
+from kinhash.rounds.parts import Make, Part, Requests, Task, Tasks, blurred_norms
 from kinhash.rounds.releases import Total
 
 # Limits on a round's size.
@@ -32,9 +36,6 @@ _MOST_HYPERPLANES, _MOST_BUCKETS, _MOST_CELLS = 16, 64, 4_000_000  # cells: item
 _ITERATIONS = 3
 # Only a first guess, which the first round's totals correct.
 _FIRST_GAIN = 2.0
-# A user's bias is linear in the biases of all their items, so exact residuals could be solved for
-# item pairs. Under "aggregate" it is rounded to a multiple of this, which names no item.
-_BIAS_GRID = 1 / 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,17 +61,13 @@ class _Adds:
 
     keying: Keying
     column: int
-    exact: bool
+    census: Counts
     homes: Ints | None = None  # under "aggregate", where each bucket's users are counted
 
     def sums(self, events: Interactions) -> tuple[Floats, Floats]:
         """Their residuals, in their bucket of each table."""
-        rows, counts, bias = self.keying.residuals(events.pairs, self.column)
-        row = self._row(rows)
-        if self.exact:
-            rounding = bias - np.rint(bias / _BIAS_GRID) * _BIAS_GRID
-            row = row + rounding[rows.user] * self.keying.weights[rows.item] * counts
-        return row, self._buckets(rows)
+        rows = self.keying.residuals(events.pairs, self.column)[0]
+        return self._row(rows), self._buckets(rows)
 
     def counts(self, events: Interactions) -> tuple[Floats, Floats]:
         """1 for each of their items, in their bucket."""
@@ -81,7 +78,7 @@ class _Adds:
         """1 in their bucket of each table."""
         rows, counts, _ = self.keying.residuals(events.pairs, self.column)
         key = self._buckets(rows)
-        if self.exact:  # A user who has none of the sketch's items hides nobody.
+        if not self.census.variance:  # A user who has none of the sketch's items hides nobody.
             key[np.bincount(rows.user, counts, rows.user_count) == 0] = 0
         return None, key
 
@@ -93,15 +90,23 @@ class _Adds:
         return self._row(rows), direction / length.clip(1e-12)
 
     def bias_and_gain(self, events: Interactions) -> tuple[None, Floats]:
+        """Their bias, and 1 over their typical weighted residual."""
         rows, counts, bias = self.keying.residuals(events.pairs, self.column)
         measured = np.bincount(rows.user, counts, rows.user_count)
         listed = np.bincount(rows.user, self.keying.weights[rows.item] > 0, rows.user_count)
         gain = measured / listed.clip(1) * np.sqrt(rows.lengths) / _norms(rows)
         both = np.column_stack([bias, gain / (releases.GAIN_RANGE * self.keying.gain)])
-        return None, both.clip(-1, 1) / np.sqrt(2)
+        return None, both.clip(-1, 1) / np.sqrt(2) * estimates.typical_norm(self.census)
 
     def _row(self, rows: Pairs) -> Floats:
-        return rows.values[:, 0] if self.exact else rows.values[:, 0] / _norms(rows)[rows.user]
+        """Residuals at norm 1 under "dp". Under "aggregate", within the norm of a user's pairs."""
+        if self.census.variance:
+            return rows.values[:, 0] / _norms(rows)[rows.user]
+        if self.keying.scale is None:  # An item's weight, which says nothing of the other items.
+            return rows.values[:, 0]
+        most = blurred_norms(rows.lengths) / _norms(rows)
+        stretch = most.clip(max=estimates.stretch(self.keying, self.census))
+        return rows.values[:, 0] * stretch[rows.user]
 
     def _buckets(self, rows: Pairs) -> Floats:
         """A key of norm 1."""
@@ -130,7 +135,7 @@ def _column(census: Census, column: int) -> Task:
         return
     scale = census.earlier.scales[column] if census.earlier.scales else None
     tables, bits = _shape(census, count[chosen], scale is None)
-    weights = chosen * (count / np.median(count[chosen])).clip(1) ** -settings.POPULARITY_EXPONENT
+    weights = chosen * popularity_weights(count, chosen)
     one_bucket = np.zeros((len(count), 0, 0))
     keying = Keying(scale, 0.0, _FIRST_GAIN, weights, np.zeros(len(count)), one_bucket)
 
@@ -144,13 +149,14 @@ def _column(census: Census, column: int) -> Task:
     sketch = _Sketch(census, column, np.flatnonzero(chosen), since)
 
     left = 1.0
+    # A second round corrects for users' biases. It repays its budget only under light noise.
     for step in range(0 if scale is None else 2 if census.exact else 1):
-        estimate = yield from _buckets(sketch, step, keying, settings.BIAS_SHARE)
-        keying, left = replace(estimate.keying, bias=_biases(estimate)), left - settings.BIAS_SHARE
+        estimate = yield from _buckets(sketch, step, keying, settings.ROUND_SHARE)
+        keying, left = replace(estimate.keying, bias=_biases(estimate)), left - settings.ROUND_SHARE
     if bits and not planes.size:
         random = hyperplanes(catalogue, tables * bits, census.terms.seed + column)
         planes = (yield from _fitted_hyperplanes(sketch, keying, random)).reshape(-1, tables, bits)
-        left -= settings.HYPERPLANE_SHARE
+        left -= _ITERATIONS * settings.ROUND_SHARE
     yield from _buckets(sketch, 2, replace(keying, planes=planes), left)
 
 
@@ -178,7 +184,7 @@ def _biases(estimate: SketchEstimate) -> Floats:
 def _buckets(sketch: _Sketch, step: int, keying: Keying, share: float) -> Requests[SketchEstimate]:
     """A round whose key is the user's bucket in each table."""
     census, (_, tables, bits) = sketch.census, keying.planes.shape
-    width, adds = max(tables, 1) * 2**bits, _Adds(keying, sketch.column, census.exact)
+    width, adds = max(tables, 1) * 2**bits, _Adds(keying, sketch.column, census.counts)
 
     def overall(name: str, kind: Callable[..., Total], make: Make, width: int) -> Part:
         part = sketch.part(step, name, kind, make, width)
@@ -187,15 +193,15 @@ def _buckets(sketch: _Sketch, step: int, keying: Keying, share: float) -> Reques
     if census.exact and bits:
         users = overall("users", releases.BucketUsers, adds.users, width)
         adds = replace(adds, homes=(yield from _homes(sketch, users)))
-    parts = [
-        sketch.part(step, "sums", keying.release(sketch.items, sketch.since), adds.sums, width)
-    ]
+    sums = sketch.part(step, "sums", keying.release(sketch.items, sketch.since), adds.sums, width)
+    parts = [replace(sums, blurred=keying.scale is not None)]
     if census.exact:
         parts.append(sketch.part(step, "counts", releases.BucketCounts, adds.counts, width))
         if bits:
             cells = yield from _allowed_cells(sketch, parts[1])
             parts = [replace(part, cells=cells) for part in parts]
-    parts.append(overall("sizes", releases.BiasAndGain, adds.bias_and_gain, 2))
+    sizes = overall("sizes", releases.BiasAndGain, adds.bias_and_gain, 2)
+    parts.append(replace(sizes, blurred=True))
     if bits:
         parts.append(overall("users", releases.BucketUsers, adds.users, width))
     totals = yield parts, share
@@ -240,14 +246,11 @@ def _fitted_hyperplanes(sketch: _Sketch, keying: Keying, planes: Floats) -> Requ
             columns = columns - mass * (mass.T @ columns) / (mass**2).sum()
         return orthonormal(columns @ principal_axes(columns.T @ columns)[1][:, ::-1])
 
-    # These sums are linear in item pairs, so under "aggregate" they are blurred. Its other rounds
-    # need no budget.
-    share = (1 if census.exact else settings.HYPERPLANE_SHARE) / _ITERATIONS
     kind = partial(releases.Covariances, weights=keying.weights[sketch.items])
     for step in range(_ITERATIONS):
-        adds = _Adds(replace(keying, planes=axes(planes)[:, None]), sketch.column, census.exact)
+        adds = _Adds(replace(keying, planes=axes(planes)[:, None]), sketch.column, census.counts)
         part = sketch.part(step, "directions", kind, adds.covariances, rank)
-        (released,) = yield [replace(part, kept=step > 0, blurred=True)], share
+        (released,) = yield [replace(part, kept=step > 0, blurred=True)], settings.ROUND_SHARE
         found = mass * estimates.read_covariances(released, census.counts, census.earlier.items)
         planes = found if found.any() else planes  # Noise may have drowned all of it.
     return axes(planes)
