@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 import kinhash as kh
 from kinhash.data import limits, outliers, synthetic
+from kinhash.data.fingerprints import fingerprints
 from kinhash.data.ids import GUEST, Ids
-from kinhash.data.interactions import Interactions, Schema, fingerprints
+from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.packing import pack, unpack
 from kinhash.data.rows import log_of
 

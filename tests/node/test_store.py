@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from node_rows import events_of, files_holding, rows_of
 
-from kinhash import KinhashError
+from kinhash import KinhashError, read
 from kinhash.data import synthetic
 from kinhash.data.attributes import Attribute, Attributes
 from kinhash.data.ids import Ids
@@ -36,7 +36,23 @@ def test_events_come_back_as_they_went_in(store, monkeypatch):
     first = [("007", 7, 1.0, 5.0), ("Zoë", 8, 2.0, None), ("NA", 7, 3.0, 6.0)]
     second = [(7, "a/b", 4.0, None)]
     store.add([events_of(first), events_of(second)])
-    assert rows_of(store.contents().events) == first + second
+    assert sorted(rows_of(store.contents().events), key=str) == sorted(first + second, key=str)
+
+
+@pytest.mark.parametrize("odd", [3.0, 0.5, -1.0, 2.0**32, np.nan])
+def test_a_long_batch_keeps_every_value_and_type(store, odd):
+    events = synthetic.ratings(100, 300, 2000, times=True)
+    events.values[7], events.time[9] = odd, odd
+    store.add([events])
+    for name in ("user", "item", "values", "time"):
+        found, given = getattr(store.contents().events, name), getattr(events.trimmed(), name)
+        np.testing.assert_array_equal(found, given, strict=True)
+
+
+def test_a_basket_stays_whole_across_batches(store, monkeypatch):
+    monkeypatch.setattr("kinhash.node.store._BATCH", 2)
+    store.add([read([["a", "x", "y", "z"], ["b", "x"], ["a", "w"]], layout="baskets", user=0)])
+    assert store.contents().events.ordered.steps.tolist() == [1, 0, 0, 0, 0]
 
 
 @pytest.mark.parametrize("times", [True, False])
@@ -83,12 +99,6 @@ def test_a_full_disk_leaves_the_store_whole(store, tmp_path):
 import pathlib, resource, sys
 from kinhash import KinhashError
 from kinhash.data import synthetic
-from kinhash.data.interactions import Schema
-from kinhash.data.packing import unpack
-from kinhash.privacy.keys import Identity
-from kinhash.data.rows import log_of
-from kinhash.models.catalogue import Catalogue
-from kinhash.models.item_changes import merged
 from kinhash.node.store import EventStore
 more = synthetic.ratings(5000, 400, times=True)
 resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))

@@ -23,7 +23,7 @@ from kinhash.cli.options import (
 from kinhash.cli.output import note, progress, say, show_json
 from kinhash.cli.source import Source, reads_data
 from kinhash.data.files import check_output
-from kinhash.data.interactions import REPEATS
+from kinhash.data.repeats import IN_WORDS
 from kinhash.errors import KinhashError
 from kinhash.models.registry import MODELS
 
@@ -76,7 +76,7 @@ def fit(
     if duplicates := 0 if scheduler else len(data) - len(model.data):
         note(f"{duplicates:,} events are given twice with the same time, and count once.")
     if repeats := len(model.data) - len(model.data.pairs):
-        note(f"{repeats:,} events repeat a pair; {REPEATS[data.schema.kind]}.")
+        note(f"{repeats:,} events repeat a pair; {IN_WORDS[data.schema.kind]}.")
     if outliers := beyond(model.data):
         note(f"{outliers:,} values lie far from all others, so their influence is bounded.")
     seconds = time.perf_counter() - start

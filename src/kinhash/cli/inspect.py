@@ -7,7 +7,7 @@ import typer
 from kinhash.cli.options import Json
 from kinhash.cli.output import say, show_fields, show_json, show_table
 from kinhash.cli.source import Source, in_words, reads_data
-from kinhash.data.interactions import REPEATS
+from kinhash.data.repeats import IN_WORDS
 
 app = typer.Typer()
 
@@ -45,7 +45,7 @@ def _in_words(facts: dict[str, Any]) -> dict[str, Any]:
         "kind": facts["kind"],
         "events": f"{facts['events']:,}, filling {100 * facts['density']:.3g}% of the matrix",
         "duplicates": facts["duplicates"] and f"{facts['duplicates']:,} timed events, kept once",
-        "repeats": facts["repeats"] and f"{facts['repeats']:,}; {REPEATS[facts['kind']]}",
+        "repeats": facts["repeats"] and f"{facts['repeats']:,}; {IN_WORDS[facts['kind']]}",
         "users": f"{facts['users']:,}, with items {spread.format(**facts['items_per_user'])}",
         "items": f"{facts['items']:,}, with users {spread.format(**facts['users_per_item'])}",
         "time": time and f"{time['first']} to {time['last']}",

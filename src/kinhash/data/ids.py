@@ -238,6 +238,8 @@ class Ids:
     def _other_keys(self) -> dict[int, str]:
         """By position, each key that is not its id's text: in NFD, or stored by 0.1.0 as "7.0"."""
         texts = () if self.numeric else self.texts
+        if (joined := "".join(texts)).isascii() and ".0" not in joined and "e+" not in joined:
+            return {}
         odd = [(at, text) for at, text in enumerate(texts) if "." in text or not text.isascii()]
         return {at: key for at, text in odd if (key := id_key(text)) != text}
 

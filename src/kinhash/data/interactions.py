@@ -1,4 +1,4 @@
-"""A platform's events, and the rules that combine repeated and returned ones."""
+"""A platform's events. `ordering`, `repeats` and `returns` hold the rules for their arrays."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from kinhash.data import ordering
-from kinhash.data.ids import Ids, mix
+from kinhash.data import ordering, repeats
+from kinhash.data.fingerprints import fingerprints as fingerprints
+from kinhash.data.ids import Ids
 from kinhash.data.keeping import Keeping
 from kinhash.data.returns import kept_after_returns
 from kinhash.errors import KinhashError
@@ -25,12 +26,6 @@ Kind: TypeAlias = Literal["ratings", "implicit", "qos"]
 Better: TypeAlias = Literal["lower", "higher"]
 R = TypeVar("R")
 
-# What `Interactions.pairs` does with the events of one pair, in words.
-REPEATS = {
-    "ratings": "the latest rating counts",
-    "implicit": "their counts add",
-    "qos": "answered calls are averaged, and if a time is read (--time) the latest count most",
-}
 _COLUMNS = ("user", "item", "values", "time", "order", "sequence", "is_return")
 
 
@@ -163,7 +158,10 @@ class Interactions(Keeping):
             at = returns.users.positions(ids)
             rows = gather_rows(returns._user_starts, np.sort(at[at >= 0]))[1]
             returns = returns.take(rows).trimmed() if len(rows) else None
-        return ordered._rows(events, users=ids, user=user, returns=returns).known_ordered()
+        theirs = ordered._rows(events, users=ids, user=user, returns=returns)
+        if "steps" in vars(ordered):
+            vars(theirs)["steps"] = ordered.steps[events]
+        return theirs.known_ordered()
 
     @property
     def recorded_users(self) -> Ids:
@@ -323,11 +321,11 @@ class Interactions(Keeping):
         pair = keys[rows[at]]
         if ((np.diff(self.time[rows[at]]) > 0) | (np.diff(pair) != 0)).all():
             return rows  # as with a log that is written as things happen
-        repeats = self.take(rows[at])
-        twice = ordering.given_twice(pair, repeats.times, repeats.values, repeats.order)
+        again = self.take(rows[at])
+        twice = ordering.given_twice(pair, again.times, again.values, again.order)
         if self.returns is not None and twice.any():  # A part return can make two lines alike.
             twice &= ~np.isin(pair, self.returns.over(self.users, self.items)._keys())
-        by_time = ordering.by_time(pair, repeats.times, repeats.is_return)
+        by_time = ordering.by_time(pair, again.times, again.is_return)
         rows[at] = rows[at[by_time]]
         return np.delete(rows, at[twice[by_time]])
 
@@ -357,7 +355,7 @@ class Interactions(Keeping):
     def pairs(self) -> Pairs:
         """One entry a pair: the latest rating, the sum of counts, or the mean of answered calls.
 
-        A negative weight voids its pair's earlier events. A sum of 0 or less means unwanted.
+        A sum of 0 or less means unwanted.
         """
         if self.ordered is not self:
             return self.ordered.pairs
@@ -368,18 +366,8 @@ class Interactions(Keeping):
             values = values.clip(*np.transpose(self.schema.bounds))
         if self._is_plain:
             return Pairs(self.starts, self.item, values, len(self.items))
-        first, present = self.pair_starts, ~np.isnan(values)
-        if self.schema.kind == "ratings":
-            last = np.maximum.reduceat(present * np.arange(len(self))[:, None], first)
-            values = np.take_along_axis(values, np.maximum(last, first[:, None]), axis=0)
-        else:
-            if self.schema.kind == "implicit" and (negative := values[:, 0] < 0).any():
-                at = np.arange(len(self))
-                present &= (at >= self.by_event(np.maximum.reduceat(negative * at, first)))[:, None]
-            values = np.add.reduceat(np.where(present, values, 0), first)
-        if self.schema.kind == "qos":
-            counts = np.add.reduceat(present, first, dtype=np.int64)
-            values = values / np.where(counts > 0, counts, np.nan)
+        first = self.pair_starts
+        values = repeats.combined(self.schema.kind, values, first)
         return Pairs(np.searchsorted(first, self.starts), self.item[first], values, len(self.items))
 
     def wanted(self) -> Interactions:
@@ -404,15 +392,6 @@ class Interactions(Keeping):
         if not self.has_order or not len(self):
             return np.zeros(len(self), dtype=np.int32)
         return ordering.steps(self.user, self.times, self.sequence, self.order)
-
-
-def fingerprints(events: Interactions) -> Array:
-    """64 bits for each event, which follow from its ids, values, time and order."""
-    prints = mix(events.users.key_hashes)[events.user] ^ events.items.key_hashes[events.item]
-    for column in (*events.values.T, events.times):
-        # Each number has one pattern of bits: NaN becomes infinity, and adding 0 mends -0.
-        prints = mix(mix(prints) ^ (np.where(np.isnan(column), np.inf, column) + 0.0).view("u8"))
-    return prints if events.order is None else prints ^ events.order
 
 
 def _joined(parts: list[Interactions], name: str, filler: Any) -> Any:

@@ -34,6 +34,7 @@ def distinct_cells(column: pl.Series, seed: int = 0) -> tuple[pl.Series, Ints]:
     One cell claims each slot of a hash table. Rows that find another there go round again, with
     the next seed and with more slots, since few of those are alike.
     """
+    column = column.rechunk()
     bits = max((2 * len(column) if seed else len(column) // 8).bit_length(), 10)
     table = np.full(1 << bits, -1, dtype=np.int32)
     codes = np.empty(len(column), dtype=np.int32)

@@ -75,8 +75,19 @@ def joined(parts: list[tuple[Ints, Ints | None]], users: int) -> Ints | None:
 
 def _ranks(keys: list[Array]) -> Ints:
     """Each row's place among the distinct rows of some columns, of which the first leads."""
-    rows = np.lexsort(keys[::-1])
-    return scattered(np.cumsum(_differs(keys, rows)), rows[1:], len(rows))
+    ranks = keys[0].astype(np.int64)
+    for key in keys[1:]:  # Two plain sorts are quicker than one `lexsort`.
+        places = _places(key, np.argsort(key))
+        if ranks.any():  # Otherwise they are of one user.
+            places += ranks * (places.max() + 1)
+            places = _places(places, stable_order(places))
+        ranks = places
+    return ranks
+
+
+def _places(column: Array, rows: Ints) -> Ints:
+    """Each row's place among the distinct values of a column, which `rows` sorts."""
+    return scattered(np.cumsum(_differs([column], rows)), rows[1:], len(rows))
 
 
 def _differs(columns: list[Array], rows: Ints) -> Mask:

@@ -139,12 +139,16 @@ class Database:
             return db.execute("PRAGMA journal_mode = WAL").fetchone()[0] == "wal"
         return False
 
-    def checkpoint(self) -> bool:
-        """Move what that log holds into the file and empty it, unless another process uses it."""
+    def checkpoint(self, empty: bool = True) -> bool:
+        """Move what that log holds into the file, unless another process uses it.
+
+        A log that is not emptied is overwritten, which is quicker than making it grow again.
+        """
         with self._connection() as db:
             db.execute("PRAGMA busy_timeout = 0")
+            mode = "TRUNCATE" if empty else "PASSIVE"
             try:
-                return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+                return not db.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()[0]
             finally:
                 db.execute(f"PRAGMA busy_timeout = {_PATIENCE * 1000}")
 

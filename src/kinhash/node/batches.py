@@ -11,7 +11,7 @@ import numpy as np
 
 from kinhash.data.interactions import Interactions
 from kinhash.data.packing import pack, unpack
-from kinhash.kernels.arrays import Mask
+from kinhash.kernels.arrays import Array, Mask
 
 T = TypeVar("T")
 
@@ -20,6 +20,8 @@ CREATE TABLE batches (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     source TEXT,  -- 'import', 'request' (one commit of /v1/events) or 'requests' (many, merged)
     arrived REAL, earliest REAL, latest REAL, events BLOB)"""
+_TYPES = {"user": "i4", "item": "i4", "values": "f8", "time": "f8", "sequence": "i8"}
+_FEW = 1000  # events that are not worth narrowing
 
 
 def write(
@@ -27,13 +29,32 @@ def write(
 ) -> None:
     """Store a batch in place of the one with this number, or without a number as the last."""
     earliest, latest = (end.reduce(events.times, initial=np.nan) for end in (np.fmin, np.fmax))
-    row = number, source, arrived, earliest, latest, pack(events.trimmed())
+    events = events.trimmed()
+    if len(events) > _FEW:
+        events = replace(events, **{name: _narrowed(getattr(events, name)) for name in _TYPES})
+    row = number, source, arrived, earliest, latest, pack(events)
     db.execute("REPLACE INTO batches VALUES (?, ?, ?, ?, ?, ?)", row)
+
+
+def _narrowed(column: Array | None) -> Array | None:
+    """Whole numbers in the fewest bytes that hold them, which halves the work on a usual file."""
+    if column is None or not 0 <= column.min() <= (top := column.max()) < 2**32:
+        return column
+    narrow = column.astype(np.min_scalar_type(int(top)))
+    return narrow if np.array_equal(narrow, column) else column
+
+
+def events_in(packed: bytes) -> Interactions:
+    """A batch, with each column in its own type again."""
+    events = unpacked(Interactions, packed)
+    columns = {name: column for name in _TYPES if (column := getattr(events, name)) is not None}
+    wide = {name: column.astype(_TYPES[name], copy=False) for name, column in columns.items()}
+    return replace(events, **wide)
 
 
 def read(db: sqlite3.Connection, where: str, *values: float) -> list[Interactions]:
     rows = db.execute(f"SELECT events FROM batches WHERE {where} ORDER BY number", values)
-    return [unpacked(Interactions, packed) for (packed,) in rows]
+    return [events_in(packed) for (packed,) in rows]
 
 
 def last_number(db: sqlite3.Connection) -> int:

@@ -21,7 +21,7 @@ from kinhash.data.packing import pack
 from kinhash.data.sqlite import Database, Format
 from kinhash.errors import KinhashError
 from kinhash.federation.shareable import in_agreed_order
-from kinhash.kernels.arrays import Floats, Mask
+from kinhash.kernels.arrays import Floats, Ints, Mask
 from kinhash.models.item_changes import merged
 from kinhash.node import batches, store_erasures, store_items, store_repeats
 from kinhash.node.item_map import ItemMap
@@ -113,7 +113,7 @@ class EventStore:
 
     def __init__(self, path: Path) -> None:
         self.path, self._database = path, Database(path, _FORMAT)
-        self._seen = self._logs_ahead = False
+        self._seen = self._logs_ahead = self._is_busy = False
 
     def create(self) -> None:
         """Make the file, unless there is one. One that goes missing later is not made again."""
@@ -129,12 +129,14 @@ class EventStore:
         """For a server's many small writes."""
         self.create()
         self._logs_ahead = self._logs_ahead or self._database.write_ahead()
+        self._is_busy = True
         return self._database.transaction(write=True)
 
     def checkpoint(self) -> None:
         """Bring the file itself up to date with what a server has logged beside it."""
         if self._logs_ahead:
-            self._database.checkpoint()
+            self._database.checkpoint(empty=not self._is_busy)
+        self._is_busy = False
 
     # Adding.
 
@@ -157,9 +159,8 @@ class EventStore:
                 gone = self._erasures(db).barred(events, _TIME_ZONES)
                 events = events.take(~gone) if gone.any() else events
                 rows = np.flatnonzero(store_repeats.unseen(db, events))
-                for start in range(0, len(rows), _BATCH):
-                    batch = events.take(rows[start : start + _BATCH])
-                    batches.write(db, None, "import", time.time(), batch)
+                for part in _in_batches(events, rows):
+                    batches.write(db, None, "import", time.time(), events.take(part))
                 added, erased = added + len(rows), erased + int(gone.sum())
                 repeated += len(events) - len(rows)
             if tables is not None:
@@ -222,7 +223,7 @@ class EventStore:
         )
         while through and len(run := self._database.rows(query, through)) > 1:
             numbers, arrivals, packed = zip(*run, strict=True)
-            events = batches.joined([batches.unpacked(Interactions, one) for one in packed])
+            events = batches.joined(list(map(batches.events_in, packed)))
             with self._transaction(write=True) as db:
                 if self._database.rows(query, through) == run:  # No erasure has changed them.
                     db.executemany("DELETE FROM batches WHERE number = ?", zip(numbers))
@@ -366,6 +367,18 @@ class EventStore:
     def keep(self, name: str, value: object) -> None:
         with self._transaction(write=True) as db:
             db.execute("REPLACE INTO notes VALUES (?, ?)", (name, pack(value)))
+
+
+def _in_batches(events: Interactions, rows: Ints) -> list[Ints]:
+    """Dated rows stay in order, so that a batch spans little time.
+
+    Others are parted by user: a basket that was cut in two would be read as two.
+    """
+    count = -(-len(rows) // _BATCH)
+    if count < 2 or not np.isnan(events.times).any():
+        return np.array_split(rows, count) if count else []
+    batch = events.user[rows] % count
+    return [part for at in range(count) if len(part := rows[batch == at])]
 
 
 def _of(users: Ids, events: Interactions) -> Mask:

@@ -12,8 +12,9 @@ import sqlite3
 
 import numpy as np
 
+from kinhash.data.fingerprints import fingerprints
 from kinhash.data.ids import Ids
-from kinhash.data.interactions import Interactions, fingerprints
+from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Array, Ints, Mask
 from kinhash.kernels.compiling import kernel
 from kinhash.node import batches
@@ -33,28 +34,39 @@ def unseen(db: sqlite3.Connection, events: Interactions) -> Mask:
 
 
 def _unseen_dated(db: sqlite3.Connection, events: Interactions) -> Mask:
-    import polars as pl
-
     span = events.times.min(), events.times.max()
     held = batches.read(db, "latest >= ? AND earliest <= ?", *span)
-    prints = np.concatenate([fingerprints(part) for part in (*held, events)])
-    if np.diff(np.sort(prints)).all():  # far quicker than hashing, and mostly enough
-        return np.ones(len(events), dtype=bool)
-    return pl.Series(prints).is_first_distinct().to_numpy()[-len(events) :]
+    stored = np.concatenate([np.empty(0, np.uint64), *map(fingerprints, held)])
+    prints, both = fingerprints(events), min(len(stored), len(events))
+    # An export that is read again mostly begins as it did before.
+    new = np.append(prints[:both] != stored[:both], np.ones(len(prints) - both, dtype=bool))
+    if new.any():
+        new[new] = _first_seen(prints[new], stored)
+    return new
+
+
+def _first_seen(prints: Array, stored: Array) -> Mask:
+    """Those that are neither stored nor copies of an earlier one. Sorting beats hashing so many."""
+    fresh = np.sort(prints)
+    if len(stored):
+        stored.sort()
+        fresh = fresh[stored.take(stored.searchsorted(fresh), mode="clip") != fresh]
+    new = np.ones(len(prints), dtype=bool) if len(fresh) == len(prints) else _among(prints, fresh)
+    copied = np.flatnonzero(_among(prints, fresh[1:][fresh[1:] == fresh[:-1]]))
+    new[np.delete(copied, np.unique(prints[copied], return_index=True)[1])] = False
+    return new
 
 
 def _unseen_undated(db: sqlite3.Connection, events: Interactions) -> Mask:
-    import polars as pl
-
     stored = [_pairs(blob)[:, 1] for (blob,) in db.execute("SELECT sums FROM undated")]
-    known = pl.Series([np.concatenate([np.empty(0, np.uint64), *stored])])
+    known = np.concatenate([np.empty(0, np.uint64), *stored])
     prints, sums = fingerprints(events), np.zeros(len(events.users), dtype=np.uint64)
     np.add.at(sums, events.user, prints)
-    changed = (sums != 0) & ~pl.Series(sums).is_in(known).to_numpy()
+    changed = (sums != 0) & ~_among(sums, known)
     new = changed[events.user]
     if stored and changed.any():  # Their first events may still be old.
         running = _running_sums(events.user, prints, np.zeros_like(sums))
-        matches = np.flatnonzero(pl.Series(running).is_in(known))
+        matches = np.flatnonzero(_among(running, known))
         last_old = np.full(len(sums), -1)
         np.maximum.at(last_old, events.user[matches], matches)
         new = np.arange(len(events)) > last_old[events.user]
@@ -62,6 +74,15 @@ def _unseen_undated(db: sqlite3.Connection, events: Interactions) -> Mask:
     for start in range(0, len(pairs), _PAIRS):
         db.execute("INSERT INTO undated (sums) VALUES (?)", (pairs[start:][:_PAIRS].tobytes(),))
     return new
+
+
+def _among(numbers: Array, wanted: Array) -> Mask:
+    """`np.isin`, by hashing, which is quicker where few are wanted."""
+    import polars as pl
+
+    if not len(wanted):
+        return np.zeros(len(numbers), dtype=bool)
+    return pl.Series(numbers).is_in(pl.Series([wanted])).to_numpy(writable=True)
 
 
 @kernel

@@ -21,14 +21,14 @@ from kinhash.serving import answers, bodies
 from kinhash.serving.access import Access, kept_token
 from kinhash.serving.console.pages import Console
 from kinhash.serving.gate import Endpoint, Gate
-from kinhash.serving.live import LiveModel
+from kinhash.serving.live import LiveModel, is_quick
 from kinhash.serving.metrics import Metrics
 
 Answer = dict[str, Any]
 
 _POLL_SECONDS = 1.0
 # A small request takes less time than handing it to a thread. Others would hold up every request.
-_SMALL_BODY, _SHORT_LIST, _FEW_ITEMS = 2048, 200, 200_000
+_SMALL_BODY, _SHORT_LIST = 2048, 200
 
 
 def serve(
@@ -101,8 +101,7 @@ class Api:
         current = self._current()
         for field in query.model_fields_set & {"user", "users"}:
             vars(query)[field] = self._live.unless_erased(getattr(query, field))
-        small &= vars(query).get("n", 0) <= _SHORT_LIST and len(current.data.items) < _FEW_ITEMS
-        if small and len(current.data) and current.model.name == "factors":
+        if small and vars(query).get("n", 0) <= _SHORT_LIST and is_quick(current):
             return answer(current, query)
         return await asyncio.to_thread(answer, current, query)
 

@@ -6,9 +6,9 @@ import ctypes
 import logging
 from asyncio import Lock, to_thread
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ import numpy as np
 from kinhash.data.files import StorageError
 from kinhash.data.ids import GUEST, Ids, id_key
 from kinhash.data.interactions import Interactions
+from kinhash.data.limits import FEW_ROWS
 from kinhash.data.sqlite import BusyError
 from kinhash.errors import KinhashError
 from kinhash.models.item_changes import merged
@@ -32,6 +33,7 @@ from kinhash.serving.worker import Worker, origin_of
 Changes = list[dict[str, Any]]  # a row for each item
 
 NOBODY = GUEST  # Stands for an erased user. No customer has this id, and a guest's is longer.
+_FEW_ITEMS = 200_000
 
 
 class LiveModel:
@@ -46,8 +48,8 @@ class LiveModel:
         self.swaps, self.refits, self._replaced = 0, Refits(refit_after), False
         self._changing, self._swapping = Lock(), Lock()
         self._forgetting: Counter[str] = Counter()
-        self._events = self._grouped(self._store_events)
-        self._changes = self._grouped(self._store_changes)
+        self._events = Grouped(self._changing, self._store_events)
+        self._changes = Grouped(self._changing, partial(to_thread, self._store_changes))
         self._new_items = Grouped(self._swapping, self._widen)
         if isinstance(node := self.origin, Node):
             # A command that was killed may have left the model behind. Requests need no refit.
@@ -74,9 +76,6 @@ class LiveModel:
         return NOBODY if key in self._forgetting or key in self.current.erased else users
 
     # Writes.
-
-    def _grouped(self, store: Callable[[list[Any]], list[Any]]) -> Grouped[Any, Any]:
-        return Grouped(self._changing, lambda writes: to_thread(store, writes))
 
     async def record(self, events: Interactions) -> int:
         """Put a log on disk, and then into the model. Gives how many events no erasure barred."""
@@ -111,15 +110,17 @@ class LiveModel:
             await self._take_over(wider)
         return [None] * len(requests)
 
-    def _store_events(self, requests: list[Interactions]) -> list[int]:
+    async def _store_events(self, requests: list[Interactions]) -> list[int]:
         events, current = joined(requests), self.current
-        kept, batch = self.origin.store.record(events)
+        kept, batch = await to_thread(self.origin.store.record, events)
         self.refits.commits += 1
         try:
-            if batch == current.revision.batch + 1 and kept.all():
+            if batch != current.revision.batch + 1 or not kept.all():
+                await to_thread(current.catch_up)
+            elif len(events) <= FEW_ROWS and is_quick(current):
                 current.add(events, batch)
             else:
-                current.catch_up()
+                await to_thread(current.add, events, batch)
         except Exception as error:  # They are stored, so the caller must not send them again.
             log("update failed", logging.ERROR, error=error)
         starts = np.cumsum([0, *map(len, requests[:-1])])
@@ -196,6 +197,12 @@ class LiveModel:
         async with self._changing:
             self.current = await to_thread(new.catch_up)
         self._replaced = True
+
+
+def is_quick(current: Current) -> bool:
+    """Whether a short list or a few events take less time than handing them to a thread would."""
+    data = current.data
+    return current.model.name == "factors" and len(data) > 0 and len(data.items) < _FEW_ITEMS
 
 
 def _prepared(current: Current) -> Current:

@@ -80,7 +80,8 @@ def read_delimited(name: str, raw: Raw, dialect: Dialect) -> Table:
     first = shape.start + shape.header
     if (separator := with_one_character("", shape.separator)[1]) != shape.separator:
         raw = with_one_character(_decoded(name, raw), shape.separator)[0].encode()
-    raw = _well_quoted(name, raw, separator)
+    padded = _holds_any(raw, _SIGNS_OF_PADDING - {separator.encode()})
+    raw = _well_quoted(name, raw, separator) if padded else raw
     try:
         frame = pl.read_csv(
             for_polars(name, raw),
@@ -101,8 +102,13 @@ def read_delimited(name: str, raw: Raw, dialect: Dialect) -> Table:
         rows = islice(_rows(name, raw, separator), first + row, None)
         return f"{name}, line {next(rows, (row,))[0]}"
 
-    padded = any(raw.find(mark) >= 0 for mark in _SIGNS_OF_PADDING - {separator.encode()})
     return text_table(name, trimmed(frame) if padded else frame, shape, place)
+
+
+def _holds_any(raw: Raw, marks: set[bytes]) -> bool:
+    """Piece by piece, so that each is read from memory once."""
+    starts = range(0, len(raw), _SAMPLE)
+    return any(raw.find(mark, at, at + _SAMPLE) >= 0 for at in starts for mark in marks)
 
 
 def trimmed(frame: pl.DataFrame) -> pl.DataFrame:
