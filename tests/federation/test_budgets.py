@@ -249,3 +249,19 @@ def test_withdrawing_ends_the_open_sync_and_keeps_its_charges_and_totals():
     assert (len(rig["a"].log()), rig["a"].agreements()) == (1, [])
     assert 0 < rig["a"].spent("a0") < 2
     assert rig["a"].shared(rig.terms).prior.releases
+
+
+@pytest.mark.parametrize("old_ledger", [False, True])
+def test_an_id_in_another_unicode_form_gets_no_second_budget(old_ledger, monkeypatch):
+    rig, composed, decomposed = Rig(), "Zo\u00eb", "Zoe\u0308"
+    rig.events["a"] = crowd(decomposed, users=1)
+    with monkeypatch.context() as patch:
+        if old_ledger:  # Release 0.1 hashed ids as they were written.
+            rig["a"].ledger.keep_note(FROM_VERSION_1, "yes")
+            patch.setattr("kinhash.privacy.keys.normalize", lambda form, text: text)
+        assert rig.sync()["a"].summary["users"] == 1
+    for spelling in (composed, decomposed):
+        rig.events["a"] = events = crowd(spelling, users=1)
+        assert rig["a"].knows(events.users).all()
+        assert not rig["a"].unused(events).any()
+        assert rig.sync()["a"].summary["users"] == 0

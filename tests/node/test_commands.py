@@ -5,6 +5,7 @@ import re
 import shutil
 import stat
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date
@@ -28,6 +29,8 @@ from kinhash.node.config import Feed
 from kinhash.node.folder import Node
 from kinhash.node.outside import to_share
 from kinhash.node.schedule import Schedule
+from kinhash.node.store import Tables
+from kinhash.node.syncing import deadline_of
 from kinhash.protocol.periods import minute_of, period_at
 
 SALES = "user,item\nann,a\nann,b\nbob,a\nbob,c\ncarol-to-erase,b\ncarol-to-erase,c\n"
@@ -354,3 +357,24 @@ def test_a_failed_import_needs_a_person_wherever_syncs_are_shown_and_is_tried_ev
     assert progress.needs_person
     assert progress.trouble == "the last import failed: the database is down"
     assert opened.ledger.note(f"trouble {opened.terms().federation}") is None
+
+
+def test_a_deadline_is_a_length_like_any_other(node, refusal):
+    assert list(map(deadline_of, ["10min", "90", "0", None])) == [600, 90, 0, None]
+    for verb in (["sync"], ["recover", "--no-erasures"]):
+        assert "--deadline is 'soon'" in refusal("node", *verb, node, "--deadline", "soon")
+    assert not Node.open(node).member().behind()
+
+
+@pytest.mark.filterwarnings("ignore:the clock has leapt")
+def test_a_clock_that_leaps_drops_no_events_until_the_operator_confirms_it(tmp_path, monkeypatch):
+    folder, now = tmp_path / "north", time.time()
+    command("node", "init", folder, "--keep", "1y")
+    node = Node.open(folder)
+    node.add([kh.read([{"user": "ann", "item": "a", "time": int(now)}])], Tables(), anew=False)
+    monkeypatch.setattr(time, "time", lambda: now + 10 * 365 * 86400)
+    node.drop_old()
+    assert command("node", "status", folder)["events"] == 1
+    command("node", "configure", folder, "--keep", "1y")
+    node.drop_old()
+    assert command("node", "status", folder)["events"] == 0

@@ -9,7 +9,8 @@ from kinhash.data.interactions import Interactions
 from kinhash.federation.ledger import Cohort, Ledger
 from kinhash.federation.participants import Participants
 from kinhash.federation.shareable import dated_in
-from kinhash.kernels.arrays import Array, Floats, Mask
+from kinhash.federation.spending import UserTags
+from kinhash.kernels.arrays import Floats, Mask
 from kinhash.privacy.accounting import BOUND, UNIT, epsilon_of
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.forecast import Forecast
@@ -112,7 +113,7 @@ def entries(ledger: Ledger, cohort: Cohort, norm: int = BOUND) -> list[Entry]:
     return found
 
 
-def unused(ledger: Ledger, events: Interactions, tags: Array, arrived: Floats | None) -> Mask:
+def unused(ledger: Ledger, events: Interactions, tags: UserTags, arrived: Floats | None) -> Mask:
     """The events that cannot have entered any contribution. `tags` are those of their users."""
     used = np.zeros(len(events), dtype=bool)
     for cohort in ledger.cohorts():
@@ -120,6 +121,6 @@ def unused(ledger: Ledger, events: Interactions, tags: Array, arrived: Floats | 
             later = events.times > max(c.at if c.latest is None else c.latest for c in charges)
             if arrived is not None and all(charge.latest is not None for charge in charges):
                 later |= arrived > max(charge.at for charge in charges)
-            held = cohort.norms_of(tags)[events.user] > 0
+            held = tags.any(cohort.holds)[events.user]
             used |= held & dated_in(events, cohort.span) & ~later
     return ~used

@@ -12,14 +12,15 @@ import numpy as np
 from kinhash.data.ids import Id, Ids
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.errors import KinhashError
-from kinhash.federation import log, spending
+from kinhash.federation import log
 from kinhash.federation.home import Shared, fit_at_home, unfitted
 from kinhash.federation.ledger import Account, BehindError, Cap, Cohort, Ledger
 from kinhash.federation.methods import method_of
 from kinhash.federation.participants import Participants
 from kinhash.federation.shareable import Supply, check_schema
+from kinhash.federation.spending import UserTags
 from kinhash.federation.sync import Sync
-from kinhash.kernels.arrays import Array, Floats, Mask
+from kinhash.kernels.arrays import Floats, Mask
 from kinhash.privacy.accounting import BOUND, UNIT, cost_at, epsilon_of
 from kinhash.privacy.keys import Identity, new_secret
 from kinhash.protocol.agreement import Agreement
@@ -59,8 +60,8 @@ class Member:
     def _noise_key(self) -> bytes:
         return new_secret()
 
-    def _tags(self, users: Ids) -> Array:
-        return self.identity.tags(users.texts)
+    def _tags(self, users: Ids) -> UserTags:
+        return UserTags(self.ledger, self.identity, users)
 
     # Agreements.
 
@@ -258,9 +259,8 @@ class Member:
 
     def _held(self, user: Id) -> list[tuple[Cohort, int]]:
         """The cohorts that held or may have held a user, each with the user's norm."""
-        ids = Ids.of([user])
-        former = spending.former_tags(self.ledger, self.identity, ids)
-        tags = np.concatenate([self._tags(ids), *(old for _, old in former)])
+        own = self._tags(Ids.of([user]))
+        tags = np.concatenate([own.current, *(former for _, former in own.former)])
         return [(c, norm) for c in self.ledger.cohorts() if (norm := int(c.norms_of(tags).max()))]
 
     def unused(self, events: Interactions, arrived: Floats | None = None) -> Mask:
@@ -270,17 +270,12 @@ class Member:
     def forget(self, users: Any) -> None:
         """Keep these users out of all later syncs. Their keyed hashes and spending stay."""
         ids = Ids.of([users] if isinstance(users, Id) else users)
-        self.ledger.forget(self._tags(ids))
+        self.ledger.forget(self._tags(ids).current)
 
     def knows(self, users: Ids) -> Mask:
         """Which of these users are recorded as having taken part, or as forgotten."""
-        return self.ledger.knows(self._tags(users))
+        return self._tags(users).any(self.ledger.knows)
 
     def forgotten(self, users: Ids) -> Mask:
         """Which of these users have been forgotten."""
-        if not self.ledger.has_forgotten_anyone():
-            return np.zeros(len(users), dtype=bool)
-        gone = self.ledger.forgotten(self._tags(users))
-        for at, old in spending.former_tags(self.ledger, self.identity, users):
-            gone[at] |= self.ledger.forgotten(old)
-        return gone
+        return self._tags(users).forgotten()

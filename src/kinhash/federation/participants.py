@@ -10,8 +10,8 @@ from kinhash.data.interactions import Interactions, Shards, fingerprints
 from kinhash.data.packing import pack, unpack
 from kinhash.federation.ledger import Account, Charge
 from kinhash.federation.shareable import Shareable, Supply
-from kinhash.federation.spending import affordable
-from kinhash.kernels.arrays import Array, Ints
+from kinhash.federation.spending import UserTags, affordable
+from kinhash.kernels.arrays import Ints
 from kinhash.privacy.accounting import BOUND
 from kinhash.privacy.keys import Identity
 from kinhash.protocol.periods import Span
@@ -41,18 +41,18 @@ class Participants:
         self.shareable = Shareable(account.terms, supply, span, self._chosen_at)
 
     @cached_property
-    def _tags(self) -> Array:
-        return self._identity.tags(self.shareable.survey.users.texts)
+    def _tags(self) -> UserTags:
+        return UserTags(self._account.ledger, self._identity, self.shareable.survey.users)
 
     def norms(self) -> Ints:
         """Each surveyed user's norm bound, which is 0 for one who takes no part."""
         if cohort := self._account.cohort(self._number):
-            return cohort.norms_of(self._tags) * ~self._account.ledger.forgotten(self._tags)
-        return affordable(self._account, self._identity, self.shareable, self._tags)
+            return cohort.norms_of(self._tags.current) * ~self._tags.forgotten()
+        return affordable(self._account, self.shareable, self._tags)
 
     def enrol(self, planned: SyncRecord) -> None:
         """Fix the sync's users, unless that has been done. It must precede their first charge."""
-        tags = self._tags  # The survey is slow, and must not hold up other writers.
+        tags = self._tags.current  # The survey is slow, and must not hold up other writers.
         with self._account.ledger.transaction():
             if self._account.cohort(self._number) is None:
                 self._account.enrol(self._number, planned, self._chosen_at, tags, self.norms())

@@ -53,7 +53,9 @@ class _Rule:
             rows = rows.take(used)
         if rows.schema.bounds:  # They were set from other users' values.
             rows = replace(rows, schema=replace(rows.schema, bounds=()))
-        events = rows.wanted().over(items=self.catalogue)
+        # A catalogue of release 0.1 may spell an item in two Unicode forms. Which of them the
+        # platform holds depends on other users' rows, so all go to the same one.
+        events = rows.wanted().over(items=self.catalogue.one_spelling()).over(items=self.catalogue)
         return events if self.guests else events.without_guests()
 
     def clamp(self, events: Interactions) -> Floats:

@@ -1,23 +1,57 @@
 """What each user has spent, and at what norm they can afford the next sync."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
 
 from kinhash.data.ids import Ids
 from kinhash.federation.ledger import Account, Cohort, Ledger
 from kinhash.federation.shareable import Shareable
-from kinhash.kernels.arrays import Array, Ints
+from kinhash.kernels.arrays import Array, Ints, Mask
 from kinhash.privacy.accounting import BOUND, cost_at, norm_for
 from kinhash.privacy.keys import Identity
 from kinhash.protocol.periods import Span
 from kinhash.protocol.record import LEAST_SHARE, open_sync
 
 
-def affordable(account: Account, identity: Identity, shareable: Shareable, tags: Array) -> Ints:
+class UserTags:
+    """The keyed hashes under which a ledger may know some users."""
+
+    def __init__(self, ledger: Ledger, identity: Identity, users: Ids) -> None:
+        self._ledger, self._identity, self._users = ledger, identity, users
+
+    @cached_property
+    def current(self) -> Array:
+        return self._identity.tags(self._users.texts)
+
+    @cached_property
+    def former(self) -> list[tuple[Ints, Array]]:
+        """`Identity.former_tags`, where the ledger may hold such tags."""
+        is_old = self._ledger.from_version_1
+        return list(self._identity.former_tags(self._users.texts)) if is_old else []
+
+    def formerly(self, test: Callable[[Array], Mask]) -> Mask:
+        """The users with a former tag that passes a test."""
+        found = np.zeros(len(self._users), dtype=bool)
+        for at, tags in self.former:
+            found[at] |= test(tags)
+        return found
+
+    def any(self, test: Callable[[Array], Mask]) -> Mask:
+        """The users with any tag that passes a test."""
+        return test(self.current) | self.formerly(test)
+
+    def forgotten(self) -> Mask:
+        if not self._ledger.has_forgotten_anyone():  # Former tags take long to make.
+            return np.zeros(len(self._users), dtype=bool)
+        return self.any(self._ledger.forgotten)
+
+
+def affordable(account: Account, shareable: Shareable, users: UserTags) -> Ints:
     """Each user's norm bound in a sync, or 0. It rests on that user's rows and spending alone."""
-    ledger, terms, survey = account.ledger, account.terms, shareable.survey
+    ledger, terms, survey, tags = account.ledger, account.terms, shareable.survey, users.current
     span = shareable.span if terms.budget_period else Span()
     earlier = [c for c in ledger.cohorts() if c.privacy == terms.privacy and c.span.overlaps(span)]
 
@@ -34,11 +68,10 @@ def affordable(account: Account, identity: Identity, shareable: Shareable, tags:
         always = costs.pop(Span(), 0)
         return always + np.max(list(costs.values()), axis=0, initial=0)
 
-    chosen = ~ledger.forgotten(tags)
-    if earlier or ledger.has_forgotten_anyone():
-        for at, old in former_tags(ledger, identity, survey.users):
-            known = [cohort.norms_of(old) > 0 for cohort in earlier if cohort.tags is not None]
-            chosen[at] &= ~np.any([ledger.forgotten(old), *known], axis=0)
+    chosen = ~users.forgotten()
+    for cohort in earlier:
+        if cohort.tags is not None:
+            chosen &= ~users.formerly(cohort.holds)
     if terms.privacy == "paper":
         return chosen * BOUND
     chosen &= survey.rows >= terms.min_rows
@@ -52,12 +85,6 @@ def affordable(account: Account, identity: Identity, shareable: Shareable, tags:
     left = np.minimum(ledger.cap.budget - spent(earlier), terms.budget - spent(own))
     chosen &= left >= LEAST_SHARE * terms.sync_budget
     return chosen * norm_for(left, terms.sync_budget)
-
-
-def former_tags(ledger: Ledger, identity: Identity, users: Ids) -> Iterator[tuple[Ints, Array]]:
-    """`Identity.former_tags`, where the ledger may hold such tags."""
-    if ledger.from_version_1:
-        yield from identity.former_tags(users.texts)
 
 
 def _only_counted(ledger: Ledger, cohort: Cohort) -> bool:

@@ -77,6 +77,18 @@ def names_in(certificate: str) -> list[str]:
         raise KinhashError(f"the relay's certificate cannot be used: {error}") from error
 
 
+def read_to_pin(path: Path) -> str:
+    """A relay's certificate, as an agreement holds it."""
+    try:
+        text = path.read_text(encoding="ascii")
+    except (OSError, ValueError) as error:
+        raise KinhashError(f"cannot read the certificate {path}: {error}") from error
+    if "PRIVATE KEY" in text:
+        raise KinhashError(f"{path} holds a private key; give the certificate alone")
+    names_in(text)
+    return text
+
+
 def trusting(pinned: str | None) -> ssl.SSLContext:
     """Trust the pinned certificate alone, or without one, the system's authorities."""
     if pinned is None:

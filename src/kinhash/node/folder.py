@@ -145,7 +145,7 @@ class Node(Origin):
     def drop_old(self) -> None:
         """Remove the events that are older than the node keeps."""
         if keep := self.config.keep:
-            self.store.drop_before(time.time() - seconds(keep))
+            self.store.drop_older_than(seconds(keep))
 
     def misfit(self, terms: Agreement) -> str | None:
         """Why the stored events cannot be shared under an agreement, if they cannot."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -74,6 +75,21 @@ def write_card(folder: Path, name: str, identity: Identity) -> None:
         if (folder / CARD).read_bytes() == card:
             return
     write_private(folder / CARD, card)
+
+
+def read_cards(paths: Iterable[Path]) -> dict[str, str]:
+    """Members' keys by name, from the cards that `node init` wrote."""
+    keys: dict[str, str] = {}
+    for path in paths:
+        try:
+            card = json.loads((path / CARD if path.is_dir() else path).read_bytes())
+            if keys.setdefault(card["name"], card["key"]) != card["key"]:
+                raise KinhashError(
+                    f"two members are named {card['name']!r}; each needs its own name"
+                )
+        except (OSError, ValueError, TypeError, LookupError, RecursionError) as error:
+            raise KinhashError(f"{path} is not a node's {CARD} or its folder: {error}") from error
+    return keys
 
 
 def rotate(folder: Path, ledger: Ledger, lost: bool) -> dict[str, str]:

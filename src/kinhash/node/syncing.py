@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kinhash.data.interactions import Shards
+from kinhash.data.recency import seconds
+from kinhash.data.sqlite import BusyError
 from kinhash.errors import KinhashError
 from kinhash.federation.ledger import Account
 from kinhash.federation.member import Member
@@ -18,9 +20,17 @@ from kinhash.node.folder import Node
 from kinhash.node.monitor import note_trouble
 from kinhash.node.relay_client import RelayClient
 from kinhash.protocol.agreement import Agreement
+from kinhash.protocol.term_checks import duration
 
 _QUIET_SECONDS = 2.0
 _DEADLINE = 1800.0
+
+
+def deadline_of(length: str | None) -> float | None:
+    """The seconds in a length such as "10min". A bare number is seconds, and 0 waits for nobody."""
+    if length is None:
+        return None
+    return 0.0 if length.strip() == "0" else seconds(duration("--deadline", length))
 
 
 class _ErasedError(Exception):
@@ -133,3 +143,21 @@ class Runner:
         usual = max(_DEADLINE, 3 * self.terms.wait_seconds)
         self._client.carry(sync, began, usual if self.deadline is None else self.deadline, watch)
         return sync
+
+
+def recover_all(
+    node: Node, written_off: str | None, report: Callable[[str], None], deadline: float | None
+) -> list[Agreement]:
+    """Catch up in every federation but that of the fingerprint `written_off`. Gives their terms."""
+    member = node.member()
+    lost = member.agreement(written_off) if written_off else None
+    member.ledger.begin_recovery()
+    if lost:
+        member.write_off(lost)
+    behind, began = member.behind(), time.monotonic()
+    try:
+        for terms in behind:
+            Runner(node, terms, report, deadline).recover(began)
+    except BusyError as error:
+        raise KinhashError(f"{error}. If it is `node run`, it finishes the recovery") from error
+    return behind

@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from unicodedata import normalize
 
 import numpy as np
 from cryptography.exceptions import InvalidSignature, InvalidTag
@@ -54,7 +55,13 @@ class Identity:
         return self._signing.sign(digest("kinhash", purpose, *parts))
 
     def tags(self, ids: Iterable[str]) -> Array:
-        """A keyed hash (uint64) of each id. Two ids that collide are only charged together."""
+        """A keyed hash (uint64) of each id, which is the same in every Unicode form.
+
+        Two ids that collide are only charged together.
+        """
+        return self._hashed(normalize("NFC", text) for text in ids)
+
+    def _hashed(self, ids: Iterable[str]) -> Array:
         keyed, tags = hmac.HMAC(self.tagging, hashes.SHA256()), bytearray()
         for text in ids:
             state = keyed.copy()
@@ -65,9 +72,14 @@ class Identity:
     def former_tags(self, ids: Sequence[str]) -> Iterator[tuple[Ints, Array]]:
         """Some ids' positions and tags, for each way in which release 0.1 could misread an id.
 
-        It read 7 as "7.00" from a column of decimals, and kept the quotes in some files.
+        It read 7 as "7.00" from a column of decimals, kept the quotes in some files, and told an
+        id's Unicode forms apart.
         """
         yield np.arange(len(ids)), self.tags(f'"{text}"' for text in ids)
+        for texts in (ids, [normalize("NFD", text) for text in ids]):
+            other = np.flatnonzero([text != normalize("NFC", text) for text in texts])
+            for quote in ("", '"'):
+                yield other, self._hashed(quote + texts[at] + quote for at in other.tolist())
         whole = np.flatnonzero([text.removeprefix("-").isdecimal() for text in ids])
         for zeros in range(1, _MOST_DECIMALS + 1):
             yield whole, self.tags(f"{ids[at]}.{'0' * zeros}" for at in whole.tolist())

@@ -94,6 +94,10 @@ class Cohort:
         norms = BOUND if self.norms is None else self.norms[at].astype(np.int64)
         return np.where(self.tags[at] == tags, norms, 0)
 
+    def holds(self, tags: Array) -> Mask:
+        """Which of these users took part, or could have."""
+        return self.norms_of(tags) > 0
+
 
 class Charge(NamedTuple):
     """One round of one sync."""
@@ -239,7 +243,7 @@ class Ledger:
         """Which of these users are recorded as having taken part, or as forgotten."""
         known = self.forgotten(tags)
         for cohort in self._cohorts("tags NOT NULL"):
-            known |= cohort.norms_of(tags) > 0
+            known |= cohort.holds(tags)
         return known
 
     def charges(self, cohort: Cohort) -> list[Charge]:
@@ -258,7 +262,7 @@ class Ledger:
             for cohort in self._cohorts(
                 "(federation, sync) IN (SELECT federation, sync FROM pinned)"
             ):
-                if cohort.norms_of(tags).any():
+                if cohort.holds(tags).any():
                     query = "DELETE FROM pinned WHERE federation = ? AND sync = ?"
                     self._db.rows(query, cohort.federation, cohort.sync)
             # A paper's published index names users. Without it, the next sync sends a new one.

@@ -1,0 +1,64 @@
+"""`kinhash agreement amend`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from kinhash.cli.agreement.common import (
+    Certificate,
+    Colluders,
+    File,
+    NewFile,
+    Quorum,
+    Relay,
+    Wait,
+    quorum_of,
+    relay_terms,
+    show_terms,
+    write_terms,
+)
+from kinhash.cli.options import Encoding, Json
+from kinhash.cli.output import note
+from kinhash.errors import KinhashError
+from kinhash.protocol.agreement import Agreement
+
+
+def amend(
+    path: File,
+    output: NewFile,
+    items: Annotated[Path | None, Option(help="A file of ids to add to the catalogue.")] = None,
+    add: Annotated[
+        list[Path] | None,
+        Option("--add-member", metavar="PATH", help="A joiner's member.json, or its folder."),
+    ] = None,
+    remove: Annotated[
+        list[str] | None, Option("--remove-member", metavar="NAME", help="A leaver.")
+    ] = None,
+    colluders: Colluders = None,
+    quorum: Quorum = None,
+    wait: Wait = None,
+    relay: Relay = None,
+    certificate: Certificate = None,
+    encoding: Encoding = None,
+    as_json: Json = False,
+) -> None:
+    """Write the next agreement of a federation, for its members to accept."""
+    from kinhash.data.readers.side_tables import read_ids
+    from kinhash.node.keyring import read_cards
+
+    terms = Agreement.load(path)
+    given = {"colluders": colluders, "quorum": quorum_of(quorum), "wait": wait}
+    changes = relay_terms(relay, certificate) | {k: v for k, v in given.items() if v is not None}
+    if not (items or add or remove or changes):
+        raise KinhashError("name a change, such as --items, --add-member, --quorum or --relay")
+    amended = terms.amend(
+        items=read_ids(items, encoding=encoding) if items else (),
+        add=read_cards(add or ()),
+        remove=remove or (),
+        **changes,
+    )
+    write_terms(amended, output)
+    added = len(amended.catalogue) - len(terms.catalogue)
+    note(f"It adds {added:,} items. Totals and spending carry over, and joiners get the totals.")
+    show_terms(amended, as_json)

@@ -1,0 +1,118 @@
+"""`kinhash agreement new`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from kinhash.cli import options
+from kinhash.cli.agreement.common import (
+    Certificate,
+    Colluders,
+    ExpectedRows,
+    ExpectedUsers,
+    NewFile,
+    Quorum,
+    Relay,
+    Wait,
+    quorum_of,
+    relay_terms,
+    show_terms,
+    write_terms,
+)
+from kinhash.cli.options import Encoding, Json, assignments, build_model, by_value
+from kinhash.errors import KinhashError
+from kinhash.protocol.agreement import Agreement
+from kinhash.protocol.forecast import USUAL_ROWS
+
+
+def new(
+    output: NewFile,
+    items: Annotated[Path, Option(help="The catalogue: a file of the shared items' ids.")],
+    kind: Annotated[str, Option(metavar="KIND", help="ratings, implicit or qos.")],
+    members: Annotated[
+        list[Path],
+        Option("--member", metavar="PATH", help="A node's member.json, or its folder. Repeat it."),
+    ],
+    ranges: Annotated[
+        list[str] | None,
+        Option("--range", metavar="LOW:HIGH", help="Of the values; or rt=0:20, for each value."),
+    ] = None,
+    better: Annotated[
+        list[str] | None,
+        Option(metavar="WAY", help="lower or higher; or rt=lower, for each value."),
+    ] = None,
+    method: options.Method = "factors",
+    privacy: options.Privacy = "dp",
+    epsilon: options.Epsilon = 4.0,
+    delta: options.Delta = 1e-6,
+    period: Annotated[
+        str | None, Option(metavar="LENGTH", help="Grant it for each month, quarter, year or 90d.")
+    ] = None,
+    max_syncs: Annotated[
+        int | None, Option(help="Grant it for life instead, over a user's first so many periods.")
+    ] = None,
+    ordered: Annotated[bool, Option("--ordered", help="Share which items follow which.")] = False,
+    recent: Annotated[
+        str, Option(metavar="LENGTH", help="The window for recent counts, or none.")
+    ] = "30d",
+    colluders: Colluders = None,
+    quorum: Quorum = None,
+    wait: Wait = "10min",
+    min_rows: Annotated[int, Option(help="The items that a user needs to take part.")] = 1,
+    min_users: Annotated[int, Option(help="The users behind each exact sum.")] = 5,
+    refine: options.Refine = False,
+    settings: options.Settings = None,
+    seed: options.Seed = 0,
+    relay: Relay = None,
+    certificate: Certificate = None,
+    expected_users: ExpectedUsers = None,
+    expected_rows: ExpectedRows = USUAL_ROWS,
+    encoding: Encoding = None,
+    as_json: Json = False,
+) -> None:
+    """Write an agreement for the members to accept."""
+    from kinhash.data.readers.side_tables import read_ids
+    from kinhash.node.keyring import read_cards
+
+    choices: dict[str, Any] = {"kind": kind, "method": method, "privacy": privacy}
+    terms = Agreement(
+        items=read_ids(items, encoding=encoding),
+        value_range=by_value("--range", ranges, _range),
+        better=by_value("--better", better),
+        epsilon=epsilon,
+        delta=delta,
+        period=period,
+        max_syncs=max_syncs,
+        ordered=ordered,
+        recent=None if recent == "none" else recent,
+        colluders=colluders,
+        quorum=quorum_of(quorum),
+        wait=wait,
+        min_rows=min_rows,
+        min_users=min_users,
+        refine=refine,
+        settings=_settings(method, settings),
+        seed=seed,
+        members=read_cards(members),
+        **choices,
+        **relay_terms(relay, certificate),
+    )
+    write_terms(terms, output)
+    show_terms(terms, as_json, expected_users, expected_rows)
+
+
+def _range(text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.split(":"))
+    except ValueError:
+        raise KinhashError(f'--range takes LOW:HIGH, as in 1:5, not "{text}"') from None
+    return low, high
+
+
+def _settings(method: str, given: list[str] | None) -> dict[str, Any]:
+    if not given:
+        return {}
+    model = build_model(method, given)
+    names = [name.replace("-", "_") for name in assignments("--set", given)]
+    return {name: getattr(model, name) for name in names}
