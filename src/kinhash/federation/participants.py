@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from kinhash.data.fingerprints import fingerprints
 from kinhash.data.ids import Ids
-from kinhash.data.interactions import Interactions, Shards, fingerprints
+from kinhash.data.interactions import Interactions, Shards
 from kinhash.data.packing import pack, unpack
 from kinhash.federation.ledger import Account, Charge
 from kinhash.federation.shareable import Shareable, Supply
