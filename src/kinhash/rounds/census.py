@@ -102,7 +102,7 @@ def counts_part(earlier: Prior, exact: bool) -> Part:
 def with_members(users: Part) -> tuple[Part, Part]:
     """A part that counts users, and one that counts the members who have any of them."""
     name = f"members behind {users.name}"
-    return users, replace(users, name=name, release=Total, kept=False, members=True)
+    return users, replace(users, name=name, release=Total, kept=False, members=1)
 
 
 def enough(terms: Terms, users: Total, members: Total) -> Mask:

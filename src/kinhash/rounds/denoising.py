@@ -27,7 +27,8 @@ def denoised(counts: Floats, variances: Floats, guess: Floats, features: list[Fl
     counts, variances = counts.astype(np.float32), variances.astype(np.float32)
     expected, means = expectations(counts, variances, guess, features), np.empty_like(counts)
     # Classes hold equal parts of the expectations' roots, so the few large ones have their own.
-    order, classes = np.argsort(expected), min(_CLASSES, 1 + len(counts) // 500)
+    # The sort is stable, since members plan from the result and processors break ties differently.
+    order, classes = np.argsort(expected, kind="stable"), min(_CLASSES, 1 + len(counts) // 500)
     mass = np.cumsum(np.sqrt(expected[order], dtype=np.float64))
     for members in np.split(order, mass.searchsorted(mass[-1] * np.arange(1, classes) / classes)):
         some = members[:: 1 + len(members) // _SAMPLE]

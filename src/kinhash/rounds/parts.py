@@ -59,7 +59,7 @@ class Part:
     # be solved for single users' pairs, so such a part must be blurred: clipped and lightly noised.
     blurred: bool = False
     cells: Mask | None = None  # (items, width); nothing is sent for a cell that is False
-    members: bool = False  # each member sends 1 where its sum is positive, to count members
+    members: int = 0  # to count members, each sends 1 where it has at least this many users
 
     @property
     def rows(self) -> int:
@@ -139,7 +139,7 @@ class Round:
         vector = sum(events.map(self._clipped, norm), np.zeros(self.size, dtype=np.int64))
         for part, block in zip(self.parts, self.blocks(vector), strict=True):
             if part.members:
-                block[:] = (block > 0) * self.unit(part)
+                block[:] = (block > (part.members - 1) * self.unit(part)) * self.unit(part)
             if part.cells is not None:
                 block *= part.cells
         return vector

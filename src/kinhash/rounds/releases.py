@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar, cast
@@ -71,16 +70,6 @@ class StoredRelease(Total):
 
     _name: str
     _arrays: dict[str, Array]
-
-    def facts(self) -> list[str | bytes]:
-        """What every member holds alike. Of `_arrays`, floats are left out, as rounding differs."""
-        numbers = [self._name, float(self.variance), float(self.users), self.sync, self.total.shape]
-        arrays = self.items.hashes.astype("<u8"), self.total.astype("<f8")
-        facts: list[str | bytes] = [json.dumps(numbers), *(array.tobytes() for array in arrays)]
-        for key, array in sorted(self._arrays.items()):
-            facts.append(f"{key} {array.dtype.str} {array.shape}")
-            facts.append(b"" if array.dtype.kind == "f" else array.tobytes())
-        return facts
 
 
 class Release(Total):

@@ -42,6 +42,9 @@ def planned(census, recent=0):
             return
         unit = round_.unit(round_.parts[0])
         total = unit * (random.standard_normal(round_.size) + recent * (round_.size == 1))
+        if round_.parts[0].members:
+            totals = round_.releases(np.full(round_.size, 3 * unit), 0, census.earlier.items, 0)
+            continue
         totals = round_.releases(total, 2.5 * unit**2 / round_.share, census.earlier.items, 0)
 
 
@@ -162,9 +165,31 @@ def test_a_window_holds_neither_earlier_nor_later_nor_undated_events():
     assert added(counts, census, *rows) == pytest.approx([0, 0.707, 0.707, 0, 0, 0], abs=1e-3)
 
 
-def test_aggregate_blurs_every_round_and_covers_only_items_that_enough_stand_behind():
+def test_aggregate_blurs_every_sum_and_covers_only_items_that_enough_stand_behind():
     allowed = np.arange(500) % 3 > 0
     rounds = list(planned(census_of(np.full(500, 9.0), 100, True, allowed, end=DAY), 5000))
-    assert [bool(round_.blur) for round_ in rounds] == [True] * 3
-    for round_ in rounds[1:]:
+    assert [bool(round_.blur) for round_ in rounds] == [False, True, True, True]
+    for round_ in (rounds[0], *rounds[2:]):
         np.testing.assert_array_equal(round_.parts[0].items, np.flatnonzero(allowed))
+
+
+def test_under_aggregate_no_recent_count_rests_on_few_users_or_members():
+    """Items 1 to 4 have many old users. In the window, each has these users at each member."""
+    lately = {0: (200, 200, 200), 1: (2, 2, 2), 2: (40, 40, 0), 3: (1, 1, 1), 4: (0, 0, 0)}
+
+    def synced(lone_day):
+        platforms = {}
+        for at in range(3):
+            rows = [(user, item, 0) for user in range(9) for item in lately]
+            for item, users in lately.items():
+                rows += [(10 + user, item, 99 * DAY) for user in range(users[at])]
+            rows += [(10, 4, lone_day * DAY)] * (at == 0)
+            user, item, time = zip(*rows, strict=True)
+            platforms[at] = events(user, item, time=np.array(time, dtype=float))
+        return kh.simulate(platforms, kh.Agreement(privacy="aggregate"), fit=False)
+
+    inside, outside = synced(99), synced(0)
+    (counts,) = (one.round for one in inside.rounds if one.round.parts[0].name == "recent counts")
+    sent = sum(map(counts.contribution, inside.entered.values()))
+    assert np.flatnonzero(sent).tolist() == [0, 1]
+    assert all(map(np.array_equal, inside.released, outside.released))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
@@ -10,8 +11,8 @@ import numpy as np
 
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Floats, Mask
-from kinhash.rounds.census import Census
-from kinhash.rounds.parts import Part
+from kinhash.rounds.census import LEAST_MEMBERS, Census
+from kinhash.rounds.parts import Part, Requests
 from kinhash.rounds.releases import Release
 
 
@@ -36,8 +37,20 @@ def recent_parts(census: Census) -> tuple[Part, Part] | None:
     users = Part("recent users", None, 1, partial(_any_within, start, end))
     release = partial(RecentCounts, start=start, end=end, window=length)
     counts = Part("recent counts", items, 1, partial(_all_within, start, end), release=release)
-    # A window may hold a single user, whose basket exact counts would be.
+    # Exact counts, less those over all time, would be the basket of a lone user outside the window.
     return replace(users, blurred=True), replace(counts, kept=True, blurred=True)
+
+
+def with_rare_withheld(census: Census, counts: Part) -> Requests[Part]:
+    """For "aggregate": nothing is sent for an item with too few members or users in the window.
+
+    A count of those users would be the very sum that must not rest on few. So the members are
+    counted instead, each where it has its part of `min_users`, and never for a single user. A
+    withheld item reads as zero: leaving it out would hide that it has stopped selling.
+    """
+    each = max(2, math.ceil(census.terms.min_users / LEAST_MEMBERS))
+    (members,) = yield [Part("recent members", counts.items, 1, counts.make, members=each)], 0.0
+    return replace(counts, cells=members.total >= LEAST_MEMBERS)
 
 
 def _within(start: float, end: float, events: Interactions) -> Mask:

@@ -7,7 +7,7 @@ import math
 from dataclasses import replace
 
 from kinhash.algorithms.ranking.contribute import settings
-from kinhash.algorithms.ranking.contribute.counts import recent_parts
+from kinhash.algorithms.ranking.contribute.counts import recent_parts, with_rare_withheld
 from kinhash.algorithms.ranking.contribute.pairs import count_head, count_pairs
 from kinhash.algorithms.ranking.contribute.sketch import sketch_rows
 from kinhash.rounds.census import SHARE, Census, counts_part
@@ -44,6 +44,10 @@ def _follow_trend(census: Census) -> Requests[float]:
     if (parts := recent_parts(census)) is None or not parts[1].rows:
         return 1.0
     users, counts = parts
+    if census.exact:
+        counts = yield from with_rare_withheld(census, counts)
+        if counts.cells is None or not counts.cells.any():
+            return 1.0
     (recent,) = yield [users], _USERS_SHARE
     snr, left = recent.total[0, 0] / math.sqrt(recent.variance * _USERS_SHARE), 1 - _USERS_SHARE
     if snr < settings.LEAST_SNR:
