@@ -76,12 +76,14 @@ class Forecast:
         return Forecast(users, rows, *counted, share, verdict)
 
     def __str__(self) -> str:
-        pair = f", and a pair of items about {self.pair_users_needed:,}"
+        pair = f"; a pair of items needs about {self.pair_users_needed:,}"
         figures = (
-            f"An item needs about {self.users_needed:,} users to stand out"
-            f"{pair if self.pair_users_needed else ''}. With {self.users:,} users of "
-            f"{self.rows:.0f} items each, about {self.items:,} items will have that many, and "
-            f"about {self.share:.0%} of the signal will stand clear of the noise."
+            f"This assumes {self.users:,} users with {self.rows:.0f} items each (--expected-rows). "
+            f"An item stands out from the noise once about {self.users_needed:,} users have it, "
+            f"which {self.items:,} of the items should reach"
+            f"{pair if self.pair_users_needed else ''}. About {self.share:.0%} of what the shared "
+            "counts could tell will survive the noise. That is not a gain in accuracy, which "
+            "`kinhash simulate` measures."
         )
         return f"{figures} {_VERDICTS[self.verdict]}"
 

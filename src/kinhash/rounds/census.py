@@ -19,8 +19,8 @@ LEAST_MEMBERS = 3
 CLEAR = 3  # standard deviations of its noise, at which a sum stands out
 # Of a sync's budget. Every later round is sized from the counts, but needs them only roughly.
 SHARE = 0.08
-# One number needs far less of that share than a number for each item.
-_USERS_WEIGHT = 0.01
+# The claim of a few sums over all users, against 1 for a sum for each item: they need far less.
+TOTALS_WEIGHT = 0.02
 
 
 class Users(Release):
@@ -57,7 +57,7 @@ class Census:
     @property
     def noise(self) -> float:
         """The variance in each entry of a part that had the sync's whole budget."""
-        return self.counts.variance * SHARE / (1 + _USERS_WEIGHT)
+        return self.counts.variance * SHARE / (1 + TOTALS_WEIGHT)
 
     @property
     def blur(self) -> float:
@@ -69,7 +69,7 @@ class Census:
 def take_census(terms: Terms, earlier: Prior, dates: Dates) -> Rounds[Census | None]:
     """The rounds that count, and their totals. None where nothing else may be sent."""
     size, exact = len(earlier.items), terms.privacy == "aggregate"
-    users = Part("users", None, 1, _one, _USERS_WEIGHT, release=Users, kept=True)
+    users = Part("users", None, 1, _one, TOTALS_WEIGHT, release=Users, kept=True)
     counts = counts_part(earlier, exact)
     # A column for each value, with QoS's `success` last. Implicit data has one.
     allowed = np.ones((size, max(len(terms.scales), 1) + (terms.kind == "qos")), dtype=bool)
