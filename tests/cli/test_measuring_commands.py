@@ -60,7 +60,7 @@ def test_evaluate_shows_what_suits_the_data(run, data):
 def test_simulate_shows_each_platform_and_the_guarantee(run):
     shown = run("simulate ratings.csv --platforms 4 --epsilon 2 --audit")
     assert all(word in shown for word in ("p4", "pooled", "epsilon 2", "Epsilon is at least"))
-    assert "took the catalogue, the range of values" in shown
+    assert "took from the data: the catalogue, the range of values" in shown
 
 
 def test_simulate_divides_users_by_an_attribute(run):
@@ -92,13 +92,13 @@ def test_a_report_for_two_platforms_says_why_it_has_no_exact_totals(run):
 def test_the_demo_is_private_says_that_its_data_is_generated_and_shows_a_gain(run):
     steps = {step["title"]: step for step in run("demo --json")["steps"]}
     assert "generated, not real" in steps["The data"]["text"]
-    assert "latest events" in steps["The data"]["text"]
+    assert "latest events" in steps["What it gained"]["text"]
     assert "Differential privacy with epsilon 4" in steps["The promise"]["text"]
     (rows,) = steps["What it gained"]["tables"].values()
     for small in rows[1:3]:
         assert small["pooled"] > small["together"] > max(small["alone"], small["simple rule"])
         assert small["95% interval"].startswith("+")
-    assert steps["What it gained"]["text"].startswith("Worth it")
+    assert "\nWorth it" in steps["What it gained"]["text"]
     before, after = (next(iter(steps[step]["tables"].values())) for step in ("Recommend", "Update"))
     assert before[0]["item"] not in [row["item"] for row in after]
 

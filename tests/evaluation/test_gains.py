@@ -65,7 +65,7 @@ def test_the_verdict_tells_of_a_platform_that_ended_early_and_of_catalogues_that
 def platform_with(*changes, name="p", over_rule=0.1):
     spans = [Estimate(v, v - margin, v + margin) for v, margin in changes]
     rule = Estimate(over_rule, over_rule - 0.01, over_rule + 0.01)
-    gains = [Gain(1, 1, 1, 1, {}, span, 0.1, True, rule) for span in spans]
+    gains = [Gain(10, 1, 1, 1, 1, {}, span, 0.1, True, rule) for span in spans]
     return Platform(name, 10, dict(zip(["rmse", "ndcg"], gains, strict=True)), 0)
 
 
@@ -114,7 +114,7 @@ def test_a_wide_gap_to_the_simple_rule_is_told_even_where_it_may_be_chance():
         (0.5, 0.3, 0.4, "dp", "Twice as many members would help most."),
         (0.3, 0.5, 0.6, "dp", "Twice the epsilon would help most."),
         (0.3, 0.5, 0.6, "aggregate", "A history twice as long would help most."),
-        (0.2, 0.2, 0.2, "dp", "No one doubling"),
+        (0.2, 0.2, 0.2, "dp", "No single change"),
     ],
 )
 def test_the_advice_follows_the_forecast(monkeypatch, members, history, epsilon, privacy, words):

@@ -11,7 +11,7 @@ import typer
 from typer import Option
 
 from kinhash.cli.cluster import Scheduler, cluster
-from kinhash.cli.options import ItemTable, Json, Output, Seed, UserTable, build_model
+from kinhash.cli.options import ItemTable, Json, Output, Seed, SplitBy, Test, UserTable, build_model
 from kinhash.cli.output import note, progress, say, show_frame, show_json, show_table
 from kinhash.cli.source import Source, reads_data
 from kinhash.data.files import check_output
@@ -26,19 +26,11 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_SPLIT = (
-    "Hold out the latest events, each user's last item or basket, or random pairs. "
-    "By default the first of these that the data allows."
-)
-_TEST = "The share to hold out (0.2), a last stretch of time such as 30d, or test events."
 _METHOD = (
     f"Repeat it for several: {', '.join(MODELS)}, or all. Add settings as in "
     "lsh:refine=true,tables=4. FILE.py:CLASS runs that file for a model of your own."
 )
 _METRIC = "Only rmse, mae, ndcg, recall or hits. Repeat it."
-
-SplitBy = Annotated[str | None, Option(metavar="time|last|random", help=_SPLIT)]
-Test = Annotated[str | None, Option(metavar="SHARE|TIME|FILE", help=_TEST)]
 
 
 @app.command()

@@ -36,6 +36,21 @@ UserTable = Annotated[
 ItemTable = Annotated[
     Path | None, Option("--items", help="A table of items' attributes, id column first.")
 ]
+SplitBy = Annotated[
+    str | None,
+    Option(
+        metavar="time|last|random",
+        help="Hold out the latest events, each user's last item or basket, or random pairs. "
+        "By default the first of these that the data allows.",
+    ),
+]
+Test = Annotated[
+    str | None,
+    Option(
+        metavar="SHARE|TIME|FILE",
+        help="The share to hold out (0.2), a last stretch of time such as 30d, or test events.",
+    ),
+]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="NAME=VALUE", help="A setting of the model. Repeat it for several."),

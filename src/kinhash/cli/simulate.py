@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from kinhash.cli import options
 from kinhash.cli.cluster import Scheduler, cluster
-from kinhash.cli.evaluate import SplitBy, Test, read_test
+from kinhash.cli.evaluate import read_test
 from kinhash.cli.output import note, progress, say, show_json, show_table
 from kinhash.cli.source import Source, located, reads_data
 from kinhash.data.files import check_output, write_private
@@ -47,8 +47,8 @@ def simulate(
     epsilon: options.Epsilon = 4.0,
     delta: options.Delta = 1e-6,
     refine: options.Refine = False,
-    split: SplitBy = None,
-    test: Test = None,
+    split: options.SplitBy = None,
+    test: options.Test = None,
     users: options.UserTable = None,
     items: options.ItemTable = None,
     seed: options.Seed = 0,
@@ -56,9 +56,9 @@ def simulate(
     as_json: options.Json = False,
 ) -> None:
     """Measure each platform's accuracy by a simple rule, alone, together, and with data pooled."""
+    from kinhash.evaluation import verdict
     from kinhash.evaluation.audit import audit as audit_run
     from kinhash.evaluation.gains import Simulation
-    from kinhash.evaluation.verdict import advice, caveat, gain_tables, rules_in_words, verdict_of
     from kinhash.protocol.agreement import Agreement
     from kinhash.scoring.splits import share_or_duration
 
@@ -88,19 +88,20 @@ def simulate(
             from kinhash.evaluation.report import report
 
             write_private(output, report(simulation, study, exposure, advance).encode())
-    run, verdict = study.run, verdict_of(study)
+    run, answer, advice = study.run, verdict.verdict_of(study), verdict.advice(study)
     if as_json:
         shown: dict[str, Any] = {"platforms": study.platforms, "overall": study.overall}
         shown |= {"rules": study.rules, "split": simulation.how, "taken": run.taken}
-        shown |= {"verdict": verdict, "advice": advice(study), "guarantee": run.guarantee}
+        shown |= {"verdict": answer, "advice": advice, "guarantee": run.guarantee}
         show_json(shown | {"audit": exposure})
     else:
-        for metric, (title, rows) in zip(study.metrics, gain_tables(study).items(), strict=True):
+        say(f"{verdict.legend(simulation)}\n")
+        tables_shown = verdict.gain_tables(study).items()
+        for metric, (title, rows) in zip(study.metrics, tables_shown, strict=True):
             show_table(rows, title)
-            say(f"{rules_in_words(study, metric)}\n")
-        say(f"The test is on {simulation.tested}.\n")
-        say("\n\n".join(map(str, filter(None, [verdict, advice(study), run.guarantee, exposure]))))
-    note(caveat(run))
+            say(f"{verdict.rules_in_words(study, metric)}\n")
+        say("\n\n".join(map(str, filter(None, [answer, advice, run.guarantee, exposure]))))
+    note(verdict.caveat(run))
     if output:
         note(f"Wrote {output}.")
 

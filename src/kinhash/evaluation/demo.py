@@ -11,7 +11,7 @@ from kinhash.data.ids import Id
 from kinhash.data.interactions import Interactions
 from kinhash.evaluation.gains import Simulation
 from kinhash.evaluation.platforms import Division
-from kinhash.evaluation.verdict import caveat, gain_tables, verdict_of
+from kinhash.evaluation.verdict import caveat, gain_tables, legend, verdict_of
 from kinhash.federation.simulation import Run
 from kinhash.models.base import Model
 from kinhash.models.results import Ranking
@@ -52,9 +52,11 @@ def demo_steps(terms: Agreement, data: Interactions | None) -> list[DemoStep]:
     ]
     home = list(run.models)[-1]
     return [
-        DemoStep("The data", f"{origin} The test is on {simulation.tested}.", {"": held}),
+        DemoStep("The data", origin, {"": held}),
         *(_published(run, home) if terms.privacy == "paper" else _summed(run)),
-        DemoStep("What it gained", str(verdict_of(study)), gain_tables(study)),
+        DemoStep(
+            "What it gained", f"{legend(simulation)}\n\n{verdict_of(study)}", gain_tables(study)
+        ),
         *_served(run.models[home], run.data[home], home),
     ]
 
@@ -79,9 +81,9 @@ def _summed(run: Run) -> list[DemoStep]:
     noise = " adds noise and" * (run.terms.privacy == "dp")
     sent = [{"platform": name, "kB sent": size // 1000} for name, size in run.bytes_sent.items()]
     text = (
-        f"Each platform sums over its own users: {parts}. It{noise} masks each sum, so that only "
-        f"the total of all platforms can be read. That took {len(run.rounds)} rounds. No user's "
-        "id, hash or row left a platform."
+        f"Each platform adds up its users' part of these totals: {parts}. It{noise} masks each "
+        f"sum, so that only the total of all platforms can be read. That took {len(run.rounds)} "
+        "rounds. No user's id, hash or row left a platform."
     )
     return [
         DemoStep("Hash and share", text, {"": sent}),
@@ -125,28 +127,28 @@ def _served(model: Model[Any], events: Interactions, home: str) -> list[DemoStep
     why = model.explain(user)
     text = (
         f"Platform {home} answers for its user {user} at home, without asking another. "
-        f"The first item is {why.item}. {why.summary}"
+        f"It recommends item {why.item} first. {why.summary}"
     )
-    tables = {f"For {user}": _listed(before), f"Why {why.item}": why.reasons[:_SHOWN]}
+    tables = {f"For user {user}": _listed(before), f"Why item {why.item}": why.reasons[:_SHOWN]}
 
     values, news = _new_event(model.data, why.item)
     after = model.update([(user, why.item, *values)]).recommend(user, _SHOWN)
     updating = f"User {user} {news}. The model takes that in at once, and nothing is sent."
     return [
         DemoStep("Recommend", text, {title: rows for title, rows in tables.items() if rows}),
-        DemoStep("Update", updating, {f"For {user}": _listed(after)}),
+        DemoStep("Update", updating, {f"For user {user}": _listed(after)}),
     ]
 
 
 def _new_event(data: Interactions, item: Id) -> tuple[list[float], str]:
     """The best rating or a click. A service stays in the list when called, so it gets the worst."""
     if data.schema.kind == "implicit":
-        return [], f"chooses {item}"
+        return [], f"chooses item {item}"
     rated, values = data.schema.kind == "ratings", data.pairs.values
     highest = (np.array(data.schema.better) == "higher") == rated
     new = np.where(highest, np.nanmax(values, axis=0), np.nanmin(values, axis=0)).tolist()
-    news = f"rates {item} with {new[0]:g}" if rated else f"measures a poor {new[0]:g} for {item}"
-    return new, news
+    news = f"gives a rating of {new[0]:g} to" if rated else f"measures a poor {new[0]:g} for"
+    return new, f"{news} item {item}"
 
 
 def _listed(ranking: Ranking) -> list[dict[str, Any]]:

@@ -13,8 +13,9 @@ from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
 from kinhash.evaluation.platforms import Division
 from kinhash.federation.home import unfitted
+from kinhash.federation.platforms import own_users, tables_of
 from kinhash.federation.simulation import Run, simulate
-from kinhash.kernels.arrays import Ints, Mask
+from kinhash.kernels.arrays import Ints
 from kinhash.kernels.threads import each
 from kinhash.models import held_out
 from kinhash.models.base import Model
@@ -32,6 +33,7 @@ _METRICS = {"ratings": ["rmse", "ndcg"], "implicit": ["ndcg"], "qos": ["mae"]}
 class Gain:
     """One metric four ways. Changes are shares of `alone`, and positive where they are better."""
 
+    tested: int  # users
     rule: float  # under the best simple rule, with nothing shared
     alone: float
     together: float
@@ -88,17 +90,24 @@ class Simulation:
         self._seed, self._users, self._items, self._executor = seed, users, items, executor
         self.how, parts = splits.as_asked(data, split, test, seed)
         # A test table may have users who are not in the data, and so on no platform.
-        self.train, self.test = (part.over(data.users) for part in parts)
-        held, tests = (splits.to_platforms(d, *division[1:]) for d in (self.train, self.test))
+        self.train, tested = (part.over(data.users) for part in parts)
+        trained = np.isin(self._platform, self._platform[self.train.user])
+        self.test = tested.take(trained[tested.user]).ordered
+        held, self._tests = (
+            splits.to_platforms(events, self._platform, self._names)
+            for events in (self.train, self.test)
+        )
         self._held = {name: events.trimmed() for name, events in held.items()}
-        self._tests = {name: events for name, events in tests.items() if name in held}
         if len(held) < 2:
             raise KinhashError("collaboration needs at least two platforms with events")
         if not self._tests:
             raise KinhashError("no platform has enough events to both train and test on")
+        self._own_users = own_users(tables_of(users, self._held), self._held)
         repeats = ["ndcg_repeats"] if held_out.has_repeats(self.train, self.test) else []
         self._metrics = _METRICS[data.schema.kind] + repeats
         self._hits = {m: m.replace("ndcg", "hits") for m in self._metrics if m not in ERRORS}
+        asked = [*self._metrics, *self._hits.values()]
+        self._score = partial(held_out.scores, test=self.test, asked=asked)
         self._unshared: dict[tuple[str, bool], Scores] = {}
 
     @property
@@ -128,7 +137,10 @@ class Simulation:
             return Platform(name, int(customers), {m: gain(m, users, m) for m in metrics}, size)
 
         everyone = np.arange(len(self._platform))
-        platforms = [judged(name, everyone[self._on(name)], sent[name]) for name in self._held]
+        platforms = [
+            judged(name, everyone[self._platform == self._names.index(name)], sent[name])
+            for name in self._held
+        ]
         overall = judged("all", everyone, sum(sent.values()))
         hit_rates = {metric: gain(hits, everyone, metric) for metric, hits in self._hits.items()}
         against_default = {}
@@ -141,6 +153,8 @@ class Simulation:
     def _doubts(self) -> Iterator[str]:
         if untested := ", ".join(name for name in self._names if name not in self._tests):
             yield f"These lack events to train or to test on, and were not judged: {untested}."
+        if guests := np.count_nonzero(self.train.users.guests[np.unique(self.train.user)]):
+            yield f"{guests:,} guests' orders were not shared, as is a node's default."
         item, platforms = self.train.item, len(self._names)
         stocked = np.unique(item.astype(np.int64) * platforms + self._platform[self.train.user])
         if (alone := np.mean(np.bincount(stocked // platforms)[item] == 1)) > 0.5:
@@ -149,29 +163,21 @@ class Simulation:
                 "items can gain, so check that the platforms use the same ids."
             )
 
-    def _on(self, name: str) -> Mask:
-        return self._platform == self._names.index(name)
-
     def _without_sharing(self, model: Model[Any], pool: bool = False) -> Scores:
         """A model's scores alone or pooled. They are kept, since no privacy term changes them."""
         if (key := (repr(model), pool)) not in self._unshared:
             fit = partial(_fit, model, self._items)
             if pool:
-                models = [fit((self.train, self._users))] * len(self._tests)
+                self._unshared[key] = self._score(fit((self.train, self._users)))
             else:
-                own = [(self._held[name], self._own_users(name)) for name in self._tests]
-                models = each(fit, own, self._executor)
-            self._unshared[key] = self._scores(dict(zip(self._tests, models, strict=True)))
+                own = [(self._held[name], self._own_users.get(name)) for name in self._tests]
+                models = dict(zip(self._tests, each(fit, own, self._executor), strict=True))
+                self._unshared[key] = self._scores(models)
         return self._unshared[key]
-
-    def _own_users(self, name: str) -> Attributes | None:
-        return self._users and self._users.without(self.train.users.take(~self._on(name)))
 
     def _scores(self, models: Mapping[str, Model[Any]]) -> Scores:
         """Each platform's model answers for that platform's users."""
-        asked = [*self._metrics, *self._hits.values()]
-        score = partial(held_out.scores, test=self.test, asked=asked)
-        return total([score(models[name], part=part) for name, part in self._tests.items()])
+        return total([self._score(models[name], part=part) for name, part in self._tests.items()])
 
 
 def _best_first(metric: str, rules: dict[str, Scores]) -> dict[str, float]:
@@ -189,6 +195,7 @@ def _gain(metric: str, rule: Score, alone: Score, together: Score, pooled: Score
     ways = {"rule": rule, "alone": alone, "together": together, "pooled": pooled}
     pooling = _change(metric, alone, pooled)
     return Gain(
+        tested=int(np.count_nonzero(alone.counts)),
         **{way: score.value for way, score in ways.items()},
         margins={way: score.estimate().high - score.value for way, score in ways.items()},
         change=_change(metric, alone, together),

@@ -6,7 +6,7 @@ from typing import Any
 
 from scipy.special import stdtrit
 
-from kinhash.evaluation.gains import Platform, Study
+from kinhash.evaluation.gains import Platform, Simulation, Study
 from kinhash.federation.forecast import levers
 from kinhash.federation.simulation import Run
 from kinhash.models.held_out import ERRORS, label
@@ -29,8 +29,8 @@ _LEVERS = {
 _TERMS = {
     "items": "the catalogue",
     "value_range": "the range of values",
-    "ordered": "whether events come in an order",
-    "date": "the date up to which recent events count",
+    "ordered": "that the order of events counts (--ordered)",
+    "date": "the date on which the recent window ends",
 }
 
 
@@ -51,8 +51,8 @@ def verdict_of(study: Study) -> Verdict:
     reasons, signs = [_sentence(study, metric) for metric in study.metrics], outcomes(study)
     gain, lose = ([name for name in signs if signs[name] == sign] for sign in (1, -1))
     reasons.append(
-        f"A clear gain of {WORTHWHILE:.0%} or more shows on {_listed(gain) or 'no platform'}, and "
-        f"such a loss on {_listed(lose) or 'none'}."
+        f"Platforms that clearly gain {WORTHWHILE:.0%} or more: {_listed(gain) or 'none'}. "
+        f"Platforms that clearly lose as much: {_listed(lose) or 'none'}."
     )
     reasons += study.doubts
     if all(one.over_rule.high < 0 for one in study.overall.gains.values()):
@@ -78,15 +78,15 @@ def advice(study: Study) -> str:
     if study.run.terms.privacy != "dp":
         del shares["epsilon"]
     ranked = sorted(shares, key=shares.__getitem__, reverse=True)
-    figures = ", ".join(f"{shares[name]:.0%} with {_LEVERS[name]}" for name in ranked)
+    figures = _listed([f"{shares[name]:.0%} with {_LEVERS[name]}" for name in ranked])
     forecast = (
-        f"By a rough forecast, {now:.0%} of the signal stands clear of the noise now, and "
-        f"{figures}."
+        f"By a rough forecast, {now:.0%} of what the shared counts could tell survives the noise. "
+        f"That would be {figures}."
     )
     if not any(gain.pooling_helps for gain in study.overall.gains.values()):
-        return f"Even pooling shows no clear gain, so clearer totals may not help. {forecast}"
+        return f"Even pooling shows no clear gain, so less noise may not help. {forecast}"
     if shares[ranked[0]] - now < WORTHWHILE:
-        return f"No one doubling would change much. {forecast}"
+        return f"No single change of this size would help much. {forecast}"
     return f"{_LEVERS[ranked[0]].capitalize()} would help most. {forecast}"
 
 
@@ -108,6 +108,15 @@ def _sign(platform: Platform, tests: int) -> int:
     return 0 if not clear else 1 if min(clear) > 0 else -1
 
 
+def legend(simulation: Simulation) -> str:
+    """How to read the `gain_tables`."""
+    return (
+        f"Each platform is tested on {simulation.tested}. It makes its lists or predictions by a "
+        "simple rule, alone, together with the others, and as if all data were pooled. The gain is "
+        "from alone to together, and one whose interval holds 0 may be chance."
+    )
+
+
 def gain_tables(study: Study) -> dict[str, list[dict[str, Any]]]:
     """For each metric, a title and a row for each platform."""
 
@@ -116,6 +125,7 @@ def gain_tables(study: Study) -> dict[str, list[dict[str, Any]]]:
         return {
             "platform": platform.name,
             "users": platform.users,
+            "tested": gain.tested,
             "simple rule": gain.rule,
             "alone": gain.alone,
             "together": gain.together,
@@ -139,10 +149,11 @@ def _title(metric: str) -> str:
 def caveat(run: Run) -> str:
     """What a simulation is not."""
     words = (
-        "A simulation protects nothing and charges no real ledger; it shows what a run would give."
+        "A simulation protects nothing and charges no real ledger. It shows what one sync over the "
+        "whole history would give, just after that sync."
     )
     if taken := _listed([_TERMS.get(term, term) for term in run.taken]):
-        words += f" It took {taken} from the data; real members must agree on that beforehand."
+        words += f" Real members must agree beforehand on what it took from the data: {taken}."
     return words
 
 
@@ -157,12 +168,12 @@ def _sentence(study: Study, metric: str) -> str:
     found += f" overall ({percent(low)} to {percent(high)})"
     if low == high == 0:
         found = "changes nothing, since the models find no use for the totals"
-    against = f"The recommender is {_size(gain.over_rule)} than the best simple rule"
+    against = f"With sharing, the recommender is {_size(gain.over_rule)} than the best simple rule"
     against += f", {_rule(next(iter(study.rules[metric])), metric)}"
     against += "" if _is_clear(gain.over_rule) else ", but that may be chance"
     pooling = f"Pooling all data would give {percent(gain.pooled_change)}"
     if gain.pooling_helps and low > 0 and value < gain.pooled_change:
-        pooling = f"That is {value / gain.pooled_change:.0%} of what pooling all data would gain"
+        pooling += f", so sharing recovers {value / gain.pooled_change:.0%} of that"
     return f"{subject}: sharing {found}. {pooling}. {against}."
 
 
