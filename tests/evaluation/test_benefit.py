@@ -5,7 +5,7 @@ import pytest
 
 from kinhash import KinhashError
 from kinhash.data import synthetic
-from kinhash.data.interactions import fingerprints
+from kinhash.data.fingerprints import fingerprints
 from kinhash.node.benefit import _change, hold_out_unused
 from kinhash.scoring.metrics import mean_of
 

@@ -96,35 +96,6 @@ def read_test(test: str | None, source: Source, data: "Interactions") -> Any:
     return Source(test, source.options).read(data.schema)
 
 
-def node_evaluate(
-    folder: Annotated[Path, typer.Argument(help="The node's folder.")],
-    agreement: Annotated[
-        str | None, Option(metavar="FINGERPRINT", help="Its start, if the node has several.")
-    ] = None,
-    split: SplitBy = None,
-    test: Annotated[
-        float | None, Option(help="The share to hold out of the events that no sync has used.")
-    ] = None,
-    seed: Seed = 0,
-    as_json: Json = False,
-) -> None:
-    """Compare the model with and without the released totals. Nothing is sent or spent."""
-    from kinhash.node.benefit import benefit_of
-    from kinhash.node.folder import Node
-    from kinhash.scoring.splits import HELD_OUT
-
-    node = Node.open(folder)
-    with progress("Fitting both"):
-        found = benefit_of(node, node.member().agreement(agreement), seed, split, test)
-    if as_json:
-        return show_json(found)
-    title = f"On {found.events:,} events of {found.users:,} users that no sync has used:"
-    show_table(map(vars, found.gains), title)
-    show_table(({"rule": name} | row for name, row in found.rules.items()), "\nSimple rules:")
-    say(f"\nThe test is on {HELD_OUT[found.split]}.")
-    return note("A gain above 0 means that the totals help; low and high are its 95% interval.")
-
-
 def _model(name: str, seed: int) -> "Model[Any]":
     own = re.fullmatch(r"(.+?\.py)(?::(.*))?", name)
     method, _, settings = ((own[2] or "") if own else name).partition(":")

@@ -65,6 +65,8 @@ class Audit:
             f'Member "{self.attacker}" against {self.users:,} users of other platforms, '
             f'under "{self.privacy}".',
             f"Rows disclosed outright: {self.rows_disclosed:.1%}.",
+            "Each attacker names up to 10 of a user's items, and tells whether the user took "
+            "part, at which chance is right 50% of the time.",
             *(f"{who}: {_in_words(found)}." for who, found in attackers.items() if found),
         ]
         if pairs := self.pairs:
@@ -140,4 +142,5 @@ def _of_index(attack: IndexAttack, users: int, disclosed: float) -> Audit:
 
 def _in_words(found: Findings) -> str:
     values = "" if np.isnan(found.value_error) else f"values off by {found.value_error:.3f}, "
-    return f"{found.history:.0%} of named items right, {values}presence told {found.presence:.0%}"
+    presence = f"taking part told rightly {found.presence:.0%} of the time"
+    return f"{found.history:.0%} of the items right, {values}{presence}"

@@ -141,9 +141,8 @@ def gain_tables(study: Study) -> dict[str, list[dict[str, Any]]]:
 
 
 def _title(metric: str) -> str:
-    if metric in ERRORS:
-        return f"{label(metric)} (lower is better)"
-    return f"{label(metric)} of {SUBJECTS[metric]} (higher is better)"
+    better = "lower" if metric in ERRORS else "higher"
+    return f"{label(metric)} of {SUBJECTS[metric]} ({better} is better)"
 
 
 def caveat(run: Run) -> str:
@@ -174,6 +173,8 @@ def _sentence(study: Study, metric: str) -> str:
     pooling = f"Pooling all data would give {percent(gain.pooled_change)}"
     if gain.pooling_helps and low > 0 and value < gain.pooled_change:
         pooling += f", so sharing recovers {value / gain.pooled_change:.0%} of that"
+    elif gain.pooled_change < -WORTHWHILE:
+        pooling += ", which may mean that the platforms' users differ"
     return f"{subject}: sharing {found}. {pooling}. {against}."
 
 

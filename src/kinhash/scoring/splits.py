@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinhash.data.interactions import Interactions, fingerprints
+from kinhash.data.fingerprints import fingerprints
+from kinhash.data.interactions import Interactions
 from kinhash.data.limits import whole
 from kinhash.data.readers.events import read_like
 from kinhash.data.recency import seconds
