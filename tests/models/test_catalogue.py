@@ -147,3 +147,23 @@ def test_a_bad_change_is_refused_and_changes_nothing(model, row, reason):
     with pytest.raises(kh.KinhashError, match=reason):
         model.update(items=[{"item": before["item"][0], "available": False}, row])
     assert model.recommend(USER).columns() == before
+
+
+@pytest.mark.parametrize("words", [(True, False), ("Yes", "No"), (1, 0), ("TRUE", "FALSE")])
+def test_true_and_false_match_however_the_table_writes_them(words):
+    rows = [{"item": item, "organic": words[item % 2]} for item in range(ITEMS)]
+    model = copy.copy(fitted()).update(items=rows)
+    for wanted, remainder in ((True, 0), ("true", 0), (False, 1), ([False], 1)):
+        top = model.recommend(USER, where={"organic": wanted})
+        assert [item % 2 for item in top.ids] == [remainder] * 10
+
+
+def test_where_may_name_the_available_column():
+    first, *rest = fitted().recommend(USER, 4).ids
+    assert fitted().recommend(USER, 1, where={"available": True}).ids == [first]
+    model = copy.copy(fitted()).update(items=[{"item": first, "available": False}])
+    assert model.recommend(USER, 3, where={"available": True}).ids == rest
+    none = model.recommend(USER, where={"available": False})
+    assert (none.ids, "may be recommended" in none.note) == ([], True)
+    with pytest.raises(kh.KinhashError, match="give true or false"):
+        model.recommend(USER, where={"available": "soon"})

@@ -1,7 +1,8 @@
-"""Events that have come since the default model's fit."""
+"""Events that have come since a fit."""
 
 import copy
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -9,18 +10,24 @@ import pytest
 
 import kinhash as kh
 from kinhash.data import synthetic
+from kinhash.data.ids import Ids
 from kinhash.data.readers.events import read_like
 from kinhash.data.rows import log_of
 
 
 @cache
-def fitted(kind):
-    return kh.Recommender().fit(getattr(synthetic, kind)(200, 60, 4000, times=True))
+def fitted(kind, make=kh.Recommender):
+    return make().fit(getattr(synthetic, kind)(200, 60, 4000, times=True))
 
 
-@pytest.fixture(params=["ratings", "implicit", "qos"])
+LSH, SIMHASH = (partial(paper, refine=True) for paper in (kh.SparsityLSH, kh.SimHashCF))
+
+
+@pytest.fixture(
+    params=[("ratings",), ("implicit",), ("qos",), ("ratings", LSH), ("implicit", SIMHASH)]
+)
 def model(request):
-    return copy.copy(fitted(request.param))
+    return copy.copy(fitted(*request.param))
 
 
 def later(model, *rows):
@@ -77,6 +84,25 @@ def test_many_updated_and_unknown_users_get_the_lists_that_each_would_alone(mode
         rows, alone = lists.filter(user=str(user)), model.recommend(user, 5)
         np.testing.assert_allclose(rows["score"], alone.scores, rtol=1e-4, atol=1e-6)
         assert rows["fallback"].all() == alone.fallback
+
+
+def test_many_updated_users_get_the_predictions_that_each_would_alone(model):
+    changed = [*range(0, 60, 2), *(f"new{at}" for at in range(5))]
+    model.update(later(model, *((user, at, 2.0) for at, user in enumerate(changed))), refit=False)
+    users, items = [*changed[::-1], 1, "nobody", 4, 4], [*range(37), "nothing", 9]
+    values, fallback = model.estimate(users, items)
+    singly = [model.estimate(user, item) for user, item in zip(users, items, strict=True)]
+    np.testing.assert_allclose(values, [value[0] for value, _ in singly], rtol=1e-4, atol=1e-6)
+    assert fallback.tolist() == [marked[0] for _, marked in singly]
+    assert model.explain(changed[-1], 0).prediction == pytest.approx(values[0], rel=1e-4)
+
+
+def test_a_new_user_is_most_like_the_one_whose_events_they_repeat(model):
+    twin = model.history(3)
+    model.update(replace(twin, users=Ids.of(["twin"])), refit=False)
+    assert 3 in model.similar_users("twin", 3).ids
+    model.update(later(model, (3, 2, 1.0)), refit=False)
+    assert 3 not in model.similar_users(3, 200).ids
 
 
 def test_a_timed_event_given_again_counts_once(model):

@@ -28,8 +28,8 @@ def test_the_scan_ranks_by_shrunk_cosine():
 
 
 def test_the_hashed_shortlist_finds_what_the_scan_does(hashed, monkeypatch):
-    exact = [hashed.scan(own, 10)[0] for own in range(100)]
-    monkeypatch.delattr(Directions, "scan")
+    exact = [Directions(hashed.vectors).nearest(own, 10)[0] for own in range(100)]
+    monkeypatch.delattr(Directions, "_scanned")
     found = [hashed.nearest(own, 10)[0] for own in range(100)]
     assert np.mean([np.isin(*both) for both in zip(exact, found, strict=True)]) >= 0.95
 

@@ -35,12 +35,7 @@ class Directions:
     @staticmethod
     def of(vectors: Floats, support: Ints, seed: int) -> Directions:
         """Take over `vectors`, of which each rests on `support` entries."""
-        vectors = np.ascontiguousarray(vectors, dtype=np.float32)
-        norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-        support = np.maximum(support, 1)
-        vectors *= (np.sqrt(support / (support + SHRINKAGE)) / np.where(norms > 0, norms, 1))[
-            :, None
-        ]
+        vectors = _shrunk(vectors, support)
         if vectors.size < _HASHED_FROM or vectors.shape[1] < _LEAST_WIDTH:
             return Directions(vectors)
 
@@ -57,30 +52,50 @@ class Directions:
 
     def nearest(self, own: int, n: int, excluded: Mask | None = None) -> tuple[Ints, Floats]:
         """The positions of the `n` most alike, other than `own` and the excluded, and how alike."""
+        return self._nearest(self.vectors[own], own, n, excluded)
+
+    def scan(self, own: int, n: int) -> tuple[Ints, Floats]:
+        """`nearest`, exactly."""
+        return Directions(self.vectors).nearest(own, n)
+
+    def nearest_to(
+        self, vector: Floats, support: int, own: int, n: int, excluded: Mask | None = None
+    ) -> tuple[Ints, Floats]:
+        """`nearest` for a new vector. `own` is its owner's earlier one, or -1."""
+        return self._nearest(_shrunk(vector[None].copy(), np.array([support]))[0], own, n, excluded)
+
+    def _nearest(
+        self, vector: Floats, own: int, n: int, excluded: Mask | None
+    ) -> tuple[Ints, Floats]:
         wanted = _SHORTLIST + _SHORTLIST_A_RESULT * n
         if excluded is not None:
-            wanted = wanted * len(excluded) // max(len(excluded) - int(excluded.sum()), 1)
+            wanted = wanted * len(excluded) // max(len(excluded) - np.count_nonzero(excluded), 1)
         if self.planes is None or wanted > len(self.vectors) // 64:
-            return self.scan(own, n, excluded)
-        code = _codes(self.vectors[own : own + 1], self.planes)
-        found = [members[index.search(code, wanted)[1][0]] for members, index in self.tiers]
-        return self._best_of(np.sort(np.concatenate(found)), own, n, excluded)
-
-    def scan(self, own: int, n: int, excluded: Mask | None = None) -> tuple[Ints, Floats]:
-        """`nearest`, exactly."""
-        rough = self.vectors @ self.vectors[own]
-        rough[own] = np.nan
-        if excluded is not None:
-            rough[excluded] = np.nan
-        # BLAS rounds by position and by thread, so near ties are settled by a second look.
-        floor = rough[best(rough, n)].min(initial=np.inf) - 1e-5
-        return self._best_of(np.flatnonzero(rough >= max(floor, 1e-9)), own, n, excluded)
-
-    def _best_of(self, at: Ints, own: int, n: int, excluded: Mask | None) -> tuple[Ints, Floats]:
+            at = self._scanned(vector, n + 1, excluded)
+        else:
+            code = _codes(vector[None], self.planes)
+            found = [members[index.search(code, wanted)[1][0]] for members, index in self.tiers]
+            at = np.sort(np.concatenate(found))
         at = at[at != own] if excluded is None else at[(at != own) & ~excluded[at]]
-        scores = np.einsum("ij,j->i", self.vectors[at], self.vectors[own])
+        scores = np.einsum("ij,j->i", self.vectors[at], vector)
         top = best(np.where(scores > 0, scores, np.nan), n)
         return at[top], scores[top]
+
+    def _scanned(self, vector: Floats, n: int, excluded: Mask | None) -> Ints:
+        """The `n` nearest and their near ties, since BLAS rounds by position and by thread."""
+        rough = self.vectors @ vector
+        if excluded is not None:
+            rough[excluded] = np.nan
+        floor = rough[best(rough, n)].min(initial=np.inf) - 1e-5
+        return np.flatnonzero(rough >= max(floor, 1e-9))
+
+
+def _shrunk(vectors: Floats, support: Ints) -> Floats:
+    """Scale vectors in place, so that their products are shrunk cosines."""
+    vectors, support = np.ascontiguousarray(vectors, dtype=np.float32), np.maximum(support, 1)
+    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    vectors *= (np.sqrt(support / (support + SHRINKAGE)) / np.where(norms > 0, norms, 1))[:, None]
+    return vectors
 
 
 def _orthogonal_planes(width: int, seed: int) -> Floats:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Algorithm(ABC, Generic[L]):
 
     # Whether the model answers from a user's history as well as from its fit. If so, `update`
     # keeps new events in an overlay and calls `_follow`; if not, it calls `_relearn` each time.
-    _scores_histories: ClassVar[bool] = False
+    _scores_histories: bool = False
 
     @abstractmethod
     def _learn(self, inputs: Inputs, averages: Averages) -> L:
@@ -71,6 +71,13 @@ class Algorithm(ABC, Generic[L]):
         in_blocks(fill, len(users), self._block(state))
         return found
 
+    def _predict_histories(
+        self, state: State[L], query: Query, starts: Ints, item: Ints, column: int
+    ) -> Floats:
+        """`_predict` for a query with histories, whose user `u` has the items from `starts[u]`."""
+        asked = zip(query.each(), np.split(item, starts[1:-1]), strict=True)
+        return np.concatenate([self._scores(state, one, column)[0, own] for one, own in asked])
+
     def _scores(self, state: State[L], query: Query, column: int) -> Floats:
         """`_score`, checked, since it may be a caller's own."""
         scores = np.asarray(self._score(state, query, column))
@@ -83,9 +90,7 @@ class Algorithm(ABC, Generic[L]):
 
     def _guess(self, state: State[L], user: Ints, item: Ints, column: int) -> Floats:
         """Predictions that are not personal. An unknown user or item is -1."""
-        if state.data.schema.kind == "implicit":
-            return np.where(item >= 0, state.averages.popularity[item] / len(state.data.users), 0)
-        return state.averages.guess(item, column)
+        return state.item_averages(item, column)
 
     def _rank(self, state: State[L], query: Query, weights: Weights) -> Floats:
         """A new users x items array by which lists are sorted, NaN where it is not personal."""
@@ -136,9 +141,10 @@ class Algorithm(ABC, Generic[L]):
         """The values that this model predicts."""
         return schema.names
 
-    def _similar_users(self, state: State[L], user: int, n: int) -> Ranking:
-        users = state.data.users
-        top, scores = _nearest(similarity.like_user(state.data, user), user, n, users.guests)
+    def _users_like(self, state: State[L], query: Query, n: int) -> Ranking:
+        """The fitted users who are most like a query's one user."""
+        users, scores = state.data.users, similarity.like_user(state.data, state.events(query))
+        top, scores = _nearest(scores, int(query.users[0]), n, users.guests)
         return Ranking(users.values[top].tolist(), scores.astype(np.float64))
 
     def _similar_items(
@@ -154,8 +160,9 @@ class Algorithm(ABC, Generic[L]):
 
 
 def _nearest(scores: Floats, own: int, n: int, excluded: Mask | None) -> tuple[Ints, Floats]:
-    """The positions with the highest similarity, other than the one asked about."""
-    scores[own] = np.nan
+    """The positions with the highest similarity, other than the one asked about, if any."""
+    if own >= 0:
+        scores[own] = np.nan
     if excluded is not None:
         scores[excluded] = np.nan
     top = best(scores, n)

@@ -13,15 +13,14 @@ import numpy as np
 from kinhash.data.ids import Ids, as_id
 from kinhash.data.limits import whole
 from kinhash.errors import KinhashError
-from kinhash.kernels.arrays import Floats, Ints, Mask, grouped
+from kinhash.kernels.arrays import Floats, Mask
 from kinhash.kernels.top_k import best
-from kinhash.models import criteria, listing
+from kinhash.models import criteria, listing, predicting
 from kinhash.models.arguments import as_excluded, as_many, as_seen, is_single
 from kinhash.models.lifecycle import Lifecycle
 from kinhash.models.lists import Request
 from kinhash.models.results import Explanation, Ranking
 from kinhash.models.snapshot import Snapshot
-from kinhash.models.state import Query, State
 
 if TYPE_CHECKING:
     import polars as pl
@@ -59,49 +58,23 @@ class Model(Lifecycle[L]):
         state, users, items = now.state, as_many(users), as_many(items)
         column = criteria.column_of(self._value_names(state.data.schema), value)
         share = None if quantile is None else criteria.check_share("quantile", quantile)
-        if now.overlay:
-            users, named = Ids.encode(users)
-        user, item = state.data.users.positions(users), state.data.items.positions(items)
-        if now.overlay:
-            user = user[named]
+        (user, updated, row), item = now.positions(users), state.data.items.positions(items)
         if len(user) != len(item) and not one_side:
             raise KinhashError(
                 f"got {len(user)} users and {len(item)} items; give one of each a pair"
             )
         user, item = (np.array(side) for side in np.broadcast_arrays(user, item))
-        values, fallback = self._estimate(state, user, item, column, share)
-        if now.overlay:
-            distinct, order, starts = grouped(np.broadcast_to(named, len(item)))
-            for at, one in enumerate(users.take(distinct)):
-                if (query := now.query(one)[0]).history is not None and len(query.history):
-                    pairs = order[starts[at] : starts[at + 1]]
-                    pairs = pairs[item[pairs] >= 0]
-                    found = self._estimate_row(state, query, column, share)[item[pairs]]
-                    pairs, found = pairs[~np.isnan(found)], found[~np.isnan(found)]
-                    values[pairs], fallback[pairs] = found, False
+        if updated is None or not (new := (row >= 0) & (item >= 0)).any():
+            return predicting.from_fit(self, state, user, item, column, share)
+        values, fallback = np.empty(len(item)), np.empty(len(item), dtype=bool)
+        values[new], fallback[new] = predicting.from_histories(
+            self, state, updated, np.broadcast_to(row, len(item))[new], item[new], column, share
+        )
+        if (old := ~new).any():
+            values[old], fallback[old] = predicting.from_fit(
+                self, state, user[old], item[old], column, share
+            )
         return values, fallback
-
-    def _estimate(
-        self, state: State[L], user: Ints, item: Ints, column: int, share: float | None
-    ) -> tuple[Floats, Mask]:
-        """From the fit alone. An unknown user or item is -1."""
-        values = np.full(len(user), np.nan)
-        if (known := (user >= 0) & (item >= 0)).any():
-            at = slice(None) if known.all() else known
-            values[at] = self._predict(state, user[at], item[at], column)
-        if (fallback := np.isnan(values)).any():
-            values[fallback] = self._guess(state, user[fallback], item[fallback], column)
-        if share is not None:
-            values = self._quantile(state, user, item, column, share)
-        return values, fallback
-
-    def _estimate_row(
-        self, state: State[L], query: Query, column: int, share: float | None = None
-    ) -> Floats:
-        """For every item, from one user's history."""
-        if share is None:
-            return self._scores(state, query, column)[0]
-        return self._quantiles(state, query, column, share)
 
     def recommend(
         self,
@@ -216,12 +189,13 @@ class Model(Lifecycle[L]):
 
     def similar_users(self, user: Any, n: int = 10) -> Ranking:
         """The users most like this one. An unknown user gets an empty fallback."""
-        now = self._now
-        whole("n", n)
-        # Users are compared within a fit, so one with newer events needs a fit that holds them.
-        state = (now if now.overlay.history(user) is None else now.kept(self._folded)).state
-        at = state.data.users.position(user)
-        return self._similar_users(state, at, n) if at >= 0 else _unknown("user")
+        now, n = self._now, whole("n", n)
+        if (query := now.query(user)[0]).is_stranger:
+            return _unknown("user")
+        if by_position := getattr(self, "_similar_users", None):
+            state = (now if query.history is None else now.kept(self._folded)).state
+            return by_position(state, state.data.users.position(user), n)  # type: ignore[no-any-return]
+        return self._users_like(now.state, query, n)
 
     def similar_items(
         self,
@@ -280,10 +254,11 @@ class Model(Lifecycle[L]):
             item = top[0]
         state, query = now.state, now.query(user, history, basket)[0]
         at = state.data.items.position(item)
-        values, fallback = self._estimate(state, query.users, np.array([at]), 0, None)
-        if query.history is not None and len(query.history) and at >= 0:
-            found = self._estimate_row(state, query, 0)[at]
-            values[0], fallback[0] = (values[0], True) if np.isnan(found) else (found, False)
+        pair = np.array([at], dtype=np.int32)
+        if query.history and at >= 0:
+            values, fallback = predicting.from_histories(self, state, query, 0 * pair, pair, 0)
+        else:
+            values, fallback = predicting.from_fit(self, state, query.users, pair, 0)
         summary, reasons = ("", []) if query.is_stranger else self._explain(state, query, at)
         if fallback[0]:
             unknown = "user" if query.is_stranger else "item" if at < 0 else ""

@@ -10,13 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from kinhash.data.attributes import Attribute, Attributes, as_label
+from kinhash.data.attributes import UNKNOWN, Attribute, Attributes, as_label
 from kinhash.data.bounds import as_number, bounds_in, within
 from kinhash.data.ids import Ids
 from kinhash.data.limits import whole
+from kinhash.data.readers.names import NO, YES, plain
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Ints, Mask
 from kinhash.kernels.sparse import gather_rows
+
+
+def is_available(name: str, cell: object) -> bool:
+    """What a cell of the `available` column says. An empty one means yes."""
+    word = "" if cell is None else as_label(name, cell).lower()
+    if word not in (*YES, *NO, *UNKNOWN):
+        raise KinhashError(f'"{name}" is {word!r:.60}; give true or false')
+    return word not in NO
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +75,11 @@ class Labels:
     def matching(self, wanted: Any) -> Iterable[int]:
         """The labels that equal a value or meet bounds such as "<=5" or ">2 <=5"."""
         name, numbers = self.attribute.name, self.attribute.numbers
-        if (text := as_label(name, wanted)) in self._positions:
+        text = as_label(name, wanted)
+        if text.lower() in ("true", "false"):  # Files also write these as yes and no, or 1 and 0.
+            words = YES if text.lower() == "true" else NO
+            return [at for label, at in self._positions.items() if label.lower() in words]
+        if text in self._positions:
             return [self._positions[text]]
         if not (bounds := bounds_in(text)):
             self.attribute.check_labels([text])
@@ -94,6 +107,9 @@ class Catalogue:
             rows, known = before._rows, {old.attribute: old for old in before.columns.values()}
         else:
             rows, known = items.positions(table.ids), {}
+            if (np.diff(rows) < 0).any():  # The table spells some item otherwise.
+                rows = np.unique(rows)
+                table = table.over(items.take(rows))
         columns = {
             column.name: known.get(column) or Labels(column, rows[column.row], len(items))
             for column in table.columns
@@ -121,8 +137,12 @@ class Catalogue:
             raise KinhashError('where maps attributes to values, as in {"price": "<=5"}')
         failed = np.zeros(len(self.items), dtype=bool)
         for name, wanted in where.items():
+            values = wanted if isinstance(wanted, list | tuple | set | np.ndarray) else [wanted]
+            if plain(str(name)) == "available":  # No list holds an item that is not.
+                failed |= True not in {is_available(name, one) for one in values}
+                continue
             column, fails = self._column("where", name), np.ones(len(self.items), dtype=bool)
-            for one in wanted if isinstance(wanted, list | tuple | set | np.ndarray) else [wanted]:
+            for one in values:
                 fails[column.items_with(column.matching(one))] = False
             failed |= fails
         return failed

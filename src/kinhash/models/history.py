@@ -1,4 +1,4 @@
-"""A caller's `history=` as events over a model's items."""
+"""A caller's `history=` and `basket=` as events over a model's items."""
 
 from __future__ import annotations
 
@@ -12,42 +12,59 @@ import numpy as np
 
 from kinhash.data import limits
 from kinhash.data.ids import Id, Ids, as_id
-from kinhash.data.interactions import Interactions, latest_time
+from kinhash.data.interactions import Interactions, Schema, latest_time
 from kinhash.errors import KinhashError
+from kinhash.kernels.arrays import Floats, Ints
 from kinhash.models.criteria import column_of
 
 if TYPE_CHECKING:
     import polars as pl
 
 _VISITOR = Ids(np.zeros(1, dtype=np.int64))
+_NUMBERS = int, float, Real, Decimal  # The test for the first two is far quicker.
 
 
-def read_history(history: Any, data: Interactions, in_order: bool) -> tuple[Interactions, list[Id]]:
-    """One user's events, and the ids in the history that are not among `data`'s items.
+def read_history(
+    history: Any, basket: Any, data: Interactions
+) -> tuple[Interactions, Ints | None, list[Id]]:
+    """One user's events, the basket's items, and the ids that are not among `data`'s items.
 
     A history lists items, alone or each with its value, or maps them to values. A value may be a
-    mapping of values by name. Unless they are `in_order`, the events are one basket.
+    mapping of values by name. A basket is the same without an order, and comes last.
     """
-    items, schema, (named, given) = data.items, data.schema, _entries(history)
+    (earlier, given), (cart, in_cart) = _entries(history), _entries(basket)
+    named, schema = earlier + cart, data.schema
+    values = _values(earlier, given, schema)
+    if cart:
+        values = np.vstack([values, _values(cart, in_cart, schema)])
+    at = data.items.positions(named)
+    rows = at.argsort(kind="stable")
+    unknown = [as_id(named[row]) for row in rows[: np.count_nonzero(at < 0)].tolist()]
+    rows = rows[len(unknown) :]
+    if isinstance(history, Set):
+        sequence = (rows >= len(earlier)).astype(np.int64)
+    else:
+        sequence = np.minimum(rows, len(earlier))
+    user, item = np.zeros(len(rows), dtype=np.int32), at[rows]
+    events = Interactions(_VISITOR, data.items, user, item, values[rows], schema, sequence=sequence)
+    return events.known_ordered(), None if basket is None else item[rows >= len(earlier)], unknown
+
+
+def _values(named: list[Any], given: list[Any], schema: Schema) -> Floats:
+    """A row of values for each item. Without any, a choice counts 1 and a rating is empty."""
     values = np.full((len(named), len(schema.names)), 1.0 if schema.kind == "implicit" else np.nan)
     for row, entry in enumerate(given):
         for name, value in entry.items() if isinstance(entry, Mapping) else [(None, entry)]:
-            if not isinstance(value, Real | Decimal) or not abs(float(value)) <= limits.VALUE:
+            if not isinstance(value, _NUMBERS) or not abs(float(value)) <= limits.VALUE:
                 raise KinhashError(f"the history gives {named[row]!r} {value!r}, not a number")
             values[row, column_of(schema.names, name)] = value
-    at = items.positions(named)
-    known = np.flatnonzero(at >= 0)
-    known = known[np.argsort(at[known], kind="stable")]
-    user = np.zeros(len(known), dtype=np.int32)
-    sequence = known if in_order and not isinstance(history, Set) else np.zeros_like(known)
-    events = Interactions(
-        _VISITOR, items, user, at[known], values[known], schema, sequence=sequence
-    )
-    return events.ordered, [as_id(named[row]) for row in np.flatnonzero(at < 0)]
+    return values
 
 
 def _entries(history: Any) -> tuple[list[Any], list[Any]]:
     """The items, and their values if it has any."""
+    if history is None:
+        return [], []
     if hasattr(history, "columns"):
         columns = [column.to_list() for column in columns_of(history)]
         if len(columns) in (1, 2):

@@ -1,17 +1,17 @@
 """Merging changes of stock, prices and other attributes into a table of items."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from kinhash.data.attributes import UNKNOWN, Attribute, Attributes, as_label, tags_in
-from kinhash.data.ids import Ids, as_id, check_id, check_text
-from kinhash.data.readers.names import NO, YES, plain
+from kinhash.data.attributes import Attribute, Attributes, as_label, tags_in
+from kinhash.data.ids import Ids, as_id, check_id, check_text, id_key
+from kinhash.data.readers.names import plain
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import scattered
+from kinhash.models.catalogue import is_available
 
 
 def merged(table: Attributes | None, changes: Any) -> Attributes:
@@ -40,7 +40,7 @@ def _patches(rows: Sequence[Mapping[str, Any]]) -> list[Attributes]:
     for at, row in enumerate(rows):
         if row.get("item") is None:
             raise KinhashError(f'change {at + 1} has no "item"; give the id under that key')
-        item = str(check_id(as_id(row["item"])))
+        item = id_key(check_id(as_id(row["item"])))
         for name, cell in row.items():
             cells.setdefault(str(name), {})[item] = cell
     check_text(cells)
@@ -52,10 +52,7 @@ def _patch(name: str, by_item: dict[str, Any]) -> Attributes:
     ids = Ids.of(list(by_item))
     cells = [by_item[text] for text in ids.texts]
     if plain(name) == "available":
-        words = ["" if cell is None else as_label(name, cell).lower() for cell in cells]
-        if stray := set(words).difference(YES, NO, UNKNOWN):
-            raise KinhashError(f'"{name}" is {min(stray)!r:.60}; give true or false')
-        return Attributes(ids, (), np.array([word not in NO for word in words]))
+        return Attributes(ids, (), np.array([is_available(name, cell) for cell in cells]))
     tags = [[as_label(name, tag) for tag in tags_in(cell)] for cell in cells]
     labels = [tag for own in tags for tag in own]
     check_text(labels)
@@ -70,7 +67,7 @@ def _patched(table: Attributes, patch: Attributes) -> Attributes:
     stays = ~scattered(np.ones(len(at), dtype=bool), at, len(table.ids))
     for new in patch.columns:
         if (old := columns.get(new.name)) is None or not old.labels:
-            columns[new.name] = replace(new, row=at[new.row])
+            columns[new.name] = new.moved(at)
             continue
         old.check_labels(new.labels)
         kept, numeric = stays[old.row], old.numbers is not None

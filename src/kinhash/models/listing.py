@@ -126,9 +126,9 @@ def for_all(
     everyone = state.data.users.union(updated)
     if users is None:
         users = everyone.take(~everyone.guests) if everyone.guests.any() else everyone
-    everyone = everyone.union(users)
-    stored = state.data.users.positions(users.without(updated) if len(updated) else users)
-    stored = stored[stored >= 0]
+    everyone, others = everyone.union(users), users.without(updated) if len(updated) else users
+    at = state.data.users.positions(others)
+    stored, strangers = np.sort(at[at >= 0]), others.take(at < 0)
     if state.inputs.files:
         found = state.by_part(partial(_of_stored, model, request, stored), executor)
     else:
@@ -141,7 +141,7 @@ def for_all(
         asked = np.flatnonzero(users.positions(updated) >= 0)
         query = Query(state.data.users.positions(updated), histories).take(asked)
         lists += _in_blocks(model, state, request, query, everyone.positions(updated)[asked])
-    if len(strangers := users.without(state.data.users).without(updated)):
+    if len(strangers):
         general = _single(model, state, request, now.query(None)[0], 0)
         lists += [general._replace(user=general.user + at) for at in everyone.positions(strangers)]
     user, item, score, rank, fallback = map(np.concatenate, zip(*lists, strict=True))

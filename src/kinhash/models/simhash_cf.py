@@ -58,7 +58,7 @@ class SimHashCF(NeighbourModel):
         def count(start: int, stop: int) -> Ints:
             return np.diff(pool.find(self._search, pool.members(np.arange(start, stop))).starts)
 
-        counts = in_blocks(count, len(pool.who), targets_at_once(len(pool.who)))
+        counts = in_blocks(count, len(pool), targets_at_once(len(pool)))
         return np.concatenate([*counts, [0]])[pool.place]
 
     def _weigh(self, pool: Pool, targets: Targets, found: Links, implicit: bool) -> Links:

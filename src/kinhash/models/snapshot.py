@@ -8,8 +8,10 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, latest_time
 from kinhash.data.keeping import Keeping
+from kinhash.kernels.arrays import Ints
 from kinhash.models.catalogue import Catalogue
 from kinhash.models.history import joined, read_history
 from kinhash.models.overlay import Overlay, merged
@@ -41,6 +43,19 @@ class Snapshot(Keeping, Generic[L]):
         data = merged(self.state.data, self.histories).ordered
         return replace(self.state.inputs, data=data, item_table=self.catalogue.table)
 
+    def positions(self, users: Any) -> tuple[Ints, Query | None, Ints]:
+        """For a column of ids: each one's position in the fit, a query of those who have had an
+        event since, and each one's place in that query. A user who is not there has -1."""
+        fitted = self.state.data.users
+        if not self.overlay:
+            return fitted.positions(users), None, np.array([-1])
+        distinct, named = Ids.encode(users)
+        user = fitted.positions(distinct)[named]
+        if (histories := self.overlay.events(distinct)) is None:
+            return user, None, np.array([-1])
+        query = Query(fitted.positions(histories.users), histories)
+        return user, query, histories.users.positions(distinct)[named]
+
     def query(self, user: Any, history: Any = None, basket: Any = None) -> tuple[Query, list[Any]]:
         """Whom to answer, and the ids in the history or basket that the model does not know."""
         data = self.state.data
@@ -52,17 +67,12 @@ class Snapshot(Keeping, Generic[L]):
             return self.state.kept(_stranger), []
         if events is None and users[0] >= 0:
             events = self.state.of_users(users)
-        given, unknown = read_history(() if history is None else history, data, in_order=True)
-        cart = None
-        if basket is not None:
-            later, stray = read_history(basket, data, in_order=False)
-            given, cart = given.extended(later).ordered, np.unique(later.item)
-            unknown += stray
+        given, cart, unknown = read_history(history, basket, data)
         return Query(users, joined(events, given, self.state.kept(_latest)), cart, given), unknown
 
 
 def _stranger(state: State[Any]) -> Query:
-    nothing = read_history((), state.data, in_order=True)[0]
+    nothing = read_history(None, None, state.data)[0]
     history = joined(None, nothing, state.kept(_latest))
     return Query(np.array([-1], dtype=np.int32), history, None, nothing)
 

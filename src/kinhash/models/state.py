@@ -17,7 +17,7 @@ from kinhash.data.interactions import Interactions
 from kinhash.data.keeping import Keeping
 from kinhash.data.partitions import Files, Partitions
 from kinhash.errors import KinhashError
-from kinhash.kernels.arrays import Ints
+from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.sparse import Pairs
 from kinhash.rounds.releases import Prior
 from kinhash.schema import stored
@@ -103,6 +103,12 @@ class State(Keeping, Generic[L]):
     @property
     def data(self) -> Interactions:
         return self.inputs.data
+
+    def item_averages(self, item: Ints, column: int) -> Floats:
+        """Each item's mean value, or for implicit data its share of users. An unknown one is -1."""
+        if self.data.schema.kind == "implicit":
+            return np.where(item >= 0, self.averages.popularity[item] / len(self.data.users), 0)
+        return self.averages.guess(item, column)
 
     def events(self, query: Query) -> Interactions:
         """The events of a query's users, who are numbered from 0 in the query's order."""

@@ -16,8 +16,6 @@ POPULARITY_EXPONENT = 0.25
 # Of a sketch's budget, for each round that fits the item biases or the hyperplanes. Buckets under
 # random hyperplanes hardly differ, so these rounds take most of it, and the buckets' the rest.
 ROUND_SHARE = 1 / 6
-# The claim on a round's budget of a few sums over all users, against 1 for the sums by item.
-TOTALS_WEIGHT = 0.02
 # A sketch has r hyperplanes where a typical item's count is this times r^2 deviations of the noise.
 # Who takes an item shows far more clearly than how they rate it.
 SIGNAL_A_HYPERPLANE = {"implicit": 0.3, "values": 3.5}

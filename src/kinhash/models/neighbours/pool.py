@@ -20,12 +20,13 @@ from kinhash.algorithms.neighbours.searches import (
     value_rows,
 )
 from kinhash.data.ids import Id, Ids
+from kinhash.data.interactions import Interactions
 from kinhash.data.keeping import Keeping
 from kinhash.errors import KinhashError
 from kinhash.hashing.settings import SHRINKAGE
 from kinhash.kernels.arrays import Array, Floats, Ints, scattered
 from kinhash.kernels.sparse import Pairs
-from kinhash.models.state import Inputs
+from kinhash.models.state import Inputs, Query
 from kinhash.schema import stored
 
 
@@ -52,6 +53,9 @@ class Pool(Keeping):
     who: Ints  # each row's position among the model's users, followed by the received ones
     place: Ints  # for each of the model's users, their row, or -1
     profiles: Profiles | None = None
+
+    def __len__(self) -> int:
+        return len(self.who)
 
     @staticmethod
     def fit(search: Search, inputs: Inputs, column: int, profiles: Profiles | None) -> Pool:
@@ -122,10 +126,24 @@ class Pool(Keeping):
         """Users who are in the pool."""
         return Targets(self.rows.of_users(own), self.entries[own], self.bias[own], own)
 
-    def visitor(self, search: Search, items: Ids, row: Pairs, own: Ints) -> Targets:
-        """A user with a row that the pool does not hold."""
-        rows, bias = _averaged(self.basis, row)
-        return Targets(rows, search.entries(self.basis, items, row), bias, own, row)
+    def rows_of(self, users: Ints) -> Ints:
+        """The rows of some of the model's users, or -1. An unknown user is -1 too."""
+        return np.where(users >= 0, self.place[users], np.int32(-1))
+
+    def targets(
+        self, search: Search, data: Interactions, query: Query, column: int
+    ) -> tuple[Ints, Targets]:
+        """Those of a query's users who have something to hash, and their places in the query."""
+        own = self.rows_of(query.users)
+        if query.history is None:
+            return np.flatnonzero(own >= 0), self.members(own[own >= 0])
+        rows = value_rows(query.history.pairs, data.schema.kind, column)
+        places = np.flatnonzero(np.bincount(rows.user, self.basis.hashed[rows.item]))
+        if len(places) < rows.user_count:
+            rows, own = rows.of_users(places), own[places]
+        averaged, bias = _averaged(self.basis, rows)
+        entries = search.entries(self.basis, data.items, rows)
+        return places, Targets(averaged, entries, bias, own, rows)
 
     def find(self, search: Search, targets: Targets) -> Links:
         """The targets' candidates, from the index alone."""
@@ -161,6 +179,21 @@ class Pool(Keeping):
         return found
 
 
+@stored("pools")
+@dataclass(frozen=True, eq=False)
+class Pools:
+    """What a paper's model learns."""
+
+    pools: tuple[Pool, ...]  # for each value column
+
+    @staticmethod
+    def ready(pools: list[Pool], search: Search) -> Pools:
+        """With the lookup structures built, so that no query waits for them."""
+        for pool in pools:
+            pool.finder(search)
+        return Pools(tuple(pools))
+
+
 def _finder(pool: Pool, search: Search) -> Finder:
     return search.finder(pool.entries)
 
@@ -190,9 +223,13 @@ def _everyone(inputs: Inputs) -> Pairs:
         return own
     parts = [sent.rows for sent in inputs.neighbours.received.values()]
     position = inputs.data.items.positions(inputs.neighbours.items)
-    return Pairs(
+    rows = Pairs(
         np.concatenate([[0], own.lengths, *(part.lengths for part in parts)]).cumsum(),
         np.concatenate([own.item, *(position[part.item] for part in parts)]),
         np.concatenate([own.values, *(part.values for part in parts)]),
         own.item_count,
     )
+    if (np.diff(position) > 0).all():
+        return rows
+    order = np.lexsort((rows.item, rows.user))  # The catalogue spells some item otherwise.
+    return replace(rows, item=rows.item[order], values=rows.values[order])

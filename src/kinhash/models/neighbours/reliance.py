@@ -5,24 +5,56 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from kinhash.algorithms.neighbours.absorb import Reliance
+from kinhash.algorithms.neighbours.absorb import Profiles, Reliance
+from kinhash.algorithms.neighbours.searches import Search
+from kinhash.data.averages import Averages
 from kinhash.data.ids import mix
 from kinhash.data.interactions import Interactions
-from kinhash.kernels.arrays import Floats
 from kinhash.kernels.sparse import Pairs
 from kinhash.kernels.threads import in_blocks
 from kinhash.kernels.top_k import best_of_rows
-from kinhash.models.state import Query, State
+from kinhash.models import predicting
+from kinhash.models.algorithm import Algorithm
+from kinhash.models.neighbours.pool import Pool, Pools
+from kinhash.models.state import Inputs, Query, State
 from kinhash.scoring import metrics
 
 _FOLDS, _ENOUGH_PAIRS, _MOST_USERS = 5, 10_000, 600
 
 
-def folds(data: Interactions, column: int) -> Iterator[tuple[Interactions, Pairs]]:
+def checked_profiles(
+    model: Algorithm[Pools], search: Search, inputs: Inputs, column: int, buckets: bool
+) -> Profiles | None:
+    """The released item levels, and if wanted the `buckets`, as far as held-out rows bear out."""
+    if (profiles := Profiles.of(inputs.prior, inputs.data, column, Reliance())) is None:
+        return None
+    folds = [
+        (replace(inputs, data=train), Averages.of(train), held)
+        for train, held in _folds(inputs.data, column)
+    ]
+
+    @cache
+    def pool(fold: int, levels: float) -> Pool:
+        relied = replace(profiles, reliance=Reliance(levels))
+        return Pool.fit(search, folds[fold][0], column, relied)
+
+    def loss(tried: Reliance) -> float:
+        total, relied = 0.0, replace(profiles, reliance=tried) if tried.levels else None
+        for fold, (train, averages, held) in enumerate(folds):
+            # The levels enter a pool's rows only with `refine`.
+            fitted = replace(pool(fold, tried.levels * search.refine), profiles=relied)
+            state = State(train, averages, Pools((fitted,) * (column + 1)))
+            total += _loss(model, state, held, column)
+        return total
+
+    chosen = _best(cache(loss), buckets and bool(profiles.departures.any()))
+    return replace(profiles, reliance=chosen) if chosen.levels else None
+
+
+def _folds(data: Interactions, column: int) -> Iterator[tuple[Interactions, Pairs]]:
     """Training events and held-out pairs, until there are enough. Ids decide which are which."""
     fold = mix(data.users.hashes[data.user] * np.uint64(3) + data.items.hashes[data.item]) % _FOLDS
     asked = np.argsort(np.argsort(data.users.hashes))[data.user] < _MOST_USERS
@@ -37,13 +69,17 @@ def folds(data: Interactions, column: int) -> Iterator[tuple[Interactions, Pairs
             return
 
 
-def list_loss(score: Callable[[Query], Floats], state: State[Any], held: Pairs) -> float:
-    """Less than 0 by the sum of the held-out users' nDCG@20."""
+def _loss(model: Algorithm[Pools], state: State[Pools], held: Pairs, column: int) -> float:
+    """The held-out values' absolute error, or for implicit data minus the sum of nDCG@20."""
+    if state.data.schema.kind != "implicit":
+        values = predicting.from_fit(model, state, held.user, held.item, column)[0]
+        return float(np.abs(values - held.values[:, 0]).sum())
     users, size = np.flatnonzero(held.lengths), max(1, 2**20 // held.item_count)
 
     def gain(start: int, stop: int) -> float:
         query = Query(users[start:stop])
-        scores, seen, wanted = score(query), state.rows(query), held.of_users(query.users)
+        scores = model._score(state, query, column)
+        seen, wanted = state.rows(query), held.of_users(query.users)
         scores[seen.user, seen.item] = np.nan
         hits = metrics.hits(best_of_rows(scores, 20), wanted)
         return metrics.ndcg(hits, wanted.lengths).value * (stop - start)
@@ -51,9 +87,8 @@ def list_loss(score: Callable[[Query], Floats], state: State[Any], held: Pairs) 
     return -sum(in_blocks(gain, len(users), size))
 
 
-def choose(loss: Callable[[Reliance], float], profiles: bool) -> Reliance:
+def _best(loss: Callable[[Reliance], float], profiles: bool) -> Reliance:
     """The reliance with the least held-out loss. Where nothing tells, the totals are believed."""
-    loss = cache(loss)
     best = min((Reliance(levels, float(profiles)) for levels in (1.0, 0.8, 0.5, 0.2)), key=loss)
     if profiles:
         best = min((replace(best, profiles=share) for share in (1.0, 0.0, 0.5, 2.0, 3.0)), key=loss)

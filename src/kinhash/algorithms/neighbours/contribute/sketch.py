@@ -27,7 +27,7 @@ from kinhash.hashing.hyperplanes import hyperplanes
 from kinhash.kernels.arrays import Floats, Ints, Mask
 from kinhash.kernels.sparse import Pairs
 from kinhash.kernels.subspace import orthonormal, principal_axes
-from kinhash.rounds.census import Census, Counts, enough, with_members
+from kinhash.rounds.census import TOTALS_WEIGHT, Census, Counts, enough, with_members
 from kinhash.rounds.parts import Make, Part, Requests, Task, Tasks, blurred_norms
 from kinhash.rounds.releases import Total
 
@@ -188,7 +188,7 @@ def _buckets(sketch: _Sketch, step: int, keying: Keying, share: float) -> Reques
 
     def overall(name: str, kind: Callable[..., Total], make: Make, width: int) -> Part:
         part = sketch.part(step, name, kind, make, width)
-        return replace(part, items=None, weight=settings.TOTALS_WEIGHT)
+        return replace(part, items=None, weight=TOTALS_WEIGHT)
 
     if census.exact and bits:
         users = overall("users", releases.BucketUsers, adds.users, width)
