@@ -8,7 +8,7 @@ from collections import defaultdict
 from contextlib import ExitStack, closing
 
 import watched_node
-from node_processes import KINHASH, PATIENCE, Process
+from node_processes import KINHASH, PATIENCE, Forked
 
 from kinhash import Agreement
 from kinhash.cli.main import main
@@ -39,7 +39,7 @@ class Network(ExitStack):
         self.folder, self.watched = folder, watched
 
     def start(self, *arguments, **options):
-        process = Process(*arguments, **options)
+        process = Forked(*arguments, **options)
         self.callback(self._keep_log, process, arguments)
         return self.enter_context(process)
 

@@ -15,7 +15,7 @@ import httpx
 import polars as pl
 import pytest
 from node_network import command
-from node_processes import TOKEN, Process, eventually
+from node_processes import TOKEN, Forked, eventually
 from node_rows import files_holding
 
 import kinhash as kh
@@ -162,7 +162,7 @@ def test_a_served_node_speaks_local_ids_while_other_commands_change_it(node, tmp
     (tmp_path / "map.csv").write_text("local,catalogue\nc,x\nc-large,x\nd,y\n")
     accept(node, items=["a", "b", "x", "y"], kind="implicit")
     command("node", "import", node, "sales.csv", "--item-map", "map.csv")
-    with Process("serve", node, "--port", 0) as server, client_of(server) as client:
+    with Forked("serve", node, "--port", 0) as server, client_of(server) as client:
 
         def ids(**query):
             return client.post("recommend", json=query).raise_for_status().json()["ids"]
@@ -197,7 +197,7 @@ def test_served_values_keep_their_names_when_the_agreement_orders_them_otherwise
     ways = "--kind", "qos", "--better", "rt=lower", "--better", "tp=higher"
     command("node", "import", node, "calls.csv", *ways)
     accept(node, items=range(10), kind="qos", value_range={"tp": (0, 1000), "rt": (0, 20)})
-    with Process("serve", node, "--port", 0) as server, client_of(server) as client:
+    with Forked("serve", node, "--port", 0) as server, client_of(server) as client:
         client.post("events", json={"rows": [{"user": "new", "item": 1, "rt": 0.5, "tp": 30}]})
         query = {"users": "new", "items": 1, "value": "rt"}
         assert client.post("predict", json=query).json()["values"] < 2

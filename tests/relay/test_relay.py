@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
-from node_processes import Process
+from node_processes import Forked
 
 from kinhash import Agreement, KinhashError
 from kinhash.data.packing import unpack
@@ -30,7 +30,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def relay(folder):
-    with Process("relay", folder, "--port", 0, "--message-mb", 0.01, "--messages", 5) as process:
+    with Forked("relay", folder, "--port", 0, "--message-mb", 0.01, "--messages", 5) as process:
         yield process
 
 
@@ -170,7 +170,7 @@ def test_an_operators_certificate_for_another_name_gives_both_names(terms, tmp_p
     monkeypatch.setattr(certificate, "LOOPBACK", ())
     theirs, key = certificate.own_certificate(tmp_path, ["localhost"])
     options = "--port", 0, "--certificate", theirs, "--key", key
-    with Process("relay", tmp_path / "relay", *options) as relay:
+    with Forked("relay", tmp_path / "relay", *options) as relay:
         pinned = replace(terms, relay=relay.url, certificate=theirs.read_text())
         with pytest.raises(KinhashError, match=r"is for localhost, .* as 127\.0\.0\.1"):
             carry(pinned)

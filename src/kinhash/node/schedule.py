@@ -45,6 +45,7 @@ class Schedule:
     def __init__(self, node: Node, import_from: Callable[[Feed], object]) -> None:
         self._node, self._import_from = node, import_from
         self._stopping = threading.Event()
+        self._alarms: list[threading.Event] = []  # one for each thread, to end its pause
         self._threads: dict[str, threading.Thread] = {}
         self._runners: dict[str, Runner] = {}  # by fingerprint
         self._backoffs: dict[object, tuple[float, float]] = {}  # the last pause, and its end
@@ -69,6 +70,7 @@ class Schedule:
                 yield
             finally:
                 self._stopping.set()
+                self._wake()
                 end = time.monotonic() + _STOPPING_SECONDS
                 for thread in list(self._threads.values()):
                     thread.join(end - time.monotonic())
@@ -76,15 +78,23 @@ class Schedule:
 
     def _repeat(self, name: str, step: Callable[[], None]) -> None:
         """Start a thread that repeats a step, unless it has one. No failure ends it."""
+        if name in self._threads:
+            return
+        self._alarms.append(alarm := threading.Event())
 
         def steps() -> None:
             while not self._stopping.is_set():
                 self._try(name, step, at_once=True)
-                self._stopping.wait(self._pause)
+                if alarm.wait(self._pause):
+                    alarm.clear()
 
-        if name not in self._threads:
-            (thread := threading.Thread(target=steps, daemon=True)).start()
-            self._threads[name] = thread
+        (thread := threading.Thread(target=steps, daemon=True)).start()
+        self._threads[name] = thread
+
+    def _wake(self) -> None:
+        """End every pause, since an import or a sync may have made the next sync possible."""
+        for alarm in self._alarms:
+            alarm.set()
 
     def _try(
         self, what: str, work: Callable[[], object], key: object = (), at_once: bool = False
@@ -130,6 +140,7 @@ class Schedule:
         node.ledger.keep_note(monitor.IMPORT_TROUBLE, None)
         self._imported = now
         log("imported", sources=len(node.config.sources))
+        self._wake()
 
     def attend(self, federation: str) -> None:
         """Finish a recovery, and sync the periods that have had no sync or answer a peer's call."""
@@ -169,6 +180,7 @@ class Schedule:
             raise KinhashError(f"{sync.left_out}; this node gets its totals at the next contact")
         if sync and sync.number:
             log("synced", sync=sync.number, period=str(sync.span), absent=sync.absent)
+            self._wake()
 
     def _check_stopping(self, sync: Sync) -> None:
         if self._stopping.is_set():
