@@ -26,9 +26,9 @@ def what_leaves(terms: PublicTerms) -> str:
     else:
         detail = (
             f"Exact {sums} The counts cover every item. Other sums cover only the items that 3 "
-            f"members and {terms.min_users} users have. Those over pairs of items or recent events "
-            "may rest on one user, so they get light noise. It blurs one isolated pair, but hides "
-            "neither a long basket nor its owner's presence."
+            f"members and {terms.min_users} users have. Those over pairs of items may rest on "
+            "one user, so they get light noise. It blurs one isolated pair, but hides neither a "
+            "long basket nor its owner's presence."
         )
         if terms.kind == "qos":
             detail += " The sums of a service with few users can show each one's value, unnamed."

@@ -4,10 +4,9 @@ from typing import Annotated
 
 from typer import Option
 
-from kinhash.cli.evaluate import SplitBy
 from kinhash.cli.node.common import Fingerprint
 from kinhash.cli.node_import import Folder, open_node
-from kinhash.cli.options import Json, Seed
+from kinhash.cli.options import Json, Seed, SplitBy
 from kinhash.cli.output import note, progress, say, show_json, show_table
 
 
