@@ -148,6 +148,21 @@ def test_with_no_header_no_row_is_lost_and_no_id_is_split(saved, expected, separ
     assert rows(saved("\n".join(separator.join(map(str, row)) for row in expected))) == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "options", "count"),
+    [
+        ("ann,x,good\nann,y,4\n", {"missing": "good"}, 1),
+        ("who,what\nann,x\n", {"user": "who", "item": "what"}, 1),
+        ("Filter:,all\nuser,thing\nann,x\n", {}, 1),
+        ("Shop,North\n\ncustomer,book\nann,x\n", {}, 1),
+        ("client,7,4\nclient,8,3\n", {}, 2),
+        ("a,x\nb,x\nc,x\nd,x\nuser,item\ne,x\n", {}, 6),
+    ],
+)
+def test_rows_are_passed_over_only_on_evidence(saved, text, options, count):
+    assert len(kh.read(saved(text), **options)) == count
+
+
 def test_quotes_in_ids_survive(saved):
     path = saved('user,item\na,5" disk\nb,"x, ""y""\nz"\n')
     assert rows(path) == [("a", '5" disk'), ("b", 'x, "y"\nz')]
@@ -526,6 +541,14 @@ def test_where_takes_ranges_and_dates(saved):
     path = saved("user;item;price;date\na;x;1,5;2025-01-01\nb;x;3;2025-02-01\nc;x;9;2025-03-01\n")
     for where in ({"price": ">1.5 <9"}, {"date": ">=2025-01-15, <2025-03-01"}):
         assert list(kh.read(path, kind="implicit", where=where).users) == ["b"]
+
+
+def test_one_users_cells_do_not_decide_which_shared_rows_where_keeps(saved):
+    path = saved("user;item;price\na;x;1,200\nb;x;2,5\n")
+    options = {"kind": "implicit", "where": {"price": "<2"}}
+    assert list(understand(path, options).data.users) == ["a"]
+    with pytest.raises(kh.KinhashError, match="decimal="):
+        understand(path, options, shared=True)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from kinhash.schema import stored
 
 # In an attribute, unlike in a value or an id, these say "unknown". "NA" is also Namibia.
 UNKNOWN = ("", "null", "n/a", "nan", "#n/a", "\\n")
-_BANDS = 8
+_BANDS = 8  # features that one column of numbers may cost
 
 
 def as_label(name: str, value: object) -> str:

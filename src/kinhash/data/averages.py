@@ -12,7 +12,7 @@ from kinhash.kernels.arrays import Floats, Ints, scattered
 from kinhash.kernels.threads import in_blocks
 from kinhash.schema import stored
 
-# An item's or user's mean starts from this many imagined values at the overall mean.
+# An item's mean starts from this many values at the overall mean, so that one vote tops no list.
 _DAMPING = 3
 _BLOCK = 1 << 17  # pairs whose scratch arrays stay in the processor's cache
 

@@ -8,13 +8,13 @@ import sqlite3
 import threading
 import time
 import weakref
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kinhash.data import checksums
 from kinhash.data.files import StorageError as StorageError
 from kinhash.data.files import write_private
 from kinhash.errors import KinhashError
@@ -75,7 +75,7 @@ class Database:
                 return False
             for log in ("-wal", "-journal"):  # A deleted file's would be replayed into this one.
                 Path(f"{self.path}{log}").unlink(missing_ok=True)
-            _write_checksum(db := self._in_memory(fill))
+            checksums.write(db := self._in_memory(fill))
             write_private(self.path, db.serialize())
         return True
 
@@ -90,7 +90,7 @@ class Database:
         db = sqlite3.connect(
             uri, _PATIENCE, isolation_level=None, check_same_thread=False, uri=True
         )
-        db.create_function("row_crc", -1, _row_crc, deterministic=True)
+        db.create_function("row_crc", -1, checksums.row_crc, deterministic=True)
         weakref.finalize(self, db.close)
         return db
 
@@ -181,7 +181,7 @@ class Database:
         return StorageError(f"{self.path} is damaged ({sign}); {self._format.way_back}")
 
     def _check_version(self, db: sqlite3.Connection, oldest: int) -> int:
-        if (version := _version(db)) < oldest:
+        if (version := checksums.version_of(db)) < oldest:
             raise self._damaged("it was emptied or overwritten")
         if version > (newest := self._format.version):
             raise StorageError(
@@ -218,69 +218,21 @@ class Database:
         """Check the whole file, bring it to the newest version, and keep its checksum current."""
         newest = self._format.version
         db.executescript(_PRAGMAS)
-        db.execute("BEGIN IMMEDIATE" if 0 < _version(db) < newest else "BEGIN")
+        db.execute("BEGIN IMMEDIATE" if 0 < checksums.version_of(db) < newest else "BEGIN")
         with db:
             version = self._check_version(db, 1)
             if newest == 1:
                 return
             if db.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
                 raise self._damaged("its pages do not fit together")
-            if version > 1 and list(db.execute("SELECT * FROM checksum")) != [(_checksum(db),)]:
+            if version > 1 and not checksums.matches(db):
                 raise self._damaged("its checksum does not match")
             if version < newest:
                 for migrate in self._format.migrations[version - 1 :]:
                     migrate(db)
                 db.execute(f"PRAGMA user_version = {newest}")
-                _write_checksum(db)
-        _keep_checksum(db)
-
-
-def _version(db: sqlite3.Connection) -> int:
-    return db.execute("PRAGMA user_version").fetchone()[0]
-
-
-# SQLite has no checksums of its own. This one is the sum of every row's CRC-32, so a trigger can
-# keep it current at the cost of the rows that change, and a row that goes missing shows too.
-
-
-def _row_crc(*cells: object) -> int:
-    crc = 0
-    for cell in cells:
-        # SQLite may hold 1.0 as 1, depending on where in a statement it is seen.
-        plain = int(cell) if isinstance(cell, float) and cell.is_integer() else cell
-        crc = zlib.crc32(plain if isinstance(plain, bytes) else f"{plain!a},".encode(), crc)
-    return crc
-
-
-def _row_crcs(db: sqlite3.Connection) -> Iterator[tuple[str, str]]:
-    """Each table, and the expression for the CRC of its row `{0}`."""
-    tables = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
-    for (table,) in db.execute(f"{tables} AND name != 'checksum'").fetchall():
-        columns = db.execute("SELECT name FROM pragma_table_info(?) ORDER BY cid", (table,))
-        cells = ", ".join(f'{{0}}."{column}"' for (column,) in columns)
-        yield table, f"row_crc('{table}', {cells})"
-
-
-def _checksum(db: sqlite3.Connection) -> int:
-    sums = [f'SELECT sum({crc.format("t")}) FROM "{table}" t' for table, crc in _row_crcs(db)]
-    sums.append("SELECT sum(row_crc(sql)) FROM sqlite_schema WHERE sql NOT NULL")
-    return _version(db) + sum(db.execute(query).fetchone()[0] or 0 for query in sums)
-
-
-def _write_checksum(db: sqlite3.Connection) -> None:
-    if _version(db) > 1:
-        db.execute("CREATE TABLE IF NOT EXISTS checksum (sum INTEGER)")
-        db.execute("REPLACE INTO checksum (rowid, sum) VALUES (1, ?)", (_checksum(db),))
-
-
-def _keep_checksum(db: sqlite3.Connection) -> None:
-    for table, crc in _row_crcs(db):
-        added, removed = f" + {crc.format('new')}", f" - {crc.format('old')}"
-        for change, terms in (("INSERT", added), ("DELETE", removed), ("UPDATE", added + removed)):
-            db.execute(
-                f'CREATE TEMP TRIGGER "{change} {table}" AFTER {change} ON main."{table}"'
-                f" BEGIN UPDATE checksum SET sum = sum{terms}; END"
-            )
+                checksums.write(db)
+        checksums.keep_current(db)
 
 
 @contextmanager

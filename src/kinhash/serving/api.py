@@ -107,7 +107,8 @@ class Api:
 
     async def _recommend(self, query: bodies.Recommend, small: bool) -> Answer:
         ranking = await self._ask(answers.ranking, query, small)
-        self._metrics.count_list(ranking["fallback"])
+        is_for_someone = any(one is not None for one in (query.user, query.history, query.basket))
+        self._metrics.count_list(ranking["fallback"], is_for_someone)
         return ranking
 
     async def _events(self, given: bodies.Events, small: bool) -> Answer:

@@ -44,9 +44,11 @@ class Metrics:
         self._times[route].append(seconds)
         self._counts[route, status != 200] += 1
 
-    def count_list(self, fallback: bool) -> None:
+    def count_list(self, fallback: bool, is_for_someone: bool) -> None:
+        """A request for what is popular gets what it asked for, so it raises no alarm."""
         self._lists[fallback].inc()
-        self._fallbacks.append(fallback)
+        if is_for_someone:
+            self._fallbacks.append(fallback)
 
     @property
     def fallback_share(self) -> float:

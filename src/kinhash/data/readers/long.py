@@ -38,9 +38,9 @@ def from_long(
     schema = _schema(table, columns, options, like)
     if like is None and roles["event"]:
         _check_spelling(table, roles["event"][0], schema.weights)
-    table, dropped = selected(table, roles, options, schema.kind == "implicit")
     if shared:
         table = replace(table, owners=as_text(table.columns[(roles["user"] or roles["order"])[0]]))
+    table, dropped = selected(table, roles, options, dialect, schema.kind == "implicit")
     log = _converted(table, roles, schema, dialect)
     for at in roles["user"] if "guest" not in options else ():
         check_for_guests(table, at, log, is_first=like is None)

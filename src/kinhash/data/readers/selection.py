@@ -19,7 +19,7 @@ _UNDONE = "^(wc-)?(cancel|refund|fail|void|return)"  # in an order's status
 
 
 def selected(
-    table: Table, roles: Roles, options: Options, sales: bool
+    table: Table, roles: Roles, options: Options, dialect: Dialect, sales: bool
 ) -> tuple[Table, Counter[str]]:
     """The rows that `where=` and `events=` keep and that have their ids, and the others' causes."""
     dropped = Counter[str]()
@@ -34,7 +34,7 @@ def selected(
 
     wanted = {table.find(name): cells for name, cells in options["where"].items()}
     for at, cells in wanted.items():
-        table = only(_matching(table, roles, at, cells, options), "left out by where=")
+        table = only(_matching(table, roles, at, cells, dialect), "left out by where=")
     for at in roles["event"]:
         table = only(weights_of(table, at, options["events"]) != 0, "of a type with no weight")
     for at in range(len(table.columns)) if sales else ():
@@ -69,11 +69,10 @@ def types_of(table: Table, at: int) -> pl.Series:
 
 
 def _matching(
-    table: Table, roles: Roles, at: int, wanted: tuple[str, ...], options: Options
+    table: Table, roles: Roles, at: int, wanted: tuple[str, ...], dialect: Dialect
 ) -> pl.Series:
     """The cells that equal any of these, or that meet bounds such as ">0 <=5"."""
     if all(bounds := list(map(bounds_in, wanted))) and wanted:
-        dialect = Dialect(decimal=options.get("decimal"), time_format=options.get("time_format"))
         numbers = (times_of if at in roles["time"] else numbers_of)(table, at, dialect)
         return pl.Series(np.any([within(numbers, one) for one in bounds], axis=0))
     cells, basket = table.columns[at], roles["order"] or roles["time"]

@@ -127,7 +127,8 @@ class Table:
             return self
         rows, place = keep.arg_true(), self.place
         columns = [column.filter(keep) for column in self.columns]
-        return replace(self, columns=columns, place=lambda row: place(rows[row]))
+        owners = None if self.owners is None else self.owners.filter(keep)
+        return replace(self, columns=columns, owners=owners, place=lambda row: place(rows[row]))
 
     def below_first(self) -> Self:
         """Without the first row."""
