@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def write(
     db.execute("REPLACE INTO batches VALUES (?, ?, ?, ?, ?, ?)", row)
 
 
-def _narrowed(column: Array | None) -> Array | None:
+def _narrowed(column: Array | None) -> Any:
     """Whole numbers in the fewest bytes that hold them, which halves the work on a usual file."""
     if column is None or not 0 <= column.min() <= (top := column.max()) < 2**32:
         return column

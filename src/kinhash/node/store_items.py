@@ -47,7 +47,7 @@ def yield_to(db: sqlite3.Connection, old: Attributes | None, new: Attributes) ->
     before, after = _cells(old, items) if old else {}, _cells(new, items)
     overridden = [cell for cell, value in after.items() if before.get(cell) != value]
     db.executemany("DELETE FROM item_cells WHERE item = ? AND name = ?", overridden)
-    retired = old.ids.without(new.ids) if old else []
+    retired = list(old.ids.without(new.ids)) if old else []
     db.executemany("DELETE FROM item_cells WHERE item = ?", zip(map(id_key, retired)))
     rows = changed_rows(db)
     for name in (column.name for column in new.columns if column.numbers is not None):

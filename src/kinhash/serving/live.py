@@ -8,7 +8,6 @@ from asyncio import Lock, to_thread
 from collections import Counter
 from contextlib import suppress
 from copy import copy
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -49,7 +48,7 @@ class LiveModel:
         self._changing, self._swapping = Lock(), Lock()
         self._forgetting: Counter[str] = Counter()
         self._events = Grouped(self._changing, self._store_events)
-        self._changes = Grouped(self._changing, partial(to_thread, self._store_changes))
+        self._changes = Grouped(self._changing, lambda rows: to_thread(self._store_changes, rows))
         self._new_items = Grouped(self._swapping, self._widen)
         if isinstance(node := self.origin, Node):
             # A command that was killed may have left the model behind. Requests need no refit.
