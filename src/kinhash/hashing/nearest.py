@@ -69,7 +69,7 @@ class Directions:
     ) -> tuple[Ints, Floats]:
         wanted = _SHORTLIST + _SHORTLIST_A_RESULT * n
         if excluded is not None:
-            wanted = wanted * len(excluded) // max(len(excluded) - np.count_nonzero(excluded), 1)
+            wanted = wanted * len(excluded) // max(len(excluded) - int(excluded.sum()), 1)
         if self.planes is None or wanted > len(self.vectors) // 64:
             at = self._scanned(vector, n + 1, excluded)
         else:

@@ -54,15 +54,12 @@ def average(
     """
     targets, size = len(links.starts) - 1, rows.item_count
     if at is None:
-        first = np.zeros(targets, dtype=np.int64)
-        wanted, means = (
-            (first, first + size, np.arange(size, dtype=np.int32)),
-            np.empty(targets * size),
-        )
+        first, last = np.zeros(targets, dtype=np.int64), np.full(targets, size)
+        wanted = np.arange(size, dtype=np.int32)
     else:
-        wanted, means = (at.starts[:-1], at.starts[1:], at.item), np.empty(len(at))
-    lists, sums = (links.starts, links.neighbour, links.weight), np.zeros(2 * size)
-    _over_links(*lists, *csr(rows), *wanted, float(damping), zeros, sums, means)
+        first, last, wanted = at.starts[:-1], at.starts[1:], at.item
+    lists, means = (links.starts, links.neighbour, links.weight), np.empty((last - first).sum())
+    _over_links(*lists, *csr(rows), size, first, last, wanted, float(damping), zeros, means)
     return means.reshape(targets, size) if at is None else means
 
 
@@ -96,34 +93,34 @@ def _over_links(
     starts: Ints,
     item: Ints,
     values: Floats,
+    size: int,
     first_wanted: Ints,
     last_wanted: Ints,
     wanted: Ints,
     damping: float,
     zeros: bool,
-    sums: Floats,  # each item's total and weight, side by side
     means: Floats,
 ) -> None:
+    sums, is_wanted = np.empty((size, 2)), np.zeros(size, dtype=np.uint8)  # total and weight
     done = 0
     for target in range(len(lists) - 1):
-        whole, touched = 0.0, 0
+        columns, whole = wanted[first_wanted[target] : last_wanted[target]], 0.0
+        for column in columns:
+            sums[column, 0] = sums[column, 1] = 0
+            is_wanted[column] = 1
         for link in range(lists[target], lists[target + 1]):
             first, last, share = starts[neighbour[link]], starts[neighbour[link] + 1], weight[link]
-            whole, touched = whole + share, touched + last - first
+            whole += share
             # Unsigned positions spare Numba its test for negative ones.
             for entry in range(np.uint64(first), np.uint64(last)):
-                at = np.uint64(2) * np.uint32(item[entry])
-                total, present = sums[at] + share * values[entry], sums[at + np.uint64(1)] + share
-                sums[at], sums[at + np.uint64(1)] = total, present
-        for column in wanted[first_wanted[target] : last_wanted[target]]:
-            means[done] = _mean(sums[2 * column], whole if zeros else sums[2 * column + 1], damping)
+                at = np.uint32(item[entry])
+                if is_wanted[at]:
+                    sums[at, 0] += share * values[entry]
+                    sums[at, 1] += share
+        for column in columns:
+            means[done] = _mean(sums[column, 0], whole if zeros else sums[column, 1], damping)
+            is_wanted[column] = 0
             done += 1
-        if 8 * touched > len(sums):
-            sums.fill(0)
-            continue
-        for link in range(lists[target], lists[target + 1]):
-            for entry in range(starts[neighbour[link]], starts[neighbour[link] + 1]):
-                sums[2 * item[entry]] = sums[2 * item[entry] + 1] = 0
 
 
 @kernel

@@ -57,8 +57,8 @@ def overlap_with_all(targets: Pairs, raters: Pairs) -> Overlap:
 
 def overlap_with(targets: Pairs, others: Pairs, starts: Ints, chosen: Ints) -> Overlap:
     """Sums for listed pairs: target `t` with the rows `chosen[starts[t] : starts[t + 1]]`."""
-    sums, own = np.zeros((len(chosen), 4)), np.full(others.item_count, np.nan)
-    _with_chosen(*csr(targets), *csr(others), starts, chosen, own, sums)
+    sums = np.zeros((len(chosen), 4))
+    _with_chosen(*csr(targets), *csr(others), starts, chosen, others.item_count, sums)
     return Overlap(*sums.T)
 
 
@@ -96,15 +96,21 @@ def _with_chosen(
     other_values: Floats,
     lists: Ints,
     chosen: Ints,
-    own: Floats,
+    size: int,
     sums: Floats,
 ) -> None:
+    own, has = np.empty(size), np.zeros(size, dtype=np.uint8)
+    shared = np.empty(size + 1, dtype=np.uint64)
     for target in range(len(starts) - 1):
         for entry in range(starts[target], starts[target + 1]):
-            own[item[entry]] = values[entry]
+            own[item[entry]], has[item[entry]] = values[entry], 1
         for at in range(lists[target], lists[target + 1]):
-            for entry in range(other_starts[chosen[at]], other_starts[chosen[at] + 1]):
-                if not np.isnan(own[other_item[entry]]):
-                    _count(sums, at, own[other_item[entry]], other_values[entry])
+            first, last, found = other_starts[chosen[at]], other_starts[chosen[at] + 1], 0
+            # The shared entries are listed first, without a branch that could be mispredicted.
+            for other in range(np.uint64(first), np.uint64(last)):
+                shared[np.uint64(found)] = other
+                found += np.int64(has[np.uint32(other_item[other])])
+            for other in shared[:found]:
+                _count(sums, at, own[other_item[other]], other_values[other])
         for entry in range(starts[target], starts[target + 1]):
-            own[item[entry]] = np.nan
+            has[item[entry]] = 0

@@ -115,7 +115,7 @@ def _probe(
                     first += _window(distances, table, members[table, first:last], mine[0])
                     last = first + MOST_CANDIDATES
                 for at in range(first, last):
-                    other, gap = members[table, at], 0.0
+                    other, gap = np.uint32(members[table, at]), 0.0
                     for bit in range(bits):
                         gap += abs(mine[bit] - distances[other, table, bit])  # eq. 4
                     found[held], pro[held], depth[held] = other, gap, probes[probe, 1]
