@@ -1,4 +1,4 @@
-"""The tuned number of every measure of similarity."""
+"""The tuned number of the search among dense vectors."""
 
-# A similarity that rests on n entries is multiplied by n / (n + this), since a few agree by chance.
+# A vector that rests on n entries has length sqrt(n / (n + this)), since a few agree by chance.
 SHRINKAGE = 3

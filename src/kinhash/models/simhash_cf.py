@@ -9,6 +9,7 @@ from kinhash.algorithms.neighbours.absorb import Profiles
 from kinhash.algorithms.neighbours.averaging import Links
 from kinhash.algorithms.neighbours.probing import buckets_of
 from kinhash.algorithms.neighbours.searches import targets_at_once
+from kinhash.algorithms.neighbours.settings import BUCKET_DAMPING, BUCKET_SCALE
 from kinhash.data.limits import whole
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints
@@ -24,7 +25,7 @@ class SimHashCF(NeighbourModel):
 
     Args:
         seed: Chooses the items' codes.
-        refine: Hash centred rows with hyperplanes fitted to them, take the 300 nearest codes as
+        refine: Hash centred rows with hyperplanes fitted to them, take the 400 nearest codes as
             probable friends, and weigh friends' departures from the biases by their correlation.
         profiles: Use the bucket profiles of a private sync, beside its item levels.
         bits: The code's length. By default `ceil(log2(items))`, and with `refine` 256.
@@ -76,9 +77,7 @@ class SimHashCF(NeighbourModel):
         buckets = np.arange(profiles.departures.shape[2])
         near = np.bitwise_count(buckets_of(distances)[:, :, None] ^ buckets) <= self.radius
         pearson = profiles.correlations(rows).clip(0) * near
-        # A user takes little of buckets that they are no more like than chance would make them.
-        by_chance = rows.lengths.clip(1)[:, None, None] ** -0.5
-        return pearson / (pearson.sum(axis=2, keepdims=True) + by_chance)
+        return pearson / (BUCKET_SCALE * pearson.sum(axis=2, keepdims=True) + BUCKET_DAMPING)
 
     def _similarity(self, links: Links) -> Floats:
         return links.steps["pearson"]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from kinhash.algorithms.neighbours.settings import SHRINKAGE
 from kinhash.data.interactions import Interactions
-from kinhash.hashing.settings import SHRINKAGE
 from kinhash.kernels.arrays import Floats, Ints
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from kinhash.algorithms.neighbours.absorb import Profiles
 from kinhash.algorithms.neighbours.averaging import Links
 from kinhash.algorithms.neighbours.probing import inner_products
+from kinhash.algorithms.neighbours.settings import SIDE_SHARPNESS
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats
 from kinhash.kernels.sparse import Pairs
@@ -25,8 +26,7 @@ class SparsityLSH(NeighbourModel):
         profiles: Use the bucket profiles of a private sync, beside its item levels.
         tables: The paper's L.
         bits: The paper's R, the hyperplanes in each table. At most 20.
-        neighbours: How many to pick in each table. By default 10, and with `refine` enough for 300
-            in all.
+        neighbours: How many to pick in each table. By default 10, and with `refine` 30.
         probe_depth: The most bits in which a probed bucket differs from the user's. 0 is plain LSH.
         literal: Read equation 5 to the letter: a neighbour who lacks the item counts as a 0.
     """
@@ -51,11 +51,10 @@ class SparsityLSH(NeighbourModel):
         return replace(found, weight=cosines**2)
 
     def _weigh_buckets(self, profiles: Profiles, rows: Pairs, distances: Floats) -> Floats:
-        # Noise has moved the hyperplanes, so every bucket is probed. A user counts on each side of
-        # a hyperplane by the logistic function of their distance to it.
+        # Every bucket is probed, and weighs less the farther the boundaries crossed to reach it.
         bits = distances.shape[2]
         sides = np.where(np.arange(2**bits)[:, None] >> np.arange(bits) & 1, 1, -1)
-        return (1 / (1 + np.exp(-sides * distances[:, :, None].clip(-50, 50)))).prod(axis=3)
+        return ((1 + sides * np.tanh(SIDE_SHARPNESS * distances[:, :, None])) / 2).prod(axis=3)
 
     def _similarity(self, links: Links) -> Floats:
         return -links.steps["pro"]

@@ -19,7 +19,7 @@ from kinhash.algorithms.neighbours import refining
 from kinhash.algorithms.neighbours.averaging import Links
 from kinhash.algorithms.neighbours.probing import MOST_CANDIDATES, HashTables
 from kinhash.algorithms.neighbours.received import Basis, Centring
-from kinhash.algorithms.neighbours.settings import RANK, REFINED_CANDIDATES
+from kinhash.algorithms.neighbours.settings import RANK, REFINED_FRIENDS, REFINED_PICKS
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Kind
 from kinhash.data.limits import whole
@@ -70,9 +70,7 @@ class LshSearch:
         return _entries(basis, items, rows, self.seed, hyperplanes, distances)
 
     def finder(self, entries: Array) -> Finder:
-        count = self.neighbours or (
-            max(10, REFINED_CANDIDATES // self.tables) if self.refine else 10
-        )
+        count = self.neighbours or (REFINED_PICKS if self.refine else 10)
         return HashTables(entries, count, min(self.probe_depth, self.bits)).find
 
 
@@ -207,11 +205,10 @@ def _within(index: HashIndex, radius: int, targets: Array, own: Ints) -> Links:
 
 
 def _nearest(index: HashIndex, targets: Array, own: Ints) -> Links:
-    distances, rows = index.search(targets, REFINED_CANDIDATES + 1)
+    distances, rows = index.search(targets, REFINED_FRIENDS + 1)
     starts = np.arange(len(rows) + 1) * rows.shape[1]
     links = _others(starts, distances.ravel(), rows.ravel(), own)
-    place = np.arange(len(links.weight)) - links.starts[links.target]
-    return links.take(place < REFINED_CANDIDATES)
+    return links.take(np.arange(len(links.weight)) - links.starts[links.target] < REFINED_FRIENDS)
 
 
 def _others(starts: Ints, distances: Ints, rows: Ints, own: Ints) -> Links:

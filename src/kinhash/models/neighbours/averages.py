@@ -5,52 +5,41 @@ import numpy as np
 from kinhash.algorithms.neighbours.averaging import Links, average
 from kinhash.algorithms.neighbours.received import Centring
 from kinhash.algorithms.neighbours.refining import from_standard
-from kinhash.algorithms.neighbours.settings import AVERAGE_DAMPING, DAMPING
+from kinhash.algorithms.neighbours.settings import DAMPING
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.sparse import Pairs
 from kinhash.models.neighbours.pool import Pools
 from kinhash.models.state import State
 
 
-def as_published(
+def with_neighbours(
     state: State[Pools],
     column: int,
     links: Links,
+    user_bias: Floats,
     departure: Floats | float,
+    damping: float,
     zeros: bool,
     at: Pairs | None,
 ) -> Floats:
-    """The neighbours' mean: targets x items, or a flat array `at` some entries.
+    """Targets x items predictions, or a flat array of those `at` some entries.
 
-    `departure` is what the released profiles add, and `zeros` is `average`'s.
+    `departure` is what the released profiles add to each. `damping` is the share of `DAMPING` for
+    refined averages, and `zeros` counts a neighbour who lacks an item as a 0.
     """
-    pool = state.learned.pools[column]
-    means = average(links, pool.rows, zeros=zeros, at=at)
-    if pool.profiles is None:
-        return means
+    pool, implicit = state.learned.pools[column], state.data.schema.kind == "implicit"
     item = np.arange(len(state.data.items)) if at is None else at.item
-    means = np.where(np.isnan(means), state.item_averages(item, column), means)
-    return pool.profiles.blend(means, item, departure)
-
-
-def refined(
-    state: State[Pools],
-    column: int,
-    links: Links,
-    departure: Floats | float,
-    user_bias: Floats,
-    at: Pairs | None,
-) -> Floats:
-    """The same from the biases and the neighbours' residuals."""
-    pool = state.learned.pools[column]
-    centring = pool.basis.centring
-    assert centring is not None
-    standard = average(links, pool.rows, AVERAGE_DAMPING * DAMPING[centring.kind], at=at)
+    if (centring := pool.basis.centring) is None or implicit:
+        means = average(links, pool.rows, zeros=implicit or zeros, at=at)
+        if pool.profiles is None:
+            return means
+        means = np.where(np.isnan(means), state.item_averages(item, column), means)
+        return pool.profiles.blend(means, item, departure)
+    standard = average(links, pool.rows, damping * DAMPING[centring.kind], at=at)
     if pool.profiles is not None:
         standard = np.nan_to_num(standard) + pool.profiles.slope(centring) * departure
     standard += user_bias[:, None] if at is None else user_bias[at.user]
-    standard += centring.item_bias if at is None else centring.item_bias[at.item]
-    return _values(state, column, centring, standard)
+    return _values(state, column, centring, standard + centring.item_bias[item])
 
 
 def without_neighbours(state: State[Pools], user: Ints, item: Ints, column: int) -> Floats:

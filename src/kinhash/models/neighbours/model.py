@@ -15,6 +15,7 @@ import numpy as np
 from kinhash.algorithms.neighbours.absorb import Profiles
 from kinhash.algorithms.neighbours.averaging import Links
 from kinhash.algorithms.neighbours.searches import Search, search_for, targets_at_once, value_rows
+from kinhash.algorithms.neighbours.settings import AVERAGE_DAMPING
 from kinhash.data.averages import Averages
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints, grouped
@@ -122,7 +123,7 @@ class NeighbourModel(Model[Pools]):
     ) -> Floats:
         """Targets x items predictions, or a flat array of those `at` some entries."""
         pool, kind = state.learned.pools[column], state.data.schema.kind
-        links, implicit = self._links(state, column, targets), kind == "implicit"
+        links = self._links(state, column, targets)
         departure: Floats | float = 0.0
         if (profiles := pool.profiles) is not None and profiles.reliance.profiles:
             rows = targets.history
@@ -130,10 +131,8 @@ class NeighbourModel(Model[Pools]):
                 rows = value_rows(state.data.pairs.of_users(pool.who[targets.own]), kind, column)
             weights = self._weigh_buckets(profiles, *profiles.hashed(rows))
             departure = profiles.departure(weights, at)
-        if self.refine and not implicit:
-            return averages.refined(state, column, links, departure, targets.bias, at)
-        zeros = implicit or self._counts_zeros()
-        return averages.as_published(state, column, links, departure, zeros, at)
+        rule = AVERAGE_DAMPING[self.paper], self._counts_zeros()
+        return averages.with_neighbours(state, column, links, targets.bias, departure, *rule, at)
 
     def _guess(self, state: State[Pools], user: Ints, item: Ints, column: int) -> Floats:
         return averages.without_neighbours(state, user, item, column)

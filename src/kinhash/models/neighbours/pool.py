@@ -19,11 +19,11 @@ from kinhash.algorithms.neighbours.searches import (
     pooled_order,
     value_rows,
 )
+from kinhash.algorithms.neighbours.settings import SHRINKAGE
 from kinhash.data.ids import Id, Ids
 from kinhash.data.interactions import Interactions
 from kinhash.data.keeping import Keeping
 from kinhash.errors import KinhashError
-from kinhash.hashing.settings import SHRINKAGE
 from kinhash.kernels.arrays import Array, Floats, Ints, scattered
 from kinhash.kernels.sparse import Pairs
 from kinhash.models.state import Inputs, Query
