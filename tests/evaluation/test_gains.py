@@ -92,7 +92,7 @@ def test_the_verdict_follows_the_numbers(overall, first, privacy, headline):
         *(platform_with(NOTHING, NOTHING, name=n) for n in range(9)),
     ]
     rules = {"rmse": {"item-mean": 1}, "ndcg": {"popularity": 1}}
-    study = Study(run, list(rules), platforms, platform_with(*overall), rules, {}, {}, [])
+    study = Study(run, list(rules), platforms, platform_with(*overall), rules, {}, [])
     assert verdict_of(study).headline.startswith(headline)
     outdone = replace(study, against_default={"rmse": Estimate(-0.1, -0.2, 0)})
     assert verdict_of(outdone).headline == "Not worth it with this method."
@@ -103,7 +103,7 @@ def test_the_verdict_follows_the_numbers(overall, first, privacy, headline):
 def test_a_wide_gap_to_the_simple_rule_is_told_even_where_it_may_be_chance():
     run, overall = SimpleNamespace(terms=kh.Agreement()), platform_with(NOTHING, NOTHING)
     overall.gains["ndcg"] = replace(overall.gains["ndcg"], over_rule=Estimate(-0.63, -1.4, 0.1))
-    study = Study(run, ["ndcg"], [], overall, {"ndcg": {"popularity": 1}}, {}, {}, [])
+    study = Study(run, ["ndcg"], [], overall, {"ndcg": {"popularity": 1}}, {}, [])
     words = "63.0% worse than the best simple rule, popularity, but that may be chance."
     assert words in str(verdict_of(study))
 
@@ -121,7 +121,7 @@ def test_the_advice_follows_the_forecast(monkeypatch, members, history, epsilon,
     shares = {"now": 0.2, "members": members, "history": history, "epsilon": epsilon}
     monkeypatch.setattr(verdict, "levers", lambda run: dict(shares))
     run = SimpleNamespace(terms=SimpleNamespace(privacy=privacy))
-    study = Study(run, [], [], platform_with(CLEAR, CLEAR), {}, {}, {}, [])
+    study = Study(run, [], [], platform_with(CLEAR, CLEAR), {}, {}, [])
     assert verdict.advice(study).startswith(words)
 
 

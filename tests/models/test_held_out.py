@@ -34,7 +34,6 @@ def test_lists_are_scored_as_scikit_learn_scores_those_of_recommend(make):
     assert found.ndcg.value == pytest.approx(reference.ndcg_score(truth[some], scores[some], k=5))
     unknown = model.data.users.positions(test.users) < 0
     assert found.fallback.value == unknown[some].mean() > 0
-    assert found.hits.value == (truth * scores)[some].any(axis=1).mean()
     assert found.coverage.value == scores[some].any(axis=0).mean()
 
 

@@ -30,8 +30,8 @@ def fetch(name: Annotated[str, Argument(metavar="NAME")], as_json: Json = False)
     """Download a data set and check it. Its name then serves as DATA in any command."""
     from kinhash.data import datasets
 
-    with progress(f"Fetching {name}") as advance:
-        folder = datasets.fetch(name, lambda step, total: advance(step, total=total))
+    with progress(f"Fetching {name}"):
+        folder = datasets.fetch(name)
     entry = datasets.SETS[name]
     note(f"{entry.credit}. Terms: {entry.terms}.")
     show_json({"name": name, "folder": str(folder)}) if as_json else say(folder)

@@ -30,7 +30,7 @@ _METHOD = (
     f"Repeat it for several: {', '.join(MODELS)}, or all. Add settings as in "
     "lsh:refine=true,tables=4. FILE.py:CLASS runs that file for a model of your own."
 )
-_METRIC = "Only rmse, mae, ndcg, recall or hits. Repeat it."
+_METRIC = "Only rmse, mae, ndcg or recall. Repeat it."
 
 
 @app.command()

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -214,12 +213,10 @@ def _attributes(events: Path, name: str, names: dict[int, str]) -> Attributes | 
     return replace(table, columns=tuple(named)) if names else table
 
 
-def fetch(name: str, advance: Callable[[int, int | None], None] = lambda *_: None) -> Path:
-    """Download a data set, unless that was done before, and give its folder.
+def fetch(name: str) -> Path:
+    """Download one of the data sets that `kinhash datasets list` shows, and give its folder.
 
-    Args:
-        name: One of those that `kinhash datasets list` shows.
-        advance: Called with the size of each piece that arrives, and the whole size if known.
+    One that was downloaded before is not fetched again.
     """
     entry = _entry(name)
     published, folder = next(iter(entry.files)), _downloads() / entry.folder
@@ -232,7 +229,7 @@ def fetch(name: str, advance: Callable[[int, int | None], None] = lambda *_: Non
         if not folder.is_dir():
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                files = _download(entry, scratch, _Bar(advance))
+                files = _download(entry, scratch)
                 inside = next(file for file in files if file.name == published)
                 inside.parent.rename(folder)  # In one step, so a folder that exists is whole.
     except OSError as error:
@@ -242,25 +239,11 @@ def fetch(name: str, advance: Callable[[int, int | None], None] = lambda *_: Non
     return folder
 
 
-class _Bar:
-    """What pooch expects of a progress bar."""
-
-    def __init__(self, advance: Callable[[int, int | None], None]) -> None:
-        self.total, self._advance = 0, advance
-
-    def update(self, step: int) -> None:
-        self._advance(step, self.total or None)
-
-    def reset(self) -> None: ...
-
-    def close(self) -> None: ...
-
-
-def _download(entry: Description, scratch: str, bar: _Bar) -> list[Path]:
+def _download(entry: Description, scratch: str) -> list[Path]:
     import pooch
 
     pooch.get_logger().setLevel("WARNING")
-    downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 16, timeout=30)
+    downloader = pooch.HTTPDownloader(chunk_size=1 << 16, timeout=30)
     try:
         files = pooch.retrieve(
             entry.url, f"md5:{entry.md5}", "archive", scratch, pooch.Unzip(), downloader

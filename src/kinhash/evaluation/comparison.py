@@ -36,9 +36,9 @@ class Comparison:
     Attributes:
         results: For each model by name, each figure with its 95% interval. Besides the metrics
             there are `fallback` and `list_fallback` (the shares of predictions and of lists that
-            were not personal), `coverage`, `fit_seconds` and `answer_seconds`. "ndcg", "recall" and
-            "hits" are over items that are new to the user. Where users take items again,
-            "ndcg_repeats" is over those, "ndcg_all" over both, and likewise for the others.
+            were not personal), `coverage`, `fit_seconds` and `answer_seconds`. "ndcg" and "recall"
+            are over items that are new to the user. Where users take items again, "ndcg_repeats"
+            is over those and "ndcg_all" over both, and likewise for "recall".
         scores: The metrics user by user, for `difference`.
         split: "time", "last" or "random"; or "given", for a table of test events.
     """
@@ -100,8 +100,7 @@ def compare(
         test: The share to hold out: 0.2 of the events, or for "last" all of the users. Or a last
             stretch of time, such as "30d". Or the test events, as anything that `read` takes.
         baselines: On implicit data, add best sellers, the user's most-bought and item kNN.
-        metrics: Any of "rmse", "mae", "ndcg", "recall" and "hits". By default all that suit the
-            data.
+        metrics: Any of "rmse", "mae", "ndcg" and "recall". By default all that suit the data.
         n: The length of the lists.
         repeats: How often to split and fit. By default 3 for random splits, and otherwise 1.
         seed: Of the random splits.

@@ -65,9 +65,8 @@ class Study:
     overall: Platform
     # The rest are by metric, over all platforms.
     rules: dict[str, dict[str, float]]  # each simple rule's figure, the best first
-    hit_rates: dict[str, Gain]  # the share of users whose list holds an item that they then took
     against_default: dict[str, Estimate]  # a paper's method, against the default model alone
-    doubts: list[str]  # what in the data limits the study, in words
+    warnings: list[str]  # what in the data limits the study, in words
 
 
 class Simulation:
@@ -105,9 +104,7 @@ class Simulation:
         self._own_users = own_users(tables_of(users, self._held), self._held)
         repeats = ["ndcg_repeats"] if held_out.has_repeats(self.train, self.test) else []
         self._metrics = _METRICS[data.schema.kind] + repeats
-        self._hits = {m: m.replace("ndcg", "hits") for m in self._metrics if m not in ERRORS}
-        asked = [*self._metrics, *self._hits.values()]
-        self._score = partial(held_out.scores, test=self.test, asked=asked)
+        self._score = partial(held_out.scores, test=self.test, asked=self._metrics)
         self._unshared: dict[tuple[str, bool], Scores] = {}
 
     @property
@@ -128,13 +125,12 @@ class Simulation:
         rules = {name: self._without_sharing(model_class(name)()) for name in names}
         ranked = {metric: _best_first(metric, rules) for metric in metrics}
 
-        def gain(metric: str, users: Ints, ranked_by: str) -> Gain:
-            ways = rules[next(iter(ranked[ranked_by]))], alone, together, pooled
-            return _gain(metric, *(scores[metric].among(users) for scores in ways))
-
         def judged(name: str, users: Ints, size: int) -> Platform:
-            customers = np.count_nonzero(~self.train.users.guests[users])
-            return Platform(name, int(customers), {m: gain(m, users, m) for m in metrics}, size)
+            gains = {}
+            for metric, best_first in ranked.items():
+                ways = rules[next(iter(best_first))], alone, together, pooled
+                gains[metric] = _gain(metric, *(scores[metric].among(users) for scores in ways))
+            return Platform(name, int(np.sum(~self.train.users.guests[users])), gains, size)
 
         everyone = np.arange(len(self._platform))
         platforms = [
@@ -142,15 +138,13 @@ class Simulation:
             for name in self._held
         ]
         overall = judged("all", everyone, sum(sent.values()))
-        hit_rates = {metric: gain(hits, everyone, metric) for metric, hits in self._hits.items()}
         against_default = {}
         if terms.method != "factors":
             default = self._without_sharing(unfitted(Agreement(seed=terms.seed)))
             against_default = {m: _change(m, default[m], together[m]) for m in metrics}
-        doubts = list(self._doubts())
-        return Study(run, metrics, platforms, overall, ranked, hit_rates, against_default, doubts)
+        return Study(run, metrics, platforms, overall, ranked, against_default, [*self._warnings()])
 
-    def _doubts(self) -> Iterator[str]:
+    def _warnings(self) -> Iterator[str]:
         if untested := ", ".join(name for name in self._names if name not in self._tests):
             yield f"These lack events to train or to test on, and were not judged: {untested}."
         if guests := np.count_nonzero(self.train.users.guests[np.unique(self.train.user)]):

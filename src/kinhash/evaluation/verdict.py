@@ -54,7 +54,7 @@ def verdict_of(study: Study) -> Verdict:
         f"Platforms that clearly gain {WORTHWHILE:.0%} or more: {_listed(gain) or 'none'}. "
         f"Platforms that clearly lose as much: {_listed(lose) or 'none'}."
     )
-    reasons += study.doubts
+    reasons += study.warnings
     if all(one.over_rule.high < 0 for one in study.overall.gains.values()):
         return Verdict(False, "Not worth it: a simple rule does better.", reasons)
     rival = study.against_default.values()

@@ -79,14 +79,14 @@ def _edges(part: Interactions, names: tuple[str, ...]) -> tuple[Floats, Floats]:
     return lowest, values.max(axis=0, where=measured, initial=-np.inf)
 
 
-def tables_of(given: Any, data: dict[str, Events]) -> dict[str, Attributes]:
+def tables_of(given: Any, data: Mapping[str, Events]) -> dict[str, Attributes]:
     """Each platform's attribute table, from one for all or one for each by name."""
     if isinstance(given, Mapping) and all(str(name) in data for name in given):
         return {str(name): read_attributes(source) for name, source in given.items()}
     return {} if given is None else dict.fromkeys(data, read_attributes(given))
 
 
-def own_users(tables: dict[str, Attributes], data: dict[str, Events]) -> dict[str, Attributes]:
+def own_users(tables: dict[str, Attributes], data: Mapping[str, Events]) -> dict[str, Attributes]:
     """Each platform's table without the users whom only the others have."""
     if not tables:
         return tables

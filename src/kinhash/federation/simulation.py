@@ -30,8 +30,7 @@ from kinhash.federation.platforms import (
     read_platform,
     tables_of,
 )
-from kinhash.federation.sending import Opened
-from kinhash.federation.sending import SummedRound as SummedRound
+from kinhash.federation.sending import Opened, SummedRound
 from kinhash.federation.sync import Sync
 from kinhash.kernels.arrays import Ints
 from kinhash.kernels.threads import each
@@ -259,22 +258,7 @@ class _Federation:
         for member in self.members.values():
             member.abandon(terms)  # A sync that an error cut short has kept nothing for a retry.
         syncs = {name: self.members[name].sync(terms, data[name], period, end) for name in present}
-        rounds: list[SummedRound] = []  # from one member, so that they are of one plan
-        vectors: dict[str, list[Ints]] = {name: [] for name in syncs}
-        opened: dict[str, list[Opened]] = {name: [] for name in syncs}
-
-        def watch(name: str, seen: SummedRound | Opened) -> None:
-            if isinstance(seen, Opened):
-                return opened[name].append(seen)
-            if name == present[0]:
-                rounds.append(seen)
-            return vectors[name].append(seen.vectors[name])
-
-        for name, sync in syncs.items():
-            sync.watch = partial(watch, name)
-        messages = carry(syncs)
-        for at, summed in enumerate(rounds):
-            summed.vectors.update({name: vectors[name][at] for name in syncs})
+        messages, rounds, opened = _recorded(syncs)
         entered = {n: sync.sending.participants.events for n, sync in syncs.items() if sync.sending}
         for events in (*entered.values(), *data.values()):
             if isinstance(events, Interactions | Partitions):
@@ -301,7 +285,8 @@ class _Federation:
         """Take a missing period or end of windows from the data, and set the clock after both."""
         final = max(map(latest_time, self.data.values()))
         past = [at for events in self.data.values() for at in events.map(_latest_by, time.time())]
-        latest = max(past) if max(past, default=-1) >= 0 else final  # A slip sets no public date.
+        # An event dated in the future is a typing error, which must not set a public date.
+        latest = max(past) if max(past, default=-1) >= 0 else final
         is_dated, end = 0 <= latest < LAST_DATE, 0.0
         if self.terms.period:
             if not is_dated:
@@ -320,6 +305,31 @@ class _Federation:
         spread = any(isinstance(events, Partitions) for events in data.values())
         fit = partial(_fit, self.terms, self.settings)
         return dict(zip(data, each(fit, inputs, None if spread else self.executor), strict=True))
+
+
+def _recorded(
+    syncs: dict[str, Sync],
+) -> tuple[list[Posted], list[SummedRound], dict[str, list[Opened]]]:
+    """Carry the syncs. Gives the messages, the rounds with all vectors, and what each decrypted."""
+    first = next(iter(syncs))
+    rounds: list[SummedRound] = []  # the first member's, so that they are of one plan
+    vectors: dict[str, list[Ints]] = {name: [] for name in syncs}
+    opened: dict[str, list[Opened]] = {name: [] for name in syncs}
+
+    def watch(name: str, seen: SummedRound | Opened) -> None:
+        if isinstance(seen, Opened):
+            opened[name].append(seen)
+            return
+        vectors[name].append(seen.vectors[name])
+        if name == first:
+            rounds.append(seen)
+
+    for name, sync in syncs.items():
+        sync.watch = partial(watch, name)
+    messages = carry(syncs)
+    for at, summed in enumerate(rounds):
+        summed.vectors.update({name: vectors[name][at] for name in syncs})
+    return messages, rounds, opened
 
 
 def carry(syncs: Mapping[str, Sync]) -> list[Posted]:

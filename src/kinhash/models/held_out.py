@@ -22,7 +22,7 @@ RULES = {
     "qos": ("item-mean", "wsrec"),
 }
 
-ERRORS, LISTS = ("rmse", "mae"), ("ndcg", "recall", "hits")
+ERRORS, LISTS = ("rmse", "mae"), ("ndcg", "recall")
 
 # The items that are new to a user, those that they had before, or both.
 Among: TypeAlias = Literal["new", "repeats", "all"]
@@ -53,7 +53,6 @@ class ListScores:
 
     ndcg: Score
     recall: Score
-    hits: Score  # the share of lists that hold any of them
     fallback: Score  # the share of lists that were not personal
     coverage: Score  # the share of the items that are in any list
 
@@ -110,7 +109,7 @@ def label(figure: str, n: int = 10) -> str:
     """A figure's name for people, without its suffix."""
     name = figure.removeprefix("list_").partition("_")[0]
     if name in LISTS:
-        return {"ndcg": "nDCG", "hits": "hit rate"}.get(name, name) + f"@{n}"
+        return f"{name.replace('ndcg', 'nDCG')}@{n}"
     return name.upper() if name in ERRORS else name
 
 
@@ -162,7 +161,6 @@ def lists(
     return ListScores(
         metrics.ndcg(hit, relevant.lengths),
         metrics.recall(hit, relevant.lengths),
-        Score(np.sign(hit.sum(axis=1)), scored),
         Score(fallback * scored, scored),
         metrics.coverage(top, len(test.items)),
     )

@@ -40,7 +40,7 @@ class Target(NamedTuple):
     events: Interactions  # over the catalogue
     items: Ints
     values: Floats  # the first value of each item, NaN where there is none
-    expected: Floats  # other users' mean for each item; their own value would be a giveaway
+    expected: Floats  # other users' mean for each item; their own value would give the answer away
 
 
 class Adversary:
@@ -82,7 +82,7 @@ class Adversary:
         return self._end_to_end(vectors)
 
     def _end_to_end(self, vectors: list[Ints]) -> Ints:
-        """All rounds as one vector. Counts of members are blanked: they are no sums over users."""
+        """All rounds as one vector. Counts of members are zeroed, as they are not users' sums."""
         for summed, vector in zip(self.run.rounds, vectors, strict=True):
             for part, block in zip(summed.round.parts, summed.round.blocks(vector), strict=True):
                 if part.members:

@@ -12,7 +12,8 @@ from scipy.special import betaincinv
 
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema
-from kinhash.federation.simulation import Run, SummedRound
+from kinhash.federation.sending import SummedRound
+from kinhash.federation.simulation import Run
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.rounds.parts import Part
 

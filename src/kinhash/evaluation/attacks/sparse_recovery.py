@@ -21,7 +21,7 @@ def recover(
     An entry is 0, or else with its `prior` lies around its `mean` with this `spread`.
     """
     variance, log_odds = spread**2, np.log(prior / (1 - prior))
-    # Each entry's prior is stood in for by a Gaussian, which the steps improve.
+    # A Gaussian approximates each entry's prior, and each step improves it.
     centre = prior * mean
     width = prior * (variance + mean**2) - centre**2
     for step in range(_STEPS):
