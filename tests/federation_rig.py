@@ -3,6 +3,7 @@
 import random
 import shutil
 from datetime import UTC, datetime
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from kinhash.privacy.keys import Identity, new_secret
 from kinhash.protocol.messages import Message
 
 ITEMS = 12
+# As in a simulation, a message that goes to all members is parsed and verified once.
+_read = lru_cache(maxsize=256)(Message.read)
 
 
 def moment(text):
@@ -121,7 +124,7 @@ class Rig:
         assert step in self.steps(first)
 
     def steps(self, first=0):
-        return [Message.read(raw).step for raw in self.log[first:]]
+        return [_read(raw).step for raw in self.log[first:]]
 
 
 class Process:
@@ -138,12 +141,12 @@ class Process:
             return False
         raw = self.log[self.read]
         self.read += 1
-        self.log += self.sync.receive((relay or honestly)(self.name, raw))
+        self.log += self.sync.receive(map(_read, (relay or honestly)(self.name, raw)))
         return True
 
 
 def honestly(name, raw):
-    return [raw] if Message.read(raw).recipient in ("", name) else []
+    return [raw] if _read(raw).recipient in ("", name) else []
 
 
 def play(processes, until=lambda: False, relay=None):

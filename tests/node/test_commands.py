@@ -6,6 +6,7 @@ import shutil
 import stat
 import sys
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date
@@ -378,3 +379,13 @@ def test_a_clock_that_leaps_drops_no_events_until_the_operator_confirms_it(tmp_p
     command("node", "configure", folder, "--keep", "1y")
     node.drop_old()
     assert command("node", "status", folder)["events"] == 0
+
+
+def test_a_warning_is_a_line_of_a_running_nodes_log(node, monkeypatch, capsys):
+    monkeypatch.setattr("signal.signal", lambda *handler: None)
+    command("node", "import", node, "sales.csv")
+    capsys.readouterr()
+    with warnings.catch_warnings(action="always"), Schedule(Node.open(node), print).running():
+        warnings.warn("the clock has leapt", stacklevel=1)
+    lines = list(map(json.loads, capsys.readouterr().err.splitlines()))
+    assert [line["text"] for line in lines if line["event"] == "warning"] == ["the clock has leapt"]

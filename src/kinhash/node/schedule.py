@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -33,6 +34,10 @@ _STOPPING_SECONDS = 60  # for a fit or a round to end; systemd allows 90
 
 class _InterruptedError(Exception):
     """The process is stopping, or a newer period has become due during a roll call."""
+
+
+def _log_warning(message: Warning | str, *place: object, **more: object) -> None:
+    log("warning", logging.WARNING, text=str(message))
 
 
 class Schedule:
@@ -60,6 +65,7 @@ class Schedule:
         """
         with locked(self._node.folder / "run.lock", wait=False):
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+            warnings.showwarning = _log_warning
             try:
                 self._repeat("imports", self.import_if_due)
                 self._repeat("agreements", self._follow_agreements)

@@ -84,10 +84,9 @@ class SyncRecord(Json):
 
     def has_ids_of(self, other: SyncRecord, rounds: int) -> bool:
         """Whether both records list the same vectors for so many first rounds."""
-        return all(
+        return not rounds or all(
             name in self.receipts and self.receipts[name].ids[:rounds] == receipt.ids[:rounds]
             for name, receipt in other.receipts.items()
-            if rounds
         )
 
     def receipt(self, number: int, identity: Identity, ids: tuple[str, ...], at: float) -> Receipt:
