@@ -67,7 +67,7 @@ def without_numbers(*places):
     start = Dynamics.start
 
     def zeroed(*arguments):
-        return Dynamics(start(*arguments).numbers * ~np.isin(np.arange(17), places))
+        return Dynamics(start(*arguments).numbers * ~np.isin(np.arange(16), places))
 
     return patch.object(Dynamics, "start", zeroed)
 
@@ -78,7 +78,7 @@ FACTORIZATION = {
     "Spectral start": edited(inference.start, "rated * of_value**2", "rated * 0"),
     "Embedding as start": edited(inference.start, "feedback.embedding +", ""),
     "Learned priors": edited(inference.Inference._sweep, ">= settings.PATIENCE", "< 0"),
-    "Noise by user and item": patch.object(settings, "NOISE_PRIOR", 1e9),
+    "Noise by user and item": patch.object(settings, "PRIOR_COUNT", 1e9),
     "Student's noise": patch.object(settings, "INVERSE_DOF", 0),
     "Gaussian first sweeps": edited(train.Training._factorize, "r, gaussian", "r, 0"),
     "Student's biases": patch.object(priors.RegressionPrior, "tails", lambda *_: 1),
@@ -87,8 +87,8 @@ FACTORIZATION = {
 DRIFT = {
     "Drift": patch.object(tracking, "dated_log", lambda *_: None),
     "Learned dynamics": patch.object(tracking, "_search", lambda _, scored, start, *a: start),
-    "Taking drift out": edited(tracking.Log.without_drift, " - found[:, 3]", ""),
-    "Pairs' medians": patch.object(tracking, "group_medians", lambda _, values: values),
+    "Taking drift out": edited(tracking.Log.without_drift, "/ 2 - passing", "/ 2"),
+    "Median errors": edited(tracking._calibrate, "(levels, medians,", "(levels, 0 * medians,"),
     "Service's state": without_numbers(0, 4, 8),
     "Site's state": without_numbers(1, 5, 9),
     "Pair's states": without_numbers(2, 3, 6, 10),

@@ -124,6 +124,15 @@ def test_a_steady_service_comes_before_an_erratic_one_that_is_barely_faster():
     assert model.recommend("s20", 1).ids == ["m1"]
 
 
+def test_frequent_stalls_leave_the_forecast_at_the_median():
+    rows = world(SLICES + 8, stalls=0.3)
+    model = kh.Recommender().fit(read([row for row in rows if row[3] < START + 900 * SLICES]))
+    sites, mirrors, rts, _ = zip(*rows[-500:], strict=True)
+    forecasts = model.predict(list(sites), list(mirrors))
+    assert 0.43 < np.mean(np.array(rts) < forecasts) < 0.57
+    assert np.mean(forecasts < 1.5 * np.array(rts)) > 0.97
+
+
 def test_one_stall_changes_little():
     model = kh.Recommender().fit(read(world()))
     report(model, SLICES, [("s0", "m0", 2.1)])

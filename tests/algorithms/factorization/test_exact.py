@@ -110,3 +110,25 @@ def test_other_members_latest_totals_move_a_forecast(outage):
     for rt, success in (before, after):
         assert rt < 0.2
         assert success > 0.8
+
+
+@pytest.mark.parametrize("users", [5, 6, 9, 14])
+def test_a_rare_service_has_fewer_sums_than_users_and_no_mean_is_one_users_value(users):
+    """Only the first user's call is recent."""
+    values = [7.77, *np.random.default_rng(0).lognormal(0, 0.5, users - 1)]
+    rows = [
+        {"user": user, "item": "m", "rt": value, "time": START + 23 * HOUR * (user == 0)}
+        for user, value in enumerate(values)
+    ]
+    parts = {str(n): kh.read(rows[n::3], kind="qos", better="lower") for n in range(3)}
+    terms = kh.Agreement(privacy="aggregate", period="day", value_range=(0, 20))
+    run = kh.simulate(parts, terms, fit=False)
+    sums = {
+        block.item() / one.round.unit(part)
+        for one in run.rounds
+        for part, block in zip(one.round.parts, one.round.blocks(one.total), strict=True)
+        if part.name in ("level weights", "level values")
+    }
+    assert 2 < len(sums - {users}) < users
+    levels = Levels.of(run.prior.of(LevelSum, column=0), run.prior.items)
+    assert levels.link.natural(levels.level) < 2

@@ -34,7 +34,7 @@ def lower_bound(data, model, users):
         fit = (features**2).sum(0)[:, None] * prior.precision * prior.free
         bound -= np.sum(prior.ridge * prior.weights**2 + np.log1p(fit / prior.ridge)) / 2
         # The rows' noise precisions have a Gamma prior.
-        bound += settings.NOISE_PRIOR * np.sum(np.log(tau) - tau + 1) / 2
+        bound += settings.PRIOR_COUNT * np.sum(np.log(tau) - tau + 1) / 2
     return bound
 
 

@@ -8,7 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from kinhash.algorithms.factorization.drift import SERVICE, hashes_at
+from kinhash.algorithms.factorization.drift import hashes_at
+from kinhash.algorithms.factorization.kalman import SERVICE
 from kinhash.algorithms.factorization.posterior import Posterior
 from kinhash.algorithms.factorization.qos import ColumnFit, OwnCalls
 from kinhash.algorithms.factorization.transform import Transform

@@ -14,16 +14,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinhash.algorithms.factorization import kalman, settings
-from kinhash.algorithms.factorization.kalman import CALLS, FIELDS, MEAN, SQUARES, TIME, VARIANCE
+from kinhash.algorithms.factorization.kalman import (
+    CALLS,
+    FIELDS,
+    LASTING,
+    MEAN,
+    PAIR,
+    SERVICE,
+    SQUARES,
+    STATES,
+    TIME,
+    VARIANCE,
+)
 from kinhash.algorithms.factorization.predict import LEVELS, NORMAL, at_level
 from kinhash.algorithms.factorization.transform import Transform, timeout_of
+from kinhash.data.fingerprints import fingerprints
 from kinhash.data.ids import Ids, mix
-from kinhash.data.interactions import Interactions, Schema, fingerprints
+from kinhash.data.interactions import Interactions, Schema
 from kinhash.kernels.arrays import Array, Floats, Ints
 from kinhash.schema import stored
 
-SERVICE, SITE, PAIR, LASTING = range(4)
-RATES, JUMP_SIZE = slice(4, 7), 12  # among the numbers of `Dynamics`
+RATES, JUMP_SIZE = slice(STATES, 2 * STATES), 3 * STATES  # among the numbers of `Dynamics`
 REMOTE = -2  # in place of a user, for a call that stands for other members' calls
 
 _UNCOMPILED = 100  # So few calls are quicker in plain Python than loading the compiler is.
@@ -84,7 +95,7 @@ def hashes_at(ids: Ids, positions: Ints) -> Array:
 
 
 def keys_of(site: Array, service: Array) -> Array:
-    """(cells, 4) keys of the states. They follow from ids, so new ids move none of them."""
+    """(cells, STATES) keys of the states. They follow from ids, so new ids move none of them."""
     site = mix(~site)
     pair = mix(site ^ service) | np.uint64(1)
     return np.stack([service, site, pair, pair ^ np.uint64(1)], axis=1)
@@ -93,11 +104,11 @@ def keys_of(site: Array, service: Array) -> Array:
 @stored("numbers")
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """How the states move.
+    """How the states move, as one array that a search can change.
 
-    The numbers are, for each of the four states, its stationary variance, its rate of renewal and
-    the odds that a renewal is a jump. Then come the variances of a jump and of a call's noise, and
-    the odds, the mean and the variance of a spike.
+    It holds each state's stationary variance, its rate of renewal and the odds that a renewal is a
+    jump. Then come the squared scale of jumps and spikes, the variance of a call's noise, and the
+    odds and the mean of a spike. With one scale, only their odds decide what a far outlier was.
     """
 
     numbers: Floats
@@ -105,24 +116,24 @@ class Dynamics:
     @staticmethod
     def start(schema: Schema, column: int, span: float = 1.0) -> Dynamics:
         """Where the search for a column's dynamics starts, and the centre of their prior."""
-        small, odds, passing = settings.JITTER**2, settings.JUMP_ODDS, np.array([1, 1, 1, 0])
+        small, odds, passing = settings.JITTER**2, settings.JUMP_ODDS, np.arange(STATES) != LASTING
         if column == len(schema.names):  # A jump may cross the whole range of rates.
-            odds, rest = settings.RAREST, [2 * probit(0) ** 2, 1, 0, 0, 1]
+            odds, rest = settings.RAREST, [2 * probit(0) ** 2, 1, 0, 0]
         else:  # A spike is for the worse.
             worse = 1 if schema.better[column] == "lower" else -1
-            rest = [settings.JUMP**2, small, odds, worse * settings.SPIKE, settings.SPIKE]
-        return Dynamics(np.hstack([np.full(4, small), passing / span, odds * passing, rest]))
+            rest = [settings.JUMP**2, small, odds, worse * settings.JUMP]
+        return Dynamics(np.hstack([np.full(STATES, small), passing / span, odds * passing, rest]))
 
     @property
     def arguments(self) -> tuple[Any, ...]:
         """As the filter takes them."""
-        by_state, rest = self.numbers[:12].reshape(3, 4), self.numbers[12:].tolist()
-        return *by_state, *rest, settings.RAREST
+        by_state = self.numbers[:JUMP_SIZE].reshape(-1, STATES)
+        return *by_state, *self.numbers[JUMP_SIZE:].tolist(), settings.RAREST, settings.JUMP
 
     def unseen(self, count: int) -> Floats:
-        """(count, 4, FIELDS) rows before their first call."""
-        rows = np.zeros((count, 4, FIELDS))
-        rows[..., VARIANCE], rows[..., TIME] = self.numbers[:4], np.nan
+        """(count, STATES, FIELDS) rows before their first call."""
+        rows = np.zeros((count, STATES, FIELDS))
+        rows[..., VARIANCE], rows[..., TIME] = self.numbers[:STATES], np.nan
         return rows
 
     def at(self, rows: Floats, moment: Floats | float) -> Beliefs:
@@ -153,13 +164,14 @@ class Beliefs(NamedTuple):
         return shrunk
 
 
-@stored("levels", "shapes", "usual", "prior_calls")
+@stored("levels", "medians", "shapes", "usual", "prior_calls")
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """The errors of forecasting the latest calls from a fit that had not seen them."""
 
     levels: Floats  # some typical forecasts, ascending
-    shapes: Floats  # (levels, `LEVELS`): quantiles of error / scale near each, less their median
+    medians: Floats  # of error / scale, near each level
+    shapes: Floats  # (levels, `LEVELS`): the quantiles of the same, less their median
     usual: float  # these two are for `Beliefs.jitter`
     prior_calls: float
 
@@ -205,6 +217,15 @@ class Drift:
         return replace(self, now=now, layers=tuple(layers))
 
 
+class Findings(NamedTuple):
+    """What the filter makes of each call, in the units of its residual."""
+
+    forecast: Floats  # from the calls of earlier times alone, as a forecast of the next step is
+    log_likelihood: Floats  # given all of the calls before it
+    residual: Floats  # its expectation, where only a bound was seen
+    passing: Floats  # the part of that which is a spike, or the service's and the site's drift
+
+
 @dataclass(frozen=True, eq=False)
 class Filtering:
     """Some calls laid out for the filter, with a row for each of their distinct states."""
@@ -212,7 +233,7 @@ class Filtering:
     keys: Array
     state: Ints  # which of the four each row is
     variance: Floats  # beyond the stationary one, before its first call
-    slots: Ints  # (calls, 4)
+    slots: Ints  # (calls, STATES)
     observed: tuple[Floats, Floats, Floats]
 
     @staticmethod
@@ -222,7 +243,7 @@ class Filtering:
         distinct, first, slots = np.unique(keys.ravel(), return_index=True, return_inverse=True)
         observed = calls.time, residual.astype(np.float64), calls.side
         variance = variances.ravel()[first]
-        return Filtering(distinct, first % 4, variance, slots.reshape(-1, 4), observed)
+        return Filtering(distinct, first % STATES, variance, slots.reshape(-1, STATES), observed)
 
     def unseen(self, dynamics: Dynamics) -> Floats:
         rows = dynamics.unseen(1)[0].take(self.state, 0)
@@ -236,12 +257,12 @@ class Filtering:
 
     def run(
         self, dynamics: Dynamics, rows: Floats | None = None, before: Floats | None = None
-    ) -> Floats:
-        """The filter's findings for each call, from `rows` or else from the start."""
+    ) -> Findings:
+        """Filter from `rows`, or else from the start."""
         rows = self.unseen(dynamics) if rows is None else rows
-        found, run = np.empty((len(self.slots), 4)), kalman.run
-        if len(found) < _UNCOMPILED:
+        found, run = np.empty((len(Findings._fields), len(self.slots))), kalman.run
+        if len(self.slots) < _UNCOMPILED:
             run = run.__wrapped__  # type: ignore[attr-defined]
-        before = np.empty((0, 4, FIELDS)) if before is None else before
+        before = np.empty((0, STATES, FIELDS)) if before is None else before
         run(self.observed, self.slots, dynamics.arguments, rows, before, found)
-        return found
+        return Findings(*found)

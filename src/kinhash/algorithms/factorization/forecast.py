@@ -9,7 +9,8 @@ import numpy as np
 
 from kinhash.algorithms.factorization import settings
 from kinhash.algorithms.factorization.cells import Cells
-from kinhash.algorithms.factorization.drift import PAIR, SERVICE, Beliefs, hashes_at, moved_rate
+from kinhash.algorithms.factorization.drift import Beliefs, hashes_at, moved_rate
+from kinhash.algorithms.factorization.kalman import PAIR, SERVICE
 from kinhash.algorithms.factorization.predict import Predictive, at_level, between_levels
 from kinhash.algorithms.factorization.qos import ColumnFit
 from kinhash.algorithms.factorization.transform import Transform, timeout_of
@@ -120,15 +121,14 @@ class ValueForecast:
 
     def _with_failures(self, column: int) -> Floats:
         """The expected standard value if a failed call lay as far past the worst as the best lies
-        before it, and at least tenfold. With times, an erratic service counts as worse too."""
+        before it, and at least tenfold. With times, a call counts as one deviation worse than its
+        median, since stalls cost more than medians show."""
         predictor, centre = self.fits[column].fitted, self._centre(column).astype(np.float64)
         low, high = predictor.transform.standard(np.array(predictor.limits))
         if not self._is_qos:
             return centre.clip(low, high)
         if self.fits[column].is_dated:
-            next_call = self._predictive(column)
-            scale = np.hypot(next_call.error_scale, next_call.jitter_scale)
-            centre -= self._sign(column) * settings.RISK_AVERSION * scale
+            centre -= self._sign(column) * self._predictive(column).scale
         margin = max(high - low, np.log(10) / predictor.transform.spread)
         failed = low - margin if self._sign(column) > 0 else high + margin
         return centre + (1 - self._success[0]) * (failed - centre)
@@ -191,6 +191,8 @@ class ValueForecast:
             centre += own.share * (own.mean - centre)
         levels = (known.levels - transform.centre) / transform.spread
         shape = between_levels(known.shapes, levels, centre)
+        centre += np.interp(centre, levels, known.medians) * np.hypot(error, jitter)
+        centre = np.minimum(centre, most)
         return Predictive(centre, shape, error, shape, jitter)
 
     def _beliefs(self, fit: ColumnFit, variance: Floats | float = 0.0) -> Beliefs:

@@ -177,7 +177,7 @@ class Inference:
             tosses = precision * rates * (1 - rates) / old.transform.spread**2
             item_precision = (1 / tosses.clip(1)).astype(np.float32)
         elif not orders.gaussian:
-            pseudo_pairs = settings.NOISE_PRIOR
+            pseudo_pairs = settings.PRIOR_COUNT
             item_precision = (pseudo_pairs + mass) / (pseudo_pairs + squares * precision)
         if self._number > 0 and not self.converged:
             precision = float(mass.sum() + 1) / float(squares @ item_precision + 1)

@@ -14,8 +14,9 @@ from kinhash.algorithms.factorization.matrix import Matrix
 from kinhash.algorithms.factorization.posterior import Factorization, Posterior
 from kinhash.algorithms.factorization.priors import Features, PriorStatistics
 from kinhash.algorithms.factorization.transform import Transform, freshness, pair_weights
+from kinhash.data.fingerprints import fingerprints
 from kinhash.data.ids import Ids, mix
-from kinhash.data.interactions import Interactions, fingerprints
+from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Array, Floats, as_rows, new_rows
 
 
@@ -178,7 +179,7 @@ def _solved(part: Interactions, sweep: Sweep) -> tuple[Matrix, _Users, Posterior
         solves = 6 if sweep.population.start is None else 2
     rows = users.rows or users.begin(matrix, model)
     expected, squares = prior.expected(users.features), np.empty(len(lines), dtype=np.float32)
-    own, pseudo_pairs = rows.arrays, settings.NOISE_PRIOR
+    own, pseudo_pairs = rows.arrays, settings.PRIOR_COUNT
     for _ in range(solves):
         task = expected, prior.precision, prior.free, 2, squares
         lines.run(kernels.solve, own, model.item_arrays(), sweep.inverse_dof, task)

@@ -127,7 +127,7 @@ class Factorization:
             The row, and (pairs, WIDTH) how far each pair moved it from the prior's mean.
         """
         prior, items = self.user_prior, self.items.take(item)
-        tails, pseudo_pairs = self.transform.inverse_dof, settings.NOISE_PRIOR
+        tails, pseudo_pairs = self.transform.inverse_dof, settings.PRIOR_COUNT
         summed = self.feedback.embedding[item].sum(axis=0, keepdims=True)
         features = Features(self.feedback.of_users(np.array([len(item)]), summed))
         expected, free = prior.expected(features) + offset, prior.free[0]

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from kinhash.algorithms.factorization import settings
 from kinhash.algorithms.factorization.posterior import Factorization, Posterior
 from kinhash.algorithms.factorization.transform import Transform, freshness, pair_weights
 from kinhash.data.interactions import Interactions
@@ -102,6 +103,10 @@ class Predictive:
     jitter: Shape  # of a call's own noise
     jitter_scale: Floats
 
+    @property
+    def scale(self) -> Floats:
+        return np.hypot(self.error_scale, self.jitter_scale)
+
     def quantile(self, level: Floats | float) -> Floats:
         """The two sources' quantiles add as deviations do, which is exact for normal ones."""
         error = self.errors(level) * self.error_scale
@@ -124,11 +129,14 @@ def at_level(shape: Floats, level: Floats | float) -> Floats:
 
 def between_levels(shapes: Floats, centres: Floats, centre: Floats) -> Shape:
     """For each cell, the mixture of the two shapes whose `centres` enclose its own."""
-    parts = [
-        (np.interp(centre, centres, unit), s)
-        for unit, s in zip(np.eye(len(centres)), shapes, strict=True)
-    ]
-    return lambda level: np.sum([weight * at_level(shape, level) for weight, shape in parts], 0)
+    share, row = np.modf(np.interp(centre, centres, np.arange(len(centres))))
+    below, above = row.astype(np.int64), np.ceil(row + share).astype(np.int64)
+
+    def shape(level: Floats | float) -> Floats:
+        column = np.clip(np.multiply(level, len(LEVELS)).astype(np.int64), 0, len(LEVELS) - 1)
+        return (1 - share) * shapes[below, column] + share * shapes[above, column]
+
+    return shape
 
 
 def similarity_vectors(rows: Floats, others: Floats) -> Floats:
@@ -144,9 +152,12 @@ def group_medians(group: Array, values: Floats) -> Floats:
     return ((ordered[starts + (counts - 1) // 2] + ordered[starts + counts // 2]) / 2)[number]
 
 
-def quantiles(errors: Floats) -> Floats:
-    """The errors' quantiles at `LEVELS`, drawn toward the normal ones where the errors are few."""
+def quantiles(errors: Floats, groups: int = 1) -> Floats:
+    """The errors' quantiles at `LEVELS`, drawn toward the normal ones where the errors are few.
+
+    Several `groups` of errors share that pull, which would else widen each one's shorter tail.
+    """
     if not len(errors):
         return NORMAL
-    share = len(errors) / (len(errors) + 30)
+    share = len(errors) / (len(errors) + settings.PRIOR_COUNT / groups)
     return share * np.quantile(errors, LEVELS, method="weibull") + (1 - share) * NORMAL

@@ -9,7 +9,7 @@ MEASUREMENT_SWEEPS = 36  # Heavy tails take longer to settle.
 FIRST_PRECISION = 15.0  # of the noise and the priors; less would shrink all factors away at once
 FIRST_FACTORS = 0.2  # the part of their start that comes from who chose what; less settles slowly
 PATIENCE = 3  # sweeps before priors are learned, and over which they move, lest they prune factors
-NOISE_PRIOR = 30  # pseudo-pairs that hold a user's or an item's noise at the common level
+PRIOR_COUNT = 30  # pseudo-observations that hold a noise level or a distribution at the common one
 
 # Measurements.
 # They are fitted as log(value + shift), with a shift of this many geometric means. Plain logarithms
@@ -20,14 +20,12 @@ POLISHED_PAIRS = 3_000  # A fit ends with a step of median polish, whose weight 
 MODEL_CALLS = 0.1  # what a prediction is worth against a user's own calls, since pairs differ
 PRIOR_CALLS = 3  # what a service's jitter is worth against one pair's own
 SUCCESS_CALLS = 20.0  # the most that a modelled success rate is worth, since failures are rare
-RISK_AVERSION = 0.4  # deviations added to a list's scores, since stalls cost more than medians show
 
-# Drift. A search starts from the first two, and data without times keeps them.
+# Drift. A search starts from the first three, and data without times keeps them.
 JITTER = 0.1  # in logarithms: how far steady calls lie from their level, and states wander
 JUMP_ODDS = 0.1  # that a state's renewal is a jump, and that a call is a spike
-JUMP = 2.0  # the deviation of a jump, in logarithms, which a log without any cannot teach
-SPIKE = 0.5  # the mean and the variance of what a stall adds to one call
-ABSOLUTE_WEIGHT = 2  # of the absolute error in the search, against the likelihood
+JUMP = 0.5  # in logarithms: the scale of a jump, and the mean of a spike
+ABSOLUTE_WEIGHT = 5  # of the absolute error in the search, against the likelihood
 RAREST = 0.002  # odds of a jump or a failure where none was seen, so that a first one is followed
 FASTEST_RATE = 0.15  # of renewal, between a service's calls; what fades faster is mere noise
 

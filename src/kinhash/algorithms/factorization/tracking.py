@@ -17,11 +17,8 @@ import numpy as np
 from kinhash.algorithms.factorization import absorb, settings
 from kinhash.algorithms.factorization.drift import (
     JUMP_SIZE,
-    LASTING,
     RATES,
     REMOTE,
-    SERVICE,
-    SITE,
     Calibration,
     Calls,
     Drift,
@@ -31,9 +28,9 @@ from kinhash.algorithms.factorization.drift import (
     moved_rate,
     probit,
 )
-from kinhash.algorithms.factorization.kalman import FIELDS
+from kinhash.algorithms.factorization.kalman import FIELDS, LASTING, SERVICE, SITE, STATES, TIME
 from kinhash.algorithms.factorization.passes import Adjusted
-from kinhash.algorithms.factorization.predict import Predictor, group_medians, quantiles
+from kinhash.algorithms.factorization.predict import Predictor, quantiles
 from kinhash.algorithms.factorization.priors import ITEM_BIAS, USER_BIAS
 from kinhash.algorithms.factorization.qos import ColumnFit
 from kinhash.algorithms.factorization.transform import Transform
@@ -44,7 +41,7 @@ from kinhash.rounds.releases import Prior
 
 _MOST_CALLS, _SEARCH_CALLS = 1_000_000, 30_000  # bound the filter's memory, and the search's time
 _LATE_SHARE = 0.25  # of the calls, held out
-_MOST_LEVELS, _CALLS_A_LEVEL = 5, 500  # A 5% tail needs a few dozen calls.
+_MOST_LEVELS, _CALLS_A_LEVEL = 32, 200  # A 5% tail then rests on ten calls.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +55,7 @@ class Log:
     def against(self, predictor: Predictor | None) -> tuple[Filtering, Floats]:
         """The calls laid out for the filter, and what the factorisation expects of each."""
         calls, user, item = self.calls, self.calls.user.clip(-1), self.calls.item
-        expected, variances = np.ones(len(user)), np.zeros((len(user), 4))
+        expected, variances = np.ones(len(user)), np.zeros((len(user), STATES))
         if predictor:  # Without one, no call has failed.
             transform = predictor.transform
             expected = predictor.of_pairs(user, item) * transform.spread + transform.centre
@@ -78,21 +75,17 @@ class Log:
         return Filtering.of(calls, keys, residual, variances), expected
 
     def without_drift(self, predictor: Predictor, dynamics: Dynamics) -> Floats:
-        """The values less their services' and sites' states, as the calls before and after each
-        one show them. Time-outs are imputed."""
+        """The values less their spikes and their services' and sites' states, as the calls before
+        and after each one show them. Time-outs are imputed."""
         problem, expected = self.against(predictor)
-        found = (problem.run(dynamics) + problem.backward().run(dynamics)[::-1]) / 2
+        forward, backward = problem.run(dynamics), problem.backward().run(dynamics)
+        passing = (forward.passing + backward.passing[::-1]) / 2
         if self.is_success:
-            return self.calls.value + expected - moved_rate(expected, found[:, 3])
-        return expected + found[:, 2] - found[:, 3]
+            return self.calls.value + expected - moved_rate(expected, passing)
+        return expected + (forward.residual + backward.residual[::-1]) / 2 - passing
 
     def adjusted(self, values: Floats) -> Adjusted:
-        """For the factorisation. It takes a pair's mean, which one stall would spoil, so each
-        measurement is replaced by the median of its pair."""
-        if not self.is_success:
-            values, known = values.copy(), ~np.isnan(values)
-            pairs = self.calls.site + self.calls.item.astype(np.uint64)
-            values[known] = group_medians(pairs[known], values[known])
+        """These values in place of the calls' own, for the factorisation."""
         order = np.argsort(self.calls.fingerprint)
         return Adjusted(self.calls.fingerprint[order], values[order])
 
@@ -139,8 +132,7 @@ def fit(log: Log, drift: Drift, factorize: Callable[[Adjusted], Predictor]) -> C
         fastest = settings.FASTEST_RATE / _usual_gap(some, drift.span)
         drift = replace(drift, dynamics=_search(problem, late[sample], drift.dynamics, fastest))
         if not log.is_success:
-            calibration = _calibrate(problem, late[sample], expected, drift.dynamics)
-            drift = replace(drift, calibration=calibration)
+            drift = replace(drift, calibration=_calibrate(problem, late[sample], expected, drift))
     return update(log, drift, early, factorize)
 
 
@@ -206,21 +198,19 @@ def _search(problem: Filtering, scored: Mask, start: Dynamics, fastest: float) -
         return Dynamics(numbers)
 
     def loss(logs: Floats) -> float:
-        forecast, likelihood, _, _ = problem.run(dynamics(logs))[scored].T
-        errors = np.where(side, np.maximum(residual - forecast, 0), np.abs(residual - forecast))
-        laplace = (
-            0
-            if is_success
-            else settings.ABSOLUTE_WEIGHT * len(errors) * np.log(errors.mean() + 1e-9)
-        )
-        return float(laplace - likelihood.sum() + logs @ logs)
+        found = problem.run(dynamics(logs))
+        total = logs @ logs - found.log_likelihood[scored].sum()
+        if not is_success:
+            errors = residual - found.forecast[scored]
+            errors = np.where(side, errors.clip(0), np.abs(errors))
+            total += settings.ABSOLUTE_WEIGHT * len(errors) * np.log(errors.mean() + 1e-9)
+        return float(total)
 
     logs, axes = np.zeros(len(start.numbers)), np.eye(len(start.numbers))
+    free = start.numbers != 0
+    free[JUMP_SIZE:] &= not is_success  # A probit's noise is its unit.
     # The time scale may be anywhere between the data's span and its step, so it is found first.
-    rates, free = axes[RATES].sum(axis=0), start.numbers != 0
-    # A log without jumps says nothing of their size, and a probit's noise is its unit.
-    free[JUMP_SIZE : None if is_success else JUMP_SIZE + 1] = False
-    least = loss(logs)
+    rates, least = axes[RATES].sum(axis=0) * free, loss(logs)
     for step in (rates, *axes[free], *axes[free] / 2):
         before = least
         for move in (step, -step):
@@ -231,28 +221,29 @@ def _search(problem: Filtering, scored: Mask, start: Dynamics, fastest: float) -
     return dynamics(logs)
 
 
-def _calibrate(problem: Filtering, late: Mask, expected: Floats, dynamics: Dynamics) -> Calibration:
-    """The shape of the late calls' errors. It depends on the level: a stall adds seconds to a fast
-    call and to a slow one alike, which their logarithms do not show."""
-    before = np.empty((len(late), 4, FIELDS))
-    forecast, _, residual, _ = problem.run(dynamics, before=before)[late].T
-    beliefs = dynamics.at(before[late], problem.observed[0][late])
-    errors, level = residual - forecast, expected[late] + forecast
-    usual = float(np.mean(errors**2)) + 1e-9
+def _calibrate(problem: Filtering, late: Mask, expected: Floats, drift: Drift) -> Calibration:
+    """The distribution of the late calls' errors. It depends on the level: a stall adds seconds to
+    a fast call and to a slow one alike, and slow calls pile up at a time-out."""
+    before, times = np.empty((len(late), STATES, FIELDS)), problem.observed[0]
+    found = problem.run(drift.dynamics, before=before)
+    # A real forecast is at least one step ahead.
+    before[..., TIME] = np.minimum(before[..., TIME], times[:, None] - drift.step)
+    beliefs = drift.dynamics.at(before[late], times[late])
+    values = (expected + found.residual)[late]
+    level = np.minimum((expected + found.forecast)[late], values.max())
+    usual = float(np.mean((values - level) ** 2)) + 1e-9
 
     def scales(prior_calls: float) -> Floats:
         return np.sqrt(beliefs.variance + beliefs.jitter(usual, prior_calls))
 
     def laplace_loss(prior_calls: float) -> float:
         scale = scales(prior_calls)
-        return float(np.log(np.mean(np.abs(errors) / scale) + 1e-9) + np.log(scale).mean())
+        return float(np.log(np.mean(np.abs(values - level) / scale) + 1e-9) + np.log(scale).mean())
 
-    prior_calls = min([1.0, 4.0, 16.0, 64.0], key=laplace_loss)
-    errors /= scales(prior_calls)
+    prior_calls = min((4.0 ** np.arange(1, 6)).tolist(), key=laplace_loss)
+    errors = (values - level) / scales(prior_calls)
     count = int(np.clip(len(errors) // _CALLS_A_LEVEL, 1, _MOST_LEVELS))
     groups = np.array_split(np.argsort(level), count)
-    shapes = np.array([quantiles(errors[group]) for group in groups])
-    levels = np.array([np.median(level[group]) for group in groups])
-    return Calibration(
-        levels, shapes - np.median(shapes, axis=1, keepdims=True), usual, prior_calls
-    )
+    shapes = np.array([quantiles(errors[group], count) for group in groups])
+    levels, medians = np.array([np.median(level[group]) for group in groups]), np.median(shapes, 1)
+    return Calibration(levels, medians, shapes - medians[:, None], usual, prior_calls)

@@ -9,8 +9,9 @@ from functools import partial
 import numpy as np
 
 from kinhash.algorithms.factorization import absorb, inference, passes, settings, tracking
-from kinhash.algorithms.factorization.drift import LASTING, Drift, Dynamics
+from kinhash.algorithms.factorization.drift import Drift, Dynamics
 from kinhash.algorithms.factorization.inference import Inference, ItemLikelihood, summed
+from kinhash.algorithms.factorization.kalman import LASTING
 from kinhash.algorithms.factorization.passes import Adjusted, Population, ValueSource
 from kinhash.algorithms.factorization.posterior import Factorization, Posterior
 from kinhash.algorithms.factorization.predict import Predictor, group_medians, quantiles

@@ -46,7 +46,7 @@ class ValueFit:
 ValueState: TypeAlias = State[ValueFit]
 
 # Raise this when `ValueFit` changes, and older files are refitted from their events.
-FIT_VERSION = 4
+FIT_VERSION = 5
 
 
 def fit(
@@ -170,6 +170,16 @@ def probes(state: ValueState, query: Query, excluded: Mask | None) -> Floats:
 def user_vectors(fit: ValueFit) -> Floats:
     """The vectors by which users are alike."""
     return np.hstack([similarity_vectors(v.users.mean, v.model.items.mean) for v in fit.predictors])
+
+
+def history_vector(state: ValueState, query: Query) -> Floats:
+    """`user_vectors`' row for one user with a history that the fit has not seen."""
+    cells, vectors = _row_cells(state, query), []
+    for fit in state.learned.columns:
+        if (predictor := fit.predictor) is not None:
+            rows = np.vstack([predictor.users.mean, cells.folded_in(fit)[0].mean])
+            vectors.append(similarity_vectors(rows, predictor.model.items.mean)[-1])
+    return np.hstack(vectors)
 
 
 def item_vectors(fit: ValueFit) -> Floats:

@@ -1,7 +1,8 @@
 """Each service's level under "aggregate": the median of its calls, or the share that it answered.
 
 These sums are exact. Each term reads one user's calls to one service, so no sum says which services
-the same user called. They can show a rare service's values, without their owners.
+the same user called. Every user weighs the same, so that no mean is one user's value. A service
+gets fewer different sums than it has users, so that they cannot be solved for those users' values.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import numpy as np
 
 from kinhash.algorithms.factorization import settings
 from kinhash.algorithms.factorization.contribute.releases import Levels, LevelSum
-from kinhash.algorithms.factorization.transform import Transform, pair_weights
+from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Floats
 from kinhash.rounds.census import Census
@@ -21,6 +22,8 @@ from kinhash.rounds.parts import Part, Requests
 from kinhash.rounds.terms import Dates
 
 _MEDIAN_STEPS = 6  # of reweighting; each is one more secure sum
+# A step gives two more sums of a service's values. It takes twice as many users to pay for them.
+_USERS_A_STEP = 4
 
 
 def sum_levels(census: Census, column: int) -> Requests[Levels]:
@@ -46,9 +49,13 @@ def sum_levels(census: Census, column: int) -> Requests[Levels]:
         least = census.earlier.scales[column].high * 1e-6  # keeps a measured 0 finite
         logs = yield from summed(Transform(column, least), None)
         shift = settings.LOG_SHIFT * float(np.exp(logs.mean))
-    link, about = Transform(column, shift), None
-    for _ in range(_MEDIAN_STEPS):
-        about = (yield from summed(link, about)).level
+    link = Transform(column, shift)
+    means = yield from summed(link, None)
+    # A service that has had its steps repeats the last one, which reveals nothing new.
+    about, spare_users = means.level, means.weight - census.terms.min_users
+    for step in range(1, _MEDIAN_STEPS):
+        level = (yield from summed(link, about)).level
+        about = np.where(spare_users >= step * _USERS_A_STEP, level, about)
     return (yield from summed(link, about, kept=True))
 
 
@@ -61,7 +68,7 @@ def _terms(
         age = dates.end - events.times
         fading = (1 - age / (dates.end - dates.start)).clip(0.01)
     value, calls = link.of_pairs(events, fading)
-    weight = pair_weights(calls)
+    weight = (calls > 0).astype(np.float64)
     if about is not None:
         weight /= 1 + np.abs(value - about[events.pairs.item]) / settings.JITTER
     days = link.of_pairs(events, fading, age / 86400)[0]
