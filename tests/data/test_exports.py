@@ -143,6 +143,7 @@ READ = {
         {"layout": "lists", "user": 0},
         [(0, 11, 1), (0, 12, 1), (0, 13, 1), (1, 12, 1)],
     ),
+    "a total below lists": ("a,1\nTotal,1\n,\n", {"layout": "lists", "user": 0}, [("a", 1, 1)]),
     "baskets": (
         'sep=,\nred wine,"a,b"\n\nmilk\n',
         {"layout": "baskets"},

@@ -72,8 +72,7 @@ def test_a_day_in_a_shop(path, model):
             {"item": dearer, "price": 99},
             {"item": "new", "price": 99, "season": ["spring", "summer"]},
         ]
-        taken = {"stored": 3, "new_items": ["new"], "new_attributes": ["season"]}
-        assert ask(client, "items", rows=changes) == taken
+        assert ask(client, "items", rows=changes) == {"stored": 3}
         faulty = [{"item": dearer, "available": False}, {"item": dearer, "price": "dear"}]
         assert client.post("/v1/items", json={"rows": faulty}).status_code == 422
 

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -245,7 +245,7 @@ class EventStore:
             store_repeats.forget_sums(db, users)
             if elsewhere is not None:
                 erasures.add_misdated(elsewhere.log().over(users), now)
-            for events in batches.remove(db, lambda batch: _of(users, batch), "true"):
+            for events in batches.remove(db, partial(_of, users), "true"):
                 erasures.add_misdated(events, now)
                 removed += len(events)
             if (tables := self.note("tables", Tables)) and tables.users:

@@ -119,16 +119,9 @@ class Api:
         return {"stored": stored, "erased": len(events) - stored}
 
     async def _items(self, given: bodies.Items, small: bool) -> Answer:
-        current, rows = self._current(writing=True), [row.model_dump() for row in given.rows]
-        before, inward = current.model.catalogue, current.fitted.item_map.inward
-        await self._live.change_items(rows)
-        # A mistyped id or name makes a new product or attribute, so the answer names those.
-        names = {name for row in rows for name in row} - {"item", "available", *before.columns}
-        new = {
-            "new_items": [row["item"] for row in rows if inward(row["item"]) not in before.items],
-            "new_attributes": sorted(names),
-        }
-        return {"stored": len(rows)} | {key: found for key, found in new.items() if found}
+        self._current(writing=True)
+        await self._live.change_items([row.model_dump() for row in given.rows])
+        return {"stored": len(given.rows)}
 
     async def _forget(self, given: bodies.Forget, small: bool) -> Answer:
         self._current(writing=True)

@@ -203,11 +203,9 @@ class Items(Body):
 
 
 class Changed(BaseModel):
-    """How many rows are now on disk and in the answers, and what they brought that was unknown."""
+    """How many rows are now on disk and in the answers."""
 
     stored: int
-    new_items: list[int | str] = []
-    new_attributes: list[str] = []
 
 
 class Forget(Body):

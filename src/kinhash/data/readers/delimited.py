@@ -24,6 +24,7 @@ _SAMPLE = 1 << 16
 _NARROW = 20  # columns
 _SIGNS_OF_PADDING = {b" ", b"\t", b"\xa0", b'"'}
 _FOOTERS = ("total", "total:", "totals", "grand total", "```")
+_LAST_TOTAL = r"(?i)\n(grand )?totals?[^\w\n]+\d(?:\d|[^\w\n])*+\W*\Z"  # below lists
 
 
 Raw: TypeAlias = bytes | mmap.mmap
@@ -177,7 +178,7 @@ def _lines(name: str, text: str, sample: str, separator: str | None) -> Table:
         lines = re.sub('"[^"\n]*"|(?m:^# .*)', "_", sample).splitlines()
         found = (next((s for s in (*SEPARATORS, SPACES) if s in x.strip()), None) for x in lines)
         separator = statistics.mode([*filter(None, found), ","])
-    text, character = with_one_character(text, separator)
+    text, character = with_one_character(re.sub(_LAST_TOTAL, "", text), separator)
     mark = f"\\x{ord(character):02x}"
     rows = pl.Series(text.split("\n")).str.replace("^(# |sep=|```).*", "") + character
     cells = rows.str.extract_all(rf'\s*"([^"]|"")*"\s*{mark}|[^{mark}]*{mark}')

@@ -16,11 +16,7 @@ _TIMES, _MORE = 5, 20
 def check_for_guests(table: Table, at: int, log: Interactions, is_first: bool) -> None:
     """Refuse a placeholder in the column of users, where there is a sign that it is many people.
 
-    Args:
-        table: With a row for each of the log's.
-        at: Its column of users.
-        log: The rows as they were read.
-        is_first: Whether this is a whole source. In a few later rows, anyone may be the busiest.
+    The table and the log have the same rows. In a few later rows, anyone may be the busiest.
     """
     label, orders = names.plain(table.label(at)), table.named(names.ORDERS)
     emails = [table.columns[column] for column in table.named(names.EMAILS) if column != at]
