@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 
 from kinhash.kernels.arrays import Array, Ints
 from kinhash.kernels.compiling import kernel
+from kinhash.kernels.simd import lowest_bit
 
 BLOCK_CODES = 32
 ROW_BITS = 40
@@ -74,14 +75,7 @@ def _type_compare(
     return whole(blocks, whole, queries, whole, whole, distances), _emit_compare
 
 
-def _type_lowest_bit(typing: Any, number: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.cttz(values[0], cgutils.false_bit)
-
-    return types.int64(types.int64), emit
-
-
-_compare, _lowest_bit = intrinsic(_type_compare), intrinsic(_type_lowest_bit)
+_compare = intrinsic(_type_compare)
 
 
 @kernel
@@ -95,7 +89,7 @@ def nearest(blocks: Array, start: int, stop: int, queries: Array, heaps: Ints) -
             for block in range(tile, min(tile + step, end) if limit else tile):  # 0 is unbeatable.
                 hits = _compare(blocks, block, queries, query, limit, distances)
                 while hits:
-                    slot, hits = _lowest_bit(hits), hits & (hits - 1)
+                    slot, hits = lowest_bit(hits), hits & (hits - 1)
                     if distances[slot] < limit and block * BLOCK_CODES + slot < stop:
                         key = distances[slot] << ROW_BITS | (block * BLOCK_CODES + slot)
                         _replace_largest(heaps, query, key)
@@ -129,7 +123,7 @@ def within(
                 break
             hits = _compare(blocks, block, queries, query, radius + 1, distances)
             while hits and found < full:
-                slot, hits = _lowest_bit(hits), hits & (hits - 1)
+                slot, hits = lowest_bit(hits), hits & (hits - 1)
                 if block * BLOCK_CODES + slot < stop:
                     if found < len(keys):
                         keys[found] = distances[slot] << ROW_BITS | (block * BLOCK_CODES + slot)

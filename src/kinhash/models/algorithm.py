@@ -62,21 +62,21 @@ class Algorithm(ABC, Generic[L]):
     def _predict(self, state: State[L], user: Ints, item: Ints, column: int) -> Floats:
         """`_score` for single pairs of known users and items."""
         (users, order, starts), found = grouped(user), np.empty(len(user))
-
-        def fill(first: int, last: int) -> None:
-            pairs = order[starts[first] : starts[last]]
-            scores = self._scores(state, Query(users[first:last]), column)
-            found[pairs] = scores[np.searchsorted(users[first:last], user[pairs]), item[pairs]]
-
-        in_blocks(fill, len(users), self._block(state))
+        found[order] = self._predict_rows(state, Query(users), starts, item[order], column)
         return found
 
-    def _predict_histories(
+    def _predict_rows(
         self, state: State[L], query: Query, starts: Ints, item: Ints, column: int
     ) -> Floats:
-        """`_predict` for a query with histories, whose user `u` has the items from `starts[u]`."""
-        asked = zip(query.each(), np.split(item, starts[1:-1]), strict=True)
-        return np.concatenate([self._scores(state, one, column)[0, own] for one, own in asked])
+        """`_predict` for a query, whose user `u` is asked about the items from `starts[u]` on."""
+
+        def block(first: int, last: int) -> Floats:
+            rows = np.repeat(np.arange(last - first), np.diff(starts[first : last + 1]))
+            scores = self._scores(state, query.take(np.arange(first, last)), column)
+            return scores[rows, item[starts[first] : starts[last]]]
+
+        size = self._block(state) if query.history is None else 1
+        return np.concatenate(in_blocks(block, len(query.users), size))
 
     def _scores(self, state: State[L], query: Query, column: int) -> Floats:
         """`_score`, checked, since it may be a caller's own."""
@@ -143,8 +143,10 @@ class Algorithm(ABC, Generic[L]):
 
     def _users_like(self, state: State[L], query: Query, n: int) -> Ranking:
         """The fitted users who are most like a query's one user."""
-        users, scores = state.data.users, similarity.like_user(state.data, state.events(query))
-        top, scores = _nearest(scores, int(query.users[0]), n, users.guests)
+        users, user = state.data.users, int(query.users[0])
+        if user < 0:
+            return Ranking([], np.empty(0))
+        top, scores = _nearest(similarity.like_user(state.data, user), user, n, users.guests)
         return Ranking(users.values[top].tolist(), scores.astype(np.float64))
 
     def _similar_items(
@@ -160,9 +162,8 @@ class Algorithm(ABC, Generic[L]):
 
 
 def _nearest(scores: Floats, own: int, n: int, excluded: Mask | None) -> tuple[Ints, Floats]:
-    """The positions with the highest similarity, other than the one asked about, if any."""
-    if own >= 0:
-        scores[own] = np.nan
+    """The positions with the highest similarity, other than the one asked about."""
+    scores[own] = np.nan
     if excluded is not None:
         scores[excluded] = np.nan
     top = best(scores, n)

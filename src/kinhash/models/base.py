@@ -58,23 +58,14 @@ class Model(Lifecycle[L]):
         state, users, items = now.state, as_many(users), as_many(items)
         column = criteria.column_of(self._value_names(state.data.schema), value)
         share = None if quantile is None else criteria.check_share("quantile", quantile)
-        (user, updated, row), item = now.positions(users), state.data.items.positions(items)
+        (user, updated), item = now.positions(users), state.data.items.positions(items)
         if len(user) != len(item) and not one_side:
             raise KinhashError(
                 f"got {len(user)} users and {len(item)} items; give one of each a pair"
             )
         user, item = (np.array(side) for side in np.broadcast_arrays(user, item))
-        if updated is None or not (new := (row >= 0) & (item >= 0)).any():
-            return predicting.from_fit(self, state, user, item, column, share)
-        values, fallback = np.empty(len(item)), np.empty(len(item), dtype=bool)
-        values[new], fallback[new] = predicting.from_histories(
-            self, state, updated, np.broadcast_to(row, len(item))[new], item[new], column, share
-        )
-        if (old := ~new).any():
-            values[old], fallback[old] = predicting.from_fit(
-                self, state, user[old], item[old], column, share
-            )
-        return values, fallback
+        updated = updated and (updated[0], np.broadcast_to(updated[1], len(item)))
+        return predicting.estimate(self, state, user, item, column, share, updated)
 
     def recommend(
         self,
@@ -254,20 +245,16 @@ class Model(Lifecycle[L]):
             item = top[0]
         state, query = now.state, now.query(user, history, basket)[0]
         at = state.data.items.position(item)
-        pair = np.array([at], dtype=np.int32)
-        if query.history and at >= 0:
-            values, fallback = predicting.from_histories(self, state, query, 0 * pair, pair, 0)
-        else:
-            values, fallback = predicting.from_fit(self, state, query.users, pair, 0)
+        own = (query, np.array([0])) if query.history else None
+        asked = query.users, np.array([at], dtype=np.int32)
+        values, fallback = predicting.estimate(self, state, *asked, 0, histories=own)
         summary, reasons = ("", []) if query.is_stranger else self._explain(state, query, at)
         if fallback[0]:
             unknown = "user" if query.is_stranger else "item" if at < 0 else ""
             why = f"the {unknown} is unknown" if unknown else "nothing links the user to the item"
             summary = f"Not personal: {why}, so this is an average."
-        asked = None if user is None else as_id(user)
-        return Explanation(
-            asked, as_id(item), float(values[0]), bool(fallback[0]), summary, reasons
-        )
+        who = None if user is None else as_id(user)
+        return Explanation(who, as_id(item), float(values[0]), bool(fallback[0]), summary, reasons)
 
 
 def _unknown(what: str) -> Ranking:

@@ -95,11 +95,6 @@ class Overlay:
         return Overlay().with_histories(events.over(items=items).ordered, self.added)
 
 
-def merged(fitted: Interactions, histories: Interactions | None) -> Interactions:
-    """A fit's events, with these histories in place of their users' earlier ones."""
-    return fitted if histories is None else fitted.without(histories.users).extended(histories)
-
-
 def _shard(user: str) -> int:
     return crc32(user.encode(errors="replace")) % _SHARDS
 

@@ -9,43 +9,31 @@ from kinhash.models.algorithm import Algorithm
 from kinhash.models.state import Query, State
 
 
-def from_fit(
+def estimate(
     model: Algorithm[Any],
     state: State[Any],
     user: Ints,
     item: Ints,
     column: int,
     quantile: float | None = None,
+    histories: tuple[Query, Ints] | None = None,
 ) -> tuple[Floats, Mask]:
-    """Each pair's value, and whether it is a fallback. An unknown user or item is -1."""
-    values = np.full(len(user), np.nan)
-    if (known := (user >= 0) & (item >= 0)).any():
-        at = slice(None) if known.all() else known
+    """Each pair's value or quantile, and whether it is a fallback. An unknown user or item is -1.
+
+    `histories` has users with events that the fit lacks, and each pair's place among them, or -1.
+    """
+    values, fitted = np.full(len(user), np.nan), (user >= 0) & (item >= 0)
+    quantiles = None if quantile is None else model._quantile(state, user, item, column, quantile)
+    if histories and len(pairs := np.flatnonzero((histories[1] >= 0) & (item >= 0))):
+        rows, order, starts = grouped(histories[1][pairs])
+        query, pairs, fitted[pairs] = histories[0].take(rows), pairs[order], False
+        values[pairs] = model._predict_rows(state, query, starts, item[pairs], column)
+        if quantile is not None and quantiles is not None:
+            for one, own in zip(query.each(), np.split(pairs, starts[1:-1]), strict=True):
+                quantiles[own] = model._quantiles(state, one, column, quantile)[item[own]]
+    if fitted.any():
+        at = slice(None) if fitted.all() else fitted
         values[at] = model._predict(state, user[at], item[at], column)
     if (fallback := np.isnan(values)).any():
         values[fallback] = model._guess(state, user[fallback], item[fallback], column)
-    if quantile is not None:
-        values = model._quantile(state, user, item, column, quantile)
-    return values, fallback
-
-
-def from_histories(
-    model: Algorithm[Any],
-    state: State[Any],
-    query: Query,
-    row: Ints,
-    item: Ints,
-    column: int,
-    quantile: float | None = None,
-) -> tuple[Floats, Mask]:
-    """The same for the users at `row` of a query with histories. Every item must be known."""
-    (rows, order, starts), values = grouped(row), np.empty(len(row))
-    asked, wanted = query.take(rows), item[order]
-    if quantile is None:
-        values[order] = model._predict_histories(state, asked, starts, wanted, column)
-    else:
-        for one, pairs in zip(asked.each(), np.split(order, starts[1:-1]), strict=True):
-            values[pairs] = model._quantiles(state, one, column, quantile)[item[pairs]]
-    if (fallback := np.isnan(values)).any():
-        values[fallback] = model._guess(state, query.users[row[fallback]], item[fallback], column)
-    return values, fallback
+    return values if quantiles is None else quantiles, fallback

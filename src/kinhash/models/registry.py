@@ -29,7 +29,7 @@ MODELS = {
     "sbt-rec": "baselines.sbt_rec.SBTRec",
     "p-uipcc": "baselines.pcc.PUIPCC",
     "ppicf": "baselines.pcc.PPICF",
-    "plain-lsh": "baselines.plain_lsh.PlainLSH",
+    "plain-lsh": "sparsity_lsh.PlainLSH",
 }
 
 

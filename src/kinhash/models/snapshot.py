@@ -14,7 +14,7 @@ from kinhash.data.keeping import Keeping
 from kinhash.kernels.arrays import Ints
 from kinhash.models.catalogue import Catalogue
 from kinhash.models.history import joined, read_history
-from kinhash.models.overlay import Overlay, merged
+from kinhash.models.overlay import Overlay
 from kinhash.models.state import Inputs, Query, State
 
 L = TypeVar("L")
@@ -40,21 +40,22 @@ class Snapshot(Keeping, Generic[L]):
     @cached_property
     def inputs(self) -> Inputs:
         """What a fit would learn from now."""
-        data = merged(self.state.data, self.histories).ordered
-        return replace(self.state.inputs, data=data, item_table=self.catalogue.table)
+        data = self.state.data
+        if self.histories is not None:
+            data = data.without(self.histories.users).extended(self.histories)
+        return replace(self.state.inputs, data=data.ordered, item_table=self.catalogue.table)
 
-    def positions(self, users: Any) -> tuple[Ints, Query | None, Ints]:
-        """For a column of ids: each one's position in the fit, a query of those who have had an
-        event since, and each one's place in that query. A user who is not there has -1."""
+    def positions(self, users: Any) -> tuple[Ints, tuple[Query, Ints] | None]:
+        """Each id's position in the fit, and `predicting.estimate`'s histories for the ids."""
         fitted = self.state.data.users
         if not self.overlay:
-            return fitted.positions(users), None, np.array([-1])
+            return fitted.positions(users), None
         distinct, named = Ids.encode(users)
         user = fitted.positions(distinct)[named]
         if (histories := self.overlay.events(distinct)) is None:
-            return user, None, np.array([-1])
+            return user, None
         query = Query(fitted.positions(histories.users), histories)
-        return user, query, histories.users.positions(distinct)[named]
+        return user, (query, histories.users.positions(distinct)[named])
 
     def query(self, user: Any, history: Any = None, basket: Any = None) -> tuple[Query, list[Any]]:
         """Whom to answer, and the ids in the history or basket that the model does not know."""
@@ -68,14 +69,10 @@ class Snapshot(Keeping, Generic[L]):
         if events is None and users[0] >= 0:
             events = self.state.of_users(users)
         given, cart, unknown = read_history(history, basket, data)
-        return Query(users, joined(events, given, self.state.kept(_latest)), cart, given), unknown
+        return Query(users, joined(events, given, data.kept(latest_time)), cart, given), unknown
 
 
 def _stranger(state: State[Any]) -> Query:
     nothing = read_history(None, None, state.data)[0]
-    history = joined(None, nothing, state.kept(_latest))
+    history = joined(None, nothing, state.data.kept(latest_time))
     return Query(np.array([-1], dtype=np.int32), history, None, nothing)
-
-
-def _latest(state: State[Any]) -> float:
-    return latest_time(state.data)

@@ -61,3 +61,12 @@ class SparsityLSH(NeighbourModel):
 
     def _counts_zeros(self) -> bool:
         return self.literal
+
+
+@dataclass(kw_only=True, eq=False)
+class PlainLSH(SparsityLSH):
+    """`SparsityLSH` without multi-probe: only users in the same bucket can be neighbours."""
+
+    name = "plain-lsh"
+
+    probe_depth: int = 0

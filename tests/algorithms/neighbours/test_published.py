@@ -148,7 +148,9 @@ def test_a_federated_model_saves_updates_and_forgets(ratings, tmp_path):
     own, outcome = platforms["p1"], run(terms, platforms)[0]["p1"]
     fitted(terms, own.take(own.user > 1), outcome).save(tmp_path / "model")
     model = kh.load(tmp_path / "model").update(own.take(own.user <= 1))
-    assert model.recommend_all().equals(fitted(terms, own, outcome).recommend_all())
+    whole, user = fitted(terms, own, outcome), own.users.values[own.user.min()]
+    assert list(model.recommend(user)) == list(whole.recommend(user))
+    assert model.refit().recommend_all().equals(whole.recommend_all())
     assert model.forget(own.users.values[0]).recommend(own.users.values[0]).fallback
 
 

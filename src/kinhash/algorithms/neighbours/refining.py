@@ -4,24 +4,22 @@ Both come from a few sums over users. Every term is rounded to a whole number fi
 are exact, and platforms that exchange theirs get the very bits that pooled data would give.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from kinhash.algorithms.neighbours.pearson import csr
 from kinhash.algorithms.neighbours.received import Centring
 from kinhash.algorithms.neighbours.settings import DAMPING, POPULARITY_EXPONENT, RANK
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Kind
 from kinhash.hashing.hyperplanes import block_of, hyperplanes, project
-from kinhash.kernels.arrays import Floats, Ints, Mask
-from kinhash.kernels.compiling import kernel
+from kinhash.kernels.arrays import Floats, Mask
 from kinhash.kernels.sparse import Pairs
 from kinhash.kernels.subspace import orthonormal
-from kinhash.kernels.threads import each, thread_count
+from kinhash.kernels.threads import in_blocks
 
 R = TypeVar("R")
 
@@ -32,7 +30,6 @@ LARGEST = 1e100  # stands for infinity in what platforms exchange
 
 _BIAS_PASSES, _DIRECTION_PASSES = 2, 3
 _UNIT = 2.0**24
-_BLOCK = 1024
 
 
 def alone(sums: Sums[R]) -> R:
@@ -89,9 +86,10 @@ def fit_centring(rows: Pairs, kind: Kind) -> Sums[Centring]:
     spread = width * max(square - mean**2, 1e-8) ** 0.5
     centring = replace(centring, mean=float(low + width * mean), spread=float(spread))
 
-    raters = np.bincount(rows.item, minlength=rows.item_count)[:, None]
+    raters = np.bincount(rows.item, minlength=rows.item_count)
     for _ in range(_BIAS_PASSES):
-        own = np.hstack([raters, _sketch(rows, 1, partial(_bias_terms, centring))])
+        left = np.rint(residuals(centring, rows)[0].values[:, 0] * _UNIT)
+        own = np.column_stack([raters, np.bincount(rows.item, left, rows.item_count)])
         counts, sums = (yield own).sum(axis=0).T
         bias = (sums / _UNIT + counts * centring.item_bias) / (counts.clip(0) + DAMPING[kind])
         centring = replace(centring, item_bias=bias)
@@ -112,42 +110,17 @@ def fit_directions(rows: Pairs, items: Ids, seed: int) -> Sums[Floats]:
     raters = (yield np.bincount(rows.item, minlength=len(items)).astype(np.float64)).sum(axis=0)
     item_weight = popularity_weights(raters, raters > 0)[:, None]
     directions = hyperplanes(items, RANK, seed) * item_weight
+    rows = replace(rows, values=np.rint(rows.values.clip(-8, 8) * 2**8))
     for _ in range(_DIRECTION_PASSES):
-        totals = (yield _sketch(rows, RANK, partial(_direction_terms, directions))).sum(axis=0)
-        directions = orthonormal(totals * item_weight) * item_weight
+        # A few large blocks, since each has its own totals.
+        sums = partial(_weighted_sums, rows, directions)
+        own = np.sum(in_blocks(sums, rows.user_count + 1, max(rows.user_count // 4, 4096)), axis=0)
+        directions = orthonormal((yield own).sum(axis=0) * item_weight) * item_weight
     return directions
 
 
-def _bias_terms(centring: Centring, rows: Pairs) -> tuple[Pairs, Floats]:
-    left = np.rint(residuals(centring, rows)[0].values * _UNIT)
-    return replace(rows, values=left), np.ones((rows.user_count, 1))
-
-
-def _direction_terms(directions: Floats, rows: Pairs) -> tuple[Pairs, Floats]:
-    rows = replace(rows, values=np.rint(rows.values.clip(-8, 8) * 2**8))
-    return rows, np.rint(project(rows, directions) * 2**12 / np.sqrt(rows.lengths[:, None] + 1))
-
-
-def _sketch(rows: Pairs, width: int, terms: Callable[[Pairs], tuple[Pairs, Floats]]) -> Floats:
-    """The sum over users of (row) x (key). `terms` gives whole numbers, which add exactly."""
-
-    def add(starts: range) -> Floats:
-        totals = np.zeros((rows.item_count, width))
-        for start in starts:
-            block, keys = terms(block_of(rows, start, start + _BLOCK))
-            _add_products(*csr(block), keys, totals)
-        return totals
-
-    threads = min(thread_count(), 4, 1 + rows.user_count // _BLOCK)  # Each has its own totals.
-    shares = [range(at * _BLOCK, rows.user_count, threads * _BLOCK) for at in range(threads)]
-    return reduce(np.add, each(add, shares))
-
-
-@kernel
-def _add_products(starts: Ints, item: Ints, values: Floats, keys: Floats, totals: Floats) -> None:
-    for user in range(len(starts) - 1):
-        key = keys[user]
-        for entry in range(starts[user], starts[user + 1]):
-            total, value = totals[item[entry]], values[entry]
-            for column in range(len(key)):
-                total[column] += value * key[column]
+def _weighted_sums(rows: Pairs, directions: Floats, start: int, stop: int) -> Floats:
+    """For each item, the sum of some users' values times their projections."""
+    rows = block_of(rows, start, stop)
+    keys = np.rint(project(rows, directions) * 2**12 / np.sqrt(rows.lengths[:, None] + 1))
+    return np.asarray(rows.matrix().T @ keys)

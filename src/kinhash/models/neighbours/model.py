@@ -18,8 +18,8 @@ from kinhash.algorithms.neighbours.searches import Search, search_for, targets_a
 from kinhash.algorithms.neighbours.settings import AVERAGE_DAMPING
 from kinhash.data.averages import Averages
 from kinhash.errors import KinhashError
-from kinhash.kernels.arrays import Floats, Ints, grouped
-from kinhash.kernels.sparse import Pairs
+from kinhash.kernels.arrays import Floats, Ints
+from kinhash.kernels.sparse import Pairs, gather_rows
 from kinhash.kernels.threads import in_blocks
 from kinhash.models.base import Model
 from kinhash.models.lists import Weights, blend
@@ -73,16 +73,16 @@ class NeighbourModel(Model[Pools]):
         for column in range(len(inputs.data.schema.names)):
             profiles = checked_profiles(self, self._search, inputs, column, self.profiles)
             pools.append(Pool.fit(self._search, inputs, column, profiles))
-        return Pools.ready(pools, self._search)
+        return Pools(tuple(pools))
 
     def _relearn(
         self, old: State[Pools], inputs: Inputs, averages: Averages, changed: Ints
     ) -> Pools:
-        pools = [
-            pool.updated(self._search, old.inputs, inputs, column, changed)
-            for column, pool in enumerate(old.learned.pools)
-        ]
-        return Pools.ready(pools, self._search)
+        pools = enumerate(old.learned.pools)
+        renewed = (
+            pool.updated(self._search, old.inputs, inputs, at, changed) for at, pool in pools
+        )
+        return Pools(tuple(renewed))
 
     def _score(self, state: State[Pools], query: Query, column: int) -> Floats:
         pool, count = state.learned.pools[column], len(query.users)
@@ -96,21 +96,22 @@ class NeighbourModel(Model[Pools]):
             scores[measured.user, measured.item] = measured.values[:, 0]
         return scores
 
-    def _predict(self, state: State[Pools], user: Ints, item: Ints, column: int) -> Floats:
-        pool, found = state.learned.pools[column], np.full(len(user), np.nan)
-        own, order, starts = grouped(pool.place[user])
-        if len(own) and own[0] < 0:  # These users are not in the index.
-            own, starts = own[1:], starts[1:]
+    def _predict_rows(
+        self, state: State[Pools], query: Query, starts: Ints, item: Ints, column: int
+    ) -> Floats:
+        pool, found = state.learned.pools[column], np.full(len(item), np.nan)
 
         def fill(first: int, last: int) -> None:
-            pairs = order[starts[first] : starts[last]]
-            lists = starts[first : last + 1] - starts[first]
+            some = query.take(np.arange(first, last))
+            rows, targets = pool.targets(self._search, state.data, some, column)
+            lists, pairs = gather_rows(starts, first + rows)
             wanted = Pairs(lists, item[pairs], np.empty((len(pairs), 0)), len(state.data.items))
-            found[pairs] = self._estimates(state, column, pool.members(own[first:last]), wanted)
+            found[pairs] = self._estimates(state, column, targets, wanted)
 
-        in_blocks(fill, len(own), targets_at_once(len(pool)))
+        in_blocks(fill, len(query.users), targets_at_once(len(pool)))
         if state.data.schema.kind == "qos":
-            measured = state.data.pairs.values_at(user, item, column)
+            user = np.repeat(np.arange(len(query.users)), np.diff(starts))
+            measured = state.rows(query).values_at(user, item, column)
             found = np.where(np.isnan(measured), found, measured)
         return found
 

@@ -75,7 +75,7 @@ class Pool(Keeping):
             )
         else:
             basis = _basis_over(neighbours.bases[column], neighbours.items, data.items, False)
-        return replace(Pool.of(search, basis, inputs, column), profiles=profiles)
+        return Pool.of(search, basis, inputs, column, profiles)
 
     @staticmethod
     def of(
@@ -83,6 +83,7 @@ class Pool(Keeping):
         basis: Basis,
         inputs: Inputs,
         column: int,
+        profiles: Profiles | None = None,
         earlier: tuple[Array, Ints] | None = None,
     ) -> Pool:
         """Hash everyone, except where `earlier` gives an old index and each user's row in it."""
@@ -104,7 +105,11 @@ class Pool(Keeping):
             fresh = search.entries(basis, data.items, rows.of_users(np.flatnonzero(old < 0)))
             entries = np.empty((len(who), *fresh.shape[1:]), dtype=fresh.dtype)
             entries[old < 0], entries[old >= 0] = fresh, earlier[0][old[old >= 0]]
-        return Pool(basis, *_averaged(basis, rows), entries, who, place[: len(data.users)])
+        pool = Pool(
+            basis, *_averaged(basis, rows), entries, who, place[: len(data.users)], profiles
+        )
+        pool.kept(_finder, search)  # Now, so that no query waits for it.
+        return pool
 
     def updated(self, search: Search, old: Inputs, new: Inputs, column: int, changed: Ints) -> Pool:
         """With only the `changed` users hashed anew, under the same basis."""
@@ -120,7 +125,7 @@ class Pool(Keeping):
         profiles = self.profiles and Profiles.of(
             new.prior, new.data, column, self.profiles.reliance
         )
-        return replace(Pool.of(search, basis, new, column, (self.entries, rows)), profiles=profiles)
+        return Pool.of(search, basis, new, column, profiles, (self.entries, rows))
 
     def members(self, own: Ints) -> Targets:
         """Users who are in the pool."""
@@ -147,11 +152,7 @@ class Pool(Keeping):
 
     def find(self, search: Search, targets: Targets) -> Links:
         """The targets' candidates, from the index alone."""
-        return self.finder(search)(targets.entries, targets.own)
-
-    def finder(self, search: Search) -> Finder:
-        """The lookup structure, which is built once and is left out of model files."""
-        return self.kept(_finder, search)
+        return self.kept(_finder, search)(targets.entries, targets.own)
 
     def correlations(self, targets: Targets, links: Links, implicit: bool, shrink: bool) -> Floats:
         """Pearson's coefficient of each link. Rows of ones have none, so theirs is the cosine."""
@@ -186,15 +187,9 @@ class Pools:
 
     pools: tuple[Pool, ...]  # for each value column
 
-    @staticmethod
-    def ready(pools: list[Pool], search: Search) -> Pools:
-        """With the lookup structures built, so that no query waits for them."""
-        for pool in pools:
-            pool.finder(search)
-        return Pools(tuple(pools))
-
 
 def _finder(pool: Pool, search: Search) -> Finder:
+    """The lookup structure, which is built once and is left out of model files."""
     return search.finder(pool.entries)
 
 

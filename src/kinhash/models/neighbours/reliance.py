@@ -36,6 +36,9 @@ def checked_profiles(
         for train, held in _folds(inputs.data, column)
     ]
 
+    # Only then do the levels enter a pool's rows.
+    is_centred = search.refine and inputs.data.schema.kind != "implicit"
+
     @cache
     def pool(fold: int, levels: float) -> Pool:
         relied = replace(profiles, reliance=Reliance(levels))
@@ -44,8 +47,7 @@ def checked_profiles(
     def loss(tried: Reliance) -> float:
         total, relied = 0.0, replace(profiles, reliance=tried) if tried.levels else None
         for fold, (train, averages, held) in enumerate(folds):
-            # The levels enter a pool's rows only with `refine`.
-            fitted = replace(pool(fold, tried.levels * search.refine), profiles=relied)
+            fitted = replace(pool(fold, tried.levels * is_centred), profiles=relied)
             state = State(train, averages, Pools((fitted,) * (column + 1)))
             total += _loss(model, state, held, column)
         return total
@@ -72,7 +74,7 @@ def _folds(data: Interactions, column: int) -> Iterator[tuple[Interactions, Pair
 def _loss(model: Algorithm[Pools], state: State[Pools], held: Pairs, column: int) -> float:
     """The held-out values' absolute error, or for implicit data minus the sum of nDCG@20."""
     if state.data.schema.kind != "implicit":
-        values = predicting.from_fit(model, state, held.user, held.item, column)[0]
+        values = predicting.estimate(model, state, held.user, held.item, column)[0]
         return float(np.abs(values - held.values[:, 0]).sum())
     users, size = np.flatnonzero(held.lengths), max(1, 2**20 // held.item_count)
 
