@@ -210,7 +210,5 @@ def test_the_forecast_follows_users_and_epsilon():
 
 def test_the_words_for_aggregate_say_what_one_user_can_stand_behind():
     shared = {"members": keys(3), "privacy": "aggregate", "value_range": (0, 9)}
-    ratings, qos = (str(terms(kind=kind, **shared)) for kind in ("ratings", "qos"))
-    assert "may rest on one user" in ratings
-    assert "each one's value" in qos
-    assert "each one's value" not in ratings
+    words = str(terms(kind="ratings", **shared))
+    assert "Those over pairs of items may rest on one user" in words

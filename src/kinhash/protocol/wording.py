@@ -30,8 +30,6 @@ def what_leaves(terms: PublicTerms) -> str:
             "one user, so they get light noise. It blurs one isolated pair, but hides neither a "
             "long basket nor its owner's presence."
         )
-        if terms.kind == "qos":
-            detail += " The sums of a service with few users can show each one's value, unnamed."
     return (
         f"{detail} No id, row or hash of a user leaves. The sums are masked, so members learn only "
         "the total over all members. The relay sees who syncs, and messages' sizes and times."

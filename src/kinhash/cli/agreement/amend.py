@@ -5,19 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from kinhash.cli.agreement.common import (
-    Certificate,
-    Colluders,
-    File,
-    NewFile,
-    Quorum,
-    Relay,
-    Wait,
-    quorum_of,
-    relay_terms,
-    show_terms,
-    write_terms,
-)
+from kinhash.cli.agreement import common
 from kinhash.cli.options import Encoding, Json
 from kinhash.cli.output import note
 from kinhash.errors import KinhashError
@@ -25,8 +13,8 @@ from kinhash.protocol.agreement import Agreement
 
 
 def amend(
-    path: File,
-    output: NewFile,
+    path: common.File,
+    output: common.NewFile,
     items: Annotated[Path | None, Option(help="A file of ids to add to the catalogue.")] = None,
     add: Annotated[
         list[Path] | None,
@@ -35,11 +23,11 @@ def amend(
     remove: Annotated[
         list[str] | None, Option("--remove-member", metavar="NAME", help="A leaver.")
     ] = None,
-    colluders: Colluders = None,
-    quorum: Quorum = None,
-    wait: Wait = None,
-    relay: Relay = None,
-    certificate: Certificate = None,
+    colluders: common.Colluders = None,
+    quorum: common.Quorum = None,
+    wait: common.Wait = None,
+    relay: common.Relay = None,
+    certificate: common.Certificate = None,
     encoding: Encoding = None,
     as_json: Json = False,
 ) -> None:
@@ -48,8 +36,10 @@ def amend(
     from kinhash.node.keyring import read_cards
 
     terms = Agreement.load(path)
-    given = {"colluders": colluders, "quorum": quorum_of(quorum), "wait": wait}
-    changes = relay_terms(relay, certificate) | {k: v for k, v in given.items() if v is not None}
+    given = {"colluders": colluders, "quorum": common.quorum_of(quorum), "wait": wait}
+    changes = common.relay_terms(relay, certificate) | {
+        k: v for k, v in given.items() if v is not None
+    }
     if not (items or add or remove or changes):
         raise KinhashError("name a change, such as --items, --add-member, --quorum or --relay")
     amended = terms.amend(
@@ -58,7 +48,7 @@ def amend(
         remove=remove or (),
         **changes,
     )
-    write_terms(amended, output)
+    common.write_terms(amended, output)
     added = len(amended.catalogue) - len(terms.catalogue)
     note(f"It adds {added:,} items. Totals and spending carry over, and joiners get the totals.")
-    show_terms(amended, as_json)
+    common.show_terms(amended, as_json)

@@ -6,20 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from kinhash.cli import options
-from kinhash.cli.agreement.common import (
-    Certificate,
-    Colluders,
-    ExpectedRows,
-    ExpectedUsers,
-    NewFile,
-    Quorum,
-    Relay,
-    Wait,
-    quorum_of,
-    relay_terms,
-    show_terms,
-    write_terms,
-)
+from kinhash.cli.agreement import common
 from kinhash.cli.options import Encoding, Json, assignments, build_model, by_value
 from kinhash.errors import KinhashError
 from kinhash.protocol.agreement import Agreement
@@ -27,7 +14,7 @@ from kinhash.protocol.forecast import USUAL_ROWS
 
 
 def new(
-    output: NewFile,
+    output: common.NewFile,
     items: Annotated[Path, Option(help="The catalogue: a file of the shared items' ids.")],
     kind: Annotated[str, Option(metavar="KIND", help="ratings, implicit or qos.")],
     members: Annotated[
@@ -56,18 +43,18 @@ def new(
     recent: Annotated[
         str, Option(metavar="LENGTH", help="The window for recent counts, or none.")
     ] = "30d",
-    colluders: Colluders = None,
-    quorum: Quorum = None,
-    wait: Wait = "10min",
+    colluders: common.Colluders = None,
+    quorum: common.Quorum = None,
+    wait: common.Wait = "10min",
     min_rows: Annotated[int, Option(help="The items that a user needs to take part.")] = 1,
     min_users: Annotated[int, Option(help="The users behind each exact sum.")] = 5,
     refine: options.Refine = False,
     settings: options.Settings = None,
     seed: options.Seed = 0,
-    relay: Relay = None,
-    certificate: Certificate = None,
-    expected_users: ExpectedUsers = None,
-    expected_rows: ExpectedRows = USUAL_ROWS,
+    relay: common.Relay = None,
+    certificate: common.Certificate = None,
+    expected_users: common.ExpectedUsers = None,
+    expected_rows: common.ExpectedRows = USUAL_ROWS,
     encoding: Encoding = None,
     as_json: Json = False,
 ) -> None:
@@ -87,7 +74,7 @@ def new(
         ordered=ordered,
         recent=None if recent == "none" else recent,
         colluders=colluders,
-        quorum=quorum_of(quorum),
+        quorum=common.quorum_of(quorum),
         wait=wait,
         min_rows=min_rows,
         min_users=min_users,
@@ -96,10 +83,10 @@ def new(
         seed=seed,
         members=read_cards(members),
         **choices,
-        **relay_terms(relay, certificate),
+        **common.relay_terms(relay, certificate),
     )
-    write_terms(terms, output)
-    show_terms(terms, as_json, expected_users, expected_rows)
+    common.write_terms(terms, output)
+    common.show_terms(terms, as_json, expected_users, expected_rows)
 
 
 def _range(text: str) -> tuple[float, float]:

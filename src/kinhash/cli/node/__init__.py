@@ -2,18 +2,8 @@
 
 import typer
 
-from kinhash.cli.node import (
-    configure,
-    evaluate,
-    forget,
-    init,
-    log,
-    recover,
-    rotate_key,
-    run,
-    status,
-    sync,
-)
+from kinhash.cli.node import configure, evaluate, forget, init, log, recover, run, status, sync
+from kinhash.cli.node.rotate_key import rotate_key
 from kinhash.cli.node_import import import_
 
 app = typer.Typer(help="Run one platform's member of a federation.", no_args_is_help=True)
@@ -27,4 +17,4 @@ app.command()(evaluate.evaluate)
 app.command()(log.log)
 app.command()(forget.forget)
 app.command()(recover.recover)
-app.command()(rotate_key.rotate_key)
+app.command()(rotate_key)
