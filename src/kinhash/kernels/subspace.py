@@ -19,6 +19,17 @@ def orthonormal(columns: Floats, least: float = 0.0) -> Floats:
     return columns @ (axes[:, kept] / np.sqrt(squares[kept]) @ axes[:, kept].T)
 
 
+def cholesky_qr(columns: Floats) -> Floats:
+    """Orthonormal columns with the same span, for a third of `orthonormal`'s work.
+
+    Each column depends only on those before it. One that is only rounding comes out near zero.
+    """
+    exact = columns.astype(np.float64)
+    gram = exact.T @ exact
+    lower = np.linalg.cholesky(gram + (1e-10 * gram.trace() + 1e-30) * np.eye(len(gram)))
+    return columns @ np.linalg.inv(lower).T.astype(columns.dtype)
+
+
 def principal_axes(gram: Floats) -> tuple[Floats, Floats]:
     """Eigenvalues and vectors, strongest first, with signs that do not depend on the LAPACK."""
     values, axes = np.linalg.eigh(gram)

@@ -39,7 +39,9 @@ def test_the_latent_factors_are_eigenvectors_of_the_normalised_rows(data):
     rows /= rows.sum(axis=1, keepdims=True) ** settings.DEGREE_POWER
     rows /= (degrees + 1) ** settings.DEGREE_POWER
     vectors = found.vectors[:, :5]
-    cosines = (vectors * np.linalg.eigh(rows.T @ rows)[1][:, :-6:-1]).sum(axis=0)
+    gram = rows.T @ rows
+    gram -= settings.DIAGONAL_REMOVED * np.diag(gram.diagonal())
+    cosines = (vectors * np.linalg.eigh(gram)[1][:, :-6:-1]).sum(axis=0)
     np.testing.assert_allclose(np.abs(cosines), 1, atol=1e-2)
 
 
@@ -52,7 +54,8 @@ def test_neighbours_are_the_largest_cells_of_each_row(data, parts, monkeypatch):
     found = cooccurrence.signals(InParts(data, parts) if parts else data, whole, degrees)
     found = found["same users"].matrix.toarray()
 
-    together = rows.T @ (rows / np.sqrt(rows.sum(axis=1, keepdims=True).clip(1)))
+    rows /= rows.sum(axis=1, keepdims=True).clip(1) ** settings.DEGREE_POWER
+    together = rows.T @ rows
     together /= np.outer(degrees + 1, np.ones(len(degrees))) ** 0.5
     together /= (degrees + 1) ** settings.DEGREE_POWER
     np.fill_diagonal(together, 0)
@@ -66,7 +69,7 @@ def test_transitions_run_forward_and_fade_with_each_basket():
     data = events([0, 0, 0, 0, 1], [0, 1, 2, 3, 0], time=DAY * np.array([0, 1, 2, 2, 3]))
     found = transitions.signals(data, folds_of(data)[0], np.ones(4))["taken next"].matrix
     found *= 2 ** (0.5 + settings.DEGREE_POWER)
-    half = 2**-0.25  # each of a basket's two items
+    half = 2**-settings.DEGREE_POWER  # each of a basket's two items
     expected = [
         [0, 1, settings.DECAY * half, settings.DECAY * half],
         [0, 0, half, half],
@@ -74,6 +77,16 @@ def test_transitions_run_forward_and_fade_with_each_basket():
         [0] * 4,
     ]
     np.testing.assert_allclose(found.toarray(), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("copies", "best"), [(1, 0), (40, 1)])
+def test_the_trend_follows_the_last_days_only_where_they_hold_many_users(copies, best):
+    # Item 0 sells all year. Item 1 sells twice as often, but only for the last month.
+    days = np.concatenate([np.arange(0, 360, 12), np.arange(330, 366, 6)])
+    item, days = np.repeat(np.arange(len(days)) >= 30, copies), np.repeat(days, copies)
+    data = events(np.arange(len(days)), item.astype(int), time=DAY * days)
+    whole = folds_of(data)[0]
+    assert trends.signals(data, whole, trends.degrees(data, whole))["trend"].values.argmax() == best
 
 
 def test_a_fold_is_built_from_no_event_of_its_window_or_after(dated):

@@ -19,8 +19,9 @@ Key: TypeAlias = tuple[str, str]
 Weights: TypeAlias = dict[Key, float]
 LINEAR = "linear"
 
-# At `w_g` = 0 nothing could be learned of `u_g`, so a group is turned off through `u_g` alone.
-LEAST_OUTER = 0.25
+# At `w_g` = 0 nothing could be learned of `u_g`, so a group is turned off through `u_g` alone, and
+# `w_g` falls at most one prior standard deviation under its usual value.
+LEAST_OUTER = settings.USUAL_WEIGHT - settings.LEEWAY
 _MOST_STEPS, _ROUGH_STEPS = 12, 3
 # Fitting stops once a step gains less log-likelihood than this, for each case.
 _TOLERANCE = 2e-4

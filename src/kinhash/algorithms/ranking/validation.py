@@ -41,7 +41,7 @@ class Fold:
     def usual(self) -> dict[str, float]:
         """By view, the usual weights of a table of neighbours."""
         views = ("recent", "last") if self.ordered else ("all",)
-        return dict.fromkeys(views, settings.USUAL_PAIR_WEIGHT)
+        return dict.fromkeys(views, settings.USUAL_INPUT_WEIGHT)
 
     @property
     def neighbours(self) -> int:

@@ -43,13 +43,13 @@ def for_carts(data: Shards, fold: Fold, degrees: Floats) -> Signals:
 
 def _by_user(part: Interactions, fold: Fold) -> tuple[Any, Any]:
     histories = part.kept(training, fold)
-    user, weight = histories.user, histories.weight.copy()
-    long = np.flatnonzero(np.diff(histories.starts)[user] > _LONGEST)
-    # Of a long history's pairs, those of the latest baskets stay, and lots decide among equals.
-    keys = fold.pair_lots(part, user[long], histories.item[long]) + histories.baskets_since[long]
-    long = long[np.argsort(user[long] * (keys.max(initial=0) + 1) + keys)]
-    weight[long[_LONGEST:][user[long[_LONGEST:]] == user[long[:-_LONGEST]]]] = 0
-    sizes = histories.sums(weight > 0).clip(1) ** -settings.GROUP_POWER
+    user, weight, lengths = histories.user, histories.weight.copy(), np.diff(histories.starts)
+    # A long history keeps the latest share of its baskets, and lots divide the one at the border.
+    reach = _LONGEST / lengths.clip(1) * histories.greatest(histories.step + 1)
+    long = np.flatnonzero((lengths > _LONGEST)[user])
+    place = histories.baskets_since[long] + fold.pair_lots(part, user[long], histories.item[long])
+    weight[long[place >= reach[user[long]]]] = 0
+    sizes = histories.sums(weight > 0).clip(1) ** -settings.DEGREE_POWER
     rows = histories.matrix(weight * sizes[user])
     return rows, rows
 

@@ -2,6 +2,9 @@
 
 GF-CF (Shen et al. 2021, "How powerful is graph convolution for recommendation?"). Its leading
 eigenvectors come from subspace iteration, one pass over the users' rows at a time.
+
+Much of the Gram matrix's diagonal is taken off first. It says only that an item has its own users,
+and on sparse data it would spend the leading eigenvectors on single items.
 """
 
 from functools import reduce
@@ -18,57 +21,50 @@ from kinhash.kernels.arrays import WIDTH, Floats, Ints, aligned_zeros, scattered
 from kinhash.kernels.compiling import vector_kernel
 from kinhash.kernels.simd import fill, load, prefetch, store
 from kinhash.kernels.sparse import Csr, csr_arrays
-from kinhash.kernels.subspace import principal_axes
+from kinhash.kernels.subspace import cholesky_qr, principal_axes
 from kinhash.kernels.threads import in_blocks
 
 # Only the most chosen items are iterated on. The last pass places all the others.
 _LEAST_CORE, _MOST_CORE = 512, 1 << 15
 # Passes from random vectors, and from those of a fold.
 _COLD_PASSES, _WARM_PASSES = 4, 2
-_FILTERS = 4
 # Rows of a matrix with more numbers than this are asked for some entries ahead of their use.
 _CACHED, _AHEAD = 1 << 20, 12
 
 
 def signal(data: Shards, fold: Fold, degrees: Floats, start: LowRank | None) -> LowRank:
     """Improve on the vectors of `start`, or on random ones."""
-    used, users = max(int(np.count_nonzero(degrees)), 1), active_users(data, fold)
+    used = max(int(np.count_nonzero(degrees)), 1)
     core = min(max(int(np.count_nonzero(degrees > 2.5)), _LEAST_CORE), _MOST_CORE, used)
-    # Dense data bears a higher rank. On small data or a large catalogue it gains little.
-    multiple = 3 if degrees.sum() > settings.RANK * max(used, users) else 2
-    if core > _MOST_CORE // 2 or min(users, used) < 4 * settings.RANK:
-        multiple = 1
-    width = settings.RANK * multiple
+    users = active_users(data, fold)
+    width = _width(degrees.sum(), users, used, core)
     # Items are worked on in the order of their degrees, so that the core comes first.
     order = np.argsort(-degrees, kind="stable")
     slot = np.argsort(order).astype(np.int32)
     scale = ((degrees[order, None] + 1) ** -settings.DEGREE_POWER).astype(np.float32)
+    diagonal = np.asarray(sum(data.map(_squares, fold)))[order[:core], None] * scale[:core] ** 2
+    removed = (settings.DIAGONAL_REMOVED * diagonal).astype(np.float32)
 
     def multiplied(basis: Floats, rows: int) -> Floats:
         scaled = np.multiply(basis, scale[:core], out=aligned_zeros(core, width))
         product: Floats = reduce(iadd, data.map(_gram_product, fold, slot, scaled, rows))
         product *= scale[:rows]
+        product[:core] -= removed * basis
         return product
 
     basis = _random_signs(fold, data.items.hashes[order[:core]], width) / np.float32(core**0.5)
     if start is not None:
         known = min(width, int(np.count_nonzero(start.filters[-1])))
         basis[:, :known] = start.vectors[order[:core], :known]
-    shift = 0.0
-    for done in range((_WARM_PASSES if start else _COLD_PASSES) - 1):
-        product = multiplied(basis, core) - np.float32(shift) * basis
-        values, turn = _singular(product)
-        basis = product @ turn
-        # Centring the unwanted eigenvalues on zero makes them die out about twice as fast. The
-        # first pass from random vectors does not yet tell where they lie.
-        shift = (values[-1] + shift) / 2 if done else 0.0
+    for _ in range((_WARM_PASSES if start else _COLD_PASSES) - 1):
+        basis = cholesky_qr(multiplied(basis, core))
     product = multiplied(basis, used)
     values, turn = _singular(product[:core])
     vectors = scattered(product @ turn, order[:used], len(order))
     # A rank near the number of users or of items would only echo the rows.
     rank = min(min(users, used) // 2 + 1, width - 1)
-    usual = {"all": settings.USUAL_LEADING_WEIGHT, "recent": 1, "intensity": 1}
-    return low_pass(vectors, values, rank, degrees, usual)
+    usual = dict.fromkeys(("recent", "intensity"), settings.USUAL_INPUT_WEIGHT)
+    return low_pass(vectors, values, rank, degrees, usual | {"all": settings.USUAL_LEADING_WEIGHT})
 
 
 def low_pass(
@@ -76,10 +72,17 @@ def low_pass(
 ) -> LowRank:
     """Filters `max(0, 1 - cut / value)` over some eigenpairs, of ranks that double up to `rank`."""
     # Cuts stay under the top, or a run of equal eigenvalues there would pass nothing at all.
-    cuts = np.minimum(values[-(-rank >> np.arange(_FILTERS)[::-1])], 0.9 * values[0])
+    cuts = np.minimum(values[-(-rank >> np.arange(settings.GROUP_SIZE)[::-1])], 0.9 * values[0])
     filters = ((values - cuts[:, None]).clip(0) / values.clip(1e-30))[:, : vectors.shape[1]]
     normaliser = (degrees + 1) ** -settings.DEGREE_POWER
     return LowRank(vectors, normaliser.astype(np.float32), filters, usual)
+
+
+def _width(entries: float, users: int, items: int, core: int) -> int:
+    """Dense data bears a higher rank. On small data or a large catalogue it gains little."""
+    if core > _MOST_CORE // 2 or min(users, items) < 4 * settings.RANK:
+        return settings.RANK
+    return settings.RANK * (3 if entries > settings.RANK * max(items, users) else 2)
 
 
 def _random_signs(fold: Fold, hashes: Ints, width: int) -> Floats:
@@ -101,6 +104,11 @@ def _rows(part: Interactions, fold: Fold) -> Csr:
     histories = part.kept(training, fold)
     sizes = histories.sums(histories.preference).clip(1) ** -settings.DEGREE_POWER
     return csr_arrays(histories.matrix(histories.weight * sizes[histories.user]))
+
+
+def _squares(part: Interactions, fold: Fold) -> Floats:
+    _, item, weight = part.kept(_rows, fold)
+    return np.bincount(item, weight * weight, len(part.items))
 
 
 def active_users(data: Shards, fold: Fold) -> int:

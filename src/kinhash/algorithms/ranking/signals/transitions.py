@@ -51,7 +51,7 @@ def baskets(part: Interactions, fold: Fold) -> tuple[Any, Ints]:
     counts = histories.greatest(histories.step + 1)
     basket = (np.cumsum(counts, dtype=np.int32) - counts)[histories.event_user] + histories.step
     sizes = np.bincount(basket)[basket]
-    weight = histories.weight.repeat(histories.times) * sizes**-settings.GROUP_POWER
+    weight = histories.weight.repeat(histories.times) * sizes**-settings.DEGREE_POWER
     kept = (weight > 0) & (sizes <= _LARGEST_BASKET)
     entries = weight[kept].astype(np.float32), (basket[kept], histories.event_item[kept])
     rows = sparse.csr_array(entries, (counts.sum(), histories.item_count))
