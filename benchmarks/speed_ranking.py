@@ -13,6 +13,7 @@ from harness import Row
 
 import kinhash as kh
 from kinhash.data import synthetic
+from kinhash.hashing.nearest import Directions
 from kinhash.models.recommender import user_directions
 
 DATA = "Amazon Beauty", "Complete Journey", "MovieLens-1M"
@@ -68,16 +69,17 @@ def similar_users(users=1_000_000):
     ids = model.data.users.values
     model.similar_users(ids[0])
     directions = model._state.kept(user_directions, model.seed)
+    exact = Directions(directions.vectors)  # without an index
     times, found = harness.race(
         {
             "hashed": lambda: [model.similar_users(ids[user]).ids for user in asked],
-            "exact": lambda: [ids[directions.scan(user, 10)[0]] for user in asked],
+            "exact": lambda: [ids[exact.nearest(user, 10)[0]] for user in asked],
         }
     )
     recall = np.mean([np.isin(b, a) for a, b in zip(found["hashed"], found["exact"], strict=True)])
-    hashed, exact = (seconds / len(asked) for seconds in times.values())
+    hashed, scanned = (seconds / len(asked) for seconds in times.values())
     accuracy = f"recall@10 {recall:.3f}, 1"
-    return Row("Similar users", f"{users:,} users", hashed, "exact scan", exact, 4, accuracy)
+    return Row("Similar users", f"{users:,} users", hashed, "exact scan", scanned, 4, accuracy)
 
 
 def rows():

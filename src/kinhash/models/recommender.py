@@ -116,7 +116,14 @@ class Recommender(Model[Parameters]):
     def _predict(self, state: State[Parameters], user: Ints, item: Ints, column: int) -> Floats:
         if state.learned.values:
             return values.of_pairs(value_state(state), user, item).value(column)
-        return ranking.pair_scores(state, user, item)
+        return super()._predict(state, user, item, column)
+
+    def _predict_rows(
+        self, state: State[Parameters], query: Query, starts: Ints, item: Ints, column: int
+    ) -> Floats:
+        if state.learned.values:
+            return super()._predict_rows(state, query, starts, item, column)
+        return ranking.scores_at(state, query, starts, item)
 
     def _guess(self, state: State[Parameters], user: Ints, item: Ints, column: int) -> Floats:
         if state.learned.values:
@@ -173,9 +180,17 @@ class Recommender(Model[Parameters]):
             return ranker.popularity.copy()
         return values.rank_unknown(value_state(state), weights)
 
-    def _similar_users(self, state: State[Parameters], user: int, n: int) -> Ranking:
-        directions = state.kept(user_directions, self.seed)
-        found, scores = directions.nearest(user, n, state.data.users.guests)
+    def _users_like(self, state: State[Parameters], query: Query, n: int) -> Ranking:
+        directions, user = state.kept(user_directions, self.seed), int(query.users[0])
+        guests = state.data.users.guests
+        if query.history is None:
+            found, scores = directions.nearest(user, n, guests)
+        else:
+            if state.learned.ranker:
+                vector = ranking.user_vectors(state, query)[0]
+            else:
+                vector = values.history_vector(value_state(state), query)
+            found, scores = directions.nearest_to(vector, len(query.history.pairs), user, n, guests)
         return Ranking(state.data.users.values[found].tolist(), scores.astype(np.float64))
 
     def _similar_items(
@@ -202,7 +217,7 @@ def user_directions(state: State[Parameters], seed: int) -> Directions:
 def _of_users(state: State[Parameters], users: Ints) -> tuple[Ints, Ints, Floats]:
     """These users, their numbers of items, and their vectors if there is a ranker."""
     ranker = state.learned.ranker
-    vectors = ranking.user_vectors(state, users) if ranker else np.empty((len(users), 0))
+    vectors = ranking.user_vectors(state, Query(users)) if ranker else np.empty((len(users), 0))
     return users, state.data.pairs.lengths[users], vectors
 
 

@@ -10,7 +10,7 @@ from kinhash.algorithms.ranking.ranker import Ranker, Scorer, UserRows
 from kinhash.data.averages import Averages
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Shards
-from kinhash.kernels.arrays import Floats, Ints, grouped
+from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.top_k import LONGEST_OFFERED
 from kinhash.models.default import values
 from kinhash.models.default.parameters import Parameters, value_state
@@ -88,18 +88,16 @@ def _from_logits(logits: Floats) -> Floats:
     return np.exp(logits.astype(np.float32, copy=False), dtype=np.float64)
 
 
-def pair_scores(state: State[Parameters], user: Ints, item: Ints) -> Floats:
-    """`scores` at single pairs of implicit data."""
-    users, order, starts = grouped(user)
-    query, item, found = Query(users), item[order].astype(np.int32), np.empty(len(user))
-    apart = np.arange(len(users))
-    if len(users) > _FEW:
+def scores_at(state: State[Parameters], query: Query, starts: Ints, item: Ints) -> Floats:
+    """`scores` of implicit data at some items for each user: for user `u`, from `starts[u]` on."""
+    item, found, apart = item.astype(np.int32), np.empty(len(item)), np.arange(len(query.users))
+    if len(query.users) > _FEW:
         many = histories(state, query)
-        found[order] = _from_logits(cells.logits(ranker_of(state), many, starts, item))
+        found = _from_logits(cells.logits(ranker_of(state), many, starts, item))
         apart = np.flatnonzero(np.diff(many.starts) == 0)
     for row in apart:
         own = slice(starts[row], starts[row + 1])
-        found[order[own]] = _scores(state, Query(users[[row]]), item[own])
+        found[own] = _scores(state, query.take(np.array([row])), item[own])
     return found
 
 
@@ -160,13 +158,13 @@ def _top_in_numpy(state: State[Parameters], query: Query, request: Request) -> t
     return items, found
 
 
-def user_vectors(state: State[Parameters], users: Ints) -> Floats:
+def user_vectors(state: State[Parameters], query: Query) -> Floats:
     """Vectors whose cosines say how alike these users are."""
-    ranker, many = ranker_of(state), histories(state, Query(users))
+    ranker, many = ranker_of(state), histories(state, query)
     unfiltered = replace(ranker.factors, gains=np.ones_like(ranker.factors.gains[:1]))
     found = cells.user_vectors(unfiltered, many.starts, many.item, many.views(("all",)))
-    hashes = state.data.users.hashes[users]
-    if (new := np.isin(hashes, ranker.newcomers) & (np.diff(many.starts) == 0)).any():
+    hashes, empty = state.data.users.hashes[query.users], np.diff(many.starts) == 0
+    if (new := np.isin(hashes, ranker.newcomers) & empty & (query.users >= 0)).any():
         found[new] = ranker.newcomer_vectors[ranker.newcomers.searchsorted(hashes[new])]
     return found.astype(np.float32)
 

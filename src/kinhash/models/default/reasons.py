@@ -10,7 +10,7 @@ from kinhash.models.default import ranking, values
 from kinhash.models.default.parameters import Parameters, value_state
 from kinhash.models.state import Query, State
 
-_MOST_REASONS = 10
+_MOST_REASONS, _MOST_SIGNALS = 10, 3
 
 
 def explain(state: State[Parameters], query: Query, item: int) -> tuple[str, list[dict[str, Any]]]:
@@ -26,7 +26,7 @@ def explain(state: State[Parameters], query: Query, item: int) -> tuple[str, lis
         weight = columns["choice"] = table.sum(axis=0)
         columns["signal"] = np.array(list(parts))[np.abs(table).argmax(axis=0)]
         factors = sorted(zip(np.exp(table.sum(axis=1)).round(2), parts, strict=True), reverse=True)
-        named = ", ".join(f"{name} x{factor:.2f}" for factor, name in factors if factor != 1)
+        named = ", ".join(f"{name} x{x:.2f}" for x, name in factors[:_MOST_SIGNALS] if x != 1)
         place = np.count_nonzero(ranker.popularity > ranker.popularity[item]) + 1
         summary = (
             f"It is number {place:,} in what is popular now, and the user's history multiplies its "
