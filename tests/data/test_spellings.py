@@ -16,7 +16,7 @@ from node_rows import events_of, rows_of
 import kinhash as kh
 from kinhash.data import synthetic
 from kinhash.data.ids import Ids
-from kinhash.data.packing import unpack
+from kinhash.data.packing import pack, unpack
 from kinhash.node.item_map import ItemMap
 from kinhash.node.store import EventStore, Imported
 from kinhash.privacy.keys import Identity
@@ -24,6 +24,11 @@ from kinhash.privacy.keys import Identity
 # NFD is longer, so in that form each of these sorts after the other id of its kind.
 ZOE, CAFE = "Zo\u00eb", "caf\u00e9"
 OTHER_USER, OTHER_ITEM = "Anna", "bread"
+
+
+def version_1(folder):
+    with zipfile.ZipFile(Path(__file__).parents[1] / "stored" / "0.1.0-nodes.zip") as archive:
+        return Path(archive.extract("served/model.kinhash.events", folder))
 
 
 def nfd(text):
@@ -80,8 +85,7 @@ def test_a_store_knows_an_import_and_an_erasure_in_the_other_form(tmp_path, form
 
 
 def test_a_user_whom_version_1_erased_in_nfd_stays_erased(tmp_path):
-    with zipfile.ZipFile(Path(__file__).parents[1] / "stored" / "0.1.0-nodes.zip") as archive:
-        path = Path(archive.extract("served/model.kinhash.events", tmp_path))
+    path = version_1(tmp_path)
     misdated = time.time() + 1e8
     with closing(sqlite3.connect(path)) as db, db:
         key = unpack(bytes, db.execute("SELECT value FROM notes WHERE name = 'key'").fetchone()[0])
@@ -91,6 +95,14 @@ def test_a_user_whom_version_1_erased_in_nfd_stays_erased(tmp_path):
     rows = [(user, "x", 1.0, when) for user in (ZOE, nfd(ZOE), "Zoe") for when in (50.0, misdated)]
     kept = [EventStore(path).record(events_of([row]))[0].item() for row in rows]
     assert kept == [False] * 4 + [True] * 2
+
+
+def test_a_file_with_both_forms_that_version_1_imported_is_known_again(tmp_path):
+    rows = [(ZOE, "x", 1.0, None), (nfd(ZOE), "y", 1.0, None)]
+    with closing(sqlite3.connect(path := version_1(tmp_path))) as db, db:
+        db.execute("UPDATE batches SET source = 'import', events = ?", (pack(events_of(rows)),))
+    again = kh.read([row[:3] for row in rows])
+    assert EventStore(path).add([again]) == Imported(repeated=2)
 
 
 def test_two_forms_that_were_stored_apart_keep_their_own_events():

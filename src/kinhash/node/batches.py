@@ -45,11 +45,11 @@ def _narrowed(column: Array | None) -> Any:
 
 
 def events_in(packed: bytes) -> Interactions:
-    """A batch, with each column in its own type again."""
+    """A batch, with its columns widened again. Version 1 may have spelled an id in two ways."""
     events = unpacked(Interactions, packed)
     columns = {name: column for name in _TYPES if (column := getattr(events, name)) is not None}
     wide = {name: column.astype(_TYPES[name], copy=False) for name, column in columns.items()}
-    return replace(events, **wide)
+    return replace(events, **wide).over(events.users.one_spelling(), events.items.one_spelling())
 
 
 def read(db: sqlite3.Connection, where: str, *values: float) -> list[Interactions]:

@@ -313,11 +313,7 @@ class EventStore:
             arrivals = db.execute("SELECT arrived FROM batches ORDER BY number")
             sizes = [(len(part), when) for part, (when,) in zip(parts, arrivals, strict=True)]
             tables, revision = self.tables(), self.revision()
-        if not (schema and any(parts)):
-            return Contents(None, tables, revision, sizes)
-        events = replace(batches.joined(parts), schema=schema)
-        # A batch of version 1 may spell one id in two ways.
-        events = events.over(events.users.one_spelling(), events.items.one_spelling())
+        events = replace(batches.joined(parts), schema=schema) if schema and any(parts) else None
         return Contents(events, tables, revision, sizes)
 
     def recorded_after(self, batch: int) -> tuple[Interactions | None, int]:
