@@ -31,7 +31,7 @@ from kinhash.rounds.census import Counts
 from kinhash.rounds.context import Context
 from kinhash.rounds.releases import Prior, Release
 
-_MOST_CALLS = 16  # for a service and a period, which bounds the filter's work
+_MOST_CALLS = 8  # for a service and a period, which bounds the filter's work
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,14 +37,18 @@ def _gather(row: int, entries: Any, own: Any, others: Any, inverse_dof: Any) -> 
         prefetch(variances, later)
         v, variance = load(means, j), load(variances, j)
         error = value[entry] - total(x * v)
-        square = (error * error + total(moment * variance + x_variance * v * v)) * precisions[j]
-        robust = weight[entry] * (one + inverse_dof) / (one + inverse_dof * precision * square)
-        squares += robust * square
-        scratch[entry] = w = robust * precision * precisions[j]
+        noise_precision = precision * precisions[j]
+        w = weight[entry] * noise_precision
+        if inverse_dof:
+            square = error * error + total(moment * variance + x_variance * v * v)
+            w *= (one + inverse_dof) / (one + inverse_dof * noise_precision * square)
+        scratch[entry] = w
+        squares += w * error * error
         gradient = gradient + fill(w * error) * v
         curvature = curvature + fill(w) * v * v
         ridge = ridge + fill(w) * variance
-    return gradient - ridge * x, curvature + ridge, ridge, squares
+    squares += total(moment * ridge + x_variance * curvature)
+    return gradient - ridge * x, curvature + ridge, ridge, squares / precision
 
 
 @kernel

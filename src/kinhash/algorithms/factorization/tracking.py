@@ -41,7 +41,7 @@ from kinhash.rounds.releases import Prior
 
 _MOST_CALLS, _SEARCH_CALLS = 1_000_000, 30_000  # bound the filter's memory, and the search's time
 _LATE_SHARE = 0.25  # of the calls, held out
-_MOST_LEVELS, _CALLS_A_LEVEL = 32, 200  # A 5% tail then rests on ten calls.
+_MOST_LEVELS, _CALLS_A_LEVEL = 32, 100  # A 5% tail then rests on five calls.
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,14 +1,15 @@
 """Each service's level under "aggregate": the median of its calls, or the share that it answered.
 
 These sums are exact. Each term reads one user's calls to one service, so no sum says which services
-the same user called. Every user weighs the same, so that no mean is one user's value. A service
-gets fewer different sums than it has users, so that they cannot be solved for those users' values.
+the same user called. Recent calls weigh more, but no user's age gives them more of a mean than one
+of `min_users` equal users has. A service gets fewer different sums than it has users, so that they
+cannot be solved for those users' values.
 """
 
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,12 +27,19 @@ _MEDIAN_STEPS = 6  # of reweighting; each is one more secure sum
 _USERS_A_STEP = 4
 
 
+class _About(NamedTuple):
+    """What a step of reweighting knows of each service."""
+
+    level: Floats
+    least_weight: Floats  # of a user whose calls are old, against 1 for one whose calls are new
+
+
 def sum_levels(census: Census, column: int) -> Requests[Levels]:
     """The levels of a column. Reweighting turns each service's mean into its median."""
     catalogue, items = census.earlier.items, np.flatnonzero(census.allowed[:, column])
     end = census.dates.end if np.isfinite(census.dates.start) else np.inf
 
-    def summed(link: Transform, about: Floats | None, kept: bool = False) -> Requests[Levels]:
+    def summed(link: Transform, about: _About | None, kept: bool = False) -> Requests[Levels]:
         terms = partial(_terms, link, census.dates, about)
         public: dict[str, Any] = {"column": column, "shift": link.shift or 0, "end": end}
         parts = []
@@ -52,15 +60,17 @@ def sum_levels(census: Census, column: int) -> Requests[Levels]:
     link = Transform(column, shift)
     means = yield from summed(link, None)
     # A service that has had its steps repeats the last one, which reveals nothing new.
-    about, spare_users = means.level, means.weight - census.terms.min_users
+    fewest = census.terms.min_users
+    about = _About(means.level, (fewest - 1) / (means.weight.clip(fewest) - 1).clip(1))
     for step in range(1, _MEDIAN_STEPS):
         level = (yield from summed(link, about)).level
-        about = np.where(spare_users >= step * _USERS_A_STEP, level, about)
+        goes_on = means.weight >= fewest + step * _USERS_A_STEP
+        about = about._replace(level=np.where(goes_on, level, about.level))
     return (yield from summed(link, about, kept=True))
 
 
 def _terms(
-    link: Transform, dates: Dates, about: Floats | None, events: Interactions
+    link: Transform, dates: Dates, about: _About | None, events: Interactions
 ) -> tuple[Floats, int]:
     """For each pair, the three terms of `LevelSum`; and the number of users."""
     age, fading = np.zeros(len(events)), None
@@ -70,7 +80,8 @@ def _terms(
     value, calls = link.of_pairs(events, fading)
     weight = (calls > 0).astype(np.float64)
     if about is not None:
-        weight /= 1 + np.abs(value - about[events.pairs.item]) / settings.JITTER
+        level, least_weight = (array[events.pairs.item] for array in about)
+        weight *= calls.clip(least_weight, 1) / (1 + np.abs(value - level) / settings.JITTER)
     days = link.of_pairs(events, fading, age / 86400)[0]
     return np.stack([weight, weight * value, weight * days]), len(events.users)
 
