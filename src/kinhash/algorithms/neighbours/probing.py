@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from kinhash.algorithms.neighbours.averaging import Links
 from kinhash.kernels.arrays import Floats, Ints
 from kinhash.kernels.compiling import kernel, vector_kernel
 from kinhash.kernels.threads import in_blocks
+from kinhash.kernels.top_k import offer
 
 # The most users that a query compares from one bucket, or takes as probable friends. It keeps the
 # work linear where very many users share a hash.
@@ -99,15 +101,16 @@ def _probe(
     picked_pro: Floats,
 ) -> None:
     users, tables, bits = distances.shape
-    found, depth = np.empty(users, dtype=np.int64), np.empty(users, dtype=np.int64)
-    pro, best = np.empty(users), np.empty(count, dtype=np.int64)
+    nearness, best = np.empty(count), np.empty(count, dtype=np.int32)  # nearness is minus Pro
+    depth = np.empty(users, dtype=np.uint8)
     costs, waiting = np.empty(len(probes)), np.empty(len(probes), dtype=np.int64)
-    last_picked_by = np.zeros(users, dtype=np.int64)
+    last_picked_by = np.zeros(users, dtype=np.int32)
     picked = 0
     for target in range(len(targets)):
         for table in range(tables):
             bucket, mine, ranges = buckets[target, table], targets[target, table], starts[table]
-            held, probe, left = 0, 0, -1
+            held: Any = np.int64(0)  # Numba would compile `offer` once more for a literal.
+            probe, left = 0, -1
             while True:
                 probed = bucket ^ probes[probe, 0]
                 first, last = ranges[probed], ranges[probed + 1]
@@ -118,8 +121,9 @@ def _probe(
                     other, gap = np.uint32(members[table, at]), 0.0
                     for bit in range(bits):
                         gap += abs(mine[bit] - distances[other, table, bit])  # eq. 4
-                    found[held], pro[held], depth[held] = other, gap, probes[probe, 1]
-                    held += other != own[target]
+                    if other != own[target] and (held < count or -gap >= nearness[-1]):
+                        held = offer(nearness, best, held, -gap, np.int32(other))
+                        depth[other] = probes[probe, 1]
                 if held < count and left < 0:
                     left = _plan(mine, bucket, ranges, probes, costs, waiting)
                 if held >= count or left == 0:
@@ -127,12 +131,11 @@ def _probe(
                 probe = _take_cheapest(costs, waiting, left)
                 left -= 1
 
-            worst = _last_place(pro, found, held, best)
             for at in range(held):
-                if last_picked_by[found[at]] <= target and not _after(pro, found, at, worst):
-                    last_picked_by[found[at]] = target + 1
-                    picks[0, picked], picks[1, picked] = found[at], table
-                    picks[2, picked], picked_pro[picked] = depth[at], pro[at]
+                if last_picked_by[best[at]] <= target:
+                    last_picked_by[best[at]] = target + 1
+                    picks[0, picked], picks[1, picked] = best[at], table
+                    picks[2, picked], picked_pro[picked] = depth[best[at]], -nearness[at]
                     picked += 1
         ends[target + 1] = picked
 
@@ -173,36 +176,3 @@ def _take_cheapest(costs: Floats, waiting: Ints, left: int) -> int:
             place, probe, cost = at, other, costs[other]
     waiting[place] = waiting[left - 1]
     return probe
-
-
-@kernel
-def _after(pro: Floats, found: Ints, first: int, second: int) -> bool:
-    return pro[first] > pro[second] or (pro[first] == pro[second] and found[first] > found[second])
-
-
-@kernel
-def _last_place(pro: Floats, found: Ints, held: int, best: Ints) -> int:
-    """Which candidate is the last of the `len(best)` nearest, kept in a max-heap.
-
-    A sorted list, as in `top_k.offer`, makes a refined search a sixth slower.
-    """
-    size = 0
-    for candidate in range(held):
-        if size < len(best):
-            at = size
-            size += 1
-            while at > 0 and _after(pro, found, candidate, best[(at - 1) // 2]):
-                best[at] = best[(at - 1) // 2]
-                at = (at - 1) // 2
-            best[at] = candidate
-        elif _after(pro, found, best[0], candidate):
-            at = 0
-            while 2 * at + 1 < size:
-                child = 2 * at + 1
-                child += _after(pro, found, best[min(child + 1, size - 1)], best[child])
-                if _after(pro, found, candidate, best[child]):
-                    break
-                best[at] = best[child]
-                at = child
-            best[at] = candidate
-    return best[0]
