@@ -59,7 +59,8 @@ def test_no_bucket_lists_the_items_of_a_few_users(method):
     run = kh.simulate(first, terms, fit=False).sync(later)
     exact = run.rounds[-2].round
     (users,) = (part for part in exact.parts if part.name == "users")
-    by_member = np.vstack([users.make(events)[1].sum(axis=0) for events in run.entered.values()])
+    keys = [users.make(users.prepare(events))[1] for events in run.entered.values()]
+    by_member = np.vstack([key.sum(axis=0) for key in keys])
     filled = by_member[:, by_member.any(axis=0)]
     assert filled.sum() == 60
     assert (filled.sum(axis=0) >= terms.min_users).all()

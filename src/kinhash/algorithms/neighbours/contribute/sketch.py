@@ -13,6 +13,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
+from typing import TypeAlias
 
 import numpy as np
 
@@ -28,7 +30,7 @@ from kinhash.kernels.arrays import Floats, Ints, Mask
 from kinhash.kernels.sparse import Pairs
 from kinhash.kernels.subspace import orthonormal, principal_axes
 from kinhash.rounds.census import TOTALS_WEIGHT, Census, Counts, enough, with_members
-from kinhash.rounds.parts import Make, Part, Requests, Task, Tasks, blurred_norms
+from kinhash.rounds.parts import Part, Requests, Task, Tasks, blurred_norms
 from kinhash.rounds.releases import Total
 
 # Limits on a round's size.
@@ -36,6 +38,8 @@ _MOST_HYPERPLANES, _MOST_BUCKETS, _MOST_CELLS = 16, 64, 4_000_000  # cells: item
 _ITERATIONS = 3
 # Only a first guess, which the first round's totals correct.
 _FIRST_GAIN = 2.0
+
+_Terms: TypeAlias = dict[str, tuple[Floats | None, Floats]]  # each part's rows and keys
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,74 +51,52 @@ class _Sketch:
     items: Ints
     since: int  # the sync at which the hyperplanes were fitted
 
-    def part(
-        self, step: int, name: str, kind: Callable[..., Total], make: Make, width: int
-    ) -> Part:
-        """`width` sums for each item."""
+    def part(self, step: int, name: str, kind: Callable[..., Total], width: int) -> Part:
+        """`width` sums for each item. Its `prepare` must give each part's terms by name."""
         release = partial(kind, column=self.column, step=step)
-        return Part(name, self.items, width, make, release=release, kept=True)
+        return Part(name, self.items, width, itemgetter(name), release=release, kept=True)
 
 
-@dataclass(frozen=True, eq=False)
-class _Adds:
-    """What each user adds to a round's parts. It depends on these fields and their own events."""
+def _bucket_terms(
+    keying: Keying, column: int, census: Counts, homes: Ints | None, events: Interactions
+) -> _Terms:
+    """What each user adds to a round keyed by buckets. `homes` moves the users of thin ones."""
+    rows, counts, bias = keying.residuals(events.pairs, column)
+    key, (_, tables, bits) = np.ones((rows.user_count, 1)), keying.planes.shape
+    if bits:
+        buckets = buckets_of(keying.distances(rows))
+        key = np.eye(2**bits)[buckets if homes is None else homes[buckets]] / tables**0.5
+    measured = np.bincount(rows.user, counts, rows.user_count)
+    if not census.variance:  # A user who has none of the sketch's items hides nobody.
+        key[measured == 0] = 0
+    # A user's gain is 1 over their typical weighted residual.
+    listed = np.bincount(rows.user, keying.weights[rows.item] > 0, rows.user_count)
+    gain = measured / listed.clip(1) * np.sqrt(rows.lengths) / _norms(rows)
+    sizes = np.column_stack([bias, gain / (releases.GAIN_RANGE * keying.gain)]).clip(-1, 1)
+    return {
+        "sums": (_scaled(keying, census, rows), key),
+        "counts": (counts, key),
+        "users": (None, key),
+        "sizes": (None, sizes / np.sqrt(2) * estimates.typical_norm(census)),
+    }
 
-    keying: Keying
-    column: int
-    census: Counts
-    homes: Ints | None = None  # under "aggregate", where each bucket's users are counted
 
-    def sums(self, events: Interactions) -> tuple[Floats, Floats]:
-        """Their residuals, in their bucket of each table."""
-        rows = self.keying.residuals(events.pairs, self.column)[0]
-        return self._row(rows), self._buckets(rows)
+def _direction_terms(keying: Keying, column: int, census: Counts, events: Interactions) -> _Terms:
+    """Each user's residuals times their direction on the hyperplanes."""
+    rows = keying.residuals(events.pairs, column)[0]
+    direction = keying.distances(rows)[:, 0]
+    length = np.sqrt((direction**2).sum(axis=1, keepdims=True))
+    return {"directions": (_scaled(keying, census, rows), direction / length.clip(1e-12))}
 
-    def counts(self, events: Interactions) -> tuple[Floats, Floats]:
-        """1 for each of their items, in their bucket."""
-        rows, counts, _ = self.keying.residuals(events.pairs, self.column)
-        return counts, self._buckets(rows)
 
-    def users(self, events: Interactions) -> tuple[None, Floats]:
-        """1 in their bucket of each table."""
-        rows, counts, _ = self.keying.residuals(events.pairs, self.column)
-        key = self._buckets(rows)
-        if not self.census.variance:  # A user who has none of the sketch's items hides nobody.
-            key[np.bincount(rows.user, counts, rows.user_count) == 0] = 0
-        return None, key
-
-    def covariances(self, events: Interactions) -> tuple[Floats, Floats]:
-        """Their residuals times their direction on the hyperplanes."""
-        rows = self.keying.residuals(events.pairs, self.column)[0]
-        direction = self.keying.distances(rows)[:, 0]
-        length = np.sqrt((direction**2).sum(axis=1, keepdims=True))
-        return self._row(rows), direction / length.clip(1e-12)
-
-    def bias_and_gain(self, events: Interactions) -> tuple[None, Floats]:
-        """Their bias, and 1 over their typical weighted residual."""
-        rows, counts, bias = self.keying.residuals(events.pairs, self.column)
-        measured = np.bincount(rows.user, counts, rows.user_count)
-        listed = np.bincount(rows.user, self.keying.weights[rows.item] > 0, rows.user_count)
-        gain = measured / listed.clip(1) * np.sqrt(rows.lengths) / _norms(rows)
-        both = np.column_stack([bias, gain / (releases.GAIN_RANGE * self.keying.gain)])
-        return None, both.clip(-1, 1) / np.sqrt(2) * estimates.typical_norm(self.census)
-
-    def _row(self, rows: Pairs) -> Floats:
-        """Residuals at norm 1 under "dp". Under "aggregate", within the norm of a user's pairs."""
-        if self.census.variance:
-            return rows.values[:, 0] / _norms(rows)[rows.user]
-        if self.keying.scale is None:  # An item's weight, which says nothing of the other items.
-            return rows.values[:, 0]
-        most = blurred_norms(rows.lengths) / _norms(rows)
-        stretch = most.clip(max=estimates.stretch(self.keying, self.census))
-        return rows.values[:, 0] * stretch[rows.user]
-
-    def _buckets(self, rows: Pairs) -> Floats:
-        """A key of norm 1."""
-        _, tables, bits = self.keying.planes.shape
-        if not bits:
-            return np.ones((rows.user_count, 1))
-        buckets = buckets_of(self.keying.distances(rows))
-        return np.eye(2**bits)[buckets if self.homes is None else self.homes[buckets]] / tables**0.5
+def _scaled(keying: Keying, census: Counts, rows: Pairs) -> Floats:
+    """Residuals at norm 1 under "dp". Under "aggregate", within the norm of a user's pairs."""
+    if census.variance:
+        return rows.values[:, 0] / _norms(rows)[rows.user]
+    if keying.scale is None:  # An item's weight, which says nothing of the other items.
+        return rows.values[:, 0]
+    most = blurred_norms(rows.lengths) / _norms(rows)
+    return rows.values[:, 0] * most.clip(max=estimates.stretch(keying, census))[rows.user]
 
 
 def _norms(rows: Pairs) -> Floats:
@@ -184,26 +166,28 @@ def _biases(estimate: SketchEstimate) -> Floats:
 def _buckets(sketch: _Sketch, step: int, keying: Keying, share: float) -> Requests[SketchEstimate]:
     """A round whose key is the user's bucket in each table."""
     census, (_, tables, bits) = sketch.census, keying.planes.shape
-    width, adds = max(tables, 1) * 2**bits, _Adds(keying, sketch.column, census.counts)
+    width, terms = max(tables, 1) * 2**bits, partial(_bucket_terms, keying, sketch.column)
 
-    def overall(name: str, kind: Callable[..., Total], make: Make, width: int) -> Part:
-        part = sketch.part(step, name, kind, make, width)
-        return replace(part, items=None, weight=TOTALS_WEIGHT)
+    def part(name: str, kind: Callable[..., Total], width: int) -> Part:
+        return replace(sketch.part(step, name, kind, width), prepare=prepare)
 
+    def overall(name: str, kind: Callable[..., Total], width: int) -> Part:
+        return replace(part(name, kind, width), items=None, weight=TOTALS_WEIGHT)
+
+    prepare = partial(terms, census.counts, None)
     if census.exact and bits:
-        users = overall("users", releases.BucketUsers, adds.users, width)
-        adds = replace(adds, homes=(yield from _homes(sketch, users)))
-    sums = sketch.part(step, "sums", keying.release(sketch.items, sketch.since), adds.sums, width)
+        homes = yield from _homes(sketch, overall("users", releases.BucketUsers, width))
+        prepare = partial(terms, census.counts, homes)
+    sums = part("sums", keying.release(sketch.items, sketch.since), width)
     parts = [replace(sums, blurred=keying.scale is not None)]
     if census.exact:
-        parts.append(sketch.part(step, "counts", releases.BucketCounts, adds.counts, width))
+        parts.append(part("counts", releases.BucketCounts, width))
         if bits:
             cells = yield from _allowed_cells(sketch, parts[1])
-            parts = [replace(part, cells=cells) for part in parts]
-    sizes = overall("sizes", releases.BiasAndGain, adds.bias_and_gain, 2)
-    parts.append(replace(sizes, blurred=True))
+            parts = [replace(one, cells=cells) for one in parts]
+    parts.append(replace(overall("sizes", releases.BiasAndGain, 2), blurred=True))
     if bits:
-        parts.append(overall("users", releases.BucketUsers, adds.users, width))
+        parts.append(overall("users", releases.BucketUsers, width))
     totals = yield parts, share
     return estimates.read_round(totals, census.counts, keying.scale, census.earlier.items)
 
@@ -248,9 +232,10 @@ def _fitted_hyperplanes(sketch: _Sketch, keying: Keying, planes: Floats) -> Requ
 
     kind = partial(releases.Covariances, weights=keying.weights[sketch.items])
     for step in range(_ITERATIONS):
-        adds = _Adds(replace(keying, planes=axes(planes)[:, None]), sketch.column, census.counts)
-        part = sketch.part(step, "directions", kind, adds.covariances, rank)
-        (released,) = yield [replace(part, kept=step > 0, blurred=True)], settings.ROUND_SHARE
+        turned = replace(keying, planes=axes(planes)[:, None])
+        prepare = partial(_direction_terms, turned, sketch.column, census.counts)
+        part = replace(sketch.part(step, "directions", kind, rank), prepare=prepare, blurred=True)
+        (released,) = yield [replace(part, kept=step > 0)], settings.ROUND_SHARE
         found = mass * estimates.read_covariances(released, census.counts, census.earlier.items)
         planes = found if found.any() else planes  # Noise may have drowned all of it.
     return axes(planes)
