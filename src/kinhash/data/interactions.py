@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from kinhash.data import ordering, repeats
-from kinhash.data.fingerprints import fingerprints as fingerprints
 from kinhash.data.ids import Ids
 from kinhash.data.keeping import Keeping
 from kinhash.data.returns import kept_after_returns

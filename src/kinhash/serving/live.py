@@ -48,7 +48,9 @@ class LiveModel:
         self._changing, self._swapping = Lock(), Lock()
         self._forgetting: Counter[str] = Counter()
         self._events = Grouped(self._changing, self._store_events)
-        self._changes = Grouped(self._changing, lambda rows: to_thread(self._store_changes, rows))
+        self._changes: Grouped[Changes, KinhashError | None] = Grouped(
+            self._changing, lambda rows: to_thread(self._store_changes, rows)
+        )
         self._new_items = Grouped(self._swapping, self._widen)
         if isinstance(node := self.origin, Node):
             # A command that was killed may have left the model behind. Requests need no refit.

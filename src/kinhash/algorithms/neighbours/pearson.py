@@ -109,7 +109,7 @@ def _with_chosen(
             # The shared entries are listed first, without a branch that could be mispredicted.
             for other in range(np.uint64(first), np.uint64(last)):
                 shared[np.uint64(found)] = other
-                found += np.int64(has[np.uint32(other_item[other])])
+                found += int(has[np.uint32(other_item[other])])
             for other in shared[:found]:
                 _count(sums, at, own[other_item[other]], other_values[other])
         for entry in range(starts[target], starts[target + 1]):
