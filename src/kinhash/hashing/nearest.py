@@ -54,10 +54,6 @@ class Directions:
         """The positions of the `n` most alike, other than `own` and the excluded, and how alike."""
         return self._nearest(self.vectors[own], own, n, excluded)
 
-    def scan(self, own: int, n: int) -> tuple[Ints, Floats]:
-        """`nearest`, exactly."""
-        return Directions(self.vectors).nearest(own, n)
-
     def nearest_to(
         self, vector: Floats, support: int, own: int, n: int, excluded: Mask | None = None
     ) -> tuple[Ints, Floats]:

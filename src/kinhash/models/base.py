@@ -183,9 +183,6 @@ class Model(Lifecycle[L]):
         now, n = self._now, whole("n", n)
         if (query := now.query(user)[0]).is_stranger:
             return _unknown("user")
-        if by_position := getattr(self, "_similar_users", None):
-            state = (now if query.history is None else now.kept(self._folded)).state
-            return by_position(state, state.data.users.position(user), n)  # type: ignore[no-any-return]
         return self._users_like(now.state, query, n)
 
     def similar_items(
@@ -227,9 +224,7 @@ class Model(Lifecycle[L]):
         top = best(gains if excluded is None else np.where(excluded, np.nan, gains), whole("n", n))
         evidence = partial(self._evidence, now.state, query)
         note = "Not personal: the user is unknown." * query.is_stranger
-        return Ranking.of(
-            now.catalogue, top, gains[top], query.is_stranger, note, evidence=evidence
-        )
+        return Ranking.of(now.catalogue, top, gains[top], bool(note), note, evidence=evidence)
 
     def explain(
         self, user: Any = None, item: Any = None, *, history: Any = None, basket: Any = None

@@ -214,17 +214,16 @@ class Lifecycle(Algorithm[L]):
             state = replace(state, learned=learned)
         return Snapshot(state, now.catalogue, overlay)
 
-    def _folded(self, now: Snapshot[L], rows: Interactions | None = None) -> Snapshot[L]:
+    def _folded(self, now: Snapshot[L], rows: Interactions) -> Snapshot[L]:
         """With the overlay and these further rows taken into the fit."""
-        inputs, changed = now.inputs, now.histories.users if now.histories else Ids.of([])
-        if rows is not None:
-            data = inputs.data.extended(rows).ordered
-            if len(data.log()) == len(inputs.data.log()):  # All were timed events that it held.
-                return now
-            inputs, changed = replace(inputs, data=data), changed.union(rows.users)
-        if not len(inputs.data):
+        data = now.inputs.data.extended(rows).ordered
+        if len(data.log()) == len(now.inputs.data.log()):  # All were timed events that it held.
+            return now
+        if not len(data):
             raise KinhashError("no events would be left to learn from; a model needs at least one")
-        return self._continued(now.state, inputs, Averages.of(inputs.data), changed)
+        changed = now.histories.users.union(rows.users) if now.histories else rows.users
+        inputs = replace(now.inputs, data=data)
+        return self._continued(now.state, inputs, Averages.of(data), changed)
 
     def _continued(
         self, old: State[L], inputs: Inputs, averages: Averages, changed: Ids

@@ -10,7 +10,6 @@ import numpy as np
 
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, latest_time
-from kinhash.data.keeping import Keeping
 from kinhash.kernels.arrays import Ints
 from kinhash.models.catalogue import Catalogue
 from kinhash.models.history import joined, read_history
@@ -21,7 +20,7 @@ L = TypeVar("L")
 
 
 @dataclass(frozen=True, eq=False)
-class Snapshot(Keeping, Generic[L]):
+class Snapshot(Generic[L]):
     """A change makes a new snapshot, so a query in flight never sees half of one."""
 
     state: State[L]

@@ -123,13 +123,12 @@ def test_a_later_sync_sends_only_what_changed(ratings, refine):
         assert_as_pooled(terms, now, split(now, 3), outcomes)
 
 
-def test_a_member_that_lost_or_erased_part_of_its_memory_makes_all_start_afresh():
+def test_a_member_with_another_memory_or_none_makes_all_start_afresh():
     data = synthetic.ratings(30, 20, 300, text_ids=True)
     terms, platforms = agreement(data), split(data, 3)
-    first, gone = run(terms, platforms)[0], platforms["p0"].users.take([9])
-    erased = replace(first["p0"], memory=first["p0"].memory.without("p0", gone))
-    assert f'"{gone.texts[0]}"'.encode() not in pack(erased.memory)
-    for earlier in (first | {"p0": erased}, {"p1": first["p1"]}):
+    first = run(terms, platforms)[0]
+    other = run(terms, split(data.without(data.users.take([9])), 3))[0]
+    for earlier in (first | {"p0": other["p0"]}, {"p1": first["p1"]}):
         sent = run(terms, platforms, earlier)[1]
         assert unpack(Index, sent["index", "p1"].to_all).changed[0].users == platforms["p1"].users
 

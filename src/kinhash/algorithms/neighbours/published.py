@@ -63,13 +63,6 @@ class Memory:
     bases: tuple[Basis, ...]
     index: dict[str, tuple[Entries, ...]]  # by member, then by value column
 
-    def without(self, member: str, users: Ids) -> Memory:
-        """With no trace of some of a member's users. The next sync then starts afresh."""
-        if member not in self.index:
-            return self
-        kept = tuple(_dropping(entries, users) for entries in self.index[member])
-        return replace(self, index=self.index | {member: kept})
-
     def digest(self) -> str:
         digest = hashlib.sha256(self.terms.encode())
         for _, columns in sorted(self.index.items()):
@@ -203,16 +196,12 @@ def _dropping(index: Entries, users: Ids) -> Entries:
 
 def _wanted(search: Search, me: str, memory: Memory) -> dict[str, Ids]:
     """For each member, its users who are a neighbour of one of mine for some value."""
-    columns = [
-        _neighbours_in(
-            search, me, {member: index[column] for member, index in memory.index.items()}
-        )
-        for column in range(len(memory.bases))
-    ]
+    columns = [_neighbours_in(search, me, memory, at) for at in range(len(memory.bases))]
     return {member: reduce(Ids.union, (ids[member] for ids in columns)) for member in memory.index}
 
 
-def _neighbours_in(search: Search, me: str, index: dict[str, Entries]) -> dict[str, Ids]:
+def _neighbours_in(search: Search, me: str, memory: Memory, column: int) -> dict[str, Ids]:
+    index = {member: columns[column] for member, columns in memory.index.items()}
     order = pooled_order({member: part.users for member, part in index.items()})
     entries = np.concatenate([part.entries for part in index.values()])[order]
     owner = np.repeat(np.arange(len(index)), [len(part.users) for part in index.values()])

@@ -131,18 +131,13 @@ def presence(rows: Pairs) -> Pairs:
     return replace(rows, values=np.ones((len(rows), 1)))
 
 
-def fit_basis(search: Search, items: Ids, rows: Pairs, kind: Kind) -> refining.Sums[Basis]:
-    """The basis for one value. Only `refine=True` needs any sums."""
-    centring = (yield from refining.fit_centring(rows, kind)) if search.refine else None
-    return (yield from basis_for(search, items, rows, centring))
-
-
-def basis_for(
-    search: Search, items: Ids, rows: Pairs, centring: Centring | None
+def fit_basis(
+    search: Search, items: Ids, rows: Pairs, kind: Kind, centring: Centring | None = None
 ) -> refining.Sums[Basis]:
-    """The rest of `fit_basis`, once the centring is known."""
+    """The basis for one value. Only `refine=True` needs any sums, and may be given its centring."""
     directions = None
-    if centring is not None:
+    if search.refine:
+        centring = centring or (yield from refining.fit_centring(rows, kind))
         centred = refining.residuals(centring, rows)[0]
         directions = yield from refining.fit_directions(centred, items, search.seed)
     return Basis(np.ones(len(items), dtype=bool), search.norms(items), centring, directions)

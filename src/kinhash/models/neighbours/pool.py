@@ -15,7 +15,7 @@ from kinhash.algorithms.neighbours.refining import alone, fit_centring, residual
 from kinhash.algorithms.neighbours.searches import (
     Finder,
     Search,
-    basis_for,
+    fit_basis,
     pooled_order,
     value_rows,
 )
@@ -63,10 +63,9 @@ class Pool(Keeping):
         data, neighbours = inputs.data, inputs.neighbours
         if neighbours is None:
             rows, centring = value_rows(data.pairs, data.schema.kind, column), None
-            if search.refine:
-                centring = alone(fit_centring(rows, data.schema.kind))
-                centring = profiles.informed(centring, rows) if profiles else centring
-            basis = alone(basis_for(search, data.items, rows, centring))
+            if search.refine and profiles:
+                centring = profiles.informed(alone(fit_centring(rows, data.schema.kind)), rows)
+            basis = alone(fit_basis(search, data.items, rows, data.schema.kind, centring))
         elif neighbours.search != str(search) or len(neighbours.bases) != len(data.schema.names):
             raise KinhashError(
                 f"the neighbours were found by {neighbours.search} on {len(neighbours.bases)} "
@@ -105,9 +104,8 @@ class Pool(Keeping):
             fresh = search.entries(basis, data.items, rows.of_users(np.flatnonzero(old < 0)))
             entries = np.empty((len(who), *fresh.shape[1:]), dtype=fresh.dtype)
             entries[old < 0], entries[old >= 0] = fresh, earlier[0][old[old >= 0]]
-        pool = Pool(
-            basis, *_averaged(basis, rows), entries, who, place[: len(data.users)], profiles
-        )
+        rows, bias = _averaged(basis, rows)
+        pool = Pool(basis, rows, bias, entries, who, place[: len(data.users)], profiles)
         pool.kept(_finder, search)  # Now, so that no query waits for it.
         return pool
 
