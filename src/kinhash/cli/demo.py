@@ -3,18 +3,13 @@
 import textwrap
 from typing import Any
 
-import typer
-
 from kinhash.cli.options import Epsilon, Json, Method, Privacy, Refine, Seed
 from kinhash.cli.output import progress, say, show_json, show_table
 from kinhash.cli.source import Source, reads_data
 
-app = typer.Typer()
-
 _WIDTH = 88
 
 
-@app.command()
 @reads_data
 def demo(
     source: Source | None = None,

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from typer import Option
 
 from kinhash.cli.cluster import Scheduler, cluster
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from kinhash.models.base import Model
     from kinhash.scoring.intervals import Estimate
 
-app = typer.Typer()
 
 _METHOD = (
     f"Repeat it for several: {', '.join(MODELS)}, or all. Add settings as in "
@@ -33,7 +31,6 @@ _METHOD = (
 _METRIC = "Only rmse, mae, ndcg or recall. Repeat it."
 
 
-@app.command()
 @reads_data
 def evaluate(
     source: Source,

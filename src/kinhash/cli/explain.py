@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from typer import Argument
 
 from kinhash.cli import lists
@@ -12,10 +11,7 @@ from kinhash.cli.output import Rows, printable, say, show_json, show_table
 if TYPE_CHECKING:
     from kinhash.models.catalogue import Catalogue
 
-app = typer.Typer()
 
-
-@app.command()
 def explain(
     model: ModelFile,
     user: Annotated[str, Argument(metavar="USER")],

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Option
 
 from kinhash.cli.cluster import Scheduler, cluster
@@ -27,10 +26,7 @@ from kinhash.data.repeats import IN_WORDS
 from kinhash.errors import KinhashError
 from kinhash.models.registry import MODELS
 
-app = typer.Typer()
 
-
-@app.command()
 @reads_data
 def fit(
     source: Source,

@@ -2,19 +2,14 @@
 
 from typing import Any
 
-import typer
-
 from kinhash.cli.options import Json
 from kinhash.cli.output import say, show_fields, show_json, show_table
 from kinhash.cli.source import Source, in_words, reads_data
 from kinhash.data.repeats import IN_WORDS
 
-app = typer.Typer()
-
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 
 
-@app.command()
 @reads_data
 def inspect(source: Source, as_json: Json = False) -> None:
     """Show how a data file is understood, and what it holds."""

@@ -11,6 +11,9 @@ Host = Annotated[str, typer.Option(help="The address to listen on; 0.0.0.0 for a
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes a free one.")]
 Certificate = Annotated[Path | None, typer.Option(help="Your certificate for HTTPS (PEM).")]
 Key = Annotated[Path | None, typer.Option(help="That certificate's private key (PEM).")]
+OpenReads = Annotated[
+    bool, typer.Option("--open-reads", help="Let anyone who reaches the port read any list.")
+]
 
 
 def check_pair(certificate: Path | None, key: Path | None) -> None:

@@ -13,7 +13,7 @@ from kinhash.cli.output import note
 from kinhash.errors import KinhashError
 from kinhash.version import VERSION
 
-# Each is a module beside this one with a Typer `app`.
+# Each is a module beside this one, with a function of its name or a Typer `app` of several.
 COMMANDS = {
     "demo": "Walk through a private collaboration.",
     "inspect": "Show how a data file is understood.",
@@ -41,8 +41,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     name = "kinhash"
     if arguments[0] in COMMANDS:
-        name = f"kinhash {arguments[0]}"
-        app = import_module(f"kinhash.cli.{arguments.pop(0)}").app
+        verb = arguments.pop(0)
+        name, module = f"kinhash {verb}", import_module(f"kinhash.cli.{verb}")
+        app = getattr(module, "app", typer.Typer())
+        if hasattr(module, verb):
+            app.command()(getattr(module, verb))
     else:
         app = _overview()
     app.rich_markup_mode = None

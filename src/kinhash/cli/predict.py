@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from kinhash.cli.lists import open_model
@@ -10,10 +9,7 @@ from kinhash.cli.options import Encoding, Json, ModelFile, Output
 from kinhash.cli.output import note, progress, show_frame
 from kinhash.data.files import check_output
 
-app = typer.Typer()
 
-
-@app.command()
 def predict(
     model: ModelFile,
     pairs: Annotated[str, Argument(metavar="PAIRS", help="A file with a user and an item a row.")],

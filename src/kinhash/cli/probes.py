@@ -2,16 +2,12 @@
 
 from typing import Annotated
 
-import typer
 from typer import Argument
 
 from kinhash.cli import lists
 from kinhash.cli.options import Encoding, Json, ModelFile
 
-app = typer.Typer()
 
-
-@app.command()
 def probes(
     model: ModelFile,
     user: Annotated[str, Argument(metavar="USER")],

@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from kinhash.cli import lists
@@ -13,10 +12,7 @@ from kinhash.data.files import check_output
 from kinhash.data.ids import Ids
 from kinhash.errors import KinhashError
 
-app = typer.Typer()
 
-
-@app.command()
 def recommend(
     model: ModelFile,
     user: Annotated[str | None, Argument(metavar="USER", help="Leave out for a visitor.")] = None,

@@ -3,37 +3,32 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from kinhash.cli.listening import Certificate, Host, Key, Port, check_pair
 
-app = typer.Typer()
 
-
-@app.command()
 def relay(
     folder: Annotated[
-        Path, typer.Argument(help="Holds the certificate, the messages and agreements/.")
+        Path, Argument(help="Holds the certificate, the messages and agreements/.")
     ] = Path("relay"),
     host: Host = "127.0.0.1",
     port: Port = 8443,
     name: Annotated[
         list[str] | None,
-        typer.Option(help="A name or address by which members reach it, for its own certificate."),
+        Option(help="A name or address by which members reach it, for its own certificate."),
     ] = None,
     certificate: Certificate = None,
     key: Key = None,
-    message_mb: Annotated[
-        float, typer.Option(min=0.001, max=900, help="The largest message.")
-    ] = 500,
+    message_mb: Annotated[float, Option(min=0.001, max=900, help="The largest message.")] = 500,
     member_gb: Annotated[
-        float, typer.Option(min=1e-6, max=1e6, help="The most that one member may have stored.")
+        float, Option(min=1e-6, max=1e6, help="The most that one member may have stored.")
     ] = 16,
     messages: Annotated[
-        int, typer.Option(min=1, help="The most messages that one member may have stored.")
+        int, Option(min=1, help="The most messages that one member may have stored.")
     ] = 20_000,
     keep_days: Annotated[
-        float, typer.Option(min=1e-6, help="How long a run outlives its last message.")
+        float, Option(min=1e-6, help="How long a run outlives its last message.")
     ] = 7,
 ) -> None:
     """Pass members' messages on, over HTTPS. Nobody has to trust it.

@@ -3,17 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from kinhash.cli.cluster import Scheduler, cluster
 from kinhash.cli.options import Json, Seed
 from kinhash.cli.output import note, progress, say, show_json
 
-app = typer.Typer()
 
-
-@app.command()
 def reproduce(
     paper: Annotated[str, Argument(metavar="lsh|simhash", help="Which paper.")],
     output: Annotated[

@@ -4,27 +4,22 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
-from kinhash.cli.listening import Certificate, Host, Key, Port, check_pair
-
-app = typer.Typer()
+from kinhash.cli.listening import Certificate, Host, Key, OpenReads, Port, check_pair
 
 
-@app.command()
 def serve(
     source: Annotated[
-        Path, typer.Argument(metavar="MODEL_OR_NODE", help="A model file, or a node's folder.")
+        Path, Argument(metavar="MODEL_OR_NODE", help="A model file, or a node's folder.")
     ],
     host: Host = "127.0.0.1",
     port: Port = 8000,
     certificate: Certificate = None,
     key: Key = None,
-    open_reads: Annotated[
-        bool, typer.Option("--open-reads", help="Let anyone who reaches the port read any list.")
-    ] = False,
+    open_reads: OpenReads = False,
     refit_after: Annotated[
-        float, typer.Option(min=1, help="The most seconds for which an event waits for a refit.")
+        float, Option(min=1, help="The most seconds for which an event waits for a refit.")
     ] = 600,
 ) -> None:
     """Answer recommendations over HTTP.

@@ -2,16 +2,12 @@
 
 from typing import Annotated
 
-import typer
 from typer import Argument
 
 from kinhash.cli import lists
 from kinhash.cli.options import Encoding, Json, ModelFile, assignments
 
-app = typer.Typer()
 
-
-@app.command()
 def similar(
     model: ModelFile,
     item: Annotated[str, Argument(metavar="ITEM")],

@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from kinhash.cli import options
@@ -20,12 +19,10 @@ if TYPE_CHECKING:
     from kinhash.data.interactions import Interactions
     from kinhash.evaluation.platforms import Division
 
-app = typer.Typer()
 
 _USUAL_PLATFORMS = 10
 
 
-@app.command()
 @reads_data
 def simulate(
     source: Source,

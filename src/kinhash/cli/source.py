@@ -175,7 +175,7 @@ def located(location: str) -> str:
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     """Turn a command's parameter `source` into the DATA argument and the reading options.
 
-    DATA is optional if the parameter has the default None. Put this below `@app.command()`.
+    DATA is optional if the parameter has the default None.
     """
     own = signature(command, eval_str=True)
     data = Annotated[str | None, Argument(metavar="DATA", help=_HELP)]

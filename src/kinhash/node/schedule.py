@@ -9,7 +9,6 @@ import signal
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -21,7 +20,7 @@ from kinhash.node import monitor
 from kinhash.node.config import Feed
 from kinhash.node.folder import Node
 from kinhash.node.syncing import Runner
-from kinhash.node.web import log
+from kinhash.node.web import log, log_warnings
 from kinhash.protocol.conversation import HELLO
 from kinhash.protocol.periods import DAY
 from kinhash.protocol.record import open_sync
@@ -34,10 +33,6 @@ _STOPPING_SECONDS = 60  # for a fit or a round to end; systemd allows 90
 
 class _InterruptedError(Exception):
     """The process is stopping, or a newer period has become due during a roll call."""
-
-
-def _log_warning(message: Warning | str, *place: object, **more: object) -> None:
-    log("warning", logging.WARNING, text=str(message))
 
 
 class Schedule:
@@ -65,7 +60,7 @@ class Schedule:
         """
         with locked(self._node.folder / "run.lock", wait=False):
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            warnings.showwarning = _log_warning
+            log_warnings()
             try:
                 self._repeat("imports", self.import_if_due)
                 self._repeat("agreements", self._follow_agreements)

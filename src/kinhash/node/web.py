@@ -8,6 +8,7 @@ import socket
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -47,6 +48,11 @@ def log(event: str, level: int = logging.INFO, **fields: Any) -> None:
         fields["error"] = str(error)
     line = {"time": round(time.time(), 3), "level": logging.getLevelName(level), "event": event}
     sys.stderr.write(json.dumps(line | fields) + "\n")
+
+
+def log_warnings() -> None:
+    """From now on a warning is a line of the log."""
+    warnings.showwarning = lambda text, *_, **__: log("warning", logging.WARNING, text=str(text))
 
 
 def new_app(title: str, every: float = 1, *chores: Callable[[], Awaitable[None]]) -> FastAPI:

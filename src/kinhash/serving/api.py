@@ -1,8 +1,6 @@
 """The HTTP API of one model."""
 
 import asyncio
-import logging
-import warnings
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -42,7 +40,7 @@ def serve(
     refit_after: float = 600,
 ) -> None:
     """Answer requests for a model file or a node's folder, until a signal comes."""
-    warnings.showwarning = lambda text, *_: web.log("warning", logging.WARNING, text=str(text))
+    web.log_warnings()
     with web.bind(host, port) as listener:
         live = LiveModel(source, refit_after)
         access = Access(token or kept_token(source), open_reads)

@@ -3,8 +3,8 @@
 import typer
 
 from kinhash.cli.node import configure, evaluate, forget, init, log, recover, run, status, sync
+from kinhash.cli.node.import_ import import_
 from kinhash.cli.node.rotate_key import rotate_key
-from kinhash.cli.node_import import import_
 
 app = typer.Typer(help="Run one platform's member of a federation.", no_args_is_help=True)
 app.command()(init.init)

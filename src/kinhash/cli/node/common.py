@@ -1,8 +1,9 @@
 """The options and output that a node's commands share."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from kinhash.cli.output import note, show_fields
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from kinhash.node.folder import Node
 
 
+Folder = Annotated[Path, Argument(help="The node's folder.")]
 Deadline = Annotated[
     str | None, Option(metavar="LENGTH", help="Stop if it has not ended by then. By default 30min.")
 ]
@@ -20,6 +22,12 @@ Fingerprint = Annotated[
 Keep = Annotated[
     str | None, Option(metavar="LENGTH", help="Drop events once they are this old: 2y, or none.")
 ]
+
+
+def open_node(folder: Path, keyless: bool = False) -> "Node":
+    from kinhash.node.folder import Node
+
+    return Node.open(folder, keyless)
 
 
 def erase(node: "Node", users: "Ids") -> tuple[int, list[str]]:

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from kinhash.cli.node.common import Keep, show_given
-from kinhash.cli.node_import import Folder, open_node
+from kinhash.cli.node.common import Folder, Keep, open_node, show_given
 from kinhash.cli.options import Json
 from kinhash.cli.output import progress, show_json
 

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from kinhash.cli.node.common import Fingerprint
-from kinhash.cli.node_import import Folder, open_node
+from kinhash.cli.node.common import Fingerprint, Folder, open_node
 from kinhash.cli.options import Json, Seed, SplitBy
 from kinhash.cli.output import note, progress, say, show_json, show_table
 

@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from kinhash.cli.node.common import erase
-from kinhash.cli.node_import import Folder, open_node
+from kinhash.cli.node.common import Folder, erase, open_node
 from kinhash.cli.options import Encoding, Json
 from kinhash.cli.output import progress, say, show_json
 from kinhash.errors import KinhashError

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from kinhash.cli.node.common import Keep
-from kinhash.cli.node_import import Folder
+from kinhash.cli.node.common import Folder, Keep
 from kinhash.cli.options import Delta, HalfLife, Json
 from kinhash.cli.output import note, show_fields, show_json
 

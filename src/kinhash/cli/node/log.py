@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from kinhash.cli.node_import import Folder, open_node
+from kinhash.cli.node.common import Folder, open_node
 from kinhash.cli.options import Json
 from kinhash.cli.output import say, show_json, show_table
 

@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from kinhash.cli.node.common import Deadline, erase
-from kinhash.cli.node_import import Folder, open_node
+from kinhash.cli.node.common import Deadline, Folder, erase, open_node
 from kinhash.cli.options import Encoding, Json
 from kinhash.cli.output import note, say, show_json
 from kinhash.errors import KinhashError

@@ -1,13 +1,10 @@
 """`kinhash node run`."""
 
 from functools import partial
-from typing import Annotated
 
-from typer import Option
-
-from kinhash.cli.listening import Certificate, Host, Key, Port
-from kinhash.cli.node.common import Keep
-from kinhash.cli.node_import import Folder, import_feed, open_node
+from kinhash.cli.listening import Certificate, Host, Key, OpenReads, Port
+from kinhash.cli.node.common import Folder, Keep, open_node
+from kinhash.cli.node.import_ import import_feed
 from kinhash.cli.serve import serve
 
 
@@ -17,9 +14,7 @@ def run(
     port: Port = 8000,
     certificate: Certificate = None,
     key: Key = None,
-    open_reads: Annotated[
-        bool, Option("--open-reads", help="Let anyone who reaches the port read any list.")
-    ] = False,
+    open_reads: OpenReads = False,
     keep: Keep = None,
 ) -> None:
     """Serve, import from the node's sources and sync each period, until a signal comes."""

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from kinhash.cli.node.common import show_given
-from kinhash.cli.node_import import Folder, open_node
+from kinhash.cli.node.common import Folder, open_node, show_given
 from kinhash.cli.options import Json
 from kinhash.cli.output import say, show_json
 

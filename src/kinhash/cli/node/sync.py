@@ -7,8 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from kinhash.cli.cluster import Scheduler, cluster
-from kinhash.cli.node.common import Deadline, Fingerprint
-from kinhash.cli.node_import import Folder, open_node
+from kinhash.cli.node.common import Deadline, Fingerprint, Folder, open_node
 from kinhash.cli.options import Json
 from kinhash.cli.output import note, say, show_json
 from kinhash.cli.source import Source, reads_data

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
+from kinhash.cli.node.common import Folder, open_node
 from kinhash.cli.options import ItemTable, Json, UserTable
 from kinhash.cli.output import progress, say, show_json
 from kinhash.cli.source import Source, in_words, located, reads_data
@@ -19,14 +20,6 @@ if TYPE_CHECKING:
     from kinhash.data.readers.options import ReadOptions
     from kinhash.node.config import Feed
     from kinhash.node.folder import Node
-
-Folder = Annotated[Path, Argument(help="The node's folder.")]
-
-
-def open_node(folder: Path, keyless: bool = False) -> "Node":
-    from kinhash.node.folder import Node
-
-    return Node.open(folder, keyless)
 
 
 @reads_data
