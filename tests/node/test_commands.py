@@ -25,6 +25,7 @@ from kinhash.data import synthetic
 from kinhash.data.ids import Ids
 from kinhash.federation.ledger import Ledger
 from kinhash.federation.simulation import carry
+from kinhash.models import held_out
 from kinhash.node import keyring, monitor
 from kinhash.node.config import Feed
 from kinhash.node.folder import Node
@@ -33,6 +34,7 @@ from kinhash.node.schedule import Schedule
 from kinhash.node.store import Tables
 from kinhash.node.syncing import deadline_of
 from kinhash.protocol.periods import minute_of, period_at
+from kinhash.scoring import splits
 
 SALES = "user,item\nann,a\nann,b\nbob,a\nbob,c\ncarol-to-erase,b\ncarol-to-erase,c\n"
 
@@ -389,3 +391,45 @@ def test_a_warning_is_a_line_of_a_running_nodes_log(node, monkeypatch, capsys):
         warnings.warn("the clock has leapt", stacklevel=1)
     lines = list(map(json.loads, capsys.readouterr().err.splitlines()))
     assert [line["text"] for line in lines if line["event"] == "warning"] == ["the clock has leapt"]
+
+
+CALLS = synthetic.qos(60, 30, values=["tp", "rt"])
+AGREED = {"items": CALLS.items, "kind": "qos", "value_range": {"rt": (0, 20), "tp": (0, 1000)}}
+
+
+def test_a_node_is_judged_on_each_value_whatever_order_the_agreement_lists_them_in(node):
+    accept(node, **AGREED)
+    opened = Node.open(node)
+    opened.add([CALLS], Tables(), anew=False)
+    train, test = splits.by_pair(CALLS)
+    model = opened.fit(opened.terms(), opened.holdings(opened.terms()), train)
+    assert model.schema.names == ("rt", "tp")
+    theirs = held_out.headline(kh.Recommender().fit(train), test)
+    for metric, score in held_out.headline(model, test).items():
+        assert score.value == pytest.approx(theirs[metric].value, rel=0.1)
+
+
+def test_the_timeout_and_the_marks_outlast_the_agreements_order_of_values(node):
+    accept(node, **AGREED)
+    CALLS.to_frame().write_csv("calls.csv")
+    values = "--better", "tp=higher", "--better", "rt=lower"
+    command("node", "import", node, "calls.csv", *values, "--timeout", 20, "--guest", "nobody")
+    schema = Node.open(node).current().schema
+    assert (schema.names, schema.timeout) == (("rt", "tp"), 20)
+    assert json.loads(schema.reading)["guest"] == ["nobody"]
+
+
+def test_commands_say_that_a_node_with_an_item_map_answers_in_the_catalogues_ids(node, capsys):
+    command("node", "import", node, "sales.csv")
+    command("similar", node, "a")
+    assert "catalogue's ids" not in capsys.readouterr().err
+    (node.parent / "map.csv").write_text("local,catalogue\na,b\nb,a\n")
+    command("node", "import", node, "--item-map", "map.csv")
+    command("similar", node, "a")
+    assert "catalogue's ids" in capsys.readouterr().err
+
+
+def test_a_lone_member_gets_a_preview(node):
+    accept(node, items=["a", "b", "c"], kind="implicit")
+    command("node", "import", node, "sales.csv")
+    assert command("node", "sync", node, "--dry-run")["forecast"]["verdict"] == "swamped"

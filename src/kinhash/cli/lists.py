@@ -41,7 +41,10 @@ def open_model(path: Path) -> "Model[Any]":
     if path.is_dir():
         from kinhash.node.folder import Node
 
-        return Node.open(path).current()
+        current = Node.open(path).load()
+        if current.fitted.item_map.local:
+            note("This command takes and gives the catalogue's ids; `serve` applies the item map.")
+        return current.model
     if Path(f"{path}.events").exists():
         from kinhash.node.origin import Origin
 

@@ -249,6 +249,11 @@ class Member:
         held = [(c, BOUND) for c in self.ledger.cohorts()] if user is None else self._held(user)
         return [entry for cohort, norm in held for entry in log.entries(self.ledger, cohort, norm)]
 
+    def modes(self, users: Ids) -> set[str]:
+        """The privacy modes of the rounds that held, or may have held, any of these users."""
+        tags, cohorts = self._tags(users), filter(self.ledger.charges, self.ledger.cohorts())
+        return {cohort.privacy for cohort in cohorts if tags.any(cohort.holds).any()}
+
     def spent(self, user: Id) -> float:
         """A user's epsilon over all periods, at the cap's delta. Infinite after exact sharing."""
         held = self._held(user)

@@ -189,7 +189,10 @@ def in_agreed_order(events: Interactions, names: tuple[str, ...]) -> Interaction
     if len(names) < 2 or names == schema.names:
         return events
     order = [schema.names.index(name) for name in names]
-    schema = Schema(schema.kind, names, tuple(schema.better[at] for at in order))
+    better = tuple(schema.better[at] for at in order)
+    if schema.timeout and order[better.index("lower")] != schema.better.index("lower"):
+        schema = replace(schema, timeout=None)  # It would now hold for another value.
+    schema = replace(schema, names=names, better=better, bounds=())
     return replace(events, values=np.ascontiguousarray(events.values[:, order]), schema=schema)
 
 

@@ -127,7 +127,8 @@ def errors(model: Model[Any], test: Interactions, column: int = 0) -> ErrorScore
     check_values(test.schema.kind)
     pairs, users = test.pairs.measured(column), len(test.users)
     asked = test.users.column(pairs.user), test.items.column(pairs.item)
-    predicted, fallback = model.estimate(*asked, value=model.schema.names[column])
+    names = test.schema.names  # The model may list them in another order, or rename a lone one.
+    predicted, fallback = model.estimate(*asked, value=names[column] if len(names) > 1 else None)
     error = predicted - pairs.values[:, 0]
     return ErrorScores(
         metrics.mae(error, pairs.user, users),

@@ -239,8 +239,7 @@ class Node(Origin):
 
     def remains(self, users: Ids) -> list[str]:
         """What an erasure of these users leaves, and why."""
-        member = self.member()
-        modes = {entry.privacy for user in users for entry in member.log(user)}
+        modes = self.member().modes(users)
         return [_REMAINS[what] for what in _REMAINS if what in {"hash", "copies", *modes}]
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from kinhash.privacy.accounting import UNIT
 from kinhash.protocol.agreement import Agreement
+from kinhash.protocol.terms import usual_colluders
 from kinhash.rounds import census
 from kinhash.rounds.parts import BLURRED_BUDGET, BLURRED_NORM
 
@@ -52,12 +53,11 @@ class Forecast:
         terms: Agreement, users: int, rows: float = USUAL_ROWS, budget: int = 0, growth: int = 1
     ) -> Forecast:
         """For a sync that spends `budget`, if given, among `growth` times as many members."""
-        size, members = len(terms.catalogue), len(terms.members)
+        size, members = len(terms.catalogue), growth * len(terms.members)
         rows = min(max(rows, 1.0), size)
-        honest = growth * (members - terms.tolerated) if terms.colluders else 0
-        honest = honest or growth * members - max(1, (growth * members - 1) // 2)
+        colluders = growth * terms.colluders if terms.colluders else usual_colluders(members)
         rho = budget or terms.sync_budget or BLURRED_BUDGET
-        clear = census.CLEAR * math.sqrt(growth * members / honest / (2 * rho / UNIT))
+        clear = census.CLEAR * math.sqrt(members / (members - colluders) / (2 * rho / UNIT))
         pairs, exact = math.sqrt(max(rows * (rows - 1) / 2, 1)), terms.privacy != "dp"
         needed = terms.min_users if exact else clear * math.sqrt(rows / census.SHARE)
         for_pair = clear * max(pairs / BLURRED_NORM, 1) if exact else clear * pairs

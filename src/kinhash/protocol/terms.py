@@ -138,7 +138,7 @@ class PublicTerms:
                 f'"aggregate" needs 3 members and has {count}: with fewer, each could read the '
                 'other\'s sums. Add members or use privacy="dp"'
             )
-        least = _usual_colluders(count)
+        least = usual_colluders(count)
         if self.colluders is not None and not least <= self.colluders < count:
             raise KinhashError(
                 f"colluders is {self.colluders}; with {count} members, give {least} to {count - 1}"
@@ -208,7 +208,7 @@ class PublicTerms:
     @property
     def tolerated(self) -> int:
         """How many members may collude."""
-        return self.colluders or _usual_colluders(len(self.members))
+        return self.colluders or usual_colluders(len(self.members))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -249,7 +249,7 @@ class PublicTerms:
         return {name: terms[name] for name in terms if self.version > 1 or name not in FORMAT_1}
 
 
-def _usual_colluders(members: int) -> int:
+def usual_colluders(members: int) -> int:
     return 0 if members == 1 else max(1, (members - 1) // 2)
 
 
