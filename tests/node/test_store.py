@@ -22,6 +22,7 @@ from kinhash.data.packing import unpack
 from kinhash.data.rows import log_of
 from kinhash.models.catalogue import Catalogue
 from kinhash.models.item_changes import merged
+from kinhash.node import retention
 from kinhash.node.store import EventStore, Imported, Tables
 from kinhash.privacy.keys import Identity
 
@@ -280,7 +281,7 @@ def test_a_clock_that_leaps_ahead_drops_no_more_than_the_time_that_passed(store,
     def drop_on(day, days_running):
         monkeypatch.setattr("time.time", lambda: day * 86400.0)
         monkeypatch.setattr("time.monotonic", lambda: days_running * 86400.0)
-        return store.drop_older_than(100 * 86400.0)
+        return retention.drop_older_than(store, 100 * 86400.0)
 
     store.add([events_of([("a", "x", 1.0, day * 86400.0) for day in range(100)])])
     assert drop_on(100, days_running=50) == 0
@@ -291,5 +292,14 @@ def test_a_clock_that_leaps_ahead_drops_no_more_than_the_time_that_passed(store,
     assert drop_on(136, days_running=3) == 2  # It was put right.
     with pytest.warns(UserWarning, match="node configure"):
         assert drop_on(3000, days_running=3) == 0
-    store.trust_clock()
+    retention.trust_clock(store)
     assert drop_on(3000, days_running=3) == 64
+
+
+def test_a_short_leap_does_not_empty_a_store_that_keeps_little(store, monkeypatch):
+    now = time.time()
+    store.add([events_of([("a", "x", 1.0, now)])])
+    retention.trust_clock(store)
+    monkeypatch.setattr("time.time", lambda: now + 40 * 86400)
+    with pytest.warns(UserWarning, match="leapt 40 days"):
+        assert retention.drop_older_than(store, 30 * 86400) == 0

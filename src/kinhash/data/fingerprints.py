@@ -1,17 +1,11 @@
 """Hashes by which an event is known again, in another file or under other positions."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from kinhash.data.ids import mix
+from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Array
 from kinhash.kernels.threads import in_blocks
-
-if TYPE_CHECKING:
-    from kinhash.data.interactions import Interactions
 
 _BLOCK = 1 << 14  # events whose scratch arrays stay in the processor's cache
 

@@ -25,7 +25,7 @@ from kinhash.federation.methods import method_of
 from kinhash.federation.shareable import check_schema
 from kinhash.models.base import Model
 from kinhash.models.registry import model_class
-from kinhash.node import keyring
+from kinhash.node import keyring, retention
 from kinhash.node.config import VERSION, NodeConfig
 from kinhash.node.item_map import ItemMap
 from kinhash.node.origin import Fitted, Origin
@@ -145,7 +145,7 @@ class Node(Origin):
     def drop_old(self) -> None:
         """Remove the events that are older than the node keeps."""
         if keep := self.config.keep:
-            self.store.drop_older_than(seconds(keep))
+            retention.drop_older_than(self.store, seconds(keep))
 
     def misfit(self, terms: Agreement) -> str | None:
         """Why the stored events cannot be shared under an agreement, if they cannot."""

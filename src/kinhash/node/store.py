@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sqlite3
 import time
-import warnings
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -41,8 +40,6 @@ _BATCH = 1 << 21  # events of an import in one batch
 _MERGE = 200  # requests that become one batch
 # An export in local time can date an event up to a day after the moment it happened.
 _TIME_ZONES = 86400.0
-# The clock may gain this much on the time that the machine has run, as when that is switched off.
-_LONGEST_BREAK = 45 * 86400.0
 # Every commit reads the schema and the key, and unpacking them would take as long as the rest.
 _unpacked_once: Callable[..., Any] = lru_cache(maxsize=8)(batches.unpacked)
 
@@ -253,29 +250,6 @@ class EventStore:
             _count(db, "erasures")
         self._database.rewrite()
         return removed
-
-    def drop_older_than(self, age: float) -> int:
-        """Remove the events older than this many seconds, unless only a leap of the clock says so.
-
-        After a leap, time is counted by how long the machine runs. The events' own dates cannot
-        settle it, since one user's would then decide which of the others' rows are shared.
-        """
-        now, running = time.time(), time.monotonic()
-        then, ran = self.note("clock", tuple[float, float]) or (now, running)
-        counted = then + (running - ran if running >= ran else running)  # less after a restart
-        if now > counted + _LONGEST_BREAK:
-            warnings.warn(
-                f"the clock has leapt {(now - counted) / 86400:,.0f} days ahead, so events are "
-                "kept as if it had not; if it is right, run `kinhash node configure` with --keep",
-                stacklevel=2,
-            )
-            now = counted
-        self.keep("clock", (now, running))
-        return self.drop_before(now - age)
-
-    def trust_clock(self) -> None:
-        """Take the operator's word that the clock is right."""
-        self.keep("clock", (time.time(), time.monotonic()))
 
     def drop_before(self, moment: float) -> int:
         """Remove the events dated before a moment from every page, and give their number."""

@@ -22,11 +22,13 @@ def configure(
     as_json: Json = False,
 ) -> None:
     """Change a node's settings, and show them. Its cap never changes."""
+    from kinhash.node.retention import trust_clock
+
     given = {"half_life": half_life, "share_guests": share_guests, "keep": keep}
     node, sources = open_node(folder), {"sources": ()} if no_sources else {}
     (config := node.config.changed(**given, **sources)).write(folder)
     if keep is not None:
-        node.store.trust_clock()
+        trust_clock(node.store)
     if half_life is not None:
         with progress("Fitting"):
             node.refit(force=True)
