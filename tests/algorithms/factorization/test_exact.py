@@ -132,3 +132,12 @@ def test_a_rare_service_has_fewer_sums_than_users_and_no_mean_is_one_users_value
     assert 2 < len(sums - {users}) < users
     levels = Levels.of(run.prior.of(LevelSum, column=0), run.prior.items)
     assert levels.link.natural(levels.level) < 2
+
+
+def test_a_level_nears_the_median_though_many_calls_stall():
+    rows = [{"user": user, "item": "m", "rt": 20.0 if user < 9 else 0.5} for user in range(25)]
+    parts = {str(n): kh.read(rows[n::3], kind="qos", better="lower") for n in range(3)}
+    terms = kh.Agreement(privacy="aggregate", value_range=(0, 20))
+    prior = kh.simulate(parts, terms, fit=False).prior
+    levels = Levels.of(prior.of(LevelSum, column=0), prior.items)
+    assert levels.link.natural(levels.level) < 0.95  # Plain reweighting is still at 0.99.

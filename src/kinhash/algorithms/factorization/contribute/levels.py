@@ -65,7 +65,8 @@ def sum_levels(census: Census, column: int) -> Requests[Levels]:
     for step in range(1, _MEDIAN_STEPS):
         level = (yield from summed(link, about)).level
         goes_on = means.weight >= fewest + step * _USERS_A_STEP
-        about = about._replace(level=np.where(goes_on, level, about.level))
+        # Reweighting creeps. Twice its step is the most that cannot raise the loss.
+        about = about._replace(level=about.level + 2 * goes_on * (level - about.level))
     return (yield from summed(link, about, kept=True))
 
 
