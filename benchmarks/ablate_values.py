@@ -76,7 +76,7 @@ FACTORIZATION = {
     "Embedding as features": patch.object(posterior, "unit_rows", lambda vectors: vectors * 0),
     "Counts as features": edited(posterior._groups, "(counts > 0)", "0"),
     "Spectral start": edited(inference.start, "rated * of_value**2", "rated * 0"),
-    "Embedding as start": edited(inference.start, "feedback.embedding +", ""),
+    "Embedding as start": edited(inference.start, "+ feedback.embedding", "+ 0"),
     "Learned priors": edited(inference.Inference._sweep, ">= settings.PATIENCE", "< 0"),
     "Noise by user and item": patch.object(settings, "PRIOR_COUNT", 1e9),
     "Student's noise": patch.object(settings, "INVERSE_DOF", 0),

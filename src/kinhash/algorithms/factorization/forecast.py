@@ -207,7 +207,7 @@ class ValueForecast:
     def _success(self) -> tuple[Floats, Floats, Floats]:
         """The next call's chance, the long-run success rate, and how many calls that is worth."""
         fit, cells = self.fits[-1], self.cells
-        rates, worth = np.ones(len(cells.item)), np.full(len(cells.item), settings.SUCCESS_CALLS)
+        rates, worth = np.ones(len(cells.item)), np.full(len(cells.item), settings.PRIOR_COUNT)
         if fit.predictor:
             rates = fit.predictor.transform.natural(cells.predicted(fit)).clip(0, 1)
         if fit.predictor and fit.jitter:

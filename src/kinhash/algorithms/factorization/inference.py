@@ -70,7 +70,7 @@ def start(
     who valued them how, from which the factors start.
     """
     counts, sums, mass, users, lengths = summed(data, passes.census, source, transform, held_out)
-    chosen = rated = random = hyperplanes(data.items, WIDTH, seed).astype(np.float32)
+    chosen = rated = hyperplanes(data.items, WIDTH, seed).astype(np.float32)
     for _ in range(_SUBSPACE_STEPS):
         walked = summed(data, passes.walk, source, transform, held_out, chosen, rated)
         (chosen, of_choice), (rated, of_value) = (_directions(one, counts) for one in walked)
@@ -79,8 +79,7 @@ def start(
 
     mean = new_rows(len(counts))
     mean[:, ITEM_BIAS], mean[:, USER_BIAS] = sums / (mass + 1), 1
-    # The random part keeps any two factors from starting alike.
-    factors = rated * of_value**2 + settings.FIRST_FACTORS * (feedback.embedding + random / 2)
+    factors = rated * of_value**2 + feedback.embedding / settings.FIRST_PRECISION**0.5
     mean[:, FACTORS] = factors[:, : WIDTH - 2]
     items = Posterior(mean, new_rows(len(mean)), np.ones(len(mean), dtype=np.float32))
     priors = RegressionPrior.start(USER_BIAS), RegressionPrior.start(ITEM_BIAS)

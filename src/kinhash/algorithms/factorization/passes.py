@@ -174,14 +174,14 @@ def _solved(part: Interactions, sweep: Sweep) -> tuple[Matrix, _Users, Posterior
     model, prior = sweep.model, sweep.model.user_prior
     matrix = part.kept(_Values, sweep.population.source, model.transform).hold_out(sweep.held_out)
     users, lines = part.kept(_Users, sweep.population), matrix.by_user
-    solves = 1
+    solves = steps = 1  # The items move on in each sweep, so exact users would be wasted.
     if users.rows is None and sweep.number > 0:  # They have missed sweeps, and must catch up.
-        solves = 6 if sweep.population.start is None else 2
+        solves, steps = (6 if sweep.population.start is None else 2), 2
     rows = users.rows or users.begin(matrix, model)
     expected, squares = prior.expected(users.features), np.empty(len(lines), dtype=np.float32)
     own, pseudo_pairs = rows.arrays, settings.PRIOR_COUNT
     for _ in range(solves):
-        task = expected, prior.precision, prior.free, 2, squares
+        task = expected, prior.precision, prior.free, steps, squares
         lines.run(kernels.solve, own, model.item_arrays(), sweep.inverse_dof, task)
         if not sweep.gaussian and not sweep.population.source.is_success:
             rows.noise_precision[:] = (pseudo_pairs + lines.mass) / (pseudo_pairs + squares)

@@ -86,7 +86,7 @@ class Jitter:
         """How many of a pair's own calls the model's rate is worth: few, if pairs differ."""
         within = self.variances[-1]
         between = 1 / predictor.model.precision - within * (1 - self.averaged)
-        return float(np.clip(within / max(between, 1e-9), 1, settings.SUCCESS_CALLS))
+        return float(np.clip(within / max(between, 1e-9), 1, settings.PRIOR_COUNT))
 
 
 def _repeats(part: Interactions, transform: Transform) -> tuple[Floats, Floats]:
@@ -104,9 +104,8 @@ def _repeats(part: Interactions, transform: Transform) -> tuple[Floats, Floats]:
 
 
 def _deviation(usual: Floats, squares: Floats, calls: Floats) -> Floats:
-    return np.sqrt(
-        (squares + settings.PRIOR_CALLS * usual) / ((calls - 1).clip(0) + settings.PRIOR_CALLS)
-    )
+    prior = settings.PRIOR_COUNT
+    return np.sqrt((squares + prior * usual) / ((calls - 1).clip(0) + prior))
 
 
 @stored("predictor", "drift", "jitter")

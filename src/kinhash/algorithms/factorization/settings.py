@@ -4,12 +4,11 @@
 """
 
 # The factorisation. Precisions are in standard units.
-RATING_SWEEPS = 12  # More gain about 0.1% on large data, and nothing on small.
+RATING_SWEEPS = 10  # More gain about 0.1% on large data, and nothing on small.
 MEASUREMENT_SWEEPS = 36  # Heavy tails take longer to settle.
 FIRST_PRECISION = 15.0  # of the noise and the priors; less would shrink all factors away at once
-FIRST_FACTORS = 0.2  # the part of their start that comes from who chose what; less settles slowly
 PATIENCE = 3  # sweeps before priors are learned, and over which they move, lest they prune factors
-PRIOR_COUNT = 30  # pseudo-observations that hold a noise level or a distribution at the common one
+PRIOR_COUNT = 30.0  # observations that a common noise level, rate or distribution is worth
 
 # Measurements.
 # They are fitted as log(value + shift), with a shift of this many geometric means. Plain logarithms
@@ -18,8 +17,6 @@ LOG_SHIFT = 1.5
 INVERSE_DOF = 0.15  # 1 / the degrees of freedom of Student's noise, since calls stall
 POLISHED_PAIRS = 3_000  # A fit ends with a step of median polish, whose weight fades out by here.
 MODEL_CALLS = 0.1  # what a prediction is worth against a user's own calls, since pairs differ
-PRIOR_CALLS = 3  # what a service's jitter is worth against one pair's own
-SUCCESS_CALLS = 20.0  # the most that a modelled success rate is worth, since failures are rare
 
 # Drift. A search starts from the first three, and data without times keeps them.
 JITTER = 0.1  # in logarithms: how far steady calls lie from their level, and states wander
@@ -32,8 +29,5 @@ FASTEST_RATE = 0.15  # of renewal, between a service's calls; what fades faster 
 # Sharing.
 SKETCH_ROUNDS = 10  # More split the budget further, and fewer do not find the factors.
 SNR_A_FACTOR = 20  # A factor repays its share of the budget only this far above the noise.
-VALUES_A_FACTOR = 2  # in a typical history; fewer do not show a user's factors
-POPULARITY_EXPONENT = -0.3  # weighs popular items down, whose totals stand far above the noise
-LEAST_VARIANCE = 0.016  # of a factor, against the residuals'; noise would else end the search
 SUCCESS_CLAIM = 0.15  # of a value's budget, since few calls fail
 SHARED_EMBEDDING = 1 / 3  # the part of the embedding that comes from other members' noisy totals

@@ -28,7 +28,7 @@ from kinhash.algorithms.factorization.drift import (
     moved_rate,
     probit,
 )
-from kinhash.algorithms.factorization.kalman import FIELDS, LASTING, SERVICE, SITE, STATES, TIME
+from kinhash.algorithms.factorization.kalman import FIELDS, LASTING, SERVICE, SITE, STATES
 from kinhash.algorithms.factorization.passes import Adjusted
 from kinhash.algorithms.factorization.predict import Predictor, quantiles
 from kinhash.algorithms.factorization.priors import ITEM_BIAS, USER_BIAS
@@ -224,11 +224,9 @@ def _search(problem: Filtering, scored: Mask, start: Dynamics, fastest: float) -
 def _calibrate(problem: Filtering, late: Mask, expected: Floats, drift: Drift) -> Calibration:
     """The distribution of the late calls' errors. It depends on the level: a stall adds seconds to
     a fast call and to a slow one alike, and slow calls pile up at a time-out."""
-    before, times = np.empty((len(late), STATES, FIELDS)), problem.observed[0]
+    before = np.empty((len(late), STATES, FIELDS))
     found = problem.run(drift.dynamics, before=before)
-    # A real forecast is at least one step ahead.
-    before[..., TIME] = np.minimum(before[..., TIME], times[:, None] - drift.step)
-    beliefs = drift.dynamics.at(before[late], times[late])
+    beliefs = drift.dynamics.at(before[late], problem.observed[0][late])
     values = (expected + found.residual)[late]
     level = np.minimum((expected + found.forecast)[late], values.max())
     usual = float(np.mean((values - level) ** 2)) + 1e-9

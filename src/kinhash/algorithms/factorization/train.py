@@ -102,7 +102,7 @@ class Training:
 
         run, (value, predicted, scale, _) = _select(runs, data, sweeps, held_out)
         run.converged = True
-        run.sweep(data, sweeps // 5 + 1)  # These take in the held-out pairs.
+        run.sweep(data, sweeps // 5)  # These take in the held-out pairs.
         return self._finished(run, quantiles((value - predicted) / scale))
 
     def _resume(self, old: Predictor, adjusted: Adjusted | None) -> Predictor:

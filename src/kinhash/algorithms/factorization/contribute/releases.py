@@ -34,7 +34,7 @@ class BiasGradient(StepRelease):
     stored_arrays: ClassVar = {"hyperplanes": "rows", "weights": "weights", "since": "since"}
 
     rows: Floats  # (items, 1 + rank), from which the step starts
-    weights: Floats  # (items,)
+    weights: Floats  # (items,); all 1, except in older files
     since: int  # the sync at which these rows were first drawn
 
 
@@ -102,6 +102,11 @@ class Sizes(NamedTuple):
     residual: float = 0.4  # the typical error of predicting a value
     gain: float = 3.0  # what rows were multiplied by, beside their weights in `rows` and `Counts`
 
+    @property
+    def first_factor(self) -> float:
+        """A factor's first and least deviation: a user's times an item's, under the first prior."""
+        return self.residual / settings.FIRST_PRECISION
+
     @staticmethod
     def read(release: SizeChanges) -> Sizes:
         mass, *sums = release.total[0]
@@ -130,7 +135,7 @@ class NoisyRows:
         for _ in range(5):
             weights = (noise + variances) ** -2.0
             found = (weights * (self.rows**2 - noise)).sum(axis=0) / weights.sum(axis=0)
-            variances = found.clip(settings.LEAST_VARIANCE * self.sizes.residual**2, 1)
+            variances = found.clip(self.sizes.first_factor**2, 1)  # or noise would end the search
         return self.rows * variances / (variances + noise)
 
     def joined(self, later: NoisyRows, factors: bool = True) -> NoisyRows:

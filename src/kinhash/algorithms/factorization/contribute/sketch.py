@@ -36,7 +36,7 @@ from kinhash.algorithms.factorization.priors import FACTORS, ITEM_BIAS, USER_BIA
 from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.interactions import Interactions
 from kinhash.hashing.hyperplanes import hyperplanes
-from kinhash.kernels.arrays import WIDTH, Floats, Ints, as_rows, new_rows
+from kinhash.kernels.arrays import WIDTH, Floats, Ints, Mask, as_rows, new_rows
 from kinhash.kernels.sparse import Pairs
 from kinhash.kernels.subspace import principal_axes
 from kinhash.privacy.accounting import UNIT
@@ -53,7 +53,7 @@ class _Point:
 
     transform: Transform
     blurred: bool
-    weights: Floats  # (catalogue,), 0 for an item that is not sketched
+    chosen: Mask  # (catalogue,): the items that are sketched
     root_length: float  # of a typical user's number of items
     sizes: Sizes
     rows: Floats  # (catalogue, 1 + rank): the bias, then the factors
@@ -65,7 +65,6 @@ def sketch_values(census: Census, column: int, claim: float) -> Task:
     chosen = census.allowed[:, column] & (count > 0.5 * np.sqrt(census.counts.variance))
     if not chosen.any():
         return
-    weights = chosen * (count / np.median(count[chosen])).clip(1) ** settings.POPULARITY_EXPONENT
     length = max(count.sum() / max(census.users, 1), 1) ** (1 if census.exact else 2)
     rank = _rank(census, count[chosen], claim, length) if column < len(earlier.scales) else 0
 
@@ -89,7 +88,7 @@ def sketch_values(census: Census, column: int, claim: float) -> Task:
     shares = np.arange(1.0, 1 + settings.SKETCH_ROUNDS) if searching else np.ones(2)
     sizes, rows = (known.sizes, known.shrunk()) if known else (Sizes(), np.zeros_like(counts))
     for step, share in enumerate((shares / shares.sum()).tolist()):
-        point = _Point(transform, census.exact, weights, np.sqrt(length), sizes, rows)
+        point = _Point(transform, census.exact, chosen, np.sqrt(length), sizes, rows)
         released = Step(*(yield _parts(point, step, since, kept=step >= searching), share))
         found = released.estimate(counts, catalogue)
         known = known.joined(found) if known else found
@@ -98,7 +97,7 @@ def sketch_values(census: Census, column: int, claim: float) -> Task:
         sizes, rows = known.sizes, known.shrunk()
         if step == 0 and searching:
             random = hyperplanes(catalogue, rank, census.terms.seed + column) * chosen[:, None]
-            rows = np.hstack([rows, np.sqrt(settings.LEAST_VARIANCE) * sizes.residual * random])
+            rows = np.hstack([rows, sizes.first_factor * random])
         if step < searching:  # While the factors turn, what was found goes out of date.
             known = replace(known, precision=known.precision / 2)
 
@@ -115,7 +114,8 @@ def _rank(census: Census, counts: Floats, claim: float, length: float) -> int:
     if census.exact:
         noise = UNIT / BLURRED_BUDGET * length / _norms(np.array(length)) ** 2
     snr = np.exp(np.average(np.log(counts), weights=counts)) / np.sqrt(noise / claim)
-    most = min(length / settings.VALUES_A_FACTOR, WIDTH - 2, _MOST_CELLS / len(counts))
+    # A user's bias takes one of their values, and one must be left to give a residual.
+    most = min(length - 2, WIDTH - 2, _MOST_CELLS / len(counts))
     rank = int(min(snr / settings.SNR_A_FACTOR, most))
     return rank if rank > 1 else 0  # One factor does not repay the rounds that find it.
 
@@ -133,7 +133,7 @@ def _whitened(estimate: NoisyRows, moments: Floats, count: Floats) -> NoisyRows:
 
 
 def _parts(point: _Point, step: int, since: int, kept: bool) -> list[Part]:
-    rank, items = point.rows.shape[1] - 1, np.flatnonzero(point.weights)
+    rank, items = point.rows.shape[1] - 1, np.flatnonzero(point.chosen)
     options: dict[str, Any] = {"prepare": partial(_contributions, point), "blurred": point.blurred}
 
     def part(
@@ -142,7 +142,7 @@ def _parts(point: _Point, step: int, since: int, kept: bool) -> list[Part]:
         release = partial(kind, column=point.transform.column, step=step, **public)
         return Part(name, over, width, itemgetter(name), weight, release, kept, **options)
 
-    start = {"rows": point.rows[items], "weights": point.weights[items], "since": since}
+    start = {"rows": point.rows[items], "weights": np.ones(len(items)), "since": since}
     minor, guess = _MINOR * (1 + rank), np.array(point.sizes)
     parts = [
         part("biases", items, 1, 1, BiasGradient, **start),
@@ -163,14 +163,14 @@ def _contributions(point: _Point, events: Interactions) -> dict[str, tuple[Float
     """Each part's rows and keys, by its name."""
     pairs, sizes = events.pairs, point.sizes
     values, calls = point.transform.of_pairs(events)
-    weights = point.weights[pairs.item] * (calls > 0)
-    values = np.where(weights > 0, values.clip(-1, 1) - sizes.mean, 0)
-    factors, variances, errors = _fit_users(point, pairs, values, weights > 0)
+    sent = point.chosen[pairs.item] & (calls > 0)
+    values = np.where(sent, values.clip(-1, 1) - sizes.mean, 0)
+    factors, variances, errors = _fit_users(point, pairs, values, sent)
 
     def sums(entries: Floats) -> Floats:
         return np.bincount(pairs.user, entries, pairs.user_count)
 
-    row, measured = weights * errors, sums(weights > 0)
+    row, measured = errors.astype(np.float64), sums(sent)
     norm = _norms(measured) if point.blurred else np.ones(len(measured))
     # The small extra keeps a user whose few values are all explained from sending pure rounding.
     gain = norm / np.sqrt(sums(row**2) + (sizes.residual / 4) ** 2)
