@@ -240,10 +240,11 @@ class Filtering:
     def of(calls: Calls, keys: Array, residual: Floats, variances: Floats) -> Filtering:
         """`keys` are the states', and `variances` what the factorisation's own adds to a new one's.
         A `residual` is a value less what the factorisation expects."""
-        distinct, first, slots = np.unique(keys.ravel(), return_index=True, return_inverse=True)
-        observed = calls.time, residual.astype(np.float64), calls.side
-        variance = variances.ravel()[first]
-        return Filtering(distinct, first % STATES, variance, slots.reshape(-1, STATES), observed)
+        distinct, slots = np.unique(keys.ravel(), return_inverse=True)
+        one = np.empty(len(distinct), dtype=np.int64)  # of a row's calls, which all say the same
+        one[slots] = np.arange(len(slots))
+        variance, observed = variances.take(one), (calls.time, residual.astype(float), calls.side)
+        return Filtering(distinct, one % STATES, variance, slots.reshape(-1, STATES), observed)
 
     def unseen(self, dynamics: Dynamics) -> Floats:
         rows = dynamics.unseen(1)[0].take(self.state, 0)
