@@ -97,11 +97,9 @@ class Evidence:
     def ranker(self, blend: Blend) -> Ranker:
         """The signals under some weights. One that they do not name gets its usual weight."""
         blend, (factors, filters) = self.usual | blend, self.latent
-        new, gains, logits = blend.new, factors.gains.copy(), self._level(blend.popular)
+        new, gains, logits = blend.new, factors.gains.copy(), self.log_popularity(blend)
         for name, (view, row, _) in filters.items():
             gains[view] += new[LATENT, name] * row
-        logits -= logits.max()
-        logits -= np.log(np.exp(logits)[self.known].sum())
         again = np.array([blend.again[LINEAR, name] for name in repeats.USUAL])
         return Ranker(
             self.fold.encoding,
@@ -115,6 +113,12 @@ class Evidence:
             newcomers=np.zeros(0, dtype=np.uint64),
             newcomer_vectors=np.zeros((0, 0), dtype=np.float32),
         )
+
+    def log_popularity(self, blend: Blend) -> Floats:
+        """The logarithm of each item's expected share of the coming events."""
+        logits = self._level(blend.popular)
+        logits -= logits.max()
+        return logits - np.log(np.exp(logits)[self.known].sum())
 
     def _level(self, weights: Weights) -> Floats:
         return np.sum([weights[LINEAR, name] * x for name, x in self.levels.items()], axis=0)

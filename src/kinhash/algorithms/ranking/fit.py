@@ -28,9 +28,10 @@ def fit(data: Shards, context: Context, scale: RatingScale | None = None) -> Ran
     folds = validation.folds(data, Encoding(scale, context.recency), context.seed)
     whole, builder = next(folds), _Builder(data, context)
     blend = learning.learn((builder.evidence(fold), Cases.of(data, fold)) for fold in folds)
-    ranker = builder.evidence(whole, blend).ranker(blend)
+    evidence = builder.evidence(whole, blend)
+    ranker = evidence.ranker(blend)
     if context.prior:
-        ranker = with_shared_trend(ranker, context.prior, data, whole)
+        ranker = with_shared_trend(ranker, evidence.usual | blend, context.prior, data, whole)
     return newcomers.placed(ranker, data, whole, context.user_features)
 
 

@@ -55,6 +55,11 @@ class Shares:
         moved = (self.own + self.agreement * pull).clip(0)
         return moved + PSEUDO_COUNT * (1 - self.agreement * gain)
 
+    @property
+    def lift(self) -> Floats:
+        """The logarithm of `posterior` over the own counts."""
+        return np.log(self.posterior / (self.own + PSEUDO_COUNT))
+
     @cached_property
     def agreement(self) -> float:
         """From 0 to 1, the weight on the others' counts that best predicts each own entry."""

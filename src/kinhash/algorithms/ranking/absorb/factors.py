@@ -1,12 +1,13 @@
 """Latent factors of the other members' users, from the leading eigenvectors of their pairs."""
 
 import numpy as np
+from scipy.linalg import eigh
 
 from kinhash.algorithms.ranking.absorb import sketches
 from kinhash.algorithms.ranking.absorb.counts import Shares
 from kinhash.algorithms.ranking.absorb.tables import PairTables
 from kinhash.algorithms.ranking.contribute.settings import EDGE_SHARE
-from kinhash.algorithms.ranking.settings import DEGREE_POWER, USUAL_LEADING_WEIGHT
+from kinhash.algorithms.ranking.settings import DEGREE_POWER, DIAGONAL_REMOVED, USUAL_LEADING_WEIGHT
 from kinhash.algorithms.ranking.signals import spectrum
 from kinhash.algorithms.ranking.signals.kinds import Signals
 from kinhash.data.ids import Ids
@@ -15,7 +16,7 @@ from kinhash.kernels.subspace import principal_axes
 from kinhash.rounds.census import Counts
 from kinhash.rounds.releases import Prior
 
-_MOST_RANK, _STEPS = 128, 6
+_MOST_RANK = 128
 
 
 def signals(prior: Prior, items: Ids, shares: Shares, pooled: Floats) -> Signals:
@@ -23,7 +24,8 @@ def signals(prior: Prior, items: Ids, shares: Shares, pooled: Floats) -> Signals
     if not (users := _pseudo_users(prior, items, shares)).any():
         return {}
     vectors, sizes = _singular(users, (pooled + 1) ** -DEGREE_POWER)
-    values, usual = np.append(sizes**2, 0), {"all": USUAL_LEADING_WEIGHT * shares.agreement}
+    # Like platforms have an agreement near a half.
+    values, usual = np.append(sizes**2, 0), {"all": 2 * shares.agreement * USUAL_LEADING_WEIGHT}
     return {"shared factors": spectrum.low_pass(vectors, values, len(sizes), pooled, usual)}
 
 
@@ -55,27 +57,37 @@ def _pseudo_users(prior: Prior, items: Ids, shares: Shares) -> Floats:
         at = items.positions(prior.items)[tables.head]
         # From what a pair weighs in the table to what it weighs in the spectral filter.
         unit = shares.size**-DEGREE_POWER / tables.pair_weight(shares.size) ** 0.5
-        blocks.append(scattered(tables.kept(_low_rank)[at >= 0] * unit, at[at >= 0], len(items)))
+        blocks.append(scattered(prior.kept(_low_rank)[at >= 0] * unit, at[at >= 0], len(items)))
     return np.hstack(blocks, dtype=np.float32)
 
 
-def _low_rank(tables: PairTables) -> Floats:
+def _low_rank(prior: Prior) -> Floats:
     """A factor of the head's table, without what noise would give.
 
     Noise alone has eigenvalues up to an edge, and one near it is mostly noise (Benaych-Georges and
     Nadakuditi 2011).
     """
+    tables = prior.kept(PairTables.of)
+    assert tables is not None
     size = len(tables.head)
     one, other = np.tril_indices(size, -1)
     counts, variances = tables.at(tables.head[one], tables.head[other])
     gram = np.zeros((size, size), dtype=np.float32)
     gram[one, other] = gram[other, one] = counts
-    # The diagonal is raised by the edge, so that no negative eigenvalue leads.
-    gram[np.diag_indices(size)] = edge = 2 * np.sqrt(size * variances.mean())
-    axes = np.random.default_rng(0).standard_normal((size, min(_MOST_RANK, size)), np.float32)
-    for _ in range(_STEPS):
-        axes = np.linalg.qr(gram @ axes)[0]
-    values, turn = principal_axes(axes.T @ gram @ axes)
-    # The first axis is popularity. Unless the second stands clear too, nothing is kept.
-    values, cut = values - edge, EDGE_SHARE * edge if values[1] > 2 * edge else values[0]
-    return axes @ turn[:, values > cut] * (values[values > cut] ** 2 - cut**2) ** 0.25
+    # No item pairs with itself, so the diagonal is filled in, and damped like the platform's own.
+    gram[np.diag_indices(size)] = (1 - DIAGONAL_REMOVED) * _diagonal(prior, tables)
+    values, axes = eigh(gram, subset_by_index=(max(size - _MOST_RANK, 0), size - 1))
+    # The last axis is popularity. Unless the one before stands clear too, nothing is kept.
+    edge = 2 * np.sqrt(size * variances.mean())
+    cut = EDGE_SHARE * edge if values[-2] > edge else values[-1]
+    return axes[:, values > cut] * (values[values > cut] ** 2 - cut**2) ** 0.25
+
+
+def _diagonal(prior: Prior, tables: PairTables) -> Floats:
+    """What each item of the head would have in the table as a pair with itself."""
+    firsts = {sync.first.sync: sync.first for sync in tables.syncs}
+    counted = [release.by(prior.items) for release in prior.of(Counts) if release.sync in firsts]
+    counts = np.sum(counted, axis=0)[tables.head, 0].clip(0)
+    # Under "dp" the counts have another unit, which cancels here.
+    users = sum(first.users for first in firsts.values())
+    return counts * tables.pair_weight(max(counts.sum() / users, 1))

@@ -41,14 +41,15 @@ def signals(prior: Prior, items: Ids, own: Signals, shares: Shares, pooled: Floa
     unit = shares.size**-0.5 / tables.pair_weight(shares.size)
     counts = ours + unit * _theirs(tables, prior.items, items, ours / unit, pooled)
     both = _strongest(normalised(counts, pooled), pooled)
-    likely = _strongest(scaled(counts, 1 / (pooled + 1), (pooled + 1) ** -0.1), pooled)
+    # A step of a random walk, which from an item with few counts is likely to go nowhere.
+    totals = counts.sum(axis=1) + settings.SHRINKAGE
+    likely = _strongest(scaled(counts, 1 / totals, np.ones(len(totals))), pooled)
+    step = _strongest(likely, pooled, _BRANCHES)
     usual = dict.fromkeys(("all", "recent"), settings.USUAL_LEADING_WEIGHT * shares.agreement)
-    step = _strongest(both, pooled, _BRANCHES)
-    paths = strongest(step, step, tie_breaks(pooled))
     return {
         "shared pairs": ItemPairs(both, usual),
         "likely shared pairs": ItemPairs(likely, usual),
-        "two shared steps": ItemPairs(paths, usual),
+        "two shared steps": ItemPairs(strongest(step, step, tie_breaks(pooled)), usual),
     }
 
 

@@ -11,7 +11,6 @@ from kinhash.algorithms.ranking.absorb import factors, pairs
 from kinhash.algorithms.ranking.absorb.counts import Shares
 from kinhash.algorithms.ranking.contribute.settings import HINDSIGHT_POWER
 from kinhash.algorithms.ranking.neighbours import scaled
-from kinhash.algorithms.ranking.settings import PSEUDO_COUNT
 from kinhash.algorithms.ranking.signals import spectrum, trends
 from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Level, LowRank, Signals, of_kind
 from kinhash.algorithms.ranking.validation import Fold
@@ -32,7 +31,7 @@ def shared_signals(
     found = pairs.signals(prior, data.items, own, shares, pooled)
     found |= factors.signals(prior, data.items, shares, pooled)
     if shares.informative and not fold.encoding.unit:  # With dates, `with_shared_trend` reads them.
-        found["shared counts"] = Level(np.log(shares.posterior / (degrees + PSEUDO_COUNT)), 1)
+        found["shared counts"] = Level(shares.lift, 1)
     if fold.window:
         found = _as_of(found, degrees, trends.degrees(data, replace(fold, window=None)))
     return found

@@ -2,22 +2,22 @@
 
 The totals cover the dates on which the blend is validated, so it cannot learn their weight. It is
 learned without them, and they then correct its forecast by their innovation, as a Kalman filter's
-observation does: by what they say of their window beyond all that the platform's own counts say of
-that same window. So a window that lags the latest days does no harm, and noise moves nothing.
+observation does: by how far the window's counts lie from what the platform itself expected when
+that window ended. So what it has seen since is kept, and noise moves nothing.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from kinhash.algorithms.ranking.absorb.counts import Shares
+from kinhash.algorithms.ranking.blend import Blend, Evidence
 from kinhash.algorithms.ranking.contribute.counts import RecentCounts
-from kinhash.algorithms.ranking.contribute.settings import TIMELESS_WEIGHT, TREND_FLOOR
+from kinhash.algorithms.ranking.contribute.settings import TIMELESS_WEIGHT
 from kinhash.algorithms.ranking.ranker import Ranker
-from kinhash.algorithms.ranking.settings import PSEUDO_COUNT
+from kinhash.algorithms.ranking.settings import PSEUDO_COUNT, SHRINKAGE
 from kinhash.algorithms.ranking.signals import trends
-from kinhash.algorithms.ranking.signals.kinds import Level, of_kind
 from kinhash.algorithms.ranking.validation import Fold, training
 from kinhash.data.interactions import Interactions, Shards
 from kinhash.kernels.arrays import Floats
@@ -26,41 +26,32 @@ from kinhash.rounds.denoising import denoised, expectations
 from kinhash.rounds.releases import Prior, Total
 
 
-def with_shared_trend(ranker: Ranker, prior: Prior, data: Shards, fold: Fold) -> Ranker:
+def with_shared_trend(
+    ranker: Ranker, blend: Blend, prior: Prior, data: Shards, fold: Fold
+) -> Ranker:
     """The ranker of all events, with its items' popularity corrected if the events have dates."""
-    if not fold.encoding.unit:
-        return ranker
-    sources = list(_sources(prior, data, fold))
-    if not any(shares.agreement for _, shares in sources):
-        return ranker
-    degrees, shift = trends.degrees(data, fold), np.zeros(len(data.items))
-    known = [level.values for level in of_kind(trends.signals(data, fold, degrees), Level).values()]
-    known += [np.log(ranker.popularity + 1e-30), *_logarithms(degrees)]
-    for weight, shares in sources:
-        if weight and shares.informative:
-            shift += weight * shares.similarity * _innovation(shares, ranker.popularity, known)
-    popularity = ranker.popularity * np.exp(shift)
-    popularity *= ranker.popularity.sum() / popularity.sum()
-    return replace(ranker, level=ranker.level + shift.astype(np.float32), popularity=popularity)
-
-
-def _sources(prior: Prior, data: Shards, fold: Fold) -> Iterator[tuple[float, Shares]]:
-    """The counts of the latest window and of all time, each with its weight."""
 
     def between(releases: Sequence[Total], start: float, end: float) -> Shares | None:
         counts, users = zip(*data.map(_own_counts, fold, start, end), strict=True)
         return Shares.of(releases, data.items, np.sum(counts, axis=0), sum(users))
 
-    fresh = 0.0
+    if not fold.encoding.unit or not (ever := between(prior.of(Counts), -np.inf, np.inf)):
+        return ranker
+    shift, fresh = np.zeros(len(data.items)), 0.0
     if windows := prior.of(RecentCounts):
         latest = max(windows, key=lambda release: release.end)
         start, end = latest.end - latest.window, latest.end
         fresh = 2 ** (min(end - fold.encoding.now, 0) / latest.window)
-        if shares := between([_since(start, r) for r in windows if r.end > start], start, end):
-            yield fresh, shares
+        lately = between([_since(start, r) for r in windows if r.end > start], start, end)
+        if lately and lately.informative and (lately.agreement or ever.agreement):
+            expected = _expected(lately, end, ranker, blend, data, fold)
+            shift += fresh * lately.similarity * _innovation(lately, expected)
     # Counts over all time take over as the window ages, but they know no seasons.
-    if shares := between(prior.of(Counts), -np.inf, np.inf):
-        yield (1 - fresh) * TIMELESS_WEIGHT, shares
+    if ever.informative:
+        shift += (1 - fresh) * TIMELESS_WEIGHT * ever.similarity * ever.lift
+    popularity = ranker.popularity * np.exp(shift)
+    popularity *= ranker.popularity.sum() / popularity.sum()
+    return replace(ranker, level=ranker.level + shift.astype(np.float32), popularity=popularity)
 
 
 def _since(start: float, release: RecentCounts) -> Total:
@@ -78,21 +69,34 @@ def _own_counts(part: Interactions, fold: Fold, start: float, end: float) -> tup
     return counts.round(4), int(np.count_nonzero(histories.sums(inside)))
 
 
-def _logarithms(counts: Floats) -> list[Floats]:
-    """Two, so that a regression can bend at small counts. Its misfit would pass for news."""
-    return [np.log(counts + PSEUDO_COUNT), np.log(counts + 2)]
+def _expected(
+    shares: Shares, end: float, ranker: Ranker, blend: Blend, data: Shards, fold: Fold
+) -> Floats:
+    """Each item's share of the window that ends at `end`, from the platform's events until then."""
+    encoding = replace(fold.encoding, now=min(end, fold.encoding.now))
+    then = replace(fold, encoding=encoding, window=(end, np.inf))
+    degrees = trends.degrees(data, then)
+    evidence = Evidence(then, trends.signals(data, then, degrees), degrees, degrees >= 0)
+    # Today's forecast stands in for the part of the events that came later. Otherwise a platform
+    # that has just begun would add the others' popularity to its own.
+    early = degrees.sum() / max(trends.degrees(data, fold).sum(), 1)
+    now = np.log(ranker.popularity.clip(1e-30))
+    forecast = early * evidence.log_popularity(blend) + (1 - early) * now
+    # A forecast differs from its window by noise where an item has few own users, and by a real
+    # change where it has many. Only that change must outlast the correction.
+    at = np.isfinite(shares.variances)
+    features = [forecast, *np.log([shares.own + PSEUDO_COUNT, shares.own + 2, degrees + 2])]
+    guess, known = np.exp(forecast[at]) * shares.entries, [feature[at] for feature in features]
+    window = expectations(shares.counts[at], shares.variances[at] + 1, guess, known)
+    weight = (shares.own / (shares.own + SHRINKAGE))[at]
+    return np.exp(weight * np.log(window / window.sum()) + (1 - weight) * forecast[at])
 
 
-def _innovation(shares: Shares, forecast: Floats, known: list[Floats]) -> Floats:
-    """The logarithm of each count's posterior mean over what the `known` features predict."""
-    found, at = np.zeros(len(forecast)), np.isfinite(shares.variances)
-    counts, variances = shares.counts[at], shares.variances[at] + 1
-    # Where the regression has little to go on, the own counts of the same dates stand.
-    guess = (shares.own + forecast / forecast.mean() + 0.02)[at]
-    guess *= shares.entries / guess.sum()
-    features = [feature[at] for feature in (*known, *_logarithms(shares.own))]
-    expected = expectations(counts, variances, guess, features)
-    means = denoised(counts, variances, expected, []) + 1e-6
-    floor = TREND_FLOOR * (means @ means) / means.sum() + np.sqrt(variances)
+def _innovation(shares: Shares, expected: Floats) -> Floats:
+    """The logarithm of each item's count among all members' users, over the `expected` one."""
+    found, at = np.zeros(len(shares.own)), np.isfinite(shares.variances)
+    counts, variances = (shares.counts + shares.own)[at], shares.variances[at] + 1
+    expected = expected * ((shares.entries + shares.own.sum()) / expected.sum())
+    means, floor = denoised(counts, variances, expected, []), 2 * np.sqrt(variances)
     found[at] = np.log((means + floor) / (expected * (means.sum() / expected.sum()) + floor))
     return found

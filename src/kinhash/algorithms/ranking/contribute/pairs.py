@@ -78,7 +78,9 @@ def count_pairs(census: Census, share: float) -> Task:
     if census.exact:
         yield [table.part()], share
         return
-    weights = damped(counts, CLEAR * math.sqrt(census.counts.variance), settings.DAMPING)
+    # An item's weight rises until its count stands clear of the noise, and is damped from there.
+    clear = CLEAR * math.sqrt(census.counts.variance)
+    weights = damped(counts, clear, settings.DAMPING) * (counts / clear).clip(max=1)
     table = replace(table, weights=_whole(weights), damping=settings.DAMPING)
     (first,) = yield [table.part()], share / 2
     totals = first.total[0].astype(np.float64)
@@ -91,9 +93,9 @@ def count_pairs(census: Census, share: float) -> Task:
 
 
 def _commonest(census: Census, most: int) -> tuple[Ints, Floats]:
-    """Items whose counts pass two standard deviations of the noise, in order, and those counts."""
+    """Items whose counts pass the noise's standard deviation, in order, and those counts."""
     counts = np.where(census.allowed.any(axis=1), census.counts.total[:, 0], 0)
-    size = min(int(np.count_nonzero(counts > 2 * math.sqrt(census.counts.variance))), most)
+    size = min(int(np.count_nonzero(counts > math.sqrt(census.counts.variance))), most)
     items = np.argsort(-counts, kind="stable")[:size]
     return items, counts[items]
 

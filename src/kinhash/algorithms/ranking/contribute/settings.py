@@ -21,9 +21,6 @@ DAMPING = 3
 LEAST_GAIN = 0.15
 # A table's eigenvalues are kept from this share of the noise's edge.
 EDGE_SHARE = 0.7
-# This share of a typical event's count is added to both sides of an item's news of a trend, since
-# a rare item hardly makes a list for selling twice as well.
-TREND_FLOOR = 0.3
 # The weight of the news in counts over all time. More did harm to seasonal shops.
 TIMELESS_WEIGHT = 0.3
 # In validation, shared signals are cut back by this power of an item's growth since the fold's cut.

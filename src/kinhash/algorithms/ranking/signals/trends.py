@@ -56,7 +56,8 @@ def _degrees(part: Interactions, fold: Fold) -> Floats:
 
 def _recent_counts(part: Interactions, fold: Fold) -> Floats:
     """By item: each half-life's users, plain and damped; then first-time users, and repeats."""
-    histories, rows = part.kept(training, fold), []
+    histories = part.kept(training, fold)
+    rows: list[Floats] = []
 
     def count(shares: Floats) -> Floats:
         return np.bincount(histories.item, histories.preference * shares, histories.item_count)
