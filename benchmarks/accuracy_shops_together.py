@@ -182,6 +182,11 @@ def unlike(events):
     return replace(events, item=moves[events.item]).ordered
 
 
+def with_categories():
+    products = protocols.complete_journey().items
+    return case("Receipts").figures(categories=products.categories("product_category"))
+
+
 def table():
     for name, members, _ in TABLE:
         yield f"{name}, {members} platforms", lambda: case(name, members).figures()
@@ -192,6 +197,7 @@ def table():
 
 def more():
     yield "Amazon Beauty", lambda: case("Amazon Beauty", 10, 5).figures()
+    yield "Receipts, with categories", with_categories
     yield "XMarket", lambda: markets().figures()
     yield "Online Retail, max_syncs=4", lambda: monthly(max_syncs=4)
     yield "BMS-WebView-2, three of ten away", lambda: case("BMS-WebView-2").figures(away=3)

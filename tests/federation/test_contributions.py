@@ -134,6 +134,7 @@ def shopped(name):
     terms = Agreement(
         items=range(40), privacy=privacy, **{"epsilon": 60} if privacy == "dp" else {}
     )
+    terms = replace(terms, categories={at: range(at, 30, 3) for at in range(3)})
     if name == "few users":  # Otherwise the recent counts would take the whole budget.
         terms = replace(terms, recent=None)
     with mock.patch.multiple(ranking, HEAD=12, TAIL_CELLS=200):  # so that pairs share cells

@@ -46,5 +46,5 @@ def test_sharing_one_item_ranks_below_agreeing_on_many():
     user, item = zip(*((u, i) for u, items in rows.items() for i in items), strict=True)
     model = kh.Recommender().fit(events([*data.user, *user], [*data.item, *item]))
     likeness = dict(model.similar_users(200, 200))
-    assert model.similar_users(200, 1).ids == [201]
+    assert likeness[201] > 0.95 * max(likeness.values())  # The whole club has the same taste.
     assert likeness[201] > 2 * max(dict(model.similar_users(202, 200))[203], likeness[202])

@@ -67,6 +67,7 @@ def test_every_term_changes_the_fingerprint():
         "recent": "7d",
         "quorum": 3,
         "wait": "1h",
+        "categories": {"tea": ["a"]},
     }
     apart = {"signatures", "handovers", "version"}
     assert set(Agreement.__dataclass_fields__) - set(changes) == apart
@@ -133,6 +134,8 @@ def test_a_malformed_file_raises_only_our_error():
         ({"members": keys(7), "quorum": 6, "privacy": "aggregate"}, "give 7 to 7"),
         ({"max_syncs": 4}, "give period="),
         ({"max_syncs": 10**6, "period": "day"}, "only noise"),
+        ({"categories": {"a": "tea"}}, "maps names to ids"),
+        ({"categories": {"tea": [7], "pots": ["7"]}}, "twice"),
         ({"recent": "lately"}, "recent is 'lately'"),
         ({"privacy": "aggregate", "members": keys(2)}, "needs 3 members"),
         ({"members": keys(7), "colluders": 2}, "give 3 to 6"),

@@ -20,7 +20,9 @@ def test_nodes_and_a_cluster_give_the_simulations_totals_and_lists(tmp_path):
         network.start_relay()
         for name in NAMES:
             network.join(name, None if name == "north" else frames[name])
-        network.agree(NAMES, items=data.items, kind="implicit", ordered=True, recent="200d")
+        categories = {at: data.items.texts[at::5] for at in range(4)}
+        terms = {"ordered": True, "recent": "200d", "categories": categories}
+        network.agree(NAMES, items=data.items, kind="implicit", **terms)
         folder = partitioned(frames["north"], tmp_path / "events", files=3)
         processes = []
         for name in NAMES:

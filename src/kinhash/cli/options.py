@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
+Category = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="Of --items. Pairs within a category get more of the budget."),
+]
 Method = Annotated[str, Option(metavar="NAME", help="factors, lsh or simhash.")]
 Privacy = Annotated[str, Option(metavar="MODE", help="dp, aggregate or paper.")]
 Epsilon = Annotated[float, Option(help="Each user's budget under dp. Lower is more private.")]

@@ -48,6 +48,7 @@ def simulate(
     test: options.Test = None,
     users: options.UserTable = None,
     items: options.ItemTable = None,
+    category: options.Category = None,
     seed: options.Seed = 0,
     scheduler: Scheduler = None,
     as_json: options.Json = False,
@@ -69,8 +70,11 @@ def simulate(
         raise KinhashError(f"the report is a web page; end the name of {output} with .html")
     check_output(output, source.location, *(others or ()), users, items, test)
     choices: dict[str, Any] = {"method": method, "privacy": privacy}
-    terms = Agreement(epsilon=epsilon, delta=delta, refine=refine, seed=seed, **choices)
     tables = source.attributes(users), source.attributes(items)
+    if category and tables[1] is None:
+        raise KinhashError("--category names a column of --items; give that file too")
+    choices["categories"] = tables[1].categories(category) if category and tables[1] else {}
+    terms = Agreement(epsilon=epsilon, delta=delta, refine=refine, seed=seed, **choices)
     if others:
         division = _by_file(source, others)
     else:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
+from itertools import groupby
 from numbers import Real
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -143,6 +146,18 @@ class Attributes:
         if self.available is None:
             return Attributes(ids, columns)
         return Attributes(ids, columns, scattered(self.available, at, len(ids), True))
+
+    def categories(self, name: str) -> dict[str, list[str]]:
+        """The ids under each label of one column. A row's tags together are one label."""
+        columns = {column.name: column for column in self.columns}
+        if name not in columns:
+            has = ", ".join(columns) or "none"
+            raise KinhashError(f'the items have no attribute "{name}"; they have: {has}')
+        column, found = columns[name], defaultdict(list)
+        entries = zip(column.row.tolist(), column.label.tolist(), strict=True)
+        for row, tags in groupby(entries, itemgetter(0)):
+            found["|".join(column.labels[tag] for _, tag in tags)].append(self.ids.texts[row])
+        return found
 
     def features(self, ids: Ids) -> list[Any]:
         """For each column that says anything, a SciPy CSR array of `ids` x its features."""

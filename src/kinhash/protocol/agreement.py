@@ -19,7 +19,8 @@ from kinhash.protocol.wording import describe
 if TYPE_CHECKING:
     from kinhash.privacy.keys import Identity
 
-_AMENDABLE = {"items", "members", "colluders", "quorum", "wait", "relay", "certificate", "amends"}
+_AMENDABLE = {"items", "categories", "members", "colluders", "quorum", "wait"}
+_AMENDABLE |= {"relay", "certificate", "amends"}
 _HANDOVER = "key handover"
 
 
@@ -45,6 +46,8 @@ class Agreement(PublicTerms):
         max_syncs: With `period`, one budget for life instead, spread over this many periods.
         ordered: Share which items follow which, and not only which go together.
         recent: The length of the window in which items' recent users are counted, or None.
+        categories: The ids in each category of the catalogue. Under "dp", pairs within a category
+            get more of the budget, since they are the likelier to show.
         quorum: How many members can sync without the rest, or "all". By default two thirds.
         wait: How long they wait for the rest, or for a member that falls silent.
         colluders: How many members may pool what they know. By default just under half.
@@ -83,7 +86,7 @@ class Agreement(PublicTerms):
             items: Ids to add to the catalogue.
             add: Joiners' public keys, by name.
             remove: Leavers' names.
-            **changes: A new `relay`, `certificate`, `colluders`, `quorum` or `wait`.
+            **changes: A new `relay`, `certificate`, `colluders`, `quorum`, `wait` or `categories`.
         """
         staying = dict(self.members)
         for name in remove:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
 from numbers import Real
 from typing import Any, get_args
 
@@ -25,6 +26,18 @@ def catalogue(items: Any) -> Ids | None:
     if not len(ids := Ids.of(items)):
         raise KinhashError("the catalogue is empty; give the ids of the items to share")
     return ids
+
+
+def categories(given: Any) -> dict[str, list[str]]:
+    """Each category's ids as text, in one order."""
+    lists = given.values() if isinstance(given, Mapping) else [None]
+    if not all(isinstance(ids, Iterable) and not isinstance(ids, str | bytes) for ids in lists):
+        raise KinhashError('categories maps names to ids, as in {"tea": ["assam", "sencha"]}')
+    found = {str(name): Ids.of(ids).texts for name, ids in given.items()}
+    listed = list(chain(*found.values()))
+    if len(found) < len(given) or len(Ids.of(listed)) < len(listed):
+        raise KinhashError("an item or a name is in categories twice; give each item one category")
+    return {name: found[name] for name in sorted(found) if found[name]}
 
 
 def members(keys: Mapping[str, str]) -> dict[str, str]:

@@ -22,7 +22,14 @@ Privacy: TypeAlias = Literal["dp", "aggregate", "paper"]
 
 FORMAT, VERSION = "kinhash agreement", 2
 # The terms that format 1 lacks, as it means them.
-FORMAT_1 = {"max_syncs": None, "ordered": False, "recent": None, "quorum": "all", "wait": "10min"}
+FORMAT_1: dict[str, Any] = {
+    "max_syncs": None,
+    "ordered": False,
+    "recent": None,
+    "quorum": "all",
+    "wait": "10min",
+    "categories": {},
+}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -53,6 +60,7 @@ class PublicTerms:
     recent: Any = "30d"
     quorum: int | Literal["all"] | None = None
     wait: Any = "10min"
+    categories: Mapping[Any, Any] = field(default_factory=dict)
     signatures: Mapping[str, str] = field(default_factory=dict)
     handovers: Mapping[str, str] = field(default_factory=dict)
     version: int = VERSION
@@ -78,6 +86,7 @@ class PublicTerms:
             "recent": None if self.recent is None else checks.duration("recent", self.recent),
             "quorum": self.quorum if self.quorum in (None, "all") else whole("quorum", self.quorum),
             "wait": checks.duration("wait", self.wait),
+            "categories": checks.categories(self.categories),
             "signatures": dict(self.signatures),
             "handovers": {name: bytes.fromhex(one).hex() for name, one in self.handovers.items()},
         }

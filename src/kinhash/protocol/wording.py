@@ -63,6 +63,7 @@ def describe(terms: PublicTerms) -> str:
     data: list[str] = [terms.kind or "kind not given"]
     data += [f"{n} from {s.low:g} to {s.high:g}" for n, s in zip(names, terms.scales, strict=False)]
     data += [] if terms.items is None else [f"{len(terms.catalogue):,} items"]
+    data += [f"{len(terms.categories):,} categories"] if terms.categories else []
     lines["Data"] = ", ".join(data)
     settings = [f"{name}={value}" for name, value in terms.settings.items()]
     lines["Method"] = ", ".join([terms.method, *["refined"] * terms.refine, *settings])

@@ -108,6 +108,31 @@ def test_both_counts_of_all_syncs_make_one_estimate_for_hashed_pairs_too(monkeyp
     assert variances[together].mean() < 2.2 * prior.of(PairCounts)[0].variance / 2
 
 
+def test_pairs_across_categories_are_read_at_their_full_size_with_more_noise():
+    """Each group of eight items lies in two categories."""
+    categories = {at: range(4 * at, 4 * at + 4) for at in range(100)}
+    prior = sync(divided(sessions(24_000), 200), categories=categories).prior
+    one, other = np.tril_indices(400, -1)
+    counts, variances = PairTables.of(prior).at(one, other)
+    within, group = one // 4 == other // 4, one // 8 == other // 8
+    # The second count favours the heavier pairs once more, which their users' norms even out.
+    assert counts[group & ~within].mean() == pytest.approx(counts[within].mean(), rel=0.35)
+    assert variances[group & ~within].mean() > 8 * variances[within].mean()
+
+
+def test_a_late_window_keeps_what_the_platform_has_seen_since():
+    """Item 59 catches on after the sync."""
+    random = np.random.default_rng(0)
+    item, day = (59 * random.random(36_000) ** 2).astype(int), random.uniform(0, 120, 36_000)
+    item[(day > 110) & (random.random(36_000) < 0.3)] = 59
+    data = events(np.arange(12_000).repeat(3), item, time=day * DAY)
+    synced = divided(data.take(data.time < 110 * DAY), 1000)
+    prior = sync(synced, items=range(60)).priors["small"]
+    models = (kh.Recommender().fit(divided(data, 1000)["small"], prior=p) for p in (prior, None))
+    together, alone = (dict(model.recommend(n=60))[59] for model in models)
+    assert together > 0.8 * alone > 0.05
+
+
 def test_denoising_beats_the_noisy_counts_and_their_expectations():
     random = np.random.default_rng(0)
     feature = random.normal(size=50_000)

@@ -147,6 +147,15 @@ def test_pairs_that_share_a_cell_are_merged_before_clipping(monkeypatch):
     assert found == pytest.approx([0.5] * 4, abs=1e-3)
 
 
+def test_a_pair_within_a_category_gets_more_of_its_users_norm():
+    census = census_of(np.full(4, 50.0), 1e3, categories={"tea": [0, 1, 99], "pots": ["2"]})
+    (part,), _ = next(count_pairs(census, 1.0))
+    expected = np.zeros(6)
+    expected[cells_of(4, 0, 0, np.array([0, 0, 1]), np.array([1, 2, 2]))] = 3, 1, 1
+    found = added(part, census, (0, 0), (0, 1), (0, 2))
+    assert found == pytest.approx(expected / 11**0.5, abs=2e-3)
+
+
 def test_the_second_count_spends_a_user_on_the_probable_pairs():
     census = census_of(np.full(4, 50.0), 1e3)
     task = count_pairs(census, 1.0)

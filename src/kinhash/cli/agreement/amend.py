@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Option
 
 from kinhash.cli.agreement import common
-from kinhash.cli.options import Encoding, Json
+from kinhash.cli.options import Category, Encoding, Json
 from kinhash.cli.output import note
+from kinhash.data.ids import Ids
 from kinhash.errors import KinhashError
 from kinhash.protocol.agreement import Agreement
 
@@ -16,6 +17,7 @@ def amend(
     path: common.File,
     output: common.NewFile,
     items: Annotated[Path | None, Option(help="A file of ids to add to the catalogue.")] = None,
+    category: Category = None,
     add: Annotated[
         list[Path] | None,
         Option("--add-member", metavar="PATH", help="A joiner's member.json, or its folder."),
@@ -32,7 +34,7 @@ def amend(
     as_json: Json = False,
 ) -> None:
     """Write the next agreement of a federation, for its members to accept."""
-    from kinhash.data.readers.side_tables import read_ids
+    from kinhash.data.readers.side_tables import read_attributes, read_ids
     from kinhash.node.keyring import read_cards
 
     terms = Agreement.load(path)
@@ -40,6 +42,14 @@ def amend(
     changes = common.relay_terms(relay, certificate) | {
         k: v for k, v in given.items() if v is not None
     }
+    if category and not items:
+        raise KinhashError("--category names a column of --items; give that file too")
+    if category:
+        new = read_attributes(items, encoding=encoding)
+        moved = {name: Ids.of(ids).without(new.ids).texts for name, ids in terms.categories.items()}
+        for name, ids in new.categories(category).items():
+            moved[name] = moved.get(name, []) + ids
+        changes["categories"] = moved
     if not (items or add or remove or changes):
         raise KinhashError("name a change, such as --items, --add-member, --quorum or --relay")
     amended = terms.amend(

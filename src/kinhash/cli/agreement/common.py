@@ -75,5 +75,6 @@ def show_terms(
         say(terms if forecast is None else f"{terms}\nForecast: {forecast}")
         return
     facts = json.loads(terms.to_text()) | {"items": len(terms.catalogue)}
+    facts["categories"] = len(terms.categories)
     words = {"leaves": what_leaves(terms), "guarantee": Guarantee.of(terms), "forecast": forecast}
     show_json({"fingerprint": terms.fingerprint} | facts | words)

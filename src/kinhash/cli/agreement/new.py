@@ -29,6 +29,7 @@ def new(
         list[str] | None,
         Option(metavar="WAY", help="lower or higher; or rt=lower, for each value."),
     ] = None,
+    category: options.Category = None,
     method: options.Method = "factors",
     privacy: options.Privacy = "dp",
     epsilon: options.Epsilon = 4.0,
@@ -59,12 +60,15 @@ def new(
     as_json: Json = False,
 ) -> None:
     """Write an agreement for the members to accept."""
-    from kinhash.data.readers.side_tables import read_ids
+    from kinhash.data.readers.side_tables import read_attributes, read_ids
     from kinhash.node.keyring import read_cards
 
     choices: dict[str, Any] = {"kind": kind, "method": method, "privacy": privacy}
     terms = Agreement(
         items=read_ids(items, encoding=encoding),
+        categories=read_attributes(items, encoding=encoding).categories(category)
+        if category
+        else {},
         value_range=by_value("--range", ranges, _range),
         better=by_value("--better", better),
         epsilon=epsilon,

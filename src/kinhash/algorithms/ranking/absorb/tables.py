@@ -8,7 +8,13 @@ from itertools import groupby
 
 import numpy as np
 
-from kinhash.algorithms.ranking.contribute.pairs import FULL, PairCounts, cells_of, pairs_among
+from kinhash.algorithms.ranking.contribute.pairs import (
+    FULL,
+    PairCounts,
+    cells_of,
+    divisors,
+    pairs_among,
+)
 from kinhash.data.keeping import Keeping
 from kinhash.kernels.arrays import Floats, Ints, scattered
 from kinhash.rounds.denoising import denoised
@@ -112,9 +118,9 @@ class PairTables(Keeping):
         for sync in self.syncs:
             first, places = sync.first, (sync.places[one], sync.places[other])
             has = np.flatnonzero((np.minimum(*places) >= 0) & (one != other))
-            share = first.users / users
-            cells = cells_of(first.head, first.tail, first.salt, *(p[has] for p in places))
-            found = sync.cells(cells)
+            places = places[0][has], places[1][has]
+            share = first.users / users / divisors(first.categories, *places)
+            found = sync.cells(cells_of(first.head, first.tail, first.salt, *places))
             weighted[has] += share * found[0]
             precision[has] += share**2 * found[1]
         return weighted / precision, 1 / precision

@@ -44,7 +44,7 @@ def with_shared_trend(
         fresh = 2 ** (min(end - fold.encoding.now, 0) / latest.window)
         lately = between([_since(start, r) for r in windows if r.end > start], start, end)
         if lately and lately.informative and (lately.agreement or ever.agreement):
-            expected = _expected(lately, end, ranker, blend, data, fold)
+            expected = _expected(lately, _forecast_at(end, ranker, blend, data, fold), ever.own)
             shift += fresh * lately.similarity * _innovation(lately, expected)
     # Counts over all time take over as the window ages, but they know no seasons.
     if ever.informative:
@@ -69,27 +69,35 @@ def _own_counts(part: Interactions, fold: Fold, start: float, end: float) -> tup
     return counts.round(4), int(np.count_nonzero(histories.sums(inside)))
 
 
-def _expected(
-    shares: Shares, end: float, ranker: Ranker, blend: Blend, data: Shards, fold: Fold
-) -> Floats:
-    """Each item's share of the window that ends at `end`, from the platform's events until then."""
+def _forecast_at(end: float, ranker: Ranker, blend: Blend, data: Shards, fold: Fold) -> Floats:
+    """The logarithm of each item's share of the coming events, from the own ones until `end`."""
     encoding = replace(fold.encoding, now=min(end, fold.encoding.now))
     then = replace(fold, encoding=encoding, window=(end, np.inf))
     degrees = trends.degrees(data, then)
     evidence = Evidence(then, trends.signals(data, then, degrees), degrees, degrees >= 0)
     # Today's forecast stands in for the part of the events that came later. Otherwise a platform
     # that has just begun would add the others' popularity to its own.
-    early = degrees.sum() / max(trends.degrees(data, fold).sum(), 1)
+    early = float(degrees.sum() / max(trends.degrees(data, fold).sum(), 1))
     now = np.log(ranker.popularity.clip(1e-30))
-    forecast = early * evidence.log_popularity(blend) + (1 - early) * now
-    # A forecast differs from its window by noise where an item has few own users, and by a real
-    # change where it has many. Only that change must outlast the correction.
+    return early * evidence.log_popularity(blend) + (1 - early) * now
+
+
+def _expected(shares: Shares, forecast: Floats, degrees: Floats) -> Floats:
+    """Each covered item's share of the window, up to a factor, as the platform alone would put it.
+
+    A forecast differs from its window by noise where an item has few own users, and by a real
+    change where it has many. Only that change must outlast the correction. So the estimate moves
+    from the forecast to a regression on the own counts, and at last to the own count itself.
+    """
     at = np.isfinite(shares.variances)
-    features = [forecast, *np.log([shares.own + PSEUDO_COUNT, shares.own + 2, degrees + 2])]
-    guess, known = np.exp(forecast[at]) * shares.entries, [feature[at] for feature in features]
-    window = expectations(shares.counts[at], shares.variances[at] + 1, guess, known)
-    weight = (shares.own / (shares.own + SHRINKAGE))[at]
-    return np.exp(weight * np.log(window / window.sum()) + (1 - weight) * forecast[at])
+    own, forecast = shares.own[at], np.exp(forecast[at])
+    guess = own + forecast / forecast.mean()
+    guess *= shares.entries / guess.sum()
+    features = list(np.log([own + PSEUDO_COUNT, own + 2, degrees[at] + 2]))
+    window = expectations(shares.counts[at], shares.variances[at] + 1, guess, features)
+    weight = own / (own + SHRINKAGE)
+    mixed = (window / window.sum()) ** weight * (forecast / forecast.sum()) ** (1 - weight)
+    return mixed * (own + SHRINKAGE**2) / (mixed * own.sum() + SHRINKAGE**2)
 
 
 def _innovation(shares: Shares, expected: Floats) -> Floats:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from kinhash.algorithms.ranking.contribute import settings
 from kinhash.algorithms.ranking.contribute.weights import damped, preference_of
 from kinhash.data.ids import Ids, mix
 from kinhash.data.interactions import Interactions
-from kinhash.kernels.arrays import Array, Floats, Ints
+from kinhash.kernels.arrays import Array, Floats, Ints, scattered
 from kinhash.rounds.census import CLEAR, Census
 from kinhash.rounds.parts import BLURRED_NORM, Part, Task
 from kinhash.rounds.releases import Release, Scale
@@ -35,7 +35,7 @@ class PairCounts(Release):
     """One row of cells, in which `cells_of` finds a pair of items."""
 
     stored_as = "pairs of {head} and {tail}, salt {salt}, norm {norm}, damping {damping}"
-    stored_arrays: ClassVar = {"ranked": "ranked", "weights": "weights", "gates": "gates"}
+    stored_arrays: ClassVar = {name: name for name in ("ranked", "weights", "categories", "gates")}
 
     head: int  # items whose pairs have a cell each
     tail: int  # cells for the other pairs
@@ -44,6 +44,7 @@ class PairCounts(Release):
     damping: int  # of common items' weights. At 0, the table keeps its low-rank structure.
     ranked: Ints  # the position in `items` of the item at each place, commonest first
     weights: Array  # uint8, by place; a pair weighs as the product of its items'
+    categories: Ints  # int32, by place; see `divisors`
     # In a second count, uint8 (cells,): a further weight. Cells where it is 0 are not in `total`.
     gates: Array
 
@@ -56,6 +57,11 @@ def cells_of(head: int, tail: int, salt: int, one: Ints, other: Ints) -> Ints:
     hashed = mix(cells[far].view(np.uint64) + np.uint64(salt << 40)) % np.uint64(max(tail, 1))
     cells[far] = pairs_among(head) + hashed.view(np.int64)
     return cells
+
+
+def divisors(categories: Ints, one: Ints, other: Ints) -> Ints:
+    """What each pair's weight is divided by. Items are given by their places in the table."""
+    return np.where(categories[one] == categories[other], 1, settings.ACROSS_CATEGORIES)
 
 
 def count_head(census: Census, share: float, deviation: float) -> Task:
@@ -82,6 +88,7 @@ def count_pairs(census: Census, share: float) -> Task:
     clear = CLEAR * math.sqrt(census.counts.variance)
     weights = damped(counts, clear, settings.DAMPING) * (counts / clear).clip(max=1)
     table = replace(table, weights=_whole(weights), damping=settings.DAMPING)
+    table = replace(table, categories=_categories(census)[items])
     (first,) = yield [table.part()], share / 2
     totals = first.total[0].astype(np.float64)
     hashed = totals[pairs_among(table.head) :]
@@ -100,6 +107,14 @@ def _commonest(census: Census, most: int) -> tuple[Ints, Floats]:
     return items, counts[items]
 
 
+def _categories(census: Census) -> Ints:
+    """The number of each item's category. The items without one are together in category 0."""
+    lists, catalogue = census.terms.categories.values(), census.earlier.items
+    at = catalogue.positions(list(chain(*lists)))
+    numbers = np.repeat(np.arange(len(lists), dtype=np.int32) + 1, list(map(len, lists)))
+    return scattered(numbers[at >= 0], at[at >= 0], len(catalogue))
+
+
 def _whole(weights: Floats) -> Array:
     return np.ceil(weights.clip(0, 1) * FULL).astype(np.uint8)
 
@@ -113,6 +128,7 @@ class _Table:
     tail: int
     salt: int
     weights: Array
+    categories: Ints
     gates: Array
     scales: tuple[Scale, ...]
     exact: bool
@@ -124,8 +140,8 @@ class _Table:
         """A first count of all of a user's pairs, with even weights."""
         head, salt = min(settings.HEAD, len(items)), len(census.earlier.releases)
         tail = min(pairs_among(len(items)) - pairs_among(head), settings.TAIL_CELLS)
-        weights, gates = _whole(np.ones(len(items))), _whole(np.zeros(0))
-        return _Table(items, head, tail, salt, weights, gates, census.terms.scales, census.exact)
+        even = _whole(np.ones(len(items))), np.zeros(len(items), np.int32), _whole(np.zeros(0))
+        return _Table(items, head, tail, salt, *even, census.terms.scales, census.exact)
 
     def part(self) -> Part:
         name, cells = "pairs", pairs_among(self.head) + self.tail
@@ -139,17 +155,9 @@ class _Table:
     ) -> PairCounts:
         ranked = np.sort(self.items).searchsorted(self.items).astype(np.int32)
         norm = BLURRED_NORM if self.exact else 1
-        layout = (
-            self.head,
-            self.tail,
-            self.salt,
-            norm,
-            self.damping,
-            ranked,
-            self.weights,
-            self.gates,
-        )
-        return PairCounts(items, total.astype(np.float32), variance, users, sync, *layout)
+        numbers = self.head, self.tail, self.salt, norm, self.damping
+        arrays = ranked, self.weights, self.categories, self.gates
+        return PairCounts(items, total.astype(np.float32), variance, users, sync, *numbers, *arrays)
 
     def _entries(self, events: Interactions) -> Iterator[tuple[Ints, Ints, Floats]]:
         """Each user's cells. Under "dp" their norm is at least 1, so clipping scales it to 1."""
@@ -167,7 +175,9 @@ class _Table:
             one, other = one[different], other[different]
             cell = cells_of(self.head, self.tail, self.salt, place[one], place[other])
             # Of a user's pairs that share a cell, the heaviest stays: it is sorted last.
-            keys = (user[one] - user[start]) << 40 | cell << 16 | weight[one] * weight[other]
+            divisor = divisors(self.categories, place[one], place[other])
+            product = -(-weight[one] * weight[other] // divisor)
+            keys = (user[one] - user[start]) << 40 | cell << 16 | product
             keys.sort()
             keys = keys[np.diff(keys >> 16, append=-1) != 0]
             cell, value = keys >> 16 & 0xFFFFFF, (keys & 0xFFFF).astype(np.float64)

@@ -13,6 +13,8 @@ HEAD_SNR = 1.3
 # An item's weight falls as its count to this power, in eighths, so that the budget does not all go
 # to pairs that are clear already.
 DAMPING = 3
+# A pair within a category weighs this many times one across two. At 10, too few of those show.
+ACROSS_CATEGORIES = 3
 
 # At home
 
