@@ -73,8 +73,8 @@ def test_exact_sums_hide_nobody_from_an_insider(method):
     found = kh.audit(simulated(data, privacy="aggregate", method=method), users=20)
     assert (found.rows_disclosed, found.epsilon_lower_bound) == (0, None)
     assert found.insider.history == found.insider.presence == 1
-    if method == "factors":  # The papers' methods blur every sum that holds values.
-        assert found.insider.value_error < 0.9 * found.public.value_error
+    # Every sum that holds ratings is blurred.
+    assert found.insider.value_error > 0.9 * found.public.value_error
     assert found.member.history == pytest.approx(found.public.history, abs=0.1)
 
 

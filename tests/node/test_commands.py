@@ -303,6 +303,26 @@ def test_old_events_are_dropped_and_settings_can_be_changed(node, tmp_path, refu
     assert (settings["keep"], settings["sources"], settings["share_guests"]) == (None, [], True)
 
 
+def test_categories_come_from_the_catalogue_and_follow_its_amendments(node, tmp_path, refusal):
+    (tmp_path / "items.csv").write_text("item,aisle\nassam,tea\nsencha,tea\nmug,pots\nbag,\n")
+    (tmp_path / "more.csv").write_text("item,aisle\nsencha,green|tea\njug,pots\n")
+    command("node", "init", "south")
+    new = "agreement", "new", "--items", "items.csv", "--kind", "implicit", "-o", "1.json"
+    new += "--member", node, "--member", "south"
+    assert "they have: aisle" in refusal(*new, "--category", "shelf")
+    assert command(*new, "--category", "aisle")["categories"] == 2
+    assert kh.Agreement.load("1.json").categories == {"pots": ["mug"], "tea": ["assam", "sencha"]}
+    amend = "agreement", "amend", "1.json", "-o", "2.json", "--category", "aisle"
+    assert "--items" in refusal(*amend)
+    command(*amend, "--items", "more.csv")
+    moved = {"green|tea": ["sencha"], "pots": ["jug", "mug"], "tea": ["assam"]}
+    assert kh.Agreement.load("2.json").categories == moved
+
+    simulate = "simulate", "sales.csv", "--category", "aisle"
+    assert "--items" in refusal(*simulate)
+    assert "they have: aisle" in refusal(*simulate, "--items", "items.csv", "--category", "shelf")
+
+
 def test_a_sync_that_is_overdue_needs_a_person(node, capsys):
     accept(node, items=["a"], kind="implicit", period="month", max_syncs=4)
     assert main(["node", "status", str(node), "--check"]) == 0
