@@ -29,7 +29,9 @@ def models():
     for data, method in product(kinds, ("factors", "lsh", "simhash")):
         name, refine = f"{data.schema.kind}-{method}", method != "factors"
         platforms = splits.to_platforms(data, (np.arange(len(data.users)) + 2) % 3, list("abc"))
-        table = pl.DataFrame({"item": data.items.texts, "shelf": ["x", "y"] * 8})
+        table = pl.DataFrame(
+            {"item": data.items.texts, "shelf": np.resize(["x", "y"], len(data.items))}
+        )
         alone = {"factors": kh.Recommender, "lsh": kh.SparsityLSH, "simhash": kh.SimHashCF}[method]
         yield name, alone().fit(platforms["a"], items=table)
         for privacy, terms in SHARING.items():
