@@ -77,6 +77,8 @@ def _ranks(keys: list[Array]) -> Ints:
     """Each row's place among the distinct rows of some columns, of which the first leads."""
     ranks = keys[0].astype(np.int64)
     for key in keys[1:]:  # Two plain sorts are quicker than one `lexsort`.
+        if key.min() == key.max():
+            continue
         places = _places(key, np.argsort(key))
         if ranks.any():  # Otherwise they are of one user.
             places += ranks * (places.max() + 1)

@@ -46,9 +46,10 @@ def _by_user(part: Interactions, fold: Fold) -> tuple[Any, Any]:
     user, weight, lengths = histories.user, histories.weight.copy(), np.diff(histories.starts)
     # A long history keeps the latest share of its baskets, and lots divide the one at the border.
     reach = _LONGEST / lengths.clip(1) * histories.greatest(histories.step + 1)
-    long = np.flatnonzero((lengths > _LONGEST)[user])
-    place = histories.baskets_since[long] + fold.pair_lots(part, user[long], histories.item[long])
-    weight[long[place >= reach[user[long]]]] = 0
+    room = np.where(lengths > _LONGEST, reach, np.inf)[user] - histories.baskets_since
+    weight[room <= 0] = 0
+    border = np.flatnonzero((room > 0) & (room < 1))
+    weight[border] *= fold.pair_lots(part, user[border], histories.item[border]) < room[border]
     sizes = histories.sums(weight > 0).clip(1) ** -settings.DEGREE_POWER
     rows = histories.matrix(weight * sizes[user])
     return rows, rows
