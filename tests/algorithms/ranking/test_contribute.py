@@ -147,6 +147,16 @@ def test_pairs_that_share_a_cell_are_merged_before_clipping(monkeypatch):
     assert found == pytest.approx([0.5] * 4, abs=1e-3)
 
 
+@pytest.mark.parametrize("edges", [(1, 5), (0.6, 0.9), (0.9, 1)])
+def test_a_pair_of_top_ratings_adds_1_to_its_own_cell_however_the_range_rounds(edges):
+    census = census_of(np.full(3, 50.0), 1e3, exact=True, kind="ratings", value_range=edges)
+    (part,), _ = next(count_pairs(census, 1.0))
+    rated = kh.read([(0, 0, edges[1]), (0, 1, edges[1])], kind="ratings")
+    round_ = Round("", (part,), 1.0, exact=True)
+    found = round_.contribution(rated.over(items=census.earlier.items)) / round_.unit(part)
+    assert found.tolist() == [1, 0, 0]
+
+
 def test_a_pair_within_a_category_gets_more_of_its_users_norm():
     census = census_of(np.full(4, 50.0), 1e3, categories={"tea": [0, 1, 99], "pots": ["2"]})
     (part,), _ = next(count_pairs(census, 1.0))

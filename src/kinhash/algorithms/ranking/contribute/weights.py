@@ -16,7 +16,7 @@ def preference_of(pairs: Pairs, scales: tuple[Scale, ...]) -> Floats:
         return (pairs.values[:, 0] > 0).astype(np.float64)
     places = np.array([scale.to_unit(v) for scale, v in zip(scales, pairs.values.T, strict=True)])
     rated = (~np.isnan(places)).sum(axis=0)
-    return (np.nansum(places + 1, axis=0) / (2 * rated.clip(1))) ** 2
+    return (np.nansum(places + 1, axis=0) / (2 * rated.clip(1))).clip(max=1) ** 2
 
 
 def damped(counts: Floats, least: float, eighths: int) -> Floats:
