@@ -9,9 +9,11 @@ from federation_rig import ITEMS, Rig, crowd, events_of, play
 from ranking_worlds import InParts
 
 import kinhash as kh
+from kinhash.algorithms.neighbours.contribute.releases import GAIN_RANGE
 from kinhash.data import synthetic
 from kinhash.data.interactions import Schema
 from kinhash.federation.ledger import Ledger
+from kinhash.rounds.parts import BLURRED_NORM
 
 
 def totals(syncs):
@@ -180,3 +182,21 @@ def test_a_user_of_two_items_adds_at_most_1_to_blurred_residuals(method):
     last = run.rounds[-1].round
     sums = last.releases(last.contribution(extreme), 0, run.terms.catalogue, 0)[0]
     assert 0.5 < np.linalg.norm(sums.total) <= 1
+
+
+@pytest.mark.parametrize("kind", ["implicit", "ratings"])
+def test_the_papers_sketch_blurs_an_isolated_pair_among_long_histories(kind):
+    data = getattr(synthetic, kind)(users=600, items=60, events=16_000)
+    platforms = {at: data.of_users(np.arange(at, 600, 3)) for at in range(3)}
+    run = kh.simulate(platforms, kh.Agreement(privacy="aggregate", method="lsh"), fit=False)
+    by_count = data.items.values[np.argsort(np.bincount(data.item))]
+    for items in (by_count[:2], by_count[-2:]):
+        pair = events_of([(0, item, data.values.max()) for item in items], data.schema)
+        for summed in (one for one in run.rounds if one.noise.rate):
+            round_ = summed.round
+            added = round_.contribution(pair.over(items=run.terms.catalogue))
+            for part, block in zip(round_.parts, round_.blocks(added), strict=True):
+                telling = block / round_.unit(part)
+                if part.name == "sizes":  # Every user adds the guess, and their number is known.
+                    telling -= np.array([0, BLURRED_NORM / GAIN_RANGE]) / np.sqrt(2)
+                assert np.linalg.norm(telling) <= 1, part.name

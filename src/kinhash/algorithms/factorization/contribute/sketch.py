@@ -41,7 +41,7 @@ from kinhash.kernels.sparse import Pairs
 from kinhash.kernels.subspace import principal_axes
 from kinhash.privacy.accounting import UNIT
 from kinhash.rounds.census import Census
-from kinhash.rounds.parts import BLURRED_BUDGET, BLURRED_NORM, Part, Task
+from kinhash.rounds.parts import BLURRED_BUDGET, Part, Task, blurred_norms
 
 _MOST_CELLS = 4_000_000  # of one round's sketch
 _MINOR = 0.02  # of a round, for a few averages, which need less than a number for each item does
@@ -102,17 +102,12 @@ def sketch_values(census: Census, column: int, claim: float) -> Task:
             known = replace(known, precision=known.precision / 2)
 
 
-def _norms(lengths: Floats) -> Floats:
-    """Of blurred contributions: that of a user's pairs of items if each adds 1, up to the bound."""
-    return np.sqrt(lengths * (lengths - 1) / 2).clip(1, BLURRED_NORM)
-
-
 def _rank(census: Census, counts: Floats, claim: float, length: float) -> int:
     """How many factors to sketch, by how far a typical value's item stands above the noise, and by
     how well a history of the typical length shows a user's factors."""
     noise = census.noise
     if census.exact:
-        noise = UNIT / BLURRED_BUDGET * length / _norms(np.array(length)) ** 2
+        noise = UNIT / BLURRED_BUDGET * length / blurred_norms(np.array(length)) ** 2
     snr = np.exp(np.average(np.log(counts), weights=counts)) / np.sqrt(noise / claim)
     # A user's bias takes one of their values, and one must be left to give a residual.
     most = min(length - 2, WIDTH - 2, _MOST_CELLS / len(counts))
@@ -171,7 +166,7 @@ def _contributions(point: _Point, events: Interactions) -> dict[str, tuple[Float
         return np.bincount(pairs.user, entries, pairs.user_count)
 
     row, measured = errors.astype(np.float64), sums(sent)
-    norm = _norms(measured) if point.blurred else np.ones(len(measured))
+    norm = blurred_norms(measured) if point.blurred else np.ones(len(measured))
     # The small extra keeps a user whose few values are all explained from sending pure rounding.
     gain = norm / np.sqrt(sums(row**2) + (sizes.residual / 4) ** 2)
     row *= gain[pairs.user]

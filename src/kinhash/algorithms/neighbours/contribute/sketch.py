@@ -73,11 +73,16 @@ def _bucket_terms(
     listed = np.bincount(rows.user, keying.weights[rows.item] > 0, rows.user_count)
     gain = measured / listed.clip(1) * np.sqrt(rows.lengths) / _norms(rows)
     sizes = np.column_stack([bias, gain / (releases.GAIN_RANGE * keying.gain)]).clip(-1, 1)
+    # A short history moves the guess less, so that the blur still covers an isolated pair.
+    guess, norm = np.array([0, 1 / releases.GAIN_RANGE]), estimates.typical_norm(census)
+    sizes = norm * guess + blurred_norms(rows.lengths).clip(max=norm)[:, None] * (sizes - guess)
+    # Exact sums are of an item's weight, which says nothing of the other items.
+    is_exact = keying.scale is None and not census.variance
     return {
-        "sums": (_scaled(keying, census, rows), key),
+        "sums": (rows.values[:, 0] if is_exact else _scaled(keying, census, rows), key),
         "counts": (counts, key),
         "users": (None, key),
-        "sizes": (None, sizes / np.sqrt(2) * estimates.typical_norm(census)),
+        "sizes": (None, sizes / np.sqrt(2)),
     }
 
 
@@ -93,10 +98,9 @@ def _scaled(keying: Keying, census: Counts, rows: Pairs) -> Floats:
     """Residuals at norm 1 under "dp". Under "aggregate", within the norm of a user's pairs."""
     if census.variance:
         return rows.values[:, 0] / _norms(rows)[rows.user]
-    if keying.scale is None:  # An item's weight, which says nothing of the other items.
-        return rows.values[:, 0]
-    most = blurred_norms(rows.lengths) / _norms(rows)
-    return rows.values[:, 0] * most.clip(max=estimates.stretch(keying, census))[rows.user]
+    most = 1 if keying.scale is None else estimates.stretch(keying, census)
+    factors = (blurred_norms(rows.lengths) / _norms(rows)).clip(max=most)
+    return rows.values[:, 0] * factors[rows.user]
 
 
 def _norms(rows: Pairs) -> Floats:
