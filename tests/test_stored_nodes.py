@@ -102,10 +102,10 @@ def test_nodes_go_on_syncing_and_no_charge_is_lost(release, federation, tmp_path
         assert kh.load(node.model_path).recommend(before["events"][0][0], include_seen=True).ids
 
 
-@pytest.mark.parametrize("spelling", ["7.0", "7.0000", "7.0000000000", '"7"'])
+@pytest.mark.parametrize("spelling", ["7.0", "7.0000", "7.0000000000", f"{7:.18e}", '"7"'])
 def test_a_user_whose_id_was_misread_gets_no_second_budget(tmp_path, spelling):
     folder = unpacked("0.1.0", "ranking-synced", tmp_path) / "a"
-    tag = Identity(hashlib.sha256(b"a").digest()).tags([spelling])
+    tag = Identity(hashlib.sha256(b"a").digest())._hashed([spelling])
     with closing(sqlite3.connect(folder / "ledger.sqlite")) as db, db:
         db.execute("UPDATE cohorts SET tags = ?", (tag.tobytes(),))
     (folder / "secret.key").write_bytes(hashlib.sha256(b"a").digest())

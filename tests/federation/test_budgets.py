@@ -8,6 +8,7 @@ import pytest
 from federation_rig import Rig, crowd, moment, play, recover
 
 from kinhash import KinhashError
+from kinhash.data.ids import Ids
 from kinhash.data.interactions import Schema
 from kinhash.data.rows import log_of
 from kinhash.federation.ledger import Cap, Ledger
@@ -258,10 +259,21 @@ def test_an_id_in_another_unicode_form_gets_no_second_budget(old_ledger, monkeyp
     with monkeypatch.context() as patch:
         if old_ledger:  # Release 0.1 hashed ids as they were written.
             rig["a"].ledger.keep_note(FROM_VERSION_1, "yes")
-            patch.setattr("kinhash.privacy.keys.normalize", lambda form, text: text)
+            patch.setattr(Identity, "tags", Identity._hashed)
         assert rig.sync()["a"].summary["users"] == 1
     for spelling in (composed, decomposed):
         rig.events["a"] = events = crowd(spelling, users=1)
         assert rig["a"].knows(events.users).all()
         assert not rig["a"].unused(events).any()
         assert rig.sync()["a"].summary["users"] == 0
+
+
+@pytest.mark.parametrize("stored", ["7.0", f"{7:.18e}"])
+def test_a_user_whom_an_old_store_spells_as_a_decimal_gets_no_second_budget(stored):
+    rig = Rig()
+    rig["a"].ledger.keep_note(FROM_VERSION_1, "yes")
+    events = crowd("", users=1)
+    rig.events["a"] = replace(events, users=Ids.of([7]))
+    assert rig.sync()["a"].summary["users"] == 1
+    rig.events["a"] = replace(events, users=Ids(np.array([stored], dtype=object)))
+    assert rig.sync()["a"].summary["users"] == 0

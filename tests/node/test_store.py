@@ -245,7 +245,7 @@ def test_a_user_whom_version_1_erased_as_a_decimal_stays_erased(tmp_path):
     path = version_1(tmp_path)
     with closing(sqlite3.connect(path)) as db, db:
         key = unpack(bytes, db.execute("SELECT value FROM notes WHERE name = 'key'").fetchone()[0])
-        (tag,) = Identity(key).tags(["7.0000000000"]).view(np.int64).tolist()
+        (tag,) = Identity(key)._hashed(["7.0000000000"]).view(np.int64).tolist()
         db.execute("INSERT INTO erased VALUES (?, 100)", (tag,))
     rows = [(7, "x", 1.0, 50.0), (70, "x", 1.0, 50.0)]
     assert EventStore(path).record(events_of(rows))[0].tolist() == [False, True]

@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from kinhash.data.ids import id_key
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Array, Ints
 
@@ -55,11 +56,11 @@ class Identity:
         return self._signing.sign(digest("kinhash", purpose, *parts))
 
     def tags(self, ids: Iterable[str]) -> Array:
-        """A keyed hash (uint64) of each id, which is the same in every Unicode form.
+        """A keyed hash (uint64) of each id, which is the same in each of its spellings.
 
         Two ids that collide are only charged together.
         """
-        return self._hashed(normalize("NFC", text) for text in ids)
+        return self._hashed(map(id_key, ids))
 
     def _hashed(self, ids: Iterable[str]) -> Array:
         keyed, tags = hmac.HMAC(self.tagging, hashes.SHA256()), bytearray()
@@ -72,17 +73,19 @@ class Identity:
     def former_tags(self, ids: Sequence[str]) -> Iterator[tuple[Ints, Array]]:
         """Some ids' positions and tags, for each way in which release 0.1 could misread an id.
 
-        It read 7 as "7.00" from a column of decimals, kept the quotes in some files, and told an
-        id's Unicode forms apart.
+        It read 7 as "7.00" or with an exponent from a column of decimals, kept the quotes in some
+        files, and told an id's Unicode forms apart.
         """
-        yield np.arange(len(ids)), self.tags(f'"{text}"' for text in ids)
-        for texts in (ids, [normalize("NFD", text) for text in ids]):
-            other = np.flatnonzero([text != normalize("NFC", text) for text in texts])
+        keys = list(map(id_key, ids))
+        yield np.arange(len(ids)), self._hashed(f'"{key}"' for key in keys)
+        for texts in (ids, [normalize("NFD", key) for key in keys]):
+            other = np.flatnonzero([text != key for text, key in zip(texts, keys, strict=True)])
             for quote in ("", '"'):
                 yield other, self._hashed(quote + texts[at] + quote for at in other.tolist())
-        whole = np.flatnonzero([text.removeprefix("-").isdecimal() for text in ids])
+        whole = np.flatnonzero([key.removeprefix("-").isdecimal() for key in keys])
+        yield whole, self._hashed(f"{float(keys[at]):.18e}" for at in whole.tolist())
         for zeros in range(1, _MOST_DECIMALS + 1):
-            yield whole, self.tags(f"{ids[at]}.{'0' * zeros}" for at in whole.tolist())
+            yield whole, self._hashed(f"{keys[at]}.{'0' * zeros}" for at in whole.tolist())
 
 
 def signed(public: str, signature: bytes, purpose: str, *parts: bytes | memoryview | str) -> bool:
