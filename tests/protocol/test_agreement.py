@@ -67,13 +67,19 @@ def test_every_term_changes_the_fingerprint():
         "recent": "7d",
         "quorum": 3,
         "wait": "1h",
-        "categories": {"tea": ["a"]},
+        "categories": {"tea": [1]},
     }
     apart = {"signatures", "handovers", "version"}
     assert set(Agreement.__dataclass_fields__) - set(changes) == apart
     usual = terms(period="year")
     fingerprints = {replace(usual, **{name: value}).fingerprint for name, value in changes.items()}
     assert len(fingerprints | {usual.fingerprint}) == len(changes) + 1
+
+
+def test_categories_publish_no_item_outside_the_catalogue():
+    own = {"tea": [1, "unreleased"], "secret line": ["prototype"]}
+    for agreement in (terms(categories=own), terms().amend(categories=own)):
+        assert json.loads(agreement.to_text())["categories"] == {"tea": ["1"]}
 
 
 def test_format_1_keeps_its_fingerprint_and_needs_every_member_until_it_is_amended():
@@ -135,7 +141,8 @@ def test_a_malformed_file_raises_only_our_error():
         ({"max_syncs": 4}, "give period="),
         ({"max_syncs": 10**6, "period": "day"}, "only noise"),
         ({"categories": {"a": "tea"}}, "maps names to ids"),
-        ({"categories": {"tea": [7], "pots": ["7"]}}, "twice"),
+        ({"categories": {"tea": [1], "pots": ["1"]}}, "twice"),
+        ({"items": None, "categories": {"tea": ["th\u00e9"], "pots": ["the\u0301"]}}, "twice"),
         ({"recent": "lately"}, "recent is 'lately'"),
         ({"privacy": "aggregate", "members": keys(2)}, "needs 3 members"),
         ({"members": keys(7), "colluders": 2}, "give 3 to 6"),
@@ -215,3 +222,5 @@ def test_the_words_for_aggregate_say_what_one_user_can_stand_behind():
     shared = {"members": keys(3), "privacy": "aggregate", "value_range": (0, 9)}
     words = str(terms(kind="ratings", **shared))
     assert "Those over pairs of items may rest on one user" in words
+    assert "solve for the others' values" not in words
+    assert "solve for the others' values" in str(terms(kind="qos", **shared))

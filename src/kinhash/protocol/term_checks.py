@@ -28,14 +28,17 @@ def catalogue(items: Any) -> Ids | None:
     return ids
 
 
-def categories(given: Any) -> dict[str, list[str]]:
-    """Each category's ids as text, in one order."""
-    lists = given.values() if isinstance(given, Mapping) else [None]
+def categories(given: Any, items: Ids | None) -> dict[str, list[str]]:
+    """Each category's ids as text, in one order. Those outside the catalogue must stay local."""
+    lists: Any = given.values() if isinstance(given, Mapping) else [None]
     if not all(isinstance(ids, Iterable) and not isinstance(ids, str | bytes) for ids in lists):
         raise KinhashError('categories maps names to ids, as in {"tea": ["assam", "sencha"]}')
-    found = {str(name): Ids.of(ids).texts for name, ids in given.items()}
+    found = {}
+    for name, ids in zip(given, map(Ids.of, lists), strict=True):
+        shared = ids if items is None else ids.take(items.positions(ids) >= 0)
+        found[str(name)] = shared.one_spelling().texts
     listed = list(chain(*found.values()))
-    if len(found) < len(given) or len(Ids.of(listed)) < len(listed):
+    if len(found) < len(given) or len(Ids.of(listed).one_spelling()) < len(listed):
         raise KinhashError("an item or a name is in categories twice; give each item one category")
     return {name: found[name] for name in sorted(found) if found[name]}
 

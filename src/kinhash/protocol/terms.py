@@ -66,8 +66,9 @@ class PublicTerms:
     version: int = VERSION
 
     def __post_init__(self) -> None:
+        items = checks.catalogue(self.items)
         tidied = {
-            "items": checks.catalogue(self.items),
+            "items": items,
             "value_range": checks.each_value(self.value_range, checks.value_range),
             "better": checks.each_value(
                 self.better, lambda one: checks.choice("better", one, Better)
@@ -86,7 +87,7 @@ class PublicTerms:
             "recent": None if self.recent is None else checks.duration("recent", self.recent),
             "quorum": self.quorum if self.quorum in (None, "all") else whole("quorum", self.quorum),
             "wait": checks.duration("wait", self.wait),
-            "categories": checks.categories(self.categories),
+            "categories": checks.categories(self.categories, items),
             "signatures": dict(self.signatures),
             "handovers": {name: bytes.fromhex(one).hex() for name, one in self.handovers.items()},
         }

@@ -30,6 +30,8 @@ def what_leaves(terms: PublicTerms) -> str:
             "one user, so they get light noise. It blurs one isolated pair, but hides neither a "
             "long basket nor its owner's presence."
         )
+        if terms.kind == "qos":
+            detail += " A member that calls a rare service may solve for the others' values."
     return (
         f"{detail} No id, row or hash of a user leaves. The sums are masked, so members learn only "
         "the total over all members. The relay sees who syncs, and messages' sizes and times."

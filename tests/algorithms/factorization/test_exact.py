@@ -141,3 +141,20 @@ def test_a_level_nears_the_median_though_many_calls_stall():
     prior = kh.simulate(parts, terms, fit=False).prior
     levels = Levels.of(prior.of(LevelSum, column=0), prior.items)
     assert levels.link.natural(levels.level) < 0.95  # Plain reweighting is still at 0.99.
+
+
+def test_a_member_with_most_of_a_services_users_can_solve_for_the_rest():
+    """The agreement's words and the docs admit it."""
+    values = {"a": [0.3, 0.5, 0.9], "b": [0.2], "c": [7.77]}
+    rows = {n: [(user, "m", rt) for user, rt in enumerate(own)] for n, own in values.items()}
+    parts = {name: kh.read(own, kind="qos", better="lower") for name, own in rows.items()}
+    run = kh.simulate(parts, kh.Agreement(privacy="aggregate", value_range=(0, 20)), fit=False)
+    products = [
+        np.exp((one.total - one.vectors["a"])[1] / one.round.unit(one.round.parts[1]))
+        for one in run.rounds
+        if one.round.parts[0].name == "level weights"
+    ]
+    # The first two sums give x * y, nearly, and (x + shift) * (y + shift).
+    shift = run.prior.of(LevelSum, column=0)[0].shift
+    added = (products[1] - products[0] - shift**2) / shift
+    assert np.sort(np.roots([1, -added, products[0]])) == pytest.approx([0.2, 7.77], rel=0.01)
