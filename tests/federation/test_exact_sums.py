@@ -11,7 +11,9 @@ from ranking_worlds import InParts
 import kinhash as kh
 from kinhash.algorithms.neighbours.contribute.releases import GAIN_RANGE
 from kinhash.data import synthetic
-from kinhash.data.interactions import Schema
+from kinhash.data.ids import mix
+from kinhash.data.interactions import Interactions, Schema
+from kinhash.data.packing import unpack
 from kinhash.federation.ledger import Ledger
 from kinhash.rounds.parts import BLURRED_NORM
 
@@ -127,6 +129,18 @@ def test_the_pinned_rows_name_nobody_and_go_with_the_sync(tmp_path):
     assert b"person-" not in (tmp_path / "a").read_bytes()
     rig.sync()
     assert not rig["a"].ledger._db.rows("SELECT 1 FROM pinned")
+
+
+def test_the_pinned_rows_keep_their_baskets_but_not_their_orders_ids():
+    """A guest has no other id, and the hash of a number can be undone."""
+    rig = Rig(privacy="aggregate")
+    events = rig.events["a"].ordered
+    order = mix(events.item.astype(np.uint64) // 4) * (events.user > 0)
+    rig.events["a"] = events = replace(events, order=order, sequence=np.arange(len(events)))
+    rig.stop_at("round 1 total")
+    pinned = unpack(Interactions, rig.account("a").pinned(1))
+    assert np.intersect1d(pinned.order, order).tolist() == [0]
+    assert np.array_equal(pinned.steps, events.steps)
 
 
 def test_rows_enter_one_exact_sync_across_agreements_and_amendments():

@@ -99,10 +99,12 @@ class Participants:
 
 
 def _nameless(events: Shards) -> bytes:
-    """Events with their users numbered. Empty if they cannot be kept."""
+    """Events with their users and orders numbered. Empty if they cannot be kept."""
     if not isinstance(events, Interactions):
         return b""
-    packed = pack(replace(events, users=Ids(np.arange(len(events.users)))))
+    if (order := events.order) is not None:  # 0 stays, since it means no order.
+        order = np.union1d(order, np.uint64(0)).searchsorted(order).astype(np.uint64)
+    packed = pack(replace(events, users=Ids(np.arange(len(events.users))), order=order))
     return packed if len(packed) <= _MOST_PINNED_BYTES else b""
 
 
