@@ -197,3 +197,34 @@ def test_a_word_among_numbers_leaves_the_others_numbers():
 def test_a_label_has_one_spelling_of_its_accents():
     (shelf,) = read_attributes([(1, "caf\u00e9"), (2, "cafe\u0301")]).columns
     assert (shelf.labels, shelf.label.tolist()) == (("caf\u00e9",), [0, 0])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "category,code\ntea,A1\ntea,A2\npots,A3\n",
+        "Description,StockCode\nAssam,A1\nSencha,A2\nJug,A3\n",
+        "Product Name,SKU\nAssam,A1\nSencha,A2\nJug,A3\n",
+        "ref,category\nA1,tea\nA2,tea\nA3,pots\n",
+        ",sku,aisle\n0,A1,tea\n1,A2,tea\n2,A3,pots\n",
+        "name,artist\nA1,ann\nA2,bob\nA3,cy\n",
+        "ref,ean\nA1,11\nA2,12\nA3,13\n",
+        "A1,tea\nA2,tea\nA3,pots\n",
+    ],
+)
+def test_a_catalogue_and_an_attribute_table_find_the_same_column_of_ids(text):
+    assert read_ids(io.StringIO(text)).texts == ["A1", "A2", "A3"]
+    assert read_attributes(io.StringIO(text)).ids.texts == ["A1", "A2", "A3"]
+
+
+@pytest.mark.parametrize("read", [read_ids, read_attributes])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("category,ref\ntea,A1\ntea,A2\npots,A3\n", '"tea" repeats'),
+        ("Details,Values\nsku,aisle\nA1,tea\nA2,pots\n", "line 2.*a second header"),
+    ],
+)
+def test_categories_and_headings_are_not_taken_for_ids(read, text, cause):
+    with pytest.raises(kh.KinhashError, match=cause):
+        read(io.StringIO(text))

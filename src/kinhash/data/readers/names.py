@@ -31,6 +31,10 @@ ITEMS = _spellings(
     asin parentasin isbn ean upc gtin stock prod i lineitem lineitemsku productsku itemsku""",
     _ID,
 )
+# In a table about users or items: names that surely head the ids, and names that seldom do.
+IDS = frozenset(n for n in USERS | ITEMS if n.endswith("id")) | {"id", "user", "item", "sku"}
+CODES = IDS | _spellings("sku code ean upc gtin isbn asin", "", "product item stock article")
+DESCRIPTIONS = _spellings("category department brand description name title", "", "product item")
 ORDERS = _spellings("order invoice basket receipt transaction", _ID)
 RATINGS = _spellings("rating ratings rate score stars star overall grade vote r", "", "book user")
 COUNTS = _spellings("count counts plays playcount clicks views purchases weight")

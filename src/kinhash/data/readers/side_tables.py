@@ -14,7 +14,7 @@ from kinhash.data.attributes import UNKNOWN, Attribute, Attributes, as_label, ta
 from kinhash.data.ids import Id, Ids
 from kinhash.data.numbering import distinct_cells
 from kinhash.data.readers.cells import as_words, blanked, ids_of, numbers_of
-from kinhash.data.readers.names import ITEMS, NO, USERS, YES, plain
+from kinhash.data.readers.names import CODES, DESCRIPTIONS, IDS, ITEMS, NO, USERS, YES, plain
 from kinhash.data.readers.roles import assign
 from kinhash.data.readers.sniffing import NUMBER
 from kinhash.data.readers.sources import open_table
@@ -49,7 +49,7 @@ def read_attributes(
     if isinstance(source, Attributes):
         return source
     table = _filled(source, Dialect(encoding, separator, header, layout="attributes"))
-    key = _id_column(table)
+    key = _checked_id_column(table)
     ids, row = ids_of(table, key)
     if len(ids) < len(row):
         cells = pl.DataFrame({str(at): as_text(column) for at, column in enumerate(table.columns)})
@@ -149,7 +149,7 @@ def id_table(source: Any, encoding: str | None) -> tuple[Table, int]:
             f"what stands before {quoted(table.separator)} in {table.name} is no column of ids; "
             'write one id a line, below a first line "id"'
         )
-    return table, _id_column(table)
+    return table, _checked_id_column(table)
 
 
 def _filled(source: Any, dialect: Dialect) -> Table:
@@ -167,14 +167,24 @@ def _filled(source: Any, dialect: Dialect) -> Table:
 def _id_column(table: Table) -> int:
     """The first column, unless it is a saved row number or another is plainly named as the id."""
     names = [plain(name) for name in table.header or ()]
-    if not names or names[0] in _ID_NAMES:
-        return 0
-    plainly = [
-        at
-        for at, name in enumerate(names)
-        if name in _ID_NAMES and (name.endswith("id") or name in ("user", "item", "sku"))
-    ]
-    return plainly[0] if len(plainly) == 1 and not names[0].endswith("id") else 0
+    first = names[0] if names else ""
+    if names and (first in DESCRIPTIONS or not first):
+        plainly = table.named(IDS) or table.named(CODES)
+    else:
+        plainly = [] if first in _ID_NAMES or first.endswith("id") else table.named(IDS)
+    return plainly[0] if len(plainly) == 1 else 0
+
+
+def _checked_id_column(table: Table) -> int:
+    """`_id_column`, unless the cells show that it, or the header, was mistaken."""
+    name = plain(table.label(key := _id_column(table)))
+    if len(table.columns) > 1 and name not in _ID_NAMES | CODES:
+        cells = as_text(table.columns[key])
+        heading = pl.Series([plain(cell or "") in IDS for cell in cells[:2]], dtype=pl.Boolean)
+        table.refuse(heading, key, "looks like a second header; delete the rows above it")
+        if name in DESCRIPTIONS:
+            table.refuse(cells.is_duplicated(), key, 'repeats; head the column of ids "id"')
+    return key
 
 
 def _available(table: Table, at: int) -> Mask:

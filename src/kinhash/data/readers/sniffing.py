@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from kinhash.data.readers.names import is_known, plain
+from kinhash.data.readers.names import CODES, DESCRIPTIONS, is_known, plain
 from kinhash.data.readers.table import Dialect
 
 SEPARATORS = ("\t", ";", ",", "::", "|")  # the first wins a tie
@@ -182,6 +182,8 @@ def _is_header(top: list[str], body: list[list[str]], dialect: Dialect) -> bool:
     columns = [[row[at] for row in body if at < len(row) and row[at]] for at in range(len(top))]
     if len(top) < 2 or any(cell in column for cell, column in zip(top, columns, strict=True)):
         return False  # A name does not recur in its column.
+    if dialect.layout == "ids":
+        expected = any(plain(cell) in CODES or plain(cell) in DESCRIPTIONS for cell in cells)
     return expected or any(
         cell in cells and column and all(is_data(c) or c in dialect.missing for c in column)
         for cell, column in zip(top, columns, strict=True)
