@@ -144,3 +144,16 @@ def test_an_amendment_adds_items_and_changes_members(run, tmp_path):
 def test_bad_options_are_named(run, tmp_path, options, words):
     assert words in run(f"{NEW} {options}", 2).err
     assert not (tmp_path / "terms.json").exists()
+
+
+def test_items_without_a_category_are_counted(run, tmp_path):
+    (tmp_path / "items.csv").write_text("Nummer,Waren Gruppe,Regal\nA1,tea,\nA2,tea,\nA3,,\n")
+    new = f"{NEW} --kind implicit --category"
+    assert "gives no item a category" in run(f"{new} Regal", 2).err
+    assert "1 of 3 items have no category" in run(f"{new} waren_gruppe").err
+    assert Agreement.load("terms.json").catalogue.texts == ["A1", "A2", "A3"]
+    amend = "agreement amend terms.json -o next.json --items more.csv"
+    (tmp_path / "more.csv").write_text("sku\n")
+    assert "more.csv is empty" in run(amend, 2).err
+    (tmp_path / "more.csv").write_text("sku\nA4\n")
+    assert "2 of 4 items have no category" in run(amend).err

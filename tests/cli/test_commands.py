@@ -215,3 +215,22 @@ def test_a_shop_s_questions_as_flags(run, folder):
     assert "signal" in (table := run("explain shop.kinhash u1").splitlines()[1].split())
     assert table[-2:] == ["shelf", "price"]
     assert "implicit data; only a Recommender of QoS" in run("probes shop.kinhash u1", 2)
+
+
+def test_a_table_or_a_category_that_has_no_effect_is_pointed_out(run, capsys):
+    Path("strangers.csv").write_text("sku,aisle\nA1,tea\nA2,tea\n")
+    Path("aisles.csv").write_text("sku,aisle\ni1,tea\ni2,tea\n")
+    for table in ("strangers.csv", "aisles.csv"):
+        assert main(["fit", "ratings.csv", "--items", table, "-o", "aisles.kinhash"]) == 0
+        assert ("No id of --items" in capsys.readouterr().err) == (table == "strangers.csv")
+    simulate = "simulate ratings.csv --platforms 2 --category aisle --items"
+    assert "gives no item a category" in run(f"{simulate} strangers.csv", 2)
+    assert main(f"{simulate} aisles.csv".split()) == 0
+    assert "--category changed nothing" in capsys.readouterr().err
+
+
+def test_dated_calls_are_not_asked_for_a_time(run):
+    Path("dated.csv").write_text("site,mirror,rt,time\na,x,1,2025-01-01\na,x,2,2025-01-02\n")
+    shown = run("inspect dated.csv --kind qos --better lower")
+    assert "latest count most" in shown
+    assert "--time" not in shown

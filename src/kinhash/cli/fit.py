@@ -66,9 +66,13 @@ def fit(
             data, account = reading.data, reading.account()
         else:
             data = source.partitions(executor)
+        tables = {"users": source.attributes(users), "items": source.attributes(items)}
         with progress("Fitting"):
-            model = fitting(data, users=source.attributes(users), items=source.attributes(items))
+            model = fitting(data, **tables)
     model.save(output)
+    for name, table in tables.items():
+        if table and (table.ids.positions(getattr(data, name)) < 0).all():
+            note(f"No id of --{name}, such as {table.ids.texts[0]!r}, is among the events' {name}.")
     if duplicates := 0 if scheduler else len(data) - len(model.data):
         note(f"{duplicates:,} events are given twice with the same time, and count once.")
     if repeats := len(model.data) - len(model.data.pairs):

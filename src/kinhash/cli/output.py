@@ -12,8 +12,12 @@ from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from kinhash.errors import KinhashError
+
 if TYPE_CHECKING:
     import polars as pl
+
+    from kinhash.data.ids import Ids
 
 Rows = Iterable[Mapping[str, Any]]
 
@@ -82,6 +86,15 @@ def _shown(value: Any) -> str:
             return f"{value:.3f}" if abs(value) < 1000 else f"{value:.0f}"
         return f"{value:#.3g}"
     return printable(str(value))
+
+
+def note_categories(categories: Mapping[str, list[str]], items: Ids) -> None:
+    """Say how many items have no category, or refuse if none has one."""
+    bare = len(items) - sum(item in items for ids in categories.values() for item in ids)
+    if bare == len(items):
+        raise KinhashError("--category gives no item a category; check that column and the ids")
+    if bare:
+        note(f"{bare:,} of {len(items):,} items have no category (--category), and share one.")
 
 
 def show_json(value: object) -> None:

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from kinhash.cli import options
 from kinhash.cli.cluster import Scheduler, cluster
 from kinhash.cli.evaluate import read_test
-from kinhash.cli.output import note, progress, say, show_json, show_table
+from kinhash.cli.output import note, note_categories, progress, say, show_json, show_table
 from kinhash.cli.source import Source, located, reads_data
 from kinhash.data.files import check_output, write_private
 from kinhash.errors import KinhashError
@@ -79,6 +79,8 @@ def simulate(
         division = _by_file(source, others)
     else:
         division = _of_one_file(source, platforms, platform_by, tables[0])
+    if category:
+        note_categories(terms.categories, division.data.items)
 
     with cluster(scheduler) as executor, progress("Simulating") as advance:
         held_out = read_test(test, source, division.data)
@@ -103,6 +105,9 @@ def simulate(
             say(f"{verdict.rules_in_words(study, metric)}\n")
         say("\n\n".join(map(str, filter(None, [answer, advice, run.guarantee, exposure]))))
     note(verdict.caveat(run))
+    parts = {part.name for summed in run.rounds for part in summed.round.parts}
+    if category and (privacy != "dp" or "pairs" not in parts):
+        note('--category changed nothing: it needs "dp", and thousands of short histories.')
     if output:
         note(f"Wrote {output}.")
 

@@ -150,10 +150,12 @@ class Attributes:
     def categories(self, name: str) -> dict[str, list[str]]:
         """The ids under each label of one column. A row's tags together are one label."""
         columns = {column.name: column for column in self.columns}
-        if name not in columns:
+        plain = {n: "".join(filter(str.isalnum, n.casefold())) for n in (*columns, name)}
+        alike = [name] if name in columns else [n for n in columns if plain[n] == plain[name]]
+        if len(alike) != 1:
             has = ", ".join(columns) or "none"
             raise KinhashError(f'the items have no attribute "{name}"; they have: {has}')
-        column, found = columns[name], defaultdict(list)
+        column, found = columns[alike[0]], defaultdict(list)
         entries = zip(column.row.tolist(), column.label.tolist(), strict=True)
         for row, tags in groupby(entries, itemgetter(0)):
             found["|".join(column.labels[tag] for _, tag in tags)].append(self.ids.texts[row])

@@ -7,7 +7,7 @@ from kinhash.kernels.arrays import Floats, Ints
 IN_WORDS = {
     "ratings": "the latest rating counts",
     "implicit": "their counts add",
-    "qos": "answered calls are averaged, and if a time is read (--time) the latest count most",
+    "qos": "answered calls are averaged, and of dated ones the latest count most",
 }
 
 

@@ -7,7 +7,7 @@ from typer import Option
 
 from kinhash.cli.agreement import common
 from kinhash.cli.options import Category, Encoding, Json
-from kinhash.cli.output import note
+from kinhash.cli.output import note, note_categories
 from kinhash.data.ids import Ids
 from kinhash.errors import KinhashError
 from kinhash.protocol.agreement import Agreement
@@ -34,7 +34,6 @@ def amend(
     as_json: Json = False,
 ) -> None:
     """Write the next agreement of a federation, for its members to accept."""
-    from kinhash.data.readers.side_tables import read_attributes, read_ids
     from kinhash.node.keyring import read_cards
 
     terms = Agreement.load(path)
@@ -44,20 +43,24 @@ def amend(
     }
     if category and not items:
         raise KinhashError("--category names a column of --items; give that file too")
+    new, categories = (
+        common.read_catalogue(items, category, encoding) if items else (Ids.of([]), {})
+    )
     if category:
-        new = read_attributes(items, encoding=encoding)
-        moved = {name: Ids.of(ids).without(new.ids).texts for name, ids in terms.categories.items()}
-        for name, ids in new.categories(category).items():
+        moved = {name: Ids.of(ids).without(new).texts for name, ids in terms.categories.items()}
+        for name, ids in categories.items():
             moved[name] = moved.get(name, []) + ids
         changes["categories"] = moved
     if not (items or add or remove or changes):
         raise KinhashError("name a change, such as --items, --add-member, --quorum or --relay")
     amended = terms.amend(
-        items=read_ids(items, encoding=encoding) if items else (),
+        items=new,
         add=read_cards(add or ()),
         remove=remove or (),
         **changes,
     )
+    if items and (amended.categories or (category and not terms.categories)):
+        note_categories(amended.categories, amended.catalogue)
     common.write_terms(amended, output)
     added = len(amended.catalogue) - len(terms.catalogue)
     note(f"It adds {added:,} items. Totals and spending carry over, and joiners get the totals.")

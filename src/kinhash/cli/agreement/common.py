@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from kinhash.cli.output import note, say, show_json
+from kinhash.data.ids import Ids
 from kinhash.errors import KinhashError
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.forecast import USUAL_ROWS, Forecast
@@ -50,6 +51,20 @@ def relay_terms(address: str | None, certificate: Path | None) -> dict[str, Any]
     if certificate is not None:
         terms["certificate"] = read_to_pin(certificate)
     return terms
+
+
+def read_catalogue(
+    path: Path, category: str | None, encoding: str | None
+) -> tuple[Ids, dict[str, list[str]]]:
+    """A file's ids, and those under each label of its column `category`."""
+    from kinhash.data.readers.side_tables import read_attributes, read_ids
+
+    if category:
+        table = read_attributes(path, encoding=encoding)
+        return table.ids, table.categories(category)
+    if not (ids := read_ids(path, encoding=encoding)):
+        raise KinhashError(f"{path} is empty; give the ids of the items to share")
+    return ids, {}
 
 
 def write_terms(terms: Agreement, path: Path) -> None:

@@ -8,6 +8,7 @@ from typer import Option
 from kinhash.cli import options
 from kinhash.cli.agreement import common
 from kinhash.cli.options import Encoding, Json, assignments, build_model, by_value
+from kinhash.cli.output import note_categories
 from kinhash.errors import KinhashError
 from kinhash.protocol.agreement import Agreement
 from kinhash.protocol.forecast import USUAL_ROWS
@@ -60,15 +61,15 @@ def new(
     as_json: Json = False,
 ) -> None:
     """Write an agreement for the members to accept."""
-    from kinhash.data.readers.side_tables import read_attributes, read_ids
     from kinhash.node.keyring import read_cards
 
     choices: dict[str, Any] = {"kind": kind, "method": method, "privacy": privacy}
+    catalogue, categories = common.read_catalogue(items, category, encoding)
+    if category:
+        note_categories(categories, catalogue)
     terms = Agreement(
-        items=read_ids(items, encoding=encoding),
-        categories=read_attributes(items, encoding=encoding).categories(category)
-        if category
-        else {},
+        items=catalogue,
+        categories=categories,
         value_range=by_value("--range", ranges, _range),
         better=by_value("--better", better),
         epsilon=epsilon,
