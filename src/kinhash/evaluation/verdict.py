@@ -83,7 +83,8 @@ def advice(study: Study) -> str:
         f"By a rough forecast, {now:.0%} of what the shared counts could tell survives the noise. "
         f"That would be {figures}."
     )
-    if not any(gain.pooling_helps for gain in study.overall.gains.values()):
+    pooling_helps = any(gain.pooling_helps for gain in study.overall.gains.values())
+    if not pooling_helps and not verdict_of(study).worthwhile:
         return f"Even pooling shows no clear gain, so less noise may not help. {forecast}"
     if shares[ranked[0]] - now < WORTHWHILE:
         return f"No single change of this size would help much. {forecast}"

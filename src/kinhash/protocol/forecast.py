@@ -78,7 +78,7 @@ class Forecast:
     def __str__(self) -> str:
         pair = f"; a pair of items needs about {self.pair_users_needed:,}"
         figures = (
-            f"This assumes {self.users:,} users with {self.rows:.0f} items each (--expected-rows). "
+            f"This assumes {self.users:,} users with {self.rows:.0f} items each. "
             f"An item stands out from the noise once about {self.users_needed:,} users have it, "
             f"which {self.items:,} of the items should reach"
             f"{pair if self.pair_users_needed else ''}. About {self.share:.0%} of what the shared "
