@@ -394,8 +394,8 @@ def test_a_clock_that_leaps_drops_no_events_until_the_operator_confirms_it(tmp_p
     folder, now = tmp_path / "north", time.time()
     command("node", "init", folder, "--keep", "1y")
     node = Node.open(folder)
-    node.add([kh.read([{"user": "ann", "item": "a", "time": int(now)}])], Tables(), anew=False)
     monkeypatch.setattr(time, "time", lambda: now + 10 * 365 * 86400)
+    node.add([kh.read([{"user": "ann", "item": "a", "time": int(now)}])], Tables(), anew=False)
     node.drop_old()
     assert command("node", "status", folder)["events"] == 1
     command("node", "configure", folder, "--keep", "1y")

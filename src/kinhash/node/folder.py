@@ -75,7 +75,9 @@ class Node(Origin):
         ledger = Ledger.create(folder / _LEDGER, cap)
         ledger.check_keys(identity)
         ledger.close()
-        EventStore(folder / _EVENTS).create()
+        (store := EventStore(folder / _EVENTS)).create()
+        if config.keep:
+            retention.trust_clock(store)
         config.write(folder)
         return Node.open(folder)
 
