@@ -16,7 +16,7 @@ from kinhash.algorithms.ranking.contribute import settings as ranking
 from kinhash.algorithms.ranking.contribute.pairs import PairCounts
 from kinhash.data import synthetic
 from kinhash.data.interactions import Interactions
-from kinhash.federation.shareable import Shareable, Supply
+from kinhash.federation.shareable import Shareable, Supply, in_agreed_order
 from kinhash.privacy.accounting import UNIT, rho_of
 from kinhash.privacy.clipping import BOUND
 from kinhash.protocol.periods import Span
@@ -234,3 +234,19 @@ def test_values_are_clamped_but_failed_calls_stay_failed():
     shareable = Shareable(terms, Supply(events), Span(), np.inf)
     assert shareable.survey.clamped == 2
     np.testing.assert_equal(shareable.of(np.array([True])).values, [[1, 2], [np.nan, -1]])
+
+
+def test_a_time_out_changes_no_contribution():
+    run = synced("factors", "qos")
+    events = run.data["0"]
+    column = events.schema.names.index("rt")
+    limit = float(np.median(events.values[:, column]))
+    cut_off = events.with_schema(replace(events.schema, timeout=limit, timed=column))
+    np.testing.assert_equal(contributions(run, cut_off), contributions(run, events))
+
+
+def test_a_time_out_stays_with_its_value_in_the_agreements_order():
+    rows = [{"user": 1, "item": 1, "rt": 2.0, "jitter": 0.1}]
+    events = read(rows, better={"rt": "lower", "jitter": "lower"}, timeout=2)
+    schema = in_agreed_order(events, ("jitter", "rt")).schema
+    assert (schema.timeout_of(0), schema.timeout_of(1)) == (np.inf, 2)

@@ -435,7 +435,7 @@ def test_the_timeout_and_the_marks_outlast_the_agreements_order_of_values(node):
     values = "--better", "tp=higher", "--better", "rt=lower"
     command("node", "import", node, "calls.csv", *values, "--timeout", 20, "--guest", "nobody")
     schema = Node.open(node).current().schema
-    assert (schema.names, schema.timeout) == (("rt", "tp"), 20)
+    assert (schema.names, schema.timeout_of(0)) == (("rt", "tp"), 20)
     assert json.loads(schema.reading)["guest"] == ["nobody"]
 
 

@@ -28,7 +28,7 @@ R = TypeVar("R")
 _COLUMNS = ("user", "item", "values", "time", "order", "sequence", "is_return")
 
 
-@stored("kind", "names", "better", "headings", "reading", "weights", "timeout", "bounds")
+@stored("kind", "names", "better", "headings", "reading", "weights", "timeout", "timed", "bounds")
 @dataclass(frozen=True)
 class Schema:
     """What the values mean: their kind, and each column's name and better direction."""
@@ -42,13 +42,18 @@ class Schema:
     reading: str = field(default="{}", compare=False, repr=False)
     # The weight of each type of event, as `events=` gave it.
     weights: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
-    # A call that took this long was cut off. It holds for the first value where lower is better.
+    # A call whose value in the column `timed` reached this was cut off.
     timeout: float | None = field(default=None, compare=False, repr=False)
+    timed: int = field(default=0, compare=False, repr=False)
     # Each value's least and greatest, to which `pairs` clips. `outliers.bounded` sets them.
     bounds: tuple[tuple[float, float], ...] = field(default=(), compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.kind} ({', '.join(self.names)})"
+
+    def timeout_of(self, column: int) -> float:
+        """The value at which a column's calls were cut off, or infinity."""
+        return self.timeout if self.timeout and column == self.timed else np.inf
 
 
 class Shards(Protocol):

@@ -51,8 +51,9 @@ class _Rule:
         rows = in_agreed_order(part.log(), self.names)
         if not (used := dated_in(rows, self.span) & ~(rows.times > self.until)).all():
             rows = rows.take(used)
-        if rows.schema.bounds:  # They were set from other users' values.
-            rows = replace(rows, schema=replace(rows.schema, bounds=()))
+        # Bounds come from other users' values, and a time-out is no term of the agreement.
+        if rows.schema.bounds or rows.schema.timeout:
+            rows = replace(rows, schema=replace(rows.schema, bounds=(), timeout=None))
         # A catalogue of release 0.1 may spell an item in two Unicode forms. Which of them the
         # platform holds depends on other users' rows, so all go to the same one.
         events = rows.wanted().over(items=self.catalogue.one_spelling()).over(items=self.catalogue)
@@ -190,9 +191,7 @@ def in_agreed_order(events: Interactions, names: tuple[str, ...]) -> Interaction
         return events
     order = [schema.names.index(name) for name in names]
     better = tuple(schema.better[at] for at in order)
-    if schema.timeout and order[better.index("lower")] != schema.better.index("lower"):
-        schema = replace(schema, timeout=None)  # It would now hold for another value.
-    schema = replace(schema, names=names, better=better, bounds=())
+    schema = replace(schema, names=names, better=better, timed=order.index(schema.timed), bounds=())
     return replace(events, values=np.ascontiguousarray(events.values[:, order]), schema=schema)
 
 

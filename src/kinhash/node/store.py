@@ -152,7 +152,7 @@ class EventStore:
                 self.keep("replaced", time.time())
             for file in files:
                 events = self._conformed(file.log())
-                self.keep("schema", _as_last_read(events.schema, file.schema))
+                self.keep("schema", events.schema)
                 gone = self._erasures(db).barred(events, _TIME_ZONES)
                 events = events.take(~gone) if gone.any() else events
                 rows = np.flatnonzero(store_repeats.unseen(db, events))
@@ -179,7 +179,7 @@ class EventStore:
                 f"the store holds {ours} data, and these events are {events.schema}; read them "
                 "with the same --kind, --value and --better, or give them a node of their own"
             )
-        return replace(events, schema=ours)
+        return replace(events, schema=_as_last_read(ours, theirs))
 
     def _replace_tables(self, db: sqlite3.Connection, given: Tables) -> None:
         old, users = self.note("tables", Tables) or Tables(), given.users
@@ -367,5 +367,6 @@ def _as_last_read(ours: Schema, theirs: Schema) -> Schema:
         ours,
         weights=ours.weights | theirs.weights,
         timeout=theirs.timeout or ours.timeout,
+        timed=theirs.timed if theirs.timeout else ours.timed,
         reading=ours.reading if theirs.reading == "{}" else theirs.reading,
     )

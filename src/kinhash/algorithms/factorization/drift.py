@@ -27,7 +27,7 @@ from kinhash.algorithms.factorization.kalman import (
     VARIANCE,
 )
 from kinhash.algorithms.factorization.predict import LEVELS, NORMAL, at_level
-from kinhash.algorithms.factorization.transform import Transform, timeout_of
+from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.fingerprints import fingerprints
 from kinhash.data.ids import Ids, mix
 from kinhash.data.interactions import Interactions, Schema
@@ -58,7 +58,7 @@ class Calls(NamedTuple):
         events, column = events.ordered, transform.column
         value = transform.unscaled.of_events(events)
         side = np.zeros(len(value)) if transform.is_measurement else 2 * value - 1
-        if (timeout := timeout_of(events.schema, column)) < np.inf:
+        if (timeout := events.schema.timeout_of(column)) < np.inf:
             side[events.values[:, column] >= timeout] = 1
             value[side > 0] = transform.unscaled.standard(np.array(timeout))
         who = users.positions(events.users)[events.user], events.item

@@ -13,7 +13,7 @@ from kinhash.algorithms.factorization.drift import Beliefs, hashes_at, moved_rat
 from kinhash.algorithms.factorization.kalman import PAIR, SERVICE
 from kinhash.algorithms.factorization.predict import Predictive, at_level, between_levels
 from kinhash.algorithms.factorization.qos import ColumnFit
-from kinhash.algorithms.factorization.transform import Transform, timeout_of
+from kinhash.algorithms.factorization.transform import Transform
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Floats, Mask
 
@@ -138,7 +138,7 @@ class ValueForecast:
         values = predictor.transform.natural(standard)
         if not self._is_qos:
             return values.clip(*predictor.limits)
-        return self._positive(column, values).clip(max=timeout_of(self.data.schema, column))
+        return self._positive(column, values).clip(max=self.data.schema.timeout_of(column))
 
     def _positive(self, column: int, values: Floats) -> Floats:
         """Values below the least one seen, squeezed toward 0 in the same order."""
@@ -167,7 +167,7 @@ class ValueForecast:
         # Adding a slow site to a slow service can overshoot by far, so a forecast stops at the
         # greatest value seen. A time-out is no such value, since the true one is greater.
         most = transform.standard(np.array(predictor.limits[1]))
-        if predictor.limits[1] >= timeout_of(self.data.schema, transform.column):
+        if predictor.limits[1] >= self.data.schema.timeout_of(transform.column):
             most = np.array(np.inf)
         assert fit.drift is not None
         if not (known := fit.drift.calibration):
@@ -247,7 +247,7 @@ class ValueForecast:
 
             return betainc(*self._beta(), min(limit, 1 - 1e-6))
         # Nothing says that a call which was cut off would have met a later bound.
-        limit = min(limit, timeout_of(self.data.schema, column))
+        limit = min(limit, self.data.schema.timeout_of(column))
         least, transform = self.fits[column].fitted.limits[0], self.fits[column].fitted.transform
         if self._is_qos and limit < least:  # The inverse of `_positive`, so that quantiles agree.
             limit = 2 * least - least**2 / max(limit, 1e-100)

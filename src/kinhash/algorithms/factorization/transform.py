@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kinhash.algorithms.factorization import settings
-from kinhash.data.interactions import Interactions, Schema
+from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Floats
 from kinhash.kernels.sparse import row_maxima
 from kinhash.schema import stored
@@ -63,7 +63,7 @@ class Transform:
             called = ~np.isnan(values).all(axis=1)
             return self.standard(np.where(called, 1.0 - (values < 0).any(axis=1), np.nan))
         values = np.where(values[:, self.column] < 0, np.nan, values[:, self.column])
-        timeout = timeout_of(events.schema, self.column)
+        timeout = events.schema.timeout_of(self.column)
         cut_off = values >= timeout  # The median beyond a limit is twice it, under a 1 / x tail.
         if events.schema.bounds:
             values = values.clip(max=events.schema.bounds[self.column][1])
@@ -93,13 +93,6 @@ class Transform:
         sums = np.add.reduceat(values * weights, events.pair_starts)
         weights = np.add.reduceat(weights, events.pair_starts)
         return sums / np.where(weights > 0, weights, 1), weights
-
-
-def timeout_of(schema: Schema, column: int) -> float:
-    """The value at which a column's calls were cut off, or infinity."""
-    if schema.timeout is None or column != schema.better.index("lower"):
-        return np.inf
-    return schema.timeout
 
 
 def freshness(events: Interactions, fading: Floats | None) -> Floats | float:

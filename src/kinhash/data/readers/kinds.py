@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from numbers import Real
 from typing import Any, get_args
@@ -100,7 +101,8 @@ def schema_for(source: str, names: list[str], options: Options) -> Schema:
     if timeout is not None and not (_is_number(timeout) and timeout > 0 and "lower" in directions):
         raise KinhashError(f"{option('timeout')} is above 0, for a value where lower is better")
     ways = tuple(way or "higher" for way in directions)
-    return Schema(kind or "ratings", tuple(names), ways, timeout=timeout and float(timeout))
+    schema = Schema(kind or "ratings", tuple(names), ways)
+    return replace(schema, timeout=float(timeout), timed=ways.index("lower")) if timeout else schema
 
 
 def _weights(events: Any) -> dict[str, float]:
