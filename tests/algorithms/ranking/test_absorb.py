@@ -8,6 +8,7 @@ from ranking_worlds import clubs, events
 
 import kinhash as kh
 from kinhash.algorithms.ranking.absorb import embedding
+from kinhash.algorithms.ranking.absorb.factors import shrunk
 from kinhash.algorithms.ranking.absorb.tables import PairTables
 from kinhash.algorithms.ranking.contribute import settings
 from kinhash.algorithms.ranking.contribute.pairs import PairCounts
@@ -143,6 +144,21 @@ def test_denoising_beats_the_noisy_counts_and_their_expectations():
     guess = np.exp(feature)
     swamped = denoised(1e4 * (noisy - truth), np.full(50_000, 1e8), guess, [feature])
     assert np.corrcoef(np.log(swamped), feature)[0, 1] > 0.95
+
+
+def test_shrinking_brings_a_noisy_tables_factor_nearer_to_the_truth():
+    random = np.random.default_rng(0)
+    counts = 12 / np.arange(1, 501)  # The eigenvalues are about twice the edge of the noise.
+    truth = np.sqrt(counts)[:, None] * random.normal(size=(500, 4))
+    noise = np.triu(random.normal(size=(500, 500)), 1)
+    values, axes = np.linalg.eigh(truth @ truth.T + noise + noise.T)
+    found = axes[:, -4:] * np.sqrt(values[-4:])
+    before, after = (
+        np.linalg.norm((factor @ factor.T - truth @ truth.T)[100:, 100:])
+        for factor in (found, shrunk(found, counts, 1))
+    )
+    assert after < 0.9 * before
+    assert not shrunk(found, 0 * counts, 1).any()
 
 
 def test_the_others_latest_best_seller_rises_where_nobody_has_taken_it_yet():

@@ -75,12 +75,25 @@ def _low_rank(prior: Prior) -> Floats:
     gram = np.zeros((size, size), dtype=np.float32)
     gram[one, other] = gram[other, one] = counts
     # No item pairs with itself, so the diagonal is filled in, and damped like the platform's own.
-    gram[np.diag_indices(size)] = (1 - DIAGONAL_REMOVED) * _diagonal(prior, tables)
+    diagonal = _diagonal(prior, tables)
+    gram[np.diag_indices(size)] = (1 - DIAGONAL_REMOVED) * diagonal
     values, axes = eigh(gram, subset_by_index=(max(size - _MOST_RANK, 0), size - 1))
     # The last axis is popularity. Unless the one before stands clear too, nothing is kept.
     edge = 2 * np.sqrt(size * variances.mean())
     cut = EDGE_SHARE * edge if values[-2] > edge else values[-1]
-    return axes[:, values > cut] * (values[values > cut] ** 2 - cut**2) ** 0.25
+    factor = axes[:, values > cut] * (values[values > cut] ** 2 - cut**2) ** 0.25
+    return shrunk(factor, diagonal, variances.mean())
+
+
+def shrunk(factor: Floats, counts: Floats, variance: float) -> Floats:
+    """The Wiener estimate of a factor of a table whose cells have noise of this variance.
+
+    A column of squared norm `s` has noise `variance / s` at every item, while the items divide its
+    signal `s` in proportion to their counts. So rare items and weak columns shrink most.
+    """
+    signal = np.outer(counts, np.square(factor, dtype=np.float64).sum(axis=0) ** 2)
+    both = signal + variance * counts.sum()
+    return factor * np.divide(signal, both, out=np.zeros_like(signal), where=both > 0)
 
 
 def _diagonal(prior: Prior, tables: PairTables) -> Floats:
