@@ -1,6 +1,5 @@
 """The model file: safetensors, with the format, its version and a checksum as metadata."""
 
-import json
 import os
 import zlib
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 
 from kinhash.data.files import write_private
 from kinhash.data.packing import from_tensors, to_tensors
@@ -45,24 +44,28 @@ def write(path: str | os.PathLike[str], model: str, fit_version: str, contents: 
 
 
 def read(path: str | os.PathLike[str]) -> ModelFile:
-    """Read a file whole. Mapping it would crash the process if the file were then overwritten."""
+    """Read a file whole, a tensor at a time, so that other threads run in between.
+
+    Mapping its tensors would crash the process if the file were then overwritten.
+    """
     path = _as_path(path)
     try:
-        raw = path.read_bytes()
-        tensors = safetensors.numpy.load(raw)
+        with path.open("rb") as file:
+            start = file.read(9)  # the header's length, and its opening brace
+        with safe_open(path, "np", backend="pread") as opened:
+            header = opened.metadata() or {}
+            tensors = {name: opened.get_tensor(name) for name in opened.offset_keys()}
     except IsADirectoryError as error:
         raise KinhashError(f"{path} is a folder; a node's model is its model.kinhash") from error
     except OSError as error:
         raise KinhashError(f"cannot read {path}: {error.strerror or error}") from error
     except (SafetensorError, LookupError) as error:
-        if raw[8:9] == b"{":
+        if start[8:] == b"{":
             raise KinhashError(
                 f"{path} is cut short or damaged ({error}); copy it again"
             ) from error
-        pickled = "; it looks like a pickle, which is never loaded" * raw.startswith(b"\x80")
+        pickled = "; it looks like a pickle, which is never loaded" * start.startswith(b"\x80")
         raise KinhashError(f"{path} is not a kinhash model file{pickled}") from error
-    # safetensors gives the metadata only of a mapped file. It lies in the JSON after the length.
-    header = json.loads(raw[8 : 8 + int.from_bytes(raw[:8], "little")]).get("__metadata__") or {}
     if header.get("format") != FORMAT:
         raise KinhashError(f"{path} is not a kinhash model file")
     if (version := header.get("version")) not in ("1", str(VERSION)):
