@@ -13,7 +13,7 @@ the gain through `simulate` itself.
 import re
 import sys
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, reduce
+from functools import cache, reduce
 from unittest import mock
 
 import numpy as np
@@ -23,6 +23,7 @@ import kinhash as kh
 from kinhash.algorithms.ranking.contribute import settings
 from kinhash.algorithms.ranking.contribute import tasks as planning
 from kinhash.algorithms.ranking.contribute.pairs import count_pairs
+from kinhash.caching import cached_property
 from kinhash.data.ids import Ids
 from kinhash.federation.sync_plan import SyncPlan
 from kinhash.models import held_out

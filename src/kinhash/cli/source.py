@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from functools import cached_property, wraps
+from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
+from kinhash.caching import cached_property
 from kinhash.cli.options import assignments, by_value, where_of
 from kinhash.cli.output import note, progress
 from kinhash.data.readers.options import ReadOptions

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, TypeAlias
 from uuid import UUID
 
 import numpy as np
 
+from kinhash.caching import cached_property
 from kinhash.data import limits
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Array, Ints, Mask, distinct_numbers

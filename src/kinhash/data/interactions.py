@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
+from kinhash.caching import cached_property
 from kinhash.data import ordering, repeats
 from kinhash.data.ids import Ids
 from kinhash.data.keeping import Keeping

@@ -8,12 +8,13 @@ import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
 import numpy as np
 
+from kinhash.caching import cached_property
 from kinhash.data.ids import Ids, merge_spellings
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.readers.options import ReadOptions

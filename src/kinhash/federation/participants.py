@@ -1,10 +1,10 @@
 """The users who take part in one sync, and their events."""
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
+from kinhash.caching import cached_property
 from kinhash.data.fingerprints import fingerprints
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Shards

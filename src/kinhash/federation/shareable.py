@@ -3,11 +3,11 @@
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
+from kinhash.caching import cached_property
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Schema, Shards
 from kinhash.errors import KinhashError

@@ -8,11 +8,12 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from kinhash.algorithms.neighbours.received import Neighbours
+from kinhash.caching import cached_property
 from kinhash.data.attributes import Attributes
 from kinhash.data.interactions import Interactions, latest_time
 from kinhash.data.limits import whole

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cached_property
 
 import numpy as np
 
+from kinhash.caching import cached_property
 from kinhash.data.ids import Ids
 from kinhash.federation.ledger import Account, Cohort, Ledger
 from kinhash.federation.shareable import Shareable

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, update_wrapper
+from functools import update_wrapper
 from typing import Any, TypeVar, cast
+
+from kinhash.caching import cached_property
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from kinhash.caching import cached_property
 from kinhash.kernels.arrays import Floats, Ints, Mask, distinct_numbers
 from kinhash.schema import stored
 

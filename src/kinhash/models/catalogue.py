@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from kinhash.caching import cached_property
 from kinhash.data.attributes import UNKNOWN, Attribute, Attributes, as_label
 from kinhash.data.bounds import as_number, bounds_in, within
 from kinhash.data.ids import Ids

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from zlib import crc32
 
 import numpy as np
 
+from kinhash.caching import cached_property
 from kinhash.data.fingerprints import fingerprints
 from kinhash.data.ids import Ids, id_key
 from kinhash.data.interactions import Interactions

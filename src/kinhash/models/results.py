@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kinhash.caching import cached_property
 from kinhash.data.ids import Id
 from kinhash.kernels.arrays import Array, Floats, Ints
 from kinhash.models.catalogue import Catalogue

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from kinhash.caching import cached_property
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, latest_time
 from kinhash.kernels.arrays import Ints

@@ -7,12 +7,12 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from kinhash.caching import cached_property
 from kinhash.data.attributes import Attributes
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions, Shards

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from kinhash.caching import cached_property
 from kinhash.data.attributes import Attributes
 from kinhash.data.ids import Id, Ids, as_id, id_key, merge_spellings
 from kinhash.data.interactions import Interactions

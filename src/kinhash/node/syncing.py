@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 
+from kinhash.caching import cached_property
 from kinhash.data.interactions import Shards
 from kinhash.data.recency import seconds
 from kinhash.data.sqlite import BusyError

@@ -4,9 +4,9 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
+from kinhash.caching import cached_property
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Better, Kind
 from kinhash.data.limits import ROWS, whole

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from kinhash.algorithms.factorization.kalman import SERVICE
 from kinhash.algorithms.factorization.posterior import Posterior
 from kinhash.algorithms.factorization.qos import ColumnFit, OwnCalls
 from kinhash.algorithms.factorization.transform import Transform
+from kinhash.caching import cached_property
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Floats, Ints, distinct_numbers

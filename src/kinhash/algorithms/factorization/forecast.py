@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from kinhash.algorithms.factorization.kalman import PAIR, SERVICE
 from kinhash.algorithms.factorization.predict import Predictive, at_level, between_levels
 from kinhash.algorithms.factorization.qos import ColumnFit
 from kinhash.algorithms.factorization.transform import Transform
+from kinhash.caching import cached_property
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Floats, Mask
 

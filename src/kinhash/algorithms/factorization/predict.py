@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from statistics import NormalDist
 from typing import TypeAlias
 
@@ -13,6 +12,7 @@ import numpy as np
 from kinhash.algorithms.factorization import settings
 from kinhash.algorithms.factorization.posterior import Factorization, Posterior
 from kinhash.algorithms.factorization.transform import Transform, freshness, pair_weights
+from kinhash.caching import cached_property
 from kinhash.data.interactions import Interactions
 from kinhash.kernels.arrays import Array, Floats, Ints, Mask
 from kinhash.kernels.threads import in_blocks

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kinhash.algorithms.factorization import settings
+from kinhash.caching import cached_property
 from kinhash.kernels.arrays import WIDTH, Floats, Ints, as_rows
 from kinhash.schema import stored
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from kinhash.algorithms.neighbours.pearson import overlap_with_all
 from kinhash.algorithms.neighbours.received import Centring
 from kinhash.algorithms.neighbours.refining import to_standard
 from kinhash.algorithms.neighbours.settings import DAMPING
+from kinhash.caching import cached_property
 from kinhash.data.interactions import Interactions
 from kinhash.errors import KinhashError
 from kinhash.kernels.arrays import Floats, Ints

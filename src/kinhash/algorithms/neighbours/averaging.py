@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
 from kinhash.algorithms.neighbours.pearson import csr
+from kinhash.caching import cached_property
 from kinhash.kernels.arrays import Array, Floats, Ints, Mask
 from kinhash.kernels.compiling import kernel
 from kinhash.kernels.sparse import Pairs

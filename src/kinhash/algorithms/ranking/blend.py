@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from kinhash.algorithms.ranking.signals import repeats
 from kinhash.algorithms.ranking.signals.kinds import ItemPairs, Level, LowRank, Signals, of_kind
 from kinhash.algorithms.ranking.softmax import LINEAR, Weights
 from kinhash.algorithms.ranking.validation import Fold
+from kinhash.caching import cached_property
 from kinhash.kernels.arrays import Floats, Mask, aligned_zeros
 from kinhash.kernels.sparse import Csr, csr_arrays
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from kinhash.algorithms.ranking import settings
+from kinhash.caching import cached_property
 from kinhash.data.interactions import Interactions
 from kinhash.data.keeping import Keeping
 from kinhash.data.recency import Recency

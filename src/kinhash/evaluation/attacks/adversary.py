@@ -1,11 +1,11 @@
 """Who attacks, whom, with what public knowledge, and how a guess is scored."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from kinhash.caching import cached_property
 from kinhash.data.interactions import Interactions
 from kinhash.federation.simulation import Run
 from kinhash.kernels.arrays import Floats, Ints

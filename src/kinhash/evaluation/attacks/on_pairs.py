@@ -6,11 +6,11 @@ contributions, which anyone can do from the public plan.
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import optimize, sparse
 
+from kinhash.caching import cached_property
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Interactions
 from kinhash.evaluation.attacks.adversary import Adversary, area_under_curve

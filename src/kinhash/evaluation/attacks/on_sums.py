@@ -6,11 +6,11 @@ how items and values show in the sums, as shadow models do (Shokri et al. 2017).
 """
 
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
+from kinhash.caching import cached_property
 from kinhash.evaluation.attacks.adversary import Adversary, Findings, Target, area_under_curve
 from kinhash.evaluation.attacks.settings import FEATURES
 from kinhash.federation.simulation import Run

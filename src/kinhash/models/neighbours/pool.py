@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from kinhash.algorithms.neighbours.searches import (
     value_rows,
 )
 from kinhash.algorithms.neighbours.settings import SHRINKAGE
+from kinhash.caching import cached_property
 from kinhash.data.ids import Id, Ids
 from kinhash.data.interactions import Interactions
 from kinhash.data.keeping import Keeping

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from kinhash.algorithms.ranking.contribute.settings import LEAST_GAIN
 from kinhash.algorithms.ranking.settings import PSEUDO_COUNT
+from kinhash.caching import cached_property
 from kinhash.data.ids import Ids
 from kinhash.kernels.arrays import Floats
 from kinhash.rounds.releases import Total

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -15,6 +14,7 @@ from kinhash.algorithms.ranking.contribute.pairs import (
     divisors,
     pairs_among,
 )
+from kinhash.caching import cached_property
 from kinhash.data.keeping import Keeping
 from kinhash.kernels.arrays import Floats, Ints, scattered
 from kinhash.rounds.denoising import denoised
