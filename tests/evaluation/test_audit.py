@@ -48,6 +48,35 @@ def test_a_tenth_of_the_noise_is_caught_from_what_was_sent(monkeypatch):
     assert kh.audit(run, users=30).insider.presence > 0.99
 
 
+@pytest.mark.parametrize("divisor", [10, 10**9])
+def test_too_little_noise_in_short_rounds_is_caught_though_the_sampler_is_right(
+    divisor, monkeypatch
+):
+    draw = Noise.draw
+    with monkeypatch.context() as patch:
+        patch.setattr(Noise, "draw", lambda *arguments: draw(*arguments) // divisor)
+        run = simulated(synthetic.ratings(150, 60))
+    assert max(summed.round.size for summed in run.rounds) < 1000
+    assert bound(run) > 4
+
+
+def test_one_member_counts_as_honest_when_all_who_are_present_could_collude():
+    parts = splits.to_platforms(RATINGS, splits.in_turn(RATINGS, 4), list("abcd"))
+    assert bound(kh.simulate(parts, kh.Agreement(colluders=3), absent=["d"], fit=False)) < 4
+
+
+def test_a_wrong_bound_on_pairs_alone_is_caught(monkeypatch):
+    data, scale = synthetic.implicit(30_000, 200, 120_000), rounds.Round._scale
+
+    def loose(round_, part, norm):
+        unit, most = scale(round_, part, norm)
+        return unit, most * (10 if part.entries else 1)
+
+    assert bound(simulated(data)) < 4
+    monkeypatch.setattr(rounds.Round, "_scale", loose)
+    assert bound(simulated(data)) > 4
+
+
 def test_missing_clipping_is_caught(monkeypatch):
     run, clipped = simulated(), rounds.clipped_sum
     assert bound(run) < 4
