@@ -543,6 +543,31 @@ def test_where_takes_ranges_and_dates(saved):
         assert list(kh.read(path, kind="implicit", where=where).users) == ["b"]
 
 
+def test_one_users_cell_does_not_decide_how_a_shared_matrix_is_read(saved):
+    text, wide = "user;mug;jar\na;1.234;\nb;;2\nc;1,5;1,5\n", {"layout": "wide"}
+    assert understand(saved(text), wide).data.values.max() == 1234
+    with pytest.raises(kh.KinhashError, match="decimal="):
+        understand(saved(text), wide, shared=True)
+    assert understand(saved(text + "d;;2,5\n"), wide, shared=True).data.values.max() == 1234
+
+
+def test_a_shared_matrix_needs_its_users_ids(saved):
+    path, wide = saved("mug,jar,pen\n5,,\n,4,\n"), {"layout": "wide"}
+    assert list(understand(path, wide).data.users) == [0, 1]
+    with pytest.raises(kh.KinhashError, match="no ids for its rows"):
+        understand(path, wide, shared=True)
+    named = understand(path, wide | {"user_ids": ["a", "b"]}, shared=True)
+    assert list(named.data.users) == ["a", "b"]
+
+
+@pytest.mark.parametrize("last", ["", "e,p,x\n"])
+def test_one_users_items_do_not_decide_where_a_shared_lists_title_ends(saved, last):
+    options, rest = {"layout": "lists", "user": 0, "header": True}, "c,x,y\nd,x,y\n" + last
+    with pytest.raises(kh.KinhashError, match="delete the title"):
+        understand(saved("export\na,p,q\nb,r,s\n\n" + rest), options, shared=True)
+    assert "c" in understand(saved("export\n\n" + rest), options, shared=True).data.users
+
+
 def test_one_users_cells_do_not_decide_which_shared_rows_where_keeps(saved):
     path = saved("user;item;price\na;x;1,200\nb;x;2,5\n")
     options = {"kind": "implicit", "where": {"price": "<2"}}

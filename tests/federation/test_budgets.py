@@ -10,6 +10,7 @@ from federation_rig import Rig, crowd, moment, play, recover
 from kinhash import KinhashError
 from kinhash.data.ids import Ids
 from kinhash.data.interactions import Schema
+from kinhash.data.readers.events import understand
 from kinhash.data.rows import log_of
 from kinhash.federation.ledger import Cap, Ledger
 from kinhash.federation.ledger.tables import FROM_VERSION_1
@@ -228,6 +229,20 @@ def test_a_return_cancels_only_within_its_period_and_guests_need_the_operators_w
     assert list(may["a"].sending.participants.events.users) == ["kept"]
     assert may["b"].summary["users"] == 2
     assert users_at_a(rig, "2025-06") == 0
+
+
+@pytest.mark.parametrize("equal_order", [[], [[1, 2]]])
+def test_an_order_known_only_by_its_items_shows_in_no_later_sync(equal_order):
+    def baskets(lines, **options):
+        return understand(lines, {"layout": "baskets", **options}, shared=True).data
+
+    rig = Rig(kind="implicit", value_range=None)
+    rig.members["a"] = Member(rig["a"].identity, rig["a"].ledger, lambda: rig.now, guests=True)
+    rig.events = {"a": baskets([[3, 4], *equal_order]), "b": None, "c": None}
+    assert users_at_a(rig) == 1 + len(equal_order)
+    rig.add("a", baskets([[1, 2]]))
+    rig.add("a", baskets([["o7", 5, 6]], user=0))
+    assert list(rig.sync()["a"].sending.participants.events.users) == ["o7"]
 
 
 def test_a_ledger_is_refused_under_other_keys():

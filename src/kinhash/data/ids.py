@@ -29,6 +29,8 @@ Encoded: TypeAlias = tuple["Ids", Ints]  # distinct ids, and each row's position
 # A guest's id is this mark and their order's id. Unicode keeps the character for a program's own
 # use, and `check_id` refuses it in any id from outside.
 GUEST = "\ufdd0"
+# Without an order's id, it is this mark and a hash of their items.
+UNNUMBERED_GUEST = 2 * GUEST
 
 # pandas writes 7 as 7.0 once its column had a gap, a database may add more zeros, and NumPy writes
 # it with an exponent.
@@ -254,9 +256,13 @@ class Ids:
     @cached_property
     def guests(self) -> Mask:
         """Which ids stand for an order that has no customer."""
+        return self.marked(GUEST)
+
+    def marked(self, mark: str) -> Mask:
+        """Which ids start with a mark that is no digit."""
         if self.numeric:
             return np.zeros(len(self), dtype=bool)
-        return np.array([text.startswith(GUEST) for text in self.texts], dtype=bool)
+        return np.array([text.startswith(mark) for text in self.texts], dtype=bool)
 
     def position(self, value: object) -> int:
         """Where one id is, or -1."""

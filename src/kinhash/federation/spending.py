@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from kinhash.caching import cached_property
-from kinhash.data.ids import Ids
+from kinhash.data.ids import UNNUMBERED_GUEST, Ids
 from kinhash.federation.ledger import Account, Cohort, Ledger
 from kinhash.federation.shareable import Shareable
 from kinhash.kernels.arrays import Array, Ints, Mask
@@ -80,6 +80,10 @@ def affordable(account: Account, shareable: Shareable, users: UserTags) -> Ints:
             if not _only_counted(ledger, cohort):
                 chosen &= norms_in(cohort) == 0
         return chosen * BOUND
+    if earlier:
+        # Such a guest is taken for an equal order of an earlier import. If they took part now, that
+        # order would show twice: in its own sync, and by their absence from this one.
+        chosen &= ~survey.users.marked(UNNUMBERED_GUEST)
     # A node's cap may lie above an agreement's budget, and both are promises.
     own = [cohort for cohort in earlier if cohort.federation == terms.federation]
     left = np.minimum(ledger.cap.budget - spent(earlier), terms.budget - spent(own))

@@ -125,7 +125,7 @@ def _by_layout(source: Any, options: Options, like: Schema | None, shared: bool)
         names=tuple(name for name in columns if isinstance(name, str) and not name.isdecimal()),
     )
     if dialect.layout == "wide":
-        return from_matrices(source, options, dialect, like)
+        return from_matrices(source, options, dialect, like, shared)
     if not len(table := open_table(source, dialect)):
         return Reading(Interactions.empty(like or Schema("implicit")), table)
     if dialect.has_lists:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from kinhash.data.ids import GUEST, Encoded, Ids
+from kinhash.data.ids import UNNUMBERED_GUEST, Encoded, Ids
 from kinhash.data.interactions import Interactions, Schema
 from kinhash.data.readers.cells import ids_of, is_marked, is_number
 from kinhash.data.readers.names import is_known
@@ -23,7 +23,7 @@ def from_lists(table: Table, dialect: Dialect, user: Column | None, lasting: boo
     number would name another person each time, so each line is then a guest's.
     """
     rows, place = _one_item_a_row(table, user), table.place
-    rows = rows if table.header else _below_titles(table, rows, dialect.header)
+    rows = rows if table.header else _below_titles(table, rows, dialect.header, lasting)
     header = tuple(rows.columns)
     table = Table(table.name, rows.get_columns(), header, lambda row: place(rows[row, 0]), ",")
     if user is not None:  # With another separator than most lines, a line would be one id.
@@ -61,7 +61,9 @@ def _one_item_a_row(table: Table, user: Column | None) -> pl.DataFrame:
     return rows.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
 
 
-def _below_titles(table: Table, rows: pl.DataFrame, header: bool | None) -> pl.DataFrame:
+def _below_titles(
+    table: Table, rows: pl.DataFrame, header: bool | None, lasting: bool
+) -> pl.DataFrame:
     """Any text could be an item, so a first line that looks like a title is a question."""
     line, filled = pl.col("line"), rows.filter(pl.any_horizontal(pl.exclude("line").is_not_null()))
     if header is False or filled.is_empty():
@@ -76,6 +78,11 @@ def _below_titles(table: Table, rows: pl.DataFrame, header: bool | None) -> pl.D
         unique = not rest.is_in(words.implode()).any()
         if apart := unique and rest.n_unique() < len(rest):
             break
+    if header and lasting and above_blank and above_blank[0] > lines[0]:
+        raise KinhashError(  # Other users' items would decide whether these lines are read.
+            f"{table.place(lines[1])} could be part of the title or could hold items; "
+            "delete the title, or the blank line below it"
+        )
     if header:
         return rows.filter(line > last)
     if table.separator is None or not unique or rest.is_empty() or is_number(words).all():
@@ -94,6 +101,6 @@ def _guests(hashes: Ints, line: Ints) -> Encoded:
     """Ids that follow from each line's own items, so that a line sent again is the same guest."""
     lines = np.split(hashes, np.flatnonzero(np.diff(line)) + 1)
     digests = [hashlib.blake2b(own.data, digest_size=8).hexdigest() for own in lines]
-    numbered = pl.format(GUEST + "{}-{}", "id", pl.int_range(pl.len()).over("id"))
+    numbered = pl.format(UNNUMBERED_GUEST + "{}-{}", "id", pl.int_range(pl.len()).over("id"))
     guests, guest = Ids.encode(pl.DataFrame({"id": digests}).select(numbered).to_series())
     return guests, guest[line]

@@ -24,8 +24,13 @@ from kinhash.kernels.arrays import Floats, Ints
 _Labels = Encoded | None  # the ids of a matrix's rows or columns, if it has any
 
 
-def from_matrices(source: Any, options: Options, dialect: Dialect, like: Schema | None) -> Reading:
-    """One matrix, or several files of them, which are time slices in the order of their names."""
+def from_matrices(
+    source: Any, options: Options, dialect: Dialect, like: Schema | None, shared: bool
+) -> Reading:
+    """One matrix, or several files of them, which are time slices in the order of their names.
+
+    Where the events may be `shared`, no user's id or values may depend on another's row.
+    """
     sparse = hasattr(source, "tocoo")
     users, items = (
         _labels(*id_table(options[name], dialect.encoding)) if name in options else None
@@ -33,10 +38,14 @@ def from_matrices(source: Any, options: Options, dialect: Dialect, like: Schema 
     )
     if sparse:
         tables = [Table("the matrix")]
+        _check_labelled(tables[0], users, shared)
         parts = [_from_sparse(source, dialect, users, items)]
     else:
         tables = open_tables(source, dialect)
-        parts = [_from_wide(table, dialect, options.get("user"), users, items) for table in tables]
+        parts = [
+            _from_wide(table, dialect, options.get("user"), users, items, shared)
+            for table in tables
+        ]
     name, data = tables[0].name, parts[0] if len(parts) == 1 else _in_sequence(parts)
     names = list(map(str, options.get("value") or ["value"]))
     if len(names) > 1 or (like and len(like.names) > 1) or (sparse and "user" in options):
@@ -62,6 +71,15 @@ def _labels(table: Table, at: int = 0) -> Encoded:
     return ids, positions
 
 
+def _check_labelled(table: Table, users: _Labels, shared: bool) -> None:
+    """A row's number would name another person, with another budget, once a row above has gone."""
+    if shared and users is None:
+        raise KinhashError(
+            f"{table.name} has no ids for its rows, and a node must know its users again; "
+            f'add a first column "user", or pass {option("user_ids")}'
+        )
+
+
 def _from_sparse(matrix: Any, dialect: Dialect, users: _Labels, items: _Labels) -> Interactions:
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise KinhashError("a sparse matrix has users as rows, items as columns and real numbers")
@@ -73,7 +91,12 @@ def _from_sparse(matrix: Any, dialect: Dialect, users: _Labels, items: _Labels) 
 
 
 def _from_wide(
-    table: Table, dialect: Dialect, user: Column | None, users: _Labels, items: _Labels
+    table: Table,
+    dialect: Dialect,
+    user: Column | None,
+    users: _Labels,
+    items: _Labels,
+    shared: bool,
 ) -> Interactions:
     """A table with a row for each user and a column for each item, with or without their ids."""
     if not len(table):
@@ -88,6 +111,7 @@ def _from_wide(
         # A first column without a name is a frame's index, which the ids make needless.
         index = bool(table.header and not table.header[0])
         table = table.select(at for at in range(index, len(table.columns)) if at != ids_at)
+    _check_labelled(table, users, shared)
     if table.header is not None and items is None:
         names = pl.Series(table.header, dtype=pl.String).replace("", None)
         items = _labels(Table(table.name, [names], None, lambda _: f"{table.name}, header", ","))
@@ -95,11 +119,11 @@ def _from_wide(
     if not all(shape):
         raise KinhashError(f"{table.name} has no values")
     row, column = np.indices(shape, dtype=np.int32).reshape(2, -1)
-    values = _stacked_numbers(table, dialect).reshape(shape[::-1]).T.ravel()
+    values = _stacked_numbers(table, dialect, shared).reshape(shape[::-1]).T.ravel()
     return _events(table.name, shape, row, column, values, users, items)
 
 
-def _stacked_numbers(table: Table, dialect: Dialect) -> Floats:
+def _stacked_numbers(table: Table, dialect: Dialect, shared: bool) -> Floats:
     """All values as one column, so that they settle the decimal mark together."""
     numeric = all(column.dtype.is_numeric() for column in table.columns)
     cells = pl.concat([c.cast(pl.Float64) if numeric else as_text(c) for c in table.columns])
@@ -108,7 +132,9 @@ def _stacked_numbers(table: Table, dialect: Dialect) -> Floats:
     def place(at: int) -> str:
         return f"{table.place(at % len(table))}, column {quoted(table.label(at // len(table)))}"
 
-    return numbers_of(replace(table, columns=[cells], header=None, place=place), 0, dialect)
+    owners = pl.Series(np.arange(len(cells)) % len(table)) if shared else None
+    stacked = replace(table, columns=[cells], header=None, place=place, owners=owners)
+    return numbers_of(stacked, 0, dialect)
 
 
 def _are_words(cells: list[str | None], dialect: Dialect) -> bool:
