@@ -551,6 +551,43 @@ def test_one_users_cell_does_not_decide_how_a_shared_matrix_is_read(saved):
     assert understand(saved(text + "d;;2,5\n"), wide, shared=True).data.values.max() == 1234
 
 
+def test_two_spellings_of_one_user_do_not_settle_a_shared_column(saved):
+    text = "user;item;rating\na;x;1.234\n7;x;1,5\n"
+    with pytest.raises(kh.KinhashError, match="decimal="):
+        understand(saved(text + "7.0;y;2,5\n"), {}, shared=True)
+    assert understand(saved(text + "8;y;2,5\n"), {}, shared=True).data.values.max() == 1234
+
+
+def test_one_users_type_does_not_decide_whether_shared_rows_are_weighed(saved):
+    first = saved("user,item,what\na,x,view\nb,y,purchase\n")
+    like = kh.read(first, events={"view": 1, "purchase": 8}).schema
+
+    def weight(header, more):
+        path = saved(f"{header}\nc,x,purchase\n{more}")
+        return understand(path, {}, like=like, shared=True).data.values[0, 0]
+
+    assert weight("customer,sku,what", "") == weight("customer,sku,what", "z,y,view\n") == 8
+    with pytest.raises(kh.KinhashError, match="holds the types"):
+        weight("user,item,other", "z,y,view\n")
+
+
+def test_stray_quotes_do_not_make_one_shared_id_of_other_users_rows(saved):
+    with pytest.raises(kh.KinhashError, match=r"line 2.*id of several lines"):
+        understand(saved('user,item\nz,"best\na,x\nc,disc 12"\nd,w\n'), {}, shared=True)
+
+
+def test_lists_may_mix_their_line_ends(saved):
+    data = kh.read(saved("a,x,y\rb,y,w\r\nc,w,x\nd,x,y\r"), layout="lists", user=0)
+    assert (list(data.users), list(data.items)) == (list("abcd"), list("wxy"))
+
+
+@pytest.mark.parametrize(("other", "value"), [(2, 2), ("2,5", 2.5)])
+@pytest.mark.parametrize("options", [{}, {"decimal": ","}])
+def test_a_number_keeps_its_value_beside_cells_of_another_type(other, value, options):
+    data = kh.read([("a", "x", 1.234), ("b", "y", other)], **options)
+    assert data.values[:, 0].tolist() == [1.234, value]
+
+
 def test_a_shared_matrix_needs_its_users_ids(saved):
     path, wide = saved("mug,jar,pen\n5,,\n,4,\n"), {"layout": "wide"}
     assert list(understand(path, wide).data.users) == [0, 1]

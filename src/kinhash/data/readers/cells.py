@@ -1,5 +1,7 @@
 """A table's columns as ids and as numbers."""
 
+from decimal import Decimal
+
 import numpy as np
 import polars as pl
 
@@ -116,7 +118,13 @@ def numbers_of(table: Table, at: int, dialect: Dialect, limit: float = limits.VA
     if column.dtype == pl.Duration:
         column = column.dt.total_nanoseconds() / 1e9
     cells = blanked(column, dialect.missing + dialect.failed + dialect.unrated)
-    cells = cells if cells.dtype.is_numeric() else _parsed(table, at, cells, dialect.decimal)
+    if column.dtype == pl.Object:  # No decimal mark applies to the cells that are numbers already.
+        typed = pl.Series([_fraction(cell) for cell in column.to_list()], dtype=pl.Float64)
+        typed = typed.set(cells.is_null(), None)
+        cells = _parsed(table, at, cells.set(typed.is_not_null(), None), dialect.decimal)
+        cells = cells.fill_null(typed)
+    elif not cells.dtype.is_numeric():
+        cells = _parsed(table, at, cells, dialect.decimal)
     # A read-only array, as Polars would lend, makes Numba compile each kernel again.
     numbers: Floats = cells.cast(pl.Float64).to_numpy(writable=True)
     if dialect.failed:
@@ -126,6 +134,10 @@ def numbers_of(table: Table, at: int, dialect: Dialect, limit: float = limits.VA
         advice = f"pass {option('missing', str(numbers[huge][0]))} to skip such rows"
         table.refuse(pl.Series(huge), at, f"is past the limit of {limit:g}; {advice}")
     return numbers
+
+
+def _fraction(cell: object) -> float | None:
+    return float(cell) if isinstance(cell, float | Decimal) else None
 
 
 def _parsed(table: Table, at: int, text: pl.Series, mark: str | None) -> pl.Series:

@@ -178,6 +178,7 @@ def _lines(name: str, text: str, sample: str, separator: str | None) -> Table:
         lines = re.sub('"[^"\n]*"|(?m:^# .*)', "_", sample).splitlines()
         found = (next((s for s in (*SEPARATORS, SPACES) if s in x.strip()), None) for x in lines)
         separator = statistics.mode([*filter(None, found), ","])
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     text, character = with_one_character(re.sub(_LAST_TOTAL, "", text), separator)
     mark = f"\\x{ord(character):02x}"
     rows = pl.Series(text.split("\n")).str.replace("^(# |sep=|```).*", "") + character

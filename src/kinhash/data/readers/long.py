@@ -31,7 +31,7 @@ def from_long(
     table: Table, options: Options, dialect: Dialect, like: Schema | None, shared: bool
 ) -> Reading:
     """A reading whose `data` is still a log."""
-    options = {**(_as_before(table, like) if like else {}), **options}
+    options = {**(_as_before(table, like, shared) if like else {}), **options}
     roles = assign(table, options)
     columns = {role: list(map(table.label, chosen)) for role, chosen in roles.items()}
     columns["unused"] = list(map(table.label, unused(table, roles)))
@@ -42,6 +42,8 @@ def from_long(
         table = replace(table, owners=as_text(table.columns[(roles["user"] or roles["order"])[0]]))
     table, dropped = selected(table, roles, options, dialect, schema.kind == "implicit")
     log = _converted(table, roles, schema, dialect)
+    if shared and table.separator in (",", ";"):
+        _check_one_line_ids(table, roles["user"] + roles["item"], log)
     for at in roles["user"] if "guest" not in options else ():
         check_for_guests(table, at, log, is_first=like is None)
     empty = np.isnan(log.values).all(axis=1)
@@ -56,7 +58,7 @@ def from_long(
     return Reading(log, table, columns, +dropped, extra)
 
 
-def _as_before(table: Table, like: Schema) -> Options:
+def _as_before(table: Table, like: Schema, shared: bool) -> Options:
     """The options that read later rows as the first were."""
     header, before = set(table.header or ()), json.loads(like.reading)
     found: dict[str, Any] = {}
@@ -73,7 +75,11 @@ def _as_before(table: Table, like: Schema) -> Options:
         columns = {role: before.get(role, "") for role in ("order", "event")}
         columns |= zip(("user", "item", "time"), like.headings, strict=False)
         found |= {role: n for role, n in columns.items() if n is False or n in header - {""}}
-    if like.weights and (found.get("event") or type_columns(table, range(len(table.columns)))):
+    if before.get("event") in header:
+        found["event"] = before["event"]
+    # Known by its cells alone, a column of types would weigh all rows because of one user's.
+    types = table.named(names.EVENTS) if shared else type_columns(table, range(len(table.columns)))
+    if like.weights and (found.get("event") or types):
         found["events"] = like.weights
     return found
 
@@ -99,6 +105,14 @@ def _schema(
     reading |= {role: columns[role][0] for role in ("order", "event") if columns[role]}
     weights = options.get("events", schema.weights)
     return replace(schema, reading=json.dumps(reading), weights=weights)
+
+
+def _check_one_line_ids(table: Table, columns: list[int], log: Interactions) -> None:
+    """Where a writer does not quote, two stray quotes make one cell of the rows between them."""
+    if any("\n" in "".join(ids.texts) for ids in (log.users, log.items) if not ids.numeric):
+        for at in columns:
+            broken = table.columns[at].str.contains("\n", literal=True).fill_null(False)
+            table.refuse(broken, at, "is an id of several lines; double any quote inside a cell")
 
 
 def _check_spelling(table: Table, at: int, weights: dict[str, float]) -> None:

@@ -8,6 +8,7 @@ from typing import Self, TypeAlias
 
 import polars as pl
 
+from kinhash.data.ids import id_key
 from kinhash.data.readers.names import plain
 from kinhash.errors import KinhashError
 
@@ -113,7 +114,9 @@ class Table:
         """Whether these rows may decide how the rest of a column is read."""
         if self.owners is None:
             return evidence.any()
-        return self.owners.filter(evidence).n_unique() > 1
+        users = map(id_key, self.owners.filter(evidence).unique().cast(pl.String).fill_null(""))
+        first = next(users, None)
+        return any(user != first for user in users)
 
     def select(self, columns: Iterable[int]) -> Self:
         """These columns, in this order."""
