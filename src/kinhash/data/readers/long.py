@@ -77,11 +77,15 @@ def _as_before(table: Table, like: Schema, shared: bool) -> Options:
         found |= {role: n for role, n in columns.items() if n is False or n in header - {""}}
     if before.get("event") in header:
         found["event"] = before["event"]
-    # Known by its cells alone, a column of types would weigh all rows because of one user's.
-    types = table.named(names.EVENTS) if shared else type_columns(table, range(len(table.columns)))
-    if like.weights and (found.get("event") or types):
+    if like.weights and (found.get("event") or _has_types(table, shared)):
         found["events"] = like.weights
     return found
+
+
+def _has_types(table: Table, shared: bool) -> bool:
+    """Known by its cells alone, a column of types would weigh shared rows because of one user's."""
+    among = table.named(names.EVENTS) if shared else range(len(table.columns))
+    return bool(type_columns(table, among))
 
 
 def _schema(
